@@ -1,0 +1,40 @@
+"""Recommendation with knowledge graphs.
+
+Names load on first use, so that ``kgrec --help`` waits for neither pandas nor torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["CKG", "KgrecError", "Run", "build_ckg", "load_ckg", "load_run", "train"]
+
+if TYPE_CHECKING:
+    from kgrec_dpao.errors import KgrecError
+    from kgrec_dpao.graph.builders import build_ckg
+    from kgrec_dpao.graph.ckg import CKG
+    from kgrec_dpao.graph.store import load_ckg
+    from kgrec_dpao.runs.fitting import train
+    from kgrec_dpao.runs.run import Run, load_run
+
+_HOMES = {
+    "CKG": "graph.ckg",
+    "KgrecError": "errors",
+    "Run": "runs.run",
+    "build_ckg": "graph.builders",
+    "load_ckg": "graph.store",
+    "load_run": "runs.run",
+    "train": "runs.fitting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return import_module(f"{__name__}.nn")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

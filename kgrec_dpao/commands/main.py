@@ -1,0 +1,85 @@
+"""The ``kgrec`` program: its commands, its log and how it fails.
+
+Command modules import the library inside their functions, which keeps ``--help`` quick.
+"""
+
+import logging
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from kgrec_dpao import __version__
+from kgrec_dpao.errors import KgrecError
+
+INTERRUPTED = 130
+
+
+class _StderrLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # keeps a progress bar intact
+
+
+def _set_debug(context: click.Context, _: click.Parameter, debug: bool) -> None:
+    if debug:
+        context.meta["debug"] = True
+
+
+def _debug_option() -> click.Option:
+    return click.Option(
+        ["--debug"],
+        is_flag=True,
+        expose_value=False,
+        callback=_set_debug,
+        help="Show the traceback of an error.",
+    )
+
+
+def _fail(message: str, exit_code: int) -> NoReturn:
+    click.echo(f"Error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(exit_code)
+
+
+class _Program(click.Group):
+    """Turns every failure into one line on stderr and an exit status."""
+
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        cmd.params.append(_debug_option())
+        super().add_command(cmd, name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        logger, handler = logging.getLogger("kgrec_dpao"), _StderrLog()
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            _fail("Interrupted.", INTERRUPTED)
+        except click.UsageError as error:
+            command = (error.ctx or ctx).command_path
+            _fail(f"{error.format_message()} See '{command} --help'.", error.exit_code)
+        except (click.exceptions.Exit, BrokenPipeError):
+            raise  # click ends both quietly
+        except Exception as error:
+            if ctx.meta.get("debug"):
+                raise
+            if isinstance(error, KgrecError):
+                _fail(str(error), error.exit_code)
+            if isinstance(error, OSError):
+                _fail(f"{error}. Check the path, its permissions and the free disk space.", 1)
+            _fail(f"{type(error).__name__}: {error}. Pass --debug to see the traceback.", 1)
+        finally:
+            logger.removeHandler(handler)
+
+
+@click.group(
+    cls=_Program,
+    params=[_debug_option()],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__)
+def main() -> None:
+    """Recommend with knowledge graphs: build a graph, train a model, get recommendations."""

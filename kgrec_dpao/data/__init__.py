@@ -1,0 +1,1 @@
+"""Tables in: readers, ids, filters, splits and the catalogue."""

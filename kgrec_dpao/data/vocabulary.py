@@ -1,0 +1,46 @@
+"""The mapping between a user's own ids and dense positions."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+
+
+class Vocabulary:
+    """Distinct text ids in a fixed order; an id's position is its node number."""
+
+    def __init__(self, ids: Iterable[str]) -> None:
+        self._index = _text_index(ids)
+        if not self._index.is_unique:
+            raise ValueError("a vocabulary's ids must be distinct")
+
+    def positions(self, ids: Iterable[str]) -> np.ndarray:
+        """The position of each id, or -1 for one that is not here."""
+        return self._index.get_indexer(_text_index(ids))
+
+    def ids(self, positions: np.ndarray) -> pd.Index:
+        """The id at each position."""
+        return self._index.take(positions)
+
+    def __getitem__(self, position: int) -> str:
+        return str(self._index[position])
+
+    def __contains__(self, id_: object) -> bool:
+        return id_ in self._index
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._index.tolist())
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self._index.equals(other._index)
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({len(self):,} ids)"
+
+
+def _text_index(ids: Iterable[str]) -> pd.Index:
+    is_array = isinstance(ids, pd.Index | pd.Series | np.ndarray)
+    return pd.Index(ids if is_array else list(ids), dtype="str")

@@ -1,0 +1,32 @@
+"""Errors that a user can act on. Each message is one line: what is wrong, then what to do."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class KgrecError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+    exit_code = 1
+
+
+class DataError(KgrecError, ValueError):
+    """A file, table, id or stored folder cannot be used as it is."""
+
+
+class UsageError(KgrecError, ValueError):
+    """A name, flag or setting is wrong."""
+
+    exit_code = 2
+
+
+class TrainingError(KgrecError, RuntimeError):
+    """Training cannot start or go on."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """The message for a name that is not among ``known``, with the likeliest correction."""
+    choices = sorted(known)
+    close = get_close_matches(name.lower(), choices, n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return f"Unknown {kind} {name!r}.{guess} Choose from: {', '.join(choices)}."

@@ -1,0 +1,1 @@
+"""The Collaborative Knowledge Graph: building, storing and sampling it."""

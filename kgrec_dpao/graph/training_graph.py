@@ -1,0 +1,39 @@
+"""The part of a CKG that a model may learn from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+
+def pair_matrix(pairs: np.ndarray, n_users: int, n_items: int) -> sparse.csr_array:
+    """The binary user × item matrix of distinct ``(user, item)`` rows, with sorted columns."""
+    ones = np.ones(len(pairs), dtype=np.float32)
+    return sparse.csr_array((ones, (pairs[:, 0], pairs[:, 1])), shape=(n_users, n_items))
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingGraph:
+    """Training pairs and facts as numbers. Models are given this, so they never see held-out pairs.
+
+    Nodes are numbered users first, then items, then entities. ``pairs`` has a row
+    ``(user, item)`` per interaction, each counted from 0; ``triples`` has a row
+    ``(head node, relation, tail node)`` per fact, without inverses.
+    """
+
+    n_users: int
+    n_items: int
+    n_entities: int
+    n_relations: int
+    pairs: np.ndarray
+    triples: np.ndarray
+
+    @property
+    def n_nodes(self) -> int:
+        return self.n_users + self.n_items + self.n_entities
+
+    @cached_property
+    def interactions(self) -> sparse.csr_array:
+        """The binary user × item matrix X."""
+        return pair_matrix(self.pairs, self.n_users, self.n_items)
