@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from kgrec_dpao import __version__
+from kgrec_dpao.commands.build_ckg import build_ckg
 from kgrec_dpao.errors import KgrecError
 
 INTERRUPTED = 130
@@ -83,3 +84,6 @@ class _Program(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Recommend with knowledge graphs: build a graph, train a model, get recommendations."""
+
+
+main.add_command(build_ckg)

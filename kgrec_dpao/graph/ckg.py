@@ -6,12 +6,22 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kgrec_dpao.data.facts import NODE_TYPES
 from kgrec_dpao.data.vocabulary import Vocabulary
+from kgrec_dpao.graph.ckg_format import write_fields
+from kgrec_dpao.graph.heterograph import INTERACTS, edge_type_names, to_heterograph, typed_triples
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.storage import PathLike
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from kgrec_dpao._dgl import dgl
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,4 +78,58 @@ class CKG:
             n_relations=len(self.relations),
             pairs=pairs.astype(np.int64),
             triples=triples,
+        )
+
+    @cached_property
+    def graph(self) -> dgl.DGLGraph:
+        """The DGL heterograph of the training pairs and the facts, each in both directions.
+
+        Its node types are ``user``, ``item`` and ``entity``, numbered as in the vocabularies. Its
+        edge types are ``interacts``, ``interacted_by``, and ``R`` and ``R_inverse`` per relation.
+        """
+        return to_heterograph(self.train, self.triples, self._sizes, self.relations)
+
+    def to_networkx(self) -> nx.MultiDiGraph:
+        """The training pairs and the facts, without inverses.
+
+        A node is ``(type, id)``, with the attributes ``type``, ``id`` and, if it has one,
+        ``label``. An edge has its relation as its key and as the attribute ``relation``.
+        """
+        import networkx as nx
+
+        graph, nodes = nx.MultiDiGraph(), {}
+        for kind, ids in zip(NODE_TYPES, (self.users, self.items, self.entities), strict=True):
+            nodes[kind] = [(kind, id_) for id_ in ids]
+            graph.add_nodes_from((node, {"type": kind, "id": node[1]}) for node in nodes[kind])
+        labels = zip(nodes["item"], self.item_labels or (), strict=False)
+        nx.set_node_attributes(graph, {node: label for node, label in labels if label}, "label")
+
+        names = edge_type_names(self.relations)
+        groups = [("user", INTERACTS, "item", self.train[:, 0], self.train[:, 1])]
+        groups += [
+            (head_type, names[relation][0], tail_type, heads, tails)
+            for head_type, relation, tail_type, heads, tails in typed_triples(
+                self.triples, self._sizes
+            )
+        ]
+        for head_type, name, tail_type, heads, tails in groups:
+            for head, tail in zip(heads.tolist(), tails.tolist(), strict=True):
+                graph.add_edge(nodes[head_type][head], nodes[tail_type][tail], name, relation=name)
+        return graph
+
+    def save(self, path: PathLike, force: bool = False) -> None:
+        """Store the graph in the folder ``path``. Replacing a different graph needs ``force``."""
+        write_fields(Path(path), vars(self), self.fingerprint, force)
+
+    @property
+    def _sizes(self) -> tuple[int, int, int]:
+        return len(self.users), len(self.items), len(self.entities)
+
+    def __repr__(self) -> str:
+        name = f"{self.name!r}: " if self.name else ""
+        return (
+            f"CKG({name}{len(self.users):,} users, {len(self.items):,} items, "
+            f"{len(self.entities):,} entities, {len(self.relations):,} relations, "
+            f"{len(self.triples):,} triples; {len(self.train):,} train, {len(self.valid):,} valid "
+            f"and {len(self.test):,} test pairs)"
         )

@@ -1,0 +1,124 @@
+"""Opening users' files and archives, within limits."""
+
+import bz2
+import gzip
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import IO, Any
+
+from kgrec_dpao.data import limits
+from kgrec_dpao.errors import DataError
+
+_STREAMS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+# zipfile raises RuntimeError for a password and for an unknown method of compression.
+_DAMAGE = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    zlib.error,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+)
+
+
+def is_packed(path: Path) -> bool:
+    return path.name.lower().endswith((".zip", *_STREAMS, *_TAR_ENDINGS))
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """The files in and below ``folder``, without the hidden ones that macOS and editors add."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+@contextmanager
+def readable(path: Path) -> Iterator[Path]:
+    """Yield ``path``, or the one file packed in it. Text that is not UTF-8 is reported."""
+    if not path.is_file():
+        problem = "is not a file" if path.exists() else "does not exist"
+        raise DataError(f"{path} {problem}; check the path.")
+    limits.check_limit(path, path.stat().st_size, limits.MAX_FILE_BYTES, "bytes")
+    try:
+        if not is_packed(path):
+            yield path
+            return
+        with unpacked(path) as folder:
+            files = visible_files(folder)
+            if len(files) != 1:
+                raise DataError(
+                    f"{path} holds {len(files)} files, not one; unpack it, or pass it as --source."
+                )
+            yield files[0]
+    except UnicodeDecodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end + 20]
+        raise DataError(
+            f"{path} is not UTF-8 text (near {near!r}); save it as UTF-8, in Excel as 'CSV UTF-8'."
+        ) from error
+
+
+@contextmanager
+def unpacked(archive: Path) -> Iterator[Path]:
+    """Yield a temporary folder with the archive's plain files. Links and devices are left out."""
+    room = expansion_limit(archive)
+    with TemporaryDirectory(prefix="kgrec-") as scratch:
+        written = 0
+        try:
+            for number, (name, size, stream) in enumerate(_members(archive), 1):
+                limits.check_limit(archive, number, limits.MAX_ARCHIVE_FILES, "files")
+                limits.check_limit(archive, written + size, room, "bytes when unpacked")
+                if stream is None:
+                    continue
+                target = Path(scratch, _inner_path(archive, name))
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with stream, target.open("wb") as file:
+                    while block := stream.read(2**20):
+                        written += file.write(block)
+                        limits.check_limit(archive, written, room, "bytes when unpacked")
+        except _DAMAGE as error:
+            raise DataError(
+                f"{archive} cannot be unpacked ({error}); get it again, or unpack it yourself."
+            ) from error
+        yield Path(scratch)
+
+
+def expansion_limit(archive: Path) -> int:
+    in_proportion = limits.MAX_EXPANSION * archive.stat().st_size
+    return min(max(in_proportion, limits.EXPANSION_ALLOWANCE_BYTES), limits.MAX_FILE_BYTES)
+
+
+def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    """Each member's name, declared size and, if it is a plain file, content."""
+    name = archive.name.lower()
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(archive) as zipped:
+            for entry in zipped.infolist():
+                yield (
+                    entry.filename,
+                    entry.file_size,
+                    None if entry.is_dir() else zipped.open(entry),
+                )
+    elif name.endswith(_TAR_ENDINGS):
+        with tarfile.open(archive) as tar:
+            for member in tar:
+                yield member.name, member.size, tar.extractfile(member) if member.isfile() else None
+    else:
+        yield archive.stem, 0, _STREAMS[archive.suffix.lower()](archive)
+
+
+def _inner_path(archive: Path, name: str) -> Path:
+    path = PurePosixPath(name.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts or Path(path).drive:
+        raise DataError(f"{archive} holds {name!r}, which lies outside it; use another archive.")
+    return Path(path)

@@ -1,0 +1,59 @@
+"""Columns of ids as categoricals of text, whose codes follow the order of the text."""
+
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+
+def cell_text(value: object) -> str:
+    """A typed cell as a person reads it: 7.0 is ``7``, a list is ``a|b``, a gap is empty."""
+    if isinstance(value, list | tuple | set | np.ndarray):
+        return "|".join(map(cell_text, value))
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def as_text(values: pd.Series) -> pd.Series:
+    """Each cell as text, without the spaces around it and with its accents composed."""
+    if isinstance(values.dtype, pd.StringDtype) or pd.api.types.is_integer_dtype(values):
+        text = values.astype("str").fillna("")
+    else:
+        text = values.astype(object).map(cell_text).astype("str")
+    text = text.str.strip()
+    accented = ~text.str.isascii()
+    if accented.any():
+        text[accented] = [unicodedata.normalize("NFC", cell) for cell in text[accented]]
+    return text
+
+
+def as_ids(values: pd.Series) -> pd.Series:
+    """``values`` as a categorical whose categories are the sorted distinct texts in use."""
+    if values.dtype == object:
+        values = as_text(values)  # its cells may be unhashable
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    # Cleaning only the distinct values is what makes long columns cheap.
+    order, ids = pd.factorize(as_text(pd.Series(np.asarray(distinct))), sort=True)
+    return pd.Series(pd.Categorical.from_codes(order[codes], ids), index=values.index)
+
+
+def codes_of(ids: pd.Series) -> np.ndarray:
+    return ids.cat.codes.to_numpy(dtype=np.int64)
+
+
+def distinct_ids(columns: Iterable[pd.Series | pd.Index]) -> pd.Index:
+    """The sorted ids that occur in any of ``columns``."""
+    found = pd.Index([], dtype="str")
+    for column in columns:
+        found = found.union(as_ids(pd.Series(column)).cat.categories)
+    return found.sort_values()
+
+
+def positions_in(index: pd.Index, ids: pd.Series) -> np.ndarray:
+    """The position of each id in ``index``, or -1."""
+    ids = as_ids(ids)
+    return index.get_indexer(ids.cat.categories)[codes_of(ids)]

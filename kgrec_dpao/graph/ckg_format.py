@@ -1,0 +1,52 @@
+"""A CKG on disk: ``ckg.json``, the ids in ``ids.json`` and the numbers in ``arrays.npz``."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kgrec_dpao.data.vocabulary import Vocabulary
+from kgrec_dpao.errors import DataError
+from kgrec_dpao.storage import FolderFormat, read_arrays, read_json, write_arrays, write_json
+
+CKG_FORMAT = FolderFormat("ckg", version=1)
+
+_IN_MANIFEST = ("name", "test_only_users", "test_only_items", "provenance")
+_VOCABULARIES = ("users", "items", "entities", "relations")
+_ARRAYS = ("train", "valid", "test", "triples")
+
+
+def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, force: bool) -> None:
+    """Store a CKG's fields. Storing the same graph again needs no ``force``."""
+    labels = fields["item_labels"]
+    identity = {
+        "fingerprint": fingerprint,
+        "labels_sha256": hashlib.sha256(json.dumps(labels).encode()).hexdigest(),
+    }
+    stored = peek_manifest(folder)
+    is_same = all(stored.get(key) == value for key, value in identity.items())
+    manifest = identity | {key: fields[key] for key in _IN_MANIFEST}
+    with CKG_FORMAT.writing(folder, manifest, force or is_same) as draft:
+        ids = {key: list(fields[key]) for key in _VOCABULARIES}
+        write_json(draft / "ids.json", ids | {"item_labels": labels})
+        write_arrays(draft / "arrays.npz", {key: fields[key] for key in _ARRAYS})
+
+
+def read_fields(folder: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
+    ids, arrays = read_json(folder / "ids.json"), read_arrays(folder / "arrays.npz")
+    return {
+        **{key: manifest[key] for key in _IN_MANIFEST},
+        **{key: Vocabulary(ids[key]) for key in _VOCABULARIES},
+        **{key: arrays[key] for key in _ARRAYS},
+        "item_labels": ids["item_labels"] and tuple(ids["item_labels"]),
+    }
+
+
+def peek_manifest(folder: Path) -> dict[str, Any]:
+    """The manifest, or nothing where there is no readable one."""
+    try:
+        with CKG_FORMAT.reading(folder) as manifest:
+            return manifest
+    except (DataError, OSError):
+        return {}

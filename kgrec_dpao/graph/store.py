@@ -1,0 +1,87 @@
+"""Built graphs: by path, or by name in the data folder."""
+
+import logging
+import os
+from pathlib import Path
+
+from kgrec_dpao.data.catalogue import CATALOGUE
+from kgrec_dpao.data.folder import data_folder, dataset_name, is_dataset_name
+from kgrec_dpao.errors import DataError, UsageError, unknown_name
+from kgrec_dpao.graph.builders import DEMO, demo_ckg
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.ckg_format import CKG_FORMAT, peek_manifest, read_fields
+from kgrec_dpao.storage import PathLike, staged
+
+logger = logging.getLogger(__name__)
+
+_SUFFIX = ".ckg"
+_LAST_BUILT = ".last-built"
+
+
+def load_ckg(path_or_name: PathLike) -> CKG:
+    """The graph in a folder, or the one built under a name. ``demo`` is built when first used."""
+    path, text = Path(path_or_name), os.fspath(path_or_name)
+    if CKG_FORMAT.holds(path) or not is_dataset_name(text):
+        beside = Path(f"{path}{_SUFFIX}")
+        return read_ckg(beside if not CKG_FORMAT.holds(path) and beside.is_dir() else path)
+    name = dataset_name(text)
+    if CKG_FORMAT.holds(stored_folder(name)):
+        return read_ckg(stored_folder(name))
+    if name == DEMO:
+        demo = demo_ckg()
+        demo.save(stored_folder(DEMO))
+        return demo
+    if name in CATALOGUE:
+        raise DataError(f"{name} is not built yet; run: kgrec build-ckg --dataset {name}")
+    known = {*stored_names(), *CATALOGUE, DEMO}
+    raise UsageError(f"{unknown_name('data set', text, known)} Or make it with build-ckg.")
+
+
+def read_ckg(folder: PathLike) -> CKG:
+    """The graph in ``folder``, checked against its fingerprint."""
+    with CKG_FORMAT.reading(Path(folder)) as manifest:
+        ckg = CKG(**read_fields(Path(folder), manifest))
+        if ckg.fingerprint != manifest["fingerprint"]:
+            raise ValueError("its content does not match its fingerprint")
+    return ckg
+
+
+def default_ckg() -> CKG:
+    """The graph built last, or the demo if there is none."""
+    name = last_built()
+    if name is None:
+        logger.info("No graph is built yet, so using the synthetic data set %r.", DEMO)
+        return load_ckg(DEMO)
+    logger.info("Using %r, the graph built last. Choose another with --dataset.", name)
+    return read_ckg(stored_folder(name))
+
+
+def store_ckg(ckg: CKG, name: str, force: bool = False) -> Path:
+    """Save ``ckg`` in the data folder, as the graph built last."""
+    folder = stored_folder(name)
+    ckg.save(folder, force)
+    with staged(data_folder() / _LAST_BUILT) as draft:
+        draft.write_text(dataset_name(name), encoding="utf-8")
+    return folder
+
+
+def stored_folder(name: str) -> Path:
+    return data_folder() / f"{dataset_name(name)}{_SUFFIX}"
+
+
+def stored_names() -> list[str]:
+    names = (folder.stem for folder in data_folder().glob(f"*{_SUFFIX}"))
+    return sorted(n for n in names if is_dataset_name(n) and CKG_FORMAT.holds(stored_folder(n)))
+
+
+def stored_fingerprint(name: str) -> str | None:
+    """The fingerprint of the graph now stored under ``name``, if there is a readable one."""
+    return peek_manifest(stored_folder(name)).get("fingerprint") if is_dataset_name(name) else None
+
+
+def last_built() -> str | None:
+    names, marker = stored_names(), data_folder() / _LAST_BUILT
+    marked = marker.read_text(encoding="utf-8", errors="replace") if marker.is_file() else None
+    if marked in names:
+        return marked
+    return max(names, key=lambda name: stored_folder(name).stat().st_mtime, default=None)
