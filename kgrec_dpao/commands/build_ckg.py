@@ -1,20 +1,100 @@
 """The ``build-ckg`` command."""
 
-from pathlib import Path
+import logging
+from typing import Any
 
 import click
 
-from kgrec_dpao.commands.options import force_option
+from kgrec_dpao.commands.info import print_report
+from kgrec_dpao.commands.options import force_option, json_option, seed_option
+from kgrec_dpao.errors import UsageError, unknown_name
+
+logger = logging.getLogger(__name__)
+
+
+def _column_kinds(
+    _: click.Context, __: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str] | None:
+    if any("=" not in value for value in values):
+        raise click.BadParameter("write it as COLUMN=KIND, such as price=bins.")
+    return dict(value.split("=", 1) for value in values) or None
 
 
 @click.command("build-ckg")
-@click.option("--dataset", required=True)
-@click.option("--source", type=Path)
+@click.option(
+    "--dataset",
+    metavar="NAME",
+    required=True,
+    help="A name to store the graph under. Alone: demo, or a data set to download (see info).",
+)
+@click.option(
+    "--source", metavar="PATH", help="A folder or archive: KGAT, RecBole, KGCN or MovieLens."
+)
+@click.option("--interactions", metavar="FILE", help="A table with a user and an item on each row.")
+@click.option("--items", metavar="FILE", help="A table of items; its columns become relations.")
+@click.option("--users", metavar="FILE", help="A table of users; its columns become relations.")
+@click.option(
+    "--triples", metavar="FILE", help="Head, relation, tail: a table, Turtle or N-Triples."
+)
+@click.option("--links", metavar="FILE", help="Item ids, and their names among the triples.")
+@click.option("--test", metavar="FILE", help="Your own test interactions, in place of --split.")
+@click.option("--valid", metavar="FILE", help="Your own validation interactions, with --test.")
+@click.option("--user-col", metavar="COLUMN", help="The users' column: its name, or its position.")
+@click.option("--item-col", metavar="COLUMN", help="The items' column.")
+@click.option("--rating-col", metavar="COLUMN", help="The column for --min-rating.")
+@click.option("--time-col", metavar="COLUMN", help="The column for a split by time.")
+@click.option(
+    "--date-order",
+    type=click.Choice(["dmy", "mdy"], case_sensitive=False),
+    help="How to read 01/02/2024.",
+)
+@click.option(
+    "--item-attr",
+    "item_attrs",
+    metavar="COLUMN=KIND",
+    multiple=True,
+    callback=_column_kinds,
+    help="How to use a column of --items: id, label, category, list[:SEP], bins[:N] or ignore.",
+)
+@click.option(
+    "--user-attr",
+    "user_attrs",
+    metavar="COLUMN=KIND",
+    multiple=True,
+    callback=_column_kinds,
+    help="The same for --users.",
+)
+@click.option("--min-rating", type=float, help="Keep interactions rated at least this.")
+@click.option(
+    "--core",
+    metavar="K",
+    type=click.IntRange(min=1),
+    help="Keep users and items with at least K interactions.",
+)
+@click.option(
+    "--split", metavar="METHOD", help="random (the default), temporal, leave-one-out or cold-item."
+)
+@seed_option
 @force_option
-def build_ckg(dataset: str, source: Path | None, force: bool) -> None:
-    """Build a graph and store it in the data folder."""
-    from kgrec_dpao.graph import builders, store
+@json_option
+def build_ckg(dataset: str, force: bool, as_json: bool, **options: Any) -> None:
+    """Build a graph from your tables, a folder or a public data set."""
+    from kgrec_dpao.data.catalogue import CATALOGUE, download
+    from kgrec_dpao.data.folder import dataset_name
+    from kgrec_dpao.graph import pipeline
+    from kgrec_dpao.graph.health import health_report
+    from kgrec_dpao.graph.store import store_ckg
 
-    ckg = builders.from_source(source, dataset) if source else builders.demo_ckg()
-    store.store_ckg(ckg, dataset, force)
-    click.echo(ckg)
+    name = dataset_name(dataset)
+    options = {key: value for key, value in options.items() if value is not None}
+    if "source" in options or "interactions" in options:
+        ckg = pipeline.build_ckg(name=name, **options)
+    elif name == pipeline.DEMO:
+        ckg = pipeline.demo_ckg(**options)
+    elif name in CATALOGUE:
+        ckg = pipeline.build_ckg(name=name, source=download(name), **options)
+    else:
+        unknown = unknown_name("data set", dataset, [pipeline.DEMO, *CATALOGUE])
+        raise UsageError(f"{unknown} For your own data, add --interactions FILE or --source PATH.")
+    logger.info("Stored in %s.", store_ckg(ckg, name, force))
+    print_report(health_report(ckg), as_json, logged=ckg.provenance["warnings"])

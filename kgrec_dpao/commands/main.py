@@ -11,6 +11,10 @@ import click
 
 from kgrec_dpao import __version__
 from kgrec_dpao.commands.build_ckg import build_ckg
+from kgrec_dpao.commands.info import info
+from kgrec_dpao.commands.evaluate import evaluate
+from kgrec_dpao.commands.recommend import recommend
+from kgrec_dpao.commands.train import train
 from kgrec_dpao.errors import KgrecError
 
 INTERRUPTED = 130
@@ -87,3 +91,7 @@ def main() -> None:
 
 
 main.add_command(build_ckg)
+main.add_command(info)
+main.add_command(train)
+main.add_command(evaluate)
+main.add_command(recommend)

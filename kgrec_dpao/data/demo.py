@@ -9,14 +9,22 @@ N_USERS, N_FILMS, N_DIRECTORS, N_ACTORS = 600, 400, 48, 120
 
 _GENRES = ["Comedy", "Crime", "Drama", "Fantasy", "Horror", "Romance", "Science Fiction", "Western"]
 _COUNTRIES = ["Brazil", "France", "India", "Japan", "Nigeria", "Sweden"]
-_FIRST_NAMES = """Alice Bruno Chloe Dev Elif Farid Greta Hugo Ines Jonas Keiko Luca Mina Nils Olga Pavel
-    Quinn Rosa Sami Tara Umar Vera Wen Ximena Yara Zeno Anouk Basil Cora Dario""".split()
-_SURNAMES = """Alder Birch Cedar Dunmore Elwood Fenwick Garland Hollis Ingram Juniper Kestrel Larkin
-    Marlow Norcross Oakes Pembroke Quill Rowan Sorrel Thorne""".split()
-_ADJECTIVES = """Amber Broken Crimson Distant Endless Frozen Gentle Hidden Iron Jade Lonely Midnight
-    Northern Paper Quiet Restless Silver Twisted Velvet Wandering""".split()
-_NOUNS = """Anchor Bridge Canyon Desert Engine Forest Garden Harbour Island Journey Kingdom Lantern
-    Mirror Orchard Promise River Signal Tower Valley Winter""".split()
+_FIRST_NAMES = """
+    Alice Bruno Chloe Dev Elif Farid Greta Hugo Ines Jonas Keiko Luca Mina Nils Olga Pavel Quinn
+    Rosa Sami Tara Umar Vera Wen Ximena Yara Zeno Anouk Basil Cora Dario
+"""
+_SURNAMES = """
+    Alder Birch Cedar Dunmore Elwood Fenwick Garland Hollis Ingram Juniper Kestrel Larkin Marlow
+    Norcross Oakes Pembroke Quill Rowan Sorrel Thorne
+"""
+_ADJECTIVES = """
+    Amber Broken Crimson Distant Endless Frozen Gentle Hidden Iron Jade Lonely Midnight Northern
+    Paper Quiet Restless Silver Twisted Velvet Wandering
+"""
+_NOUNS = """
+    Anchor Bridge Canyon Desert Engine Forest Garden Harbour Island Journey Kingdom Lantern Mirror
+    Orchard Promise River Signal Tower Valley Winter
+"""
 
 
 def demo_tables() -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -27,7 +35,7 @@ def demo_tables() -> tuple[pd.DataFrame, pd.DataFrame]:
     """
     # RandomState's stream is frozen and the weights are whole numbers, so every machine agrees.
     rng = np.random.RandomState(0)
-    n_genres = len(_GENRES)
+    n_genres, first_names, surnames = len(_GENRES), _FIRST_NAMES.split(), _SURNAMES.split()
 
     def people_of(genres: np.ndarray, n_people: int, each: int) -> np.ndarray:
         return genres[:, None] + n_genres * rng.randint(
@@ -37,10 +45,13 @@ def demo_tables() -> tuple[pd.DataFrame, pd.DataFrame]:
     genres = rng.randint(n_genres, size=N_FILMS)
     directors, casts = people_of(genres, N_DIRECTORS, 1)[:, 0], people_of(genres, N_ACTORS, 3)
     popularity = rng.choice([1, 1, 2, 2, 3, 6], size=N_FILMS)
-    titles = [f"The {adjective} {noun}" for adjective, noun in product(_ADJECTIVES, _NOUNS)]
+    titles = [
+        f"The {adjective} {noun}"
+        for adjective, noun in product(_ADJECTIVES.split(), _NOUNS.split())
+    ]
     films = np.array([title[4:].lower().replace(" ", "-") for title in titles])
 
-    viewers = [*_FIRST_NAMES, *(f"{n}.{s}" for s, n in product(_SURNAMES, _FIRST_NAMES))][:N_USERS]
+    viewers = [*first_names, *(f"{n}.{s}" for s, n in product(surnames, first_names))][:N_USERS]
     tastes = rng.randint(n_genres, size=N_USERS)
     favourites = zip(
         tastes, people_of(tastes, N_DIRECTORS, 2), people_of(tastes, N_ACTORS, 2), strict=True
@@ -54,7 +65,7 @@ def demo_tables() -> tuple[pd.DataFrame, pd.DataFrame]:
             (viewer.lower(), film) for film in films[pd.unique(tickets)[: rng.randint(8, 33)]]
         ]
 
-    people = rng.permutation([" ".join(name) for name in product(_FIRST_NAMES, _SURNAMES)])
+    people = rng.permutation([" ".join(name) for name in product(first_names, surnames)])
     sheet = {
         "item": films,
         "title": titles,

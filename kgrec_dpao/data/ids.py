@@ -1,6 +1,5 @@
 """Columns of ids as categoricals of text, whose codes follow the order of the text."""
 
-import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -20,6 +19,9 @@ def cell_text(value: object) -> str:
 
 def as_text(values: pd.Series) -> pd.Series:
     """Each cell as text, without the spaces around it and with its accents composed."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        names = as_text(pd.Series(values.cat.categories)).array
+        return pd.Series(names.take(codes_of(values), allow_fill=True, fill_value=""), values.index)
     if isinstance(values.dtype, pd.StringDtype) or pd.api.types.is_integer_dtype(values):
         text = values.astype("str").fillna("")
     else:
@@ -27,7 +29,7 @@ def as_text(values: pd.Series) -> pd.Series:
     text = text.str.strip()
     accented = ~text.str.isascii()
     if accented.any():
-        text[accented] = [unicodedata.normalize("NFC", cell) for cell in text[accented]]
+        text[accented] = text[accented].str.normalize("NFC").array
     return text
 
 
@@ -37,7 +39,7 @@ def as_ids(values: pd.Series) -> pd.Series:
         values = as_text(values)  # its cells may be unhashable
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     # Cleaning only the distinct values is what makes long columns cheap.
-    order, ids = pd.factorize(as_text(pd.Series(np.asarray(distinct))), sort=True)
+    order, ids = pd.factorize(as_text(pd.Series(distinct)), sort=True)
     return pd.Series(pd.Categorical.from_codes(order[codes], ids), index=values.index)
 
 

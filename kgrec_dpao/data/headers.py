@@ -1,0 +1,86 @@
+"""Finding where a table starts, and its separator, from the first rows of a file."""
+
+import csv
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from statistics import mode
+
+from kgrec_dpao.data.columns import Role
+
+SAMPLE_ROWS = 100
+_SEPARATORS = ("\t", ";", ",", "::", "|")
+
+Rows = dict[int, list[str]]  # the cells of each row that holds anything, by its first line
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The roles that a header may name, and how many it takes to tell it from a row of data."""
+
+    roles: Sequence[Role]
+    needed: int
+
+    def count_in(self, cells: list[str]) -> int:
+        by_name = [role for role in self.roles if not (role.given or "").isdigit()]
+        return sum(bool(role.candidates(cells)) for role in by_name)
+
+
+def find_header(rows: Rows, expected: Expected) -> int | None:
+    """The line of the row that names the most roles, below any title."""
+    best, best_score, widest = None, (expected.needed, 0), 0
+    for line, cells in islice(rows.items(), 30):
+        roles, filled = score = expected.count_in(cells), _filled(cells)
+        # One known word proves little below a row as wide: "book" may well be a value.
+        if score > best_score and (roles > 1 or filled > widest):
+            best, best_score = line, score
+        widest = max(widest, filled)
+    return best
+
+
+def first_full_row(rows: Rows) -> int:
+    """The line at which rows of the usual width begin."""
+    width = mode(map(len, reversed(rows.values())))
+    full = (n for n, cells in rows.items() if len(cells) >= width and _filled(cells) > 1)
+    return next(full, min(rows))
+
+
+def split_sample(sample: str, expected: Expected) -> tuple[str, Rows]:
+    """The separator that gives a known header, else the most even rows; and those rows."""
+    splits = {separator: _rows(sample, separator) for separator in (*_SEPARATORS, " ")}
+
+    def merit(separator: str) -> tuple[int, bool, bool, int, int]:
+        rows = splits[separator]
+        header = rows.get(find_header(rows, expected) or 0, [])
+        widths = [len(cells) for cells in rows.values() if len(cells) > 1]
+        divides_most = 2 * len(widths) >= len(rows) > 0
+        named = expected.count_in(header) if len(header) > 1 and len(widths) > 1 else 0
+        even = widths.count(mode(widths)) if widths else 0
+        # Spaces occur in text of every kind, so they separate only where nothing else does.
+        is_mark = separator != " "
+        return named * is_mark, divides_most, is_mark, len(widths), even
+
+    best = max(splits, key=merit)
+    return best, splits[best]
+
+
+def _rows(sample: str, separator: str) -> Rows:
+    if len(separator) > 1:
+        sample, separator = sample.replace(separator, "\x1f"), "\x1f"
+    reader = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=True)
+    rows: Rows = {}
+    line = 1
+    with suppress(csv.Error):  # an endless cell ends the sample; the full read judges it
+        for cells in reader:
+            if _filled(cells):
+                rows[line] = [cell.strip() for cell in cells]
+            if len(rows) == SAMPLE_ROWS:
+                break
+            line = reader.line_num + 1
+    return rows
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)

@@ -1,0 +1,149 @@
+"""Graphs from and for other tools."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from kgrec_dpao.data import notes
+from kgrec_dpao.data.facts import NODE_TYPES, make_facts
+from kgrec_dpao.data.ids import cell_text
+from kgrec_dpao.data.splits import split_interactions
+from kgrec_dpao.errors import DataError
+from kgrec_dpao.graph.assembly import assemble
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.storage import PathLike, staged
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+def from_networkx(graph: nx.Graph, *, split: str = "random", seed: int = 0) -> CKG:
+    """Build a CKG from a graph whose users and items have the ``type`` ``user`` and ``item``.
+
+    Other nodes are entities. A node's id is its attribute ``id``, else the node itself. An edge
+    between a user and an item is an interaction; any other is a fact, named by its ``relation``.
+    """
+    nodes, labels = {}, {}
+    for node, data in graph.nodes(data=True):
+        kind = str(data.get("type")).lower()
+        id_ = cell_text(data["id"]) if "id" in data else str(node)
+        nodes[node] = (kind if kind in NODE_TYPES else "entity", id_.strip())
+        if kind == "item" and "label" in data:
+            labels[id_.strip()] = data["label"]
+    if len(set(nodes.values())) < len(nodes):
+        raise DataError("Two nodes of one type have the same id; give each an 'id' of its own.")
+
+    pairs, rows = [], []
+    for head, tail, relation in graph.edges(data="relation", default="related_to"):
+        ends = [nodes[head], nodes[tail]]
+        if {kind for kind, _ in ends} == {"user", "item"}:
+            pairs.append(dict(ends))
+            continue
+        if not graph.is_directed():  # so that a relation always runs the same way
+            ends.sort(key=lambda end: (NODE_TYPES.index(end[0]), end[1]))
+        (head_type, head_id), (tail_type, tail_id) = ends
+        rows.append(
+            (
+                NODE_TYPES.index(head_type),
+                head_id,
+                str(relation),
+                NODE_TYPES.index(tail_type),
+                tail_id,
+            )
+        )
+    if not pairs:
+        raise DataError("No edge joins a user and an item; set the nodes' 'type' to user or item.")
+    facts = [make_facts(*map(np.array, zip(*rows, strict=True)))] if rows else []
+    parts = split_interactions(pd.DataFrame(pairs), split, seed)
+    items = [id_ for kind, id_ in nodes.values() if kind == "item"]
+    return assemble(parts, *facts, items=items, labels=labels)
+
+
+def write_kgat(ckg: CKG, folder: PathLike) -> None:
+    """Write the split and the facts to a new folder, in the layout of KGAT, KGIN and LightGCN."""
+    lists = {
+        "user": ckg.users,
+        "item": ckg.items,
+        "entity": _node_names(ckg),
+        "relation": ckg.relations,
+    }
+    with _new_folder(folder) as draft:
+        for part, pairs in _parts(ckg):
+            users, starts = np.unique(pairs[:, 0], return_index=True)
+            rows = zip(users, np.split(pairs[:, 1], starts[1:]), strict=True)
+            _write_lines(
+                draft / f"{part}.txt", (" ".join(map(str, [user, *items])) for user, items in rows)
+            )
+        for kind, ids in lists.items():
+            _write_lines(
+                draft / f"{kind}_list.txt",
+                chain(["org_id remap_id"], (f"{id_} {n}" for n, id_ in enumerate(ids))),
+            )
+        if len(triples := _item_triples(ckg)):
+            np.savetxt(draft / "kg_final.txt", triples, fmt="%d")
+
+
+def write_recbole(ckg: CKG, folder: PathLike) -> None:
+    """Write the split and the facts to a new folder, as RecBole's atomic files named after it."""
+    nodes, triples = pd.Index(_node_names(ckg)), _item_triples(ckg)
+    tables = {
+        f"{part}.inter": {
+            "user_id": ckg.users.ids(pairs[:, 0]),
+            "item_id": ckg.items.ids(pairs[:, 1]),
+        }
+        for part, pairs in _parts(ckg)
+    }
+    if len(triples):
+        tables["link"] = {"item_id": list(ckg.items), "entity_id": nodes[: len(ckg.items)]}
+        tables["kg"] = {
+            "head_id": nodes[triples[:, 0]],
+            "relation_id": ckg.relations.ids(triples[:, 1]),
+            "tail_id": nodes[triples[:, 2]],
+        }
+    with _new_folder(folder) as draft:
+        for ending, columns in tables.items():
+            table = pd.DataFrame(columns).add_suffix(":token")
+            table.to_csv(draft / f"{draft.name}.{ending}", sep="\t", index=False)
+
+
+@contextmanager
+def _new_folder(folder: PathLike) -> Iterator[Path]:
+    folder = Path(folder)
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise DataError(f"{folder} exists and is not empty; choose a new folder.")
+    with staged(folder) as draft:
+        draft.mkdir()
+        yield draft
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def _parts(ckg: CKG) -> list[tuple[str, np.ndarray]]:
+    parts = {"train": ckg.train, "valid": ckg.valid, "test": ckg.test}
+    return [(name, pairs) for name, pairs in parts.items() if len(pairs)]
+
+
+def _node_names(ckg: CKG) -> list[str]:
+    """Names for the items and then the entities, which these layouts keep in one list."""
+    prefix = "item:"
+    while any(entity.startswith(prefix) for entity in ckg.entities):
+        prefix = f"_{prefix}"
+    return [*(prefix + item for item in ckg.items), *ckg.entities]
+
+
+def _item_triples(ckg: CKG) -> np.ndarray:
+    """The triples with nodes counted from the first item."""
+    of_users = (ckg.triples[:, ::2] < len(ckg.users)).any(axis=1)
+    notes.dropped(of_users.sum(), "triples of users, which the layout cannot hold", logging.WARNING)
+    return ckg.triples[~of_users] - [len(ckg.users), 0, len(ckg.users)]

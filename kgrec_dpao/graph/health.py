@@ -1,0 +1,82 @@
+"""What is in a CKG, and what may be wrong with it."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from kgrec_dpao.graph.ckg import CKG
+
+
+def health_report(ckg: CKG) -> dict[str, Any]:
+    """Counts, structure and warnings, ready for JSON. Degrees and components are of training."""
+    n_users, n_items = len(ckg.users), len(ckg.items)
+    n_nodes = n_users + n_items + len(ckg.entities)
+    parts = {"train": len(ckg.train), "valid": len(ckg.valid), "test": len(ckg.test)}
+    user_degrees = np.bincount(ckg.train[:, 0], minlength=n_users)
+    item_degrees = np.bincount(ckg.train[:, 1], minlength=n_items)
+    fact_degrees = np.bincount(ckg.triples[:, ::2].ravel(), minlength=n_nodes)
+    n_covered = int(np.count_nonzero(fact_degrees[n_users : n_users + n_items]))
+    per_relation = np.bincount(ckg.triples[:, 1], minlength=len(ckg.relations)).tolist()
+    component_sizes = _component_sizes(ckg, n_nodes)
+    counts = ckg.provenance.get("counts", {})
+    return {
+        "dataset": ckg.name,
+        "synthetic": ckg.provenance.get("synthetic", False),
+        "fingerprint": ckg.fingerprint,
+        "users": n_users,
+        "items": n_items,
+        "entities": len(ckg.entities),
+        "relations": len(ckg.relations),
+        "triples": len(ckg.triples),
+        "interactions": parts,
+        "split": ckg.provenance.get("split"),
+        "rows_read": counts.get("rows_read"),
+        "distinct_pairs": sum(parts.values()),
+        "train_test_overlap": counts.get("train_test_overlap", 0),
+        "density": sum(parts.values()) / (n_users * n_items),
+        "degrees": {"user": _spread(user_degrees), "item": _spread(item_degrees)},
+        "items_with_facts": n_covered,
+        "coverage": n_covered / n_items,
+        "triples_per_relation": dict(
+            sorted(zip(ckg.relations, per_relation, strict=True), key=lambda entry: -entry[1])
+        ),
+        "components": {"count": len(component_sizes), "largest": int(component_sizes.max())},
+        "dropped": ckg.provenance.get("dropped", {}),
+        "choices": ckg.provenance.get("choices", []),
+        "warnings": ckg.provenance.get("warnings", []) + _warnings(ckg, n_covered, user_degrees),
+    }
+
+
+def _spread(degrees: np.ndarray) -> dict[str, int]:
+    points = np.quantile(degrees, [0, 0.5, 0.9, 1], method="lower").tolist()
+    return dict(zip(("min", "median", "p90", "max"), points, strict=True))
+
+
+def _component_sizes(ckg: CKG, n_nodes: int) -> np.ndarray:
+    heads = np.concatenate([ckg.train[:, 0], ckg.triples[:, 0]])
+    tails = np.concatenate([ckg.train[:, 1] + len(ckg.users), ckg.triples[:, 2]])
+    edges = sparse.csr_array((np.ones(len(heads), dtype=bool), (heads, tails)), (n_nodes, n_nodes))
+    return np.bincount(connected_components(edges, directed=False)[1])
+
+
+def _warnings(ckg: CKG, n_covered: int, user_degrees: np.ndarray) -> list[str]:
+    n_items, found = len(ckg.items), []
+    if not len(ckg.triples):
+        found.append("The graph has no facts; add --items or --triples for models to use them.")
+    elif n_covered < n_items:
+        found.append(
+            f"Facts cover {n_covered:,} of {n_items:,} items ({n_covered / n_items:.1%}); "
+            "the others are known by their interactions alone."
+        )
+    for name, pairs in (("validation", ckg.valid), ("test", ckg.test)):
+        if not len(pairs):
+            found.append(f"The {name} part is empty; scoring on it needs more interactions.")
+    if n_new := np.count_nonzero(user_degrees[np.unique(ckg.test[:, 0])] == 0):
+        found.append(f"Test users with no training pair, whom evaluation skips: {n_new:,}.")
+    if ckg.test_only_items:
+        found.append(
+            f"Items that only the test part names, which count as misses: {ckg.test_only_items:,}."
+        )
+    return found
