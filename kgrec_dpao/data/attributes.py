@@ -229,7 +229,7 @@ def _split(values: pd.Series, separator: str) -> pd.Series:
 
 
 def _commonest_spelling(values: pd.Series) -> pd.Series:
-    """Make ``Shoes`` and ``shoes`` one value."""
+    """Make ``Shoes``, ``shoes`` and ``SHOES.`` one value."""
     spellings = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
-    commonest = spellings.to_series().groupby(spellings.str.lower()).first()
-    return values.str.lower().map(commonest).astype("str")
+    folded = spellings.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    return values.map(spellings.to_series().groupby(folded).transform("first")).astype("str")

@@ -58,7 +58,7 @@ USER = Role(
     (
         f"{_USER}{_ID}?|id{_USER}|uid",
         f"(account|person|profile){_ID}?|{_USER}(name|email)",
-        f"u|email|session{_ID}?",
+        f"email|session{_ID}?",
     ),
     "choose with --user-col NAME (without a header, its position: --user-col 1)",
 )
@@ -67,7 +67,7 @@ ITEM = Role(
     (
         f"{_ITEM}{_ID}|id{_ITEM}|item|product|movie|(item|product)?sku|asin|isbn|iid",
         f"{_ITEM}|(artist|album|content|app|post|job|hotel|restaurant|variant){_ID}?|ean|upc|gtin",
-        f"i|title|{_ITEM}{_TITLE}",
+        f"title|{_ITEM}{_TITLE}",
     ),
     "choose with --item-col NAME (without a header, its position: --item-col 2)",
 )

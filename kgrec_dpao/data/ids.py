@@ -22,7 +22,7 @@ def as_text(values: pd.Series) -> pd.Series:
     if isinstance(values.dtype, pd.CategoricalDtype):
         names = as_text(pd.Series(values.cat.categories)).array
         return pd.Series(names.take(codes_of(values), allow_fill=True, fill_value=""), values.index)
-    if isinstance(values.dtype, pd.StringDtype) or pd.api.types.is_integer_dtype(values):
+    if pd.api.types.infer_dtype(values) in ("string", "integer"):
         text = values.astype("str").fillna("")
     else:
         text = values.astype(object).map(cell_text).astype("str")

@@ -65,6 +65,8 @@ def _read_lines(path: Path) -> pd.Series:
     with readable(path) as plain:
         lines = pd.Series(plain.read_text(encoding="utf-8-sig").split("\n"), dtype="str")
     lines = as_text(lines.set_axis(lines.index + 1))
+    if (lines == "").all():
+        raise DataError(f"{path} is empty; get it again, or remove it.")
     return lines[lines != ""]
 
 

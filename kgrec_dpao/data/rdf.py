@@ -52,4 +52,6 @@ def read_rdf(path: Path) -> pd.DataFrame:
             f"{path} is not valid Turtle or N-Triples after {len(graph.rows):,} statements; "
             "check that it is complete."
         ) from error
+    if not graph.rows:
+        raise DataError(f"{path} holds no triples; check that the export worked.")
     return pd.DataFrame(graph.rows, columns=["head", "relation", "tail"], dtype="str")

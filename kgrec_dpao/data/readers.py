@@ -2,12 +2,24 @@
 
 import re
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.columns import ENTITY, HEAD, ITEM, RATING, RELATION, TAIL, TIME, USER, Role
+from kgrec_dpao.data.columns import (
+    ENTITY,
+    HEAD,
+    ITEM,
+    RATING,
+    RELATION,
+    TAIL,
+    TIME,
+    USER,
+    Role,
+    name_key,
+)
 from kgrec_dpao.data.headers import Expected
 from kgrec_dpao.data.ids import as_ids, as_text
 from kgrec_dpao.data.tables import Table, TableSource, open_table
@@ -15,6 +27,8 @@ from kgrec_dpao.data.values import is_missing, parse_dates, parse_numbers
 from kgrec_dpao.errors import DataError
 
 Column = str | int | None  # a name, or a position from 1
+
+_RDF_ENDING = r"\.(nt|ttl|turtle)(\.\w+)?$"
 
 
 def read_interactions(
@@ -59,26 +73,28 @@ def read_interactions(
 
 def read_triples(source: TableSource) -> pd.DataFrame:
     """A table with the columns ``head``, ``relation`` and ``tail``, from a table or from RDF."""
-    if isinstance(source, str | Path) and re.search(
-        r"\.(nt|ttl|turtle)(\.\w+)?$", str(source).lower()
-    ):
-        from kgrec_dpao.data.rdf import read_rdf
+    if isinstance(source, str | Path) and re.search(_RDF_ENDING, str(source).lower()):
+        from kgrec_dpao.data.rdf import read_rdf  # rdflib is slow to import
 
         source = read_rdf(Path(source).expanduser())
     roles = [HEAD, RELATION, TAIL]
-    with open_table(source, "triples", Expected(roles, needed=3)) as table:
-        if table.has_header and (
-            len(table.columns) != 3 or Expected(roles, 3).count_in(table.columns) == 3
-        ):
+    expected = Expected(roles, needed=3)
+    with open_table(source, "triples", expected) as table:
+        is_named = expected.count_in(table.columns) == 3
+        if is_named or (table.has_header and len(table.columns) > 3):
             cells = _read_roles(table, {role.name: table.require(role) for role in roles})
         else:
             cells = _read_in_order(table, roles)
-    if not table.has_header and RELATION.recognises(first := str(cells["relation"].iloc[0])):
-        is_header = len(first) > 4 and (cells["relation"] == first).sum() == 1 < len(cells)
-        if is_header:
-            notes.chose(f"{table.place(cells.index[0])} is taken as a header after all.")
-            cells = cells.iloc[1:]
-    return _id_table(table, cells)
+    if not table.has_header and _opens_with_header(as_text(cells["relation"])):
+        notes.chose(f"{table.place(cells.index[0])} is taken as a header after all.")
+        cells = cells.iloc[1:]
+    triples = _id_table(table, cells)
+    if not is_named and triples["relation"].nunique() > max(10, triples["tail"].nunique()):
+        notes.warn(
+            f"{table.source} has more relations than tails. If its columns are not head, relation "
+            "and tail in that order, name them in a header."
+        )
+    return triples
 
 
 def read_links(source: TableSource) -> pd.DataFrame:
@@ -100,9 +116,22 @@ def read_links(source: TableSource) -> pd.DataFrame:
     return _id_table(table, cells[~unlinked])
 
 
+def _opens_with_header(relations: pd.Series) -> bool:
+    """Whether the first relation is a word like ``predicate`` that no other row has."""
+    first = relations.iloc[0]
+    is_unique = (relations == first).sum() == 1 < len(relations)
+    return is_unique and bool(re.fullmatch(RELATION.patterns[0], name_key(first)))
+
+
 def _in_usual_order(table: Table, roles: list[Role]) -> list[Role]:
-    """A first row of numbers is no header, and such files run user, item, rating, time."""
-    if not all(re.fullmatch(r"[\d.]+", cell) for cell in table.first_row if cell):
+    """Take the columns as user, item, rating and time, if the first row is plainly data."""
+    first, second = (
+        [re.sub(r"\d+(\.\d+)?", "0", cell) for cell in row if cell]
+        for row in (table.first_row, table.second_row)
+    )
+    # Numbered alike, as sku-1 above sku-2, which no header is.
+    is_data = any("0" in a and a in ("0", b) for a, b in zip_longest(first, second, fillvalue=""))
+    if not is_data or first[2:] not in ([], ["0"], ["0", "0"]):
         return roles
     return [
         role.named(position) if role.given is None and position <= len(table.columns) else role

@@ -1,9 +1,10 @@
 """One view of a table, whether it is delimited text, Excel, Parquet or a DataFrame."""
 
 import logging
+import os
 import re
 import zipfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +27,7 @@ from kgrec_dpao.data.headers import (
     first_full_row,
     split_sample,
 )
-from kgrec_dpao.data.ids import as_ids, as_text, cell_text
+from kgrec_dpao.data.ids import as_ids, as_text
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.storage import PathLike
 
@@ -45,7 +46,7 @@ _UNREAD_FORMATS = (
     ".pickle",
     ".xml",
 )
-_FOOTER = r"(grand |sub)?totals?:?|sum|```"
+_FOOTER = r"(?i)\s*((grand |sub)?totals?:?|sum|```)(\t[-\d.,%\s]*)?\s*"
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Table:
     unit: str = "row"
     has_header: bool = True
     separator: str | None = None
+    second_row: Sequence[str] = ()
     is_typed: bool = False  # a DataFrame or Parquet, whose header is never in doubt
 
     def __post_init__(self) -> None:
@@ -100,15 +102,17 @@ class Table:
 
     def read(self, columns: list[str]) -> pd.DataFrame:
         """These columns of every row that holds data."""
-        parts, n_rows = [], 0
+        parts, n_rows, last = [], 0, None
         for chunk in self.chunks:
-            chunk = chunk.set_axis(self.columns, axis="columns")
-            parts.append(self._data_rows(chunk, columns)[columns])
             n_rows += len(chunk)
             limits.check_limit(self.source, n_rows, limits.MAX_ROWS, "rows")
+            chunk = self._data_rows(chunk.set_axis(self.columns, axis="columns"), columns)
+            parts.append(chunk[columns])
+            last = chunk.iloc[-1] if len(chunk) else last
         cells = pd.concat(parts) if parts else pd.DataFrame()
-        if not self.is_typed:
-            cells = self._without_footer(cells)
+        if last is not None and not self.is_typed and re.fullmatch(_FOOTER, "\t".join(last)):
+            notes.dropped(1, f"a closing row of totals ({self.place(last.name)})", logging.WARNING)
+            cells = cells.iloc[:-1]
         if cells.empty:
             raise DataError(f"{self.source} has no rows of data; check that the export worked.")
         return cells
@@ -137,22 +141,13 @@ class Table:
     def _data_rows(self, chunk: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
         """The rows that are neither blank nor the header again, as where exports were joined."""
         header = dict(zip(self.columns, self.first_row, strict=True))
-        probe = as_text(chunk[columns[0]])
+        probe = as_ids(chunk[columns[0]])
         suspects = chunk[(probe == "") | (probe == header[columns[0]])]
         if suspects.empty:
             return chunk
         text = suspects.apply(as_text)
         is_header = (text == pd.Series(header)).all(axis=1) & self.has_header
         return chunk.drop(text.index[(text == "").all(axis=1) | is_header])
-
-    def _without_footer(self, cells: pd.DataFrame) -> pd.DataFrame:
-        last = [cell_text(cell).strip() for row in cells.tail(1).to_numpy() for cell in row]
-        words = [cell for cell in last if not re.fullmatch(r"[-\d.,\s]*", cell)]
-        if len(words) == 1 and re.fullmatch(_FOOTER, words[0], re.IGNORECASE):
-            place = self.place(cells.index[-1])
-            notes.dropped(1, f"a closing {words[0]!r} row ({place})", logging.WARNING)
-            return cells.iloc[:-1]
-        return cells
 
 
 @contextmanager
@@ -164,7 +159,7 @@ def open_table(source: TableSource, what: str, expected: Expected) -> Iterator[T
     if isinstance(source, pd.DataFrame):
         yield _frame_table(source, f"The {what} table")
         return
-    if not isinstance(source, str | Path):
+    if not isinstance(source, str | os.PathLike):
         raise UsageError(f"Give the {what} as a DataFrame or a path, not {type(source).__name__}.")
     path, sheet = Path(source).expanduser(), None
     if chosen := re.fullmatch(r"(.*\.xls[xm])#(.+)", str(path), re.IGNORECASE):
@@ -207,7 +202,7 @@ def _read_sheet(path: Path, source: str, sheet: str | None, expected: Expected) 
     """The chosen sheet, or the only one with a known header, as text indexed by row number."""
 
     def cells(name: str, n_rows: int | None = None) -> pd.DataFrame:
-        frame = book.parse(name, header=None, dtype=object, na_filter=False, nrows=n_rows)
+        frame = pd.read_excel(book, name, header=None, dtype=object, na_filter=False, nrows=n_rows)
         return frame.set_axis(frame.index + 1).apply(as_text)
 
     try:
@@ -264,7 +259,9 @@ def _text_table(
     separator, rows = split_sample(sample, expected)
     start, has_header = _table_start(rows, source, "line", expected)
     chunks = _text_chunks(path, source, separator, rows, start, has_header)
-    return Table(source, rows[start], chunks, "line", has_header, separator), chunks
+    return Table(
+        source, rows[start], chunks, "line", has_header, separator, rows.get(start + 1, ())
+    ), chunks
 
 
 def _text_chunks(

@@ -35,7 +35,9 @@ def is_date(text: pd.Series) -> pd.Series:
 
 def parse_numbers(text: pd.Series, table: Table) -> pd.Series:
     """The number in each cell, or NaN. Currency signs and marks between thousands are allowed."""
-    bare = text.str.replace("[$€£¥₹%'’ \u00a0\u202f]", "", regex=True).str.replace("−", "-")
+    if not text.str.isascii().all():
+        text = text.str.normalize("NFKC")  # wide digits, and every kind of space
+    bare = text.str.replace("[$€£¥₹%'’ ]", "", regex=True).str.replace("−", "-")
     with_point, with_comma = _numbers(bare, ".", ","), _numbers(bare, ",", ".")
     if with_comma.count() > with_point.count():
         return with_comma

@@ -46,7 +46,9 @@ def assemble(
     notes.dropped(len(all_facts) - len(triples), "repeats of a triple")
     train, valid, test = (_number_pairs(part, ids) for part in split)
     return CKG(
-        *(Vocabulary(ids[kind]) for kind in NODE_TYPES),
+        users=Vocabulary(ids["user"]),
+        items=Vocabulary(ids["item"]),
+        entities=Vocabulary(ids["entity"]),
         relations=Vocabulary(relations),
         train=train,
         valid=valid,

@@ -69,7 +69,7 @@ def from_networkx(graph: nx.Graph, *, split: str = "random", seed: int = 0) -> C
 
 def write_kgat(ckg: CKG, folder: PathLike) -> None:
     """Write the split and the facts to a new folder, in the layout of KGAT, KGIN and LightGCN."""
-    lists = {
+    lists: dict[str, Iterable[str]] = {
         "user": ckg.users,
         "item": ckg.items,
         "entity": _node_names(ckg),
@@ -83,10 +83,8 @@ def write_kgat(ckg: CKG, folder: PathLike) -> None:
                 draft / f"{part}.txt", (" ".join(map(str, [user, *items])) for user, items in rows)
             )
         for kind, ids in lists.items():
-            _write_lines(
-                draft / f"{kind}_list.txt",
-                chain(["org_id remap_id"], (f"{id_} {n}" for n, id_ in enumerate(ids))),
-            )
+            lines = (f"{id_} {number}" for number, id_ in enumerate(ids))
+            _write_lines(draft / f"{kind}_list.txt", chain(["org_id remap_id"], lines))
         if len(triples := _item_triples(ckg)):
             np.savetxt(draft / "kg_final.txt", triples, fmt="%d")
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.graph.ckg import CKG
 
 
@@ -70,6 +71,10 @@ def _warnings(ckg: CKG, n_covered: int, user_degrees: np.ndarray) -> list[str]:
             f"Facts cover {n_covered:,} of {n_items:,} items ({n_covered / n_items:.1%}); "
             "the others are known by their interactions alone."
         )
+    spellings: dict[str, str] = {}
+    for relation in ckg.relations:
+        if (other := spellings.setdefault(name_key(relation), relation)) != relation:
+            found.append(f"The relations {other!r} and {relation!r} look alike, but count as two.")
     for name, pairs in (("validation", ckg.valid), ("test", ckg.test)):
         if not len(pairs):
             found.append(f"The {name} part is empty; scoring on it needs more interactions.")

@@ -52,10 +52,11 @@ def to_heterograph(
 
     names = edge_type_names(relations)
     groups = [("user", (INTERACTS, INTERACTED_BY), "item", pairs[:, 0], pairs[:, 1])]
-    groups += [(h, names[r], t, *ends) for h, r, t, *ends in typed_triples(triples, sizes)]
+    for head_type, relation, tail_type, heads, tails in typed_triples(triples, sizes):
+        groups.append((head_type, names[relation], tail_type, heads, tails))
     edges = {}
     for head_type, (forward, inverse), tail_type, *ends in groups:
-        heads, tails = (torch.from_numpy(end.astype(np.int64)) for end in ends)
-        edges[head_type, forward, tail_type] = heads, tails
-        edges[tail_type, inverse, head_type] = tails, heads
+        nodes = tuple(torch.from_numpy(end.astype(np.int64)) for end in ends)
+        edges[head_type, forward, tail_type] = nodes
+        edges[tail_type, inverse, head_type] = nodes[::-1]
     return dgl.heterograph(edges, dict(zip(NODE_TYPES, sizes, strict=True)))

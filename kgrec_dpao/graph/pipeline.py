@@ -1,7 +1,7 @@
 """The whole way from a user's tables to a CKG: read, link, filter, split and assemble."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -65,18 +65,13 @@ def build_ckg(
         "links": links,
     }
     method = split_method(split or "random")
-    layout = nullcontext({}) if source is None else open_layout(Path(source).expanduser())
-    with notes.recording() as noted, layout as found:
-        tables = {
-            role: found.get(role) if table is None else table for role, table in given.items()
-        }
-        tables = {role: table for role, table in tables.items() if table is not None}
-        item_attrs = (found.get("item_attrs", {}) if items is None else {}) | dict(item_attrs or {})
-        _check_together(
-            tables
-            | {"split": split, "item-attr": item_attrs or None, "user-attr": user_attrs or None},
-            source,
-        )
+    with notes.recording() as noted, ExitStack() as stack:
+        found = stack.enter_context(open_layout(Path(source).expanduser())) if source else {}
+        if items is None:
+            item_attrs = found.get("item_attrs", {}) | dict(item_attrs or {})
+        tables = _present({role: found.get(role) for role in given}) | _present(given)
+        flags = {"source": source, "split": split, "item-attr": item_attrs, "user-attr": user_attrs}
+        _check_together({*tables, *filter(flags.get, flags)})
 
         read = partial(read_interactions, user_col=user_col, item_col=item_col)
         pairs = read(
@@ -87,14 +82,12 @@ def build_ckg(
             with_rating=min_rating is not None,
             with_time={"temporal": True, "leave-one-out": None}.get(method, False),
         )
-        notes.count("rows_read", len(pairs))
-        held_out = {}
-        for part in filter(tables.__contains__, ("valid", "test")):
-            rated = (
-                {"rating_col": rating_col, "with_rating": None} if min_rating is not None else {}
-            )
-            held_out[part] = read(tables[part], **rated)
-            notes.count("rows_read", len(held_out[part]))
+        if min_rating is not None:
+            read = partial(read, rating_col=rating_col, with_rating=None)
+        held_out: dict[str, pd.DataFrame] = {
+            part: read(tables[part]) for part in ("valid", "test") if part in tables
+        }
+        notes.count("rows_read", len(pairs) + sum(map(len, held_out.values())))
 
         sheets = {
             "item": _read_sheet(tables.get("items"), "item", item_attrs, pairs, date_order),
@@ -128,14 +121,17 @@ def demo_ckg(**options: Any) -> CKG:
     return replace(ckg, provenance=ckg.provenance | {"synthetic": True})
 
 
-def _check_together(inputs: Mapping[str, object], source: PathLike | None) -> None:
-    present = {name for name, value in inputs.items() if value is not None}
+def _present(tables: Mapping[str, TableSource | None]) -> dict[str, TableSource]:
+    return {role: table for role, table in tables.items() if table is not None}
+
+
+def _check_together(present: set[str]) -> None:
     if "interactions" not in present:
         raise UsageError("Nothing to build from; give --interactions FILE or --source FOLDER.")
     if {"split", "test"} <= present:
         raise UsageError("The data comes with its own split, which is kept; leave out --split.")
     needs = {"valid": "test", "item-attr": "items", "user-attr": "users"}
-    if source is None:  # a layout's links also list its items
+    if "source" not in present:  # a layout's links also list its items
         needs["links"] = "triples"
     for name, needed in needs.items():
         if name in present and needed not in present:
