@@ -11,8 +11,8 @@ import click
 
 from kgrec_dpao import __version__
 from kgrec_dpao.commands.build_ckg import build_ckg
-from kgrec_dpao.commands.info import info
 from kgrec_dpao.commands.evaluate import evaluate
+from kgrec_dpao.commands.info import info
 from kgrec_dpao.commands.recommend import recommend
 from kgrec_dpao.commands.train import train
 from kgrec_dpao.errors import KgrecError

@@ -120,7 +120,7 @@ class Table:
     def ids(self, cells: pd.Series, role: str) -> pd.Series:
         ids = as_ids(cells)
         spelled = ids.cat.categories
-        if "" in spelled:
+        if (spelled == "").any():
             raise self.error(
                 (ids == "").idxmax(),
                 f"the {role} id is empty; fill it in or remove the {self.unit}",
@@ -141,7 +141,7 @@ class Table:
     def _data_rows(self, chunk: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
         """The rows that are neither blank nor the header again, as where exports were joined."""
         header = dict(zip(self.columns, self.first_row, strict=True))
-        probe = as_ids(chunk[columns[0]])
+        probe = (as_ids if self.is_typed else as_text)(chunk[columns[0]])  # the quicker of the two
         suspects = chunk[(probe == "") | (probe == header[columns[0]])]
         if suspects.empty:
             return chunk

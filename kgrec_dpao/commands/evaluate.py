@@ -1,0 +1,36 @@
+"""``kgrec evaluate``"""
+
+from pathlib import Path
+
+import click
+
+from kgrec_dpao.commands.options import compute_options, json_option, print_json
+from kgrec_dpao.commands.printing import print_metrics
+
+
+@click.command()
+@click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+@click.option(
+    "-k",
+    "cutoffs",
+    type=click.IntRange(1, 10**9),
+    multiple=True,
+    default=(10, 20),
+    metavar="K",
+    help="List length; may be repeated.  [default: 10, 20]",
+)
+@compute_options
+@json_option
+def evaluate(
+    folder: Path, cutoffs: list[int], seed: int, threads: int | None, device: str, as_json: bool
+) -> None:
+    """Score a run on the validation and test parts, ranking all items."""
+    from kgrec_dpao.machine import using_threads
+    from kgrec_dpao.runs.run import load_run
+
+    with using_threads(threads):
+        results = load_run(folder, device).evaluate(cutoffs)
+    if as_json:
+        print_json({"run": str(folder)} | results)
+    else:
+        print_metrics(results)

@@ -1,0 +1,33 @@
+"""Results as text for a terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    """Left-aligned columns. Control characters are spelled out, so an id cannot steer a terminal."""
+    cells = [[_printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    click.echo("\n".join(lines))
+
+
+def print_metrics(results: Mapping[str, Any]) -> None:
+    """What ``Run.evaluate`` returns."""
+    parts = ("valid", "test")
+    rows = [
+        [name, *(f"{results[part][name]:.4f}" if name in results[part] else "-" for part in parts)]
+        for name in results["test"] | results["valid"]
+    ]
+    counts = [
+        [name.replace("_", " "), *(f"{results['counts'][part][name]:,}" for part in parts)]
+        for name in results["counts"]["test"]
+        if name == "evaluated_users" or any(results["counts"][part][name] for part in parts)
+    ]
+    print_table([["", *parts], *rows, *counts])
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,86 @@
+"""A deep Q-network that chooses depths for one type of node."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from kgrec_dpao.dpao.config import DPAOConfig
+
+_HIDDEN = 64
+
+
+class Transitions(NamedTuple):
+    """Nodes are kept by number, so that a replay sees their embeddings as they are by then."""
+
+    nodes: Tensor
+    depths: Tensor
+    rewards: Tensor
+    next_nodes: Tensor
+
+
+class ReplayMemory:
+    """The latest ``capacity`` transitions."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._kept: Transitions | None = None
+
+    def __len__(self) -> int:
+        return len(self._kept.nodes) if self._kept else 0
+
+    def add(self, new: Transitions) -> None:
+        columns = map(torch.cat, zip(self._kept, new, strict=True)) if self._kept else new
+        self._kept = Transitions(*(column[-self._capacity :] for column in columns))
+
+    def sample(self, size: int) -> Transitions:
+        assert self._kept is not None
+        rows = torch.randint(len(self), (size,))
+        return Transitions(*(column[rows] for column in self._kept))
+
+
+class Agent:
+    """Q maps a node's state to a value for each of the depths 1 to ``max_depth``."""
+
+    def __init__(self, dim: int, max_depth: int, config: DPAOConfig, device: torch.device) -> None:
+        self.config = config
+        self.q = nn.Sequential(
+            nn.Linear(dim, _HIDDEN),
+            nn.ReLU(),
+            nn.Linear(_HIDDEN, _HIDDEN),
+            nn.ReLU(),
+            nn.Linear(_HIDDEN, max_depth),
+        ).to(device)
+        # Rewards are small. From a random last layer, the greedy depths would reflect that layer.
+        for parameter in self.q[-1].parameters():
+            nn.init.zeros_(parameter)
+        self.target = copy.deepcopy(self.q).requires_grad_(False)
+        self.memory = ReplayMemory(config.replay_size)
+        self._optimiser = torch.optim.Adam(self.q.parameters(), config.q_learning_rate, fused=True)
+
+    @torch.no_grad()
+    def greedy_depths(self, states: Tensor) -> Tensor:
+        """The depth of highest value; ties go to the smaller."""
+        return self.q(states).argmax(1) + 1
+
+    def td_loss(self, batch: Transitions, states: Tensor) -> Tensor:
+        """The mean of ``(Q(s, a) - r - γ max_b Q'(s', b))²``; ``states`` has a row per node."""
+        with torch.no_grad():
+            following = states[batch.next_nodes]
+            values = self.target(following)
+            choice = (self.q(following) if self.config.double_dqn else values).argmax(1, True)
+            goal = batch.rewards + self.config.discount * values.gather(1, choice).squeeze(1)
+        taken = self.q(states[batch.nodes]).gather(1, batch.depths[:, None] - 1).squeeze(1)
+        return F.mse_loss(taken, goal)
+
+    def learn(self, states: Tensor) -> None:
+        """A round's updates on replayed transitions."""
+        for _ in range(self.config.q_updates if len(self.memory) else 0):
+            self._optimiser.zero_grad()
+            self.td_loss(self.memory.sample(self.config.q_batch_size), states).backward()
+            self._optimiser.step()
+
+    def sync_target(self) -> None:
+        self.target.load_state_dict(self.q.state_dict())

@@ -1,0 +1,24 @@
+"""The metrics of ranked lists."""
+
+import numpy as np
+
+METRICS = ("recall", "ndcg", "precision", "hit_rate", "mrr", "map")
+
+
+def user_metrics(hits: np.ndarray, n_relevant: np.ndarray, k: int) -> dict[str, np.ndarray]:
+    """Each user's metrics at ``k``, from ``hits[user, rank]`` and the size of the held-out set T.
+
+    Recall divides by |T|. nDCG's ideal list and MAP's divisor have min(k, |T|) hits.
+    """
+    hits = hits[:, :k]
+    ranks = np.arange(1, hits.shape[1] + 1)
+    found, ideal_hits = hits.sum(1), np.minimum(n_relevant, k)
+    ideal_dcg = np.cumsum(1 / np.log2(np.arange(ideal_hits.max()) + 2))[ideal_hits - 1]
+    return {
+        f"recall@{k}": found / n_relevant,
+        f"ndcg@{k}": (hits / np.log2(ranks + 1)).sum(1) / ideal_dcg,
+        f"precision@{k}": found / k,
+        f"hit_rate@{k}": (found > 0).astype(float),
+        f"mrr@{k}": (hits / ranks).max(1),
+        f"map@{k}": (hits * hits.cumsum(1) / ranks).sum(1) / ideal_hits,
+    }

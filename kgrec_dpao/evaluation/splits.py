@@ -1,0 +1,75 @@
+"""Scoring a model on the validation or the test part, by one rule for all models.
+
+Every item is ranked except those the user had in training and, at test, in validation. A user
+with no such history is skipped. An item that only the test part names ranks last.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+from scipy import sparse
+
+from kgrec_dpao.evaluation.metrics import user_metrics
+from kgrec_dpao.evaluation.ranking import NO_ITEM, ranked_lists
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.training_graph import pair_matrix
+from kgrec_dpao.models.scorers import Scorer
+
+_USERS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    seen: sparse.csr_array  # user × item, not ranked
+    relevant: sparse.csr_array  # user × item, to be found
+    users: np.ndarray  # those who are scored
+
+    def sample(self, size: int) -> Self:
+        """At most ``size`` of the users, the same ones whatever the run's seed."""
+        return replace(self, users=np.sort(np.random.default_rng(0).permutation(self.users)[:size]))
+
+    def per_user(self, scorer: Scorer, ks: Sequence[int]) -> dict[str, np.ndarray]:
+        """Every metric at every cutoff, with an entry for each of ``users``."""
+        hits = np.concatenate(
+            [
+                self._hits(scorer, self.users[start : start + _USERS_AT_ONCE], max(ks))
+                for start in range(0, len(self.users), _USERS_AT_ONCE)
+            ]
+        )
+        n_relevant = np.diff(self.relevant.indptr)[self.users]
+        return {name: row for k in ks for name, row in user_metrics(hits, n_relevant, k).items()}
+
+    def evaluate(self, scorer: Scorer, ks: Sequence[int]) -> dict[str, float]:
+        """The means of ``per_user``; empty if no user can be scored."""
+        if len(self.users) == 0:
+            return {}
+        return {name: float(row.mean()) for name, row in self.per_user(scorer, ks).items()}
+
+    def counts(self) -> dict[str, int]:
+        """Who is scored and who is not, and how many pairs name an item that nobody has seen."""
+        with_pairs = int(np.count_nonzero(np.diff(self.relevant.indptr)))
+        cold_items = self.seen.sum(axis=0) == 0
+        return {
+            "evaluated_users": len(self.users),
+            "skipped_users_without_history": with_pairs - len(self.users),
+            "skipped_users_without_pairs": self.seen.shape[0] - with_pairs,
+            "pairs_with_cold_items": int(cold_items[self.relevant[self.users].indices].sum()),
+        }
+
+    def _hits(self, scorer: Scorer, users: np.ndarray, k: int) -> np.ndarray:
+        items = np.concatenate([part.items for part in ranked_lists(scorer, users, self.seen, k)])
+        return (self.relevant[users[:, None], items].toarray() > 0) & (items != NO_ITEM)
+
+
+def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:
+    if part == "test":
+        shape = len(ckg.users), len(ckg.items)
+        known, hidden = np.concatenate([ckg.train, ckg.valid]), ckg.test
+    else:
+        shape = len(ckg.users) - ckg.test_only_users, len(ckg.items) - ckg.test_only_items
+        known, hidden = ckg.train, ckg.valid
+    has_history = np.isin(hidden[:, 0], ckg.train[:, 0])
+    users = np.unique(hidden[has_history, 0]).astype(np.int64)
+    return HeldOut(pair_matrix(known, *shape), pair_matrix(hidden, *shape), users)

@@ -1,0 +1,48 @@
+"""Blocks in which every seed has its own depth."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kgrec_dpao._dgl import dgl
+
+ALL_NEIGHBOURS = -1
+
+
+class DepthSampler(dgl.dataloading.NeighborSampler):
+    """DGL's multi-layer neighbour sampler, expanding each seed only as far as its depth.
+
+    ``depths`` has an entry for every node that can be a seed, at most ``len(fanouts)``. A fanout
+    of -1 takes every neighbour, as ``MultiLayerFullNeighborSampler`` does.
+
+    A seed of depth a is a destination of blocks 0 to a - 1. Its depth limits only its own
+    read-out: where a deeper seed needs it, it is expanded like any other node.
+
+    Each block's sources lead the destinations of the block before; the seeds that stop at that
+    earlier block follow. So a node has one row number in every layer, its place among the input
+    nodes, and a layer takes ``h[:block.num_src_nodes()]`` as its input.
+    """
+
+    def __init__(self, depths: Tensor, fanouts: list[int]) -> None:
+        super().__init__(fanouts)
+        self.depths = depths
+
+    def sample_blocks(
+        self, g: dgl.DGLGraph, seed_nodes: Tensor, exclude_eids: Any = None
+    ) -> tuple[Tensor, Tensor, list[dgl.DGLGraph]]:
+        seeds, seed_depths = seed_nodes.to(g.idtype), self.depths[seed_nodes]
+        nodes, blocks = seeds[:0], []
+        for depth in range(len(self.fanouts), 0, -1):
+            stopping = seeds[seed_depths == depth]
+            nodes = torch.cat([nodes, stopping[~torch.isin(stopping, nodes)]])
+            if len(nodes) == 0:
+                continue  # no seed goes this deep
+            frontier = g.sample_neighbors(
+                nodes, self.fanouts[depth - 1], exclude_edges=exclude_eids
+            )
+            block = dgl.to_block(frontier, nodes)
+            block.edata[dgl.EID] = frontier.edata[dgl.EID][block.edata[dgl.EID]]
+            blocks.append(block)
+            nodes = block.srcdata[dgl.NID]
+        return nodes, seed_nodes, blocks[::-1]

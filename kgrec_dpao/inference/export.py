@@ -1,0 +1,56 @@
+"""Writing tables to a file as they come."""
+
+import filecmp
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.storage import staged
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_FORMULA = r"[=+\-@\t\r]"
+_SIGNED_NUMBER = r"[+-]\d+(\.\d+)?"
+
+
+def write_tables(tables: Iterable[pd.DataFrame], path: Path, force: bool = False) -> None:
+    """Write one or more tables with the same columns as CSV, TSV or Parquet, by ``path``'s suffix.
+
+    In CSV and TSV, text that a spreadsheet would run as a formula gets a leading apostrophe.
+    Parquet keeps everything exact.
+    """
+    suffix = path.suffix.lower()
+    if suffix not in (*_SEPARATORS, ".parquet"):
+        raise UsageError(f"Cannot tell the format of {path}; name it .csv, .tsv or .parquet.")
+    if path.is_dir():
+        raise DataError(f"{path} is a folder; give the path of a file.")
+    with staged(path) as draft:
+        if suffix == ".parquet":
+            _write_parquet(tables, draft)
+        else:
+            _write_text(tables, draft, _SEPARATORS[suffix])
+        if path.exists() and not force and not filecmp.cmp(draft, path, shallow=False):
+            raise DataError(f"{path} exists; choose another name, or pass --force to replace it.")
+
+
+def _write_parquet(tables: Iterable[pd.DataFrame], path: Path) -> None:
+    parts = (pa.Table.from_pandas(table, preserve_index=False) for table in tables)
+    first = next(parts)
+    with pq.ParquetWriter(path, first.schema) as writer:
+        for part in chain([first], parts):
+            writer.write_table(part)
+
+
+def _write_text(tables: Iterable[pd.DataFrame], path: Path, separator: str) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for index, table in enumerate(tables):
+            text = {name: _inert(table[name]) for name in table.select_dtypes("str")}
+            table.assign(**text).to_csv(file, sep=separator, index=False, header=index == 0)
+
+
+def _inert(text: pd.Series) -> pd.Series:
+    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_SIGNED_NUMBER), "'" + text)

@@ -1,0 +1,125 @@
+"""The two kinds of model: those solved in one step, and layered ones that the trainer fits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+
+from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.sampling import DepthSampler
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.scorers import Scorer
+from kgrec_dpao.settings import Settings, Width
+
+Layers = list[Tensor]  # a (nodes, width) tensor for each of layers 0 to L
+
+
+class Model(ABC):
+    """What every model declares."""
+
+    Config: ClassVar[type[Settings]] = Settings
+    needs_facts: ClassVar[bool] = False
+    # Values for the model's and the trainer's settings, by the name of the recipe.
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+
+class ClosedFormModel(Model):
+    """A model without epochs."""
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    @abstractmethod
+    def fit(self, data: TrainingGraph, device: torch.device) -> Scorer: ...
+
+
+class BackboneConfig(Settings):
+    dim: Width = 64  # embedding width
+    depth: int = Field(3, ge=1, le=8)  # hops; under DPAO, the most that a node may take
+    init: Literal["normal", "xavier"] = "normal"
+    init_scale: PositiveFloat = 0.1  # standard deviation of the normal embeddings
+
+
+class LayeredBackbone(nn.Module, Model):
+    """An embedding per node, a rule for one hop, and a rule that pools the hops.
+
+    A subclass passes its message graph to ``__init__`` and defines ``propagate`` and ``pool``.
+    It then trains on the whole graph or on sampled blocks, at one depth or under DPAO.
+
+    Nodes are numbered as in ``TrainingGraph``. ``depths`` has an entry per user, then per item.
+    """
+
+    Config: ClassVar[type[BackboneConfig]] = BackboneConfig
+
+    def __init__(self, data: TrainingGraph, config: Any, graph: dgl.DGLGraph) -> None:
+        super().__init__()
+        self.data, self.config, self.graph = data, config, graph
+        self.embeddings = nn.Parameter(torch.empty(graph.num_nodes(), config.dim))
+        if config.init == "xavier":
+            nn.init.xavier_uniform_(self.embeddings)
+        else:
+            nn.init.normal_(self.embeddings, std=config.init_scale)
+
+    @abstractmethod
+    def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
+        """Layer ``hop + 1`` of the destination nodes, from layer ``hop`` of the sources.
+
+        ``graph`` is ``self.graph`` or a block sampled from it.
+        """
+
+    @abstractmethod
+    def pool(self, layers: Layers, depths: Tensor) -> Tensor:
+        """Each node's final vector, from its layers up to its own depth."""
+
+    def penalties(self) -> dict[str, Tensor]:
+        """Named terms to add to every step's ranking loss."""
+        return {}
+
+    def side_losses(self, steps: int) -> Iterator[Tensor]:
+        """The losses of a second task, minimised in turn after an epoch of ``steps`` steps."""
+        yield from ()
+
+    def refresh(self) -> None:
+        """Recompute what is derived from the parameters without gradient. Follows every epoch."""
+
+    def forward(self, nodes: Tensor, hops: int) -> Layers:
+        """Layers 0 to ``hops`` of distinct, ascending users and items, from the whole graph."""
+        h: Tensor = self.embeddings
+        layers = [h.index_select(0, nodes)]
+        for hop in range(hops):
+            h = self.propagate(hop, self.graph, h)
+            layers.append(h.index_select(0, nodes))
+        return layers
+
+    def forward_blocks(self, nodes: Tensor, blocks: Sequence[dgl.DGLGraph]) -> Layers:
+        """The same from a ``DepthSampler``'s blocks. Rows past a node's depth mean nothing."""
+        inputs, order = blocks[0].srcdata[dgl.NID].long().sort()
+        rows = order[torch.searchsorted(inputs, nodes)]
+        h = self.embeddings.index_select(0, blocks[0].srcdata[dgl.NID])
+        layers = [h.index_select(0, rows)]
+        for hop, block in enumerate(blocks):
+            h = self.propagate(hop, block, h[: block.num_src_nodes()])
+            layers.append(h.index_select(0, rows.clamp(max=len(h) - 1)))
+        return layers
+
+    def layers(self, nodes: Tensor, depths: Tensor, fanout: int | None = None) -> Layers:
+        """The layers that ``nodes`` need at their depths; with a ``fanout``, from sampled blocks."""
+        hops = int(depths[nodes].max())
+        if fanout is None:
+            return self(nodes, hops)
+        _, _, blocks = DepthSampler(depths, [fanout] * hops).sample_blocks(self.graph, nodes)
+        return self.forward_blocks(nodes, blocks)
+
+    def constant_depths(self, depth: int | None = None) -> Tensor:
+        """The policy that gives every user and item one depth, by default the configured one."""
+        n_nodes = self.data.n_users + self.data.n_items
+        return torch.full((n_nodes,), depth or self.config.depth, device=self.embeddings.device)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        """Take the graph along wherever ``.to(device)`` moves the parameters."""
+        super()._apply(fn, recurse)
+        self.graph = self.graph.to(self.embeddings.device)
+        return self

@@ -1,0 +1,119 @@
+"""KGAT."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor, nn
+
+from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.messages import message_graph
+from kgrec_dpao.graph.negatives import AbsentColumns
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Layers
+from kgrec_dpao.models.pooling import concat_pool
+from kgrec_dpao.nn import KGATAttention, KGATConv
+from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.nn.kgat import Aggregator
+from kgrec_dpao.settings import Share, Width
+
+
+class KGATConfig(BackboneConfig):
+    aggregator: Aggregator = "bi"
+    min_width: Width = 16  # the first layer is dim wide; each next one halves, down to this
+    attention: Literal["on", "off"] = "on"  # off keeps the weights that training starts with
+    transr_share: float = Field(0.05, ge=0, le=1)  # of the edges, in each epoch's TransR phase
+    transr_l2: NonNegativeFloat = 0.0
+    message_dropout: Share = 0.0
+    edge_dropout: Share = 0.0
+    node_dropout: Share = 0.0
+
+
+class KGAT(LayeredBackbone):
+    """Knowledge Graph Attention Network (Wang et al., arXiv:1905.07854).
+
+    Users, items and entities gather over one graph, weighted by attention; the normalised layers
+    are concatenated. After each epoch TransR trains the attention's parameters, and the attention
+    is recomputed and held fixed for the next.
+
+    It starts from random embeddings, where the published runs start from a trained matrix
+    factorisation, and TransR draws edges uniformly rather than heads. The default recipe trains
+    by sampled softmax, without dropout, and shows TransR a share of the edges in each epoch.
+    """
+
+    Config = KGATConfig
+    needs_facts = True
+    recipes = {  # noqa: RUF012
+        "paper": {
+            "init": "xavier",
+            "transr_share": 1.0,
+            "transr_l2": 1e-5,
+            "message_dropout": 0.1,
+            "l2": 1e-5,
+            "batch_size": 1024,
+            "learning_rate": 1e-4,
+        },
+    }
+
+    def __init__(self, data: TrainingGraph, config: KGATConfig) -> None:
+        super().__init__(data, config, message_graph(data))
+        self._n_etypes = 2 * data.n_relations + 2
+        self.attention = KGATAttention(config.dim, self._n_etypes)
+        narrowest = min(config.min_width, config.dim)
+        widths = [config.dim, *(max(config.dim >> hop, narrowest) for hop in range(config.depth))]
+        self.convs = nn.ModuleList(
+            KGATConv(widths[hop], widths[hop + 1], config.aggregator) for hop in range(config.depth)
+        )
+        # Until the first refresh, a node's edges of one type share a weight of 1.
+        _, group, sizes = self._heads_and_types().unique(return_inverse=True, return_counts=True)
+        self.graph.edata["attention"] = 1 / sizes[group]
+        self.graph.ndata["degree"] = self.graph.in_degrees()
+
+    def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
+        weights = graph.edata["attention"].to(h.dtype)
+        if graph.is_block:  # a sample of a node's edges stands for all of them
+            scale = graph.dstdata["degree"].to(h.dtype) / graph.in_degrees().clamp(min=1)
+            weights = weights * scale[graph.edges()[1]]
+        if self.training and self.config.node_dropout:
+            kept = F.dropout(h.new_ones(len(h)), self.config.node_dropout)
+            weights = weights * kept[graph.edges()[0]]
+        weights = F.dropout(weights, self.config.edge_dropout, self.training)
+        h = self.convs[hop](graph, h, weights)
+        return F.dropout(h, self.config.message_dropout, self.training)
+
+    def pool(self, layers: Layers, depths: Tensor) -> Tensor:
+        return concat_pool([layers[0], *map(unit_rows, layers[1:])], depths)
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        if self.config.attention == "on":
+            etypes = self.graph.edata[dgl.ETYPE]
+            self.graph.edata["attention"] = self.attention(self.graph, self.embeddings, etypes)
+
+    def side_losses(self, steps: int) -> Iterator[Tensor]:
+        """TransR on ``transr_share`` of the edges, in that share of ``steps`` steps."""
+        share, device = self.config.transr_share, self.embeddings.device
+        if not share:
+            return
+        tails, keys = self.graph.edges()[0].cpu(), self._heads_and_types()
+        edges = torch.randperm(len(keys))[: math.ceil(share * len(keys))]
+        edges = edges[self._absent_tails.count(keys[edges]) > 0]
+        for batch in edges.chunk(math.ceil(share * steps)):
+            key = keys[batch]
+            nodes = torch.cat([key // self._n_etypes, tails[batch], self._absent_tails.draw(key)])
+            head, tail, corrupt = self.embeddings.index_select(0, nodes.to(device)).chunk(3)
+            etypes = (key % self._n_etypes).to(device)
+            yield self.attention.transr_loss(head, etypes, tail, corrupt, self.config.transr_l2)
+
+    def _heads_and_types(self) -> Tensor:
+        """A number for each edge that stands for its head and its type."""
+        return (self.graph.edges()[1].long() * self._n_etypes + self.graph.edata[dgl.ETYPE]).cpu()
+
+    @cached_property
+    def _absent_tails(self) -> AbsentColumns:
+        tails = self.graph.edges()[0].cpu()
+        return AbsentColumns(self._heads_and_types(), tails, self.graph.num_nodes())

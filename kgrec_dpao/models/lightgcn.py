@@ -1,0 +1,32 @@
+"""LightGCN."""
+
+from torch import Tensor
+
+from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.messages import message_graph
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Layers
+from kgrec_dpao.models.pooling import mean_pool
+from kgrec_dpao.nn import LightConv
+
+
+class LightGCN(LayeredBackbone):
+    """LightGCN (He et al., arXiv:2002.02126): the mean of a node's smoothed embeddings.
+
+    It ignores the facts. The default recipe trains it by sampled softmax, not BPR.
+    """
+
+    recipes = {  # noqa: RUF012
+        "paper": {"l2": 1e-4, "l2_on": "embeddings", "batch_size": 2048, "learning_rate": 1e-3},
+    }
+
+    def __init__(self, data: TrainingGraph, config: BackboneConfig) -> None:
+        super().__init__(data, config, message_graph(data, facts=False))
+        self.graph.ndata["degree"] = self.graph.in_degrees()  # blocks inherit it
+        self.conv = LightConv()
+
+    def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
+        return self.conv(graph, h, graph.srcdata["degree"])
+
+    def pool(self, layers: Layers, depths: Tensor) -> Tensor:
+        return mean_pool(layers, depths)

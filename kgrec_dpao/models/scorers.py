@@ -1,0 +1,125 @@
+"""What a trained model comes down to: users in, scores over all items out.
+
+Evaluation and recommendation know nothing else about a model. A scorer is plain arrays, so a
+stored run gives its lists without the code that trained it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import sparse
+from torch import Tensor
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class Scorer(ABC):
+    kind: ClassVar[str]  # its name in a stored run
+
+    @abstractmethod
+    def score(self, users: np.ndarray) -> Tensor:
+        """A new (users, items) float32 tensor of finite scores, which the caller may overwrite."""
+
+    @abstractmethod
+    def to_arrays(self) -> Arrays: ...
+
+    @classmethod
+    @abstractmethod
+    def from_arrays(cls, arrays: Arrays, history: sparse.csr_array, device: torch.device) -> Self:
+        """Undo ``to_arrays``. ``history`` is the user × item matrix that the model was fitted on."""
+
+
+@dataclass(frozen=True, eq=False)
+class EmbeddingScorer(Scorer):
+    """The dot product of a user's and an item's vectors."""
+
+    kind = "embeddings"
+    users: Tensor
+    items: Tensor
+
+    def score(self, users: np.ndarray) -> Tensor:
+        return self.users[torch.tensor(users)] @ self.items.T
+
+    def to_arrays(self) -> Arrays:
+        return {"users": self.users.numpy(force=True), "items": self.items.numpy(force=True)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, history: sparse.csr_array, device: torch.device) -> Self:
+        return cls(*(torch.as_tensor(arrays[key], device=device) for key in ("users", "items")))
+
+
+@dataclass(frozen=True, eq=False)
+class ConstantScorer(Scorer):
+    """The same scores for everyone."""
+
+    kind = "constant"
+    scores: Tensor
+
+    def score(self, users: np.ndarray) -> Tensor:
+        return self.scores.repeat(len(users), 1)
+
+    def to_arrays(self) -> Arrays:
+        return {"scores": self.scores.numpy(force=True)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, history: sparse.csr_array, device: torch.device) -> Self:
+        return cls(torch.as_tensor(arrays["scores"], device=device))
+
+
+@dataclass(frozen=True, eq=False)
+class DenseItemScorer(Scorer):
+    """A user's history times a dense item × item matrix."""
+
+    kind = "dense-items"
+    history: sparse.csr_array
+    weights: Tensor
+
+    def score(self, users: np.ndarray) -> Tensor:
+        rows = self.history[users]
+        items, offsets = (
+            torch.as_tensor(array, device=self.weights.device)
+            for array in (rows.indices, rows.indptr)
+        )
+        return F.embedding_bag(items, self.weights, offsets, mode="sum", include_last_offset=True)
+
+    def to_arrays(self) -> Arrays:
+        return {"weights": self.weights.numpy(force=True)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, history: sparse.csr_array, device: torch.device) -> Self:
+        return cls(history, torch.as_tensor(arrays["weights"], device=device))
+
+
+@dataclass(frozen=True, eq=False)
+class SparseItemScorer(Scorer):
+    """A user's history times a sparse item × item matrix."""
+
+    kind = "sparse-items"
+    history: sparse.csr_array
+    weights: sparse.csr_array
+
+    def score(self, users: np.ndarray) -> Tensor:
+        return torch.from_numpy((self.history[users] @ self.weights).toarray())
+
+    def to_arrays(self) -> Arrays:
+        weights = self.weights
+        return {"data": weights.data, "indices": weights.indices, "indptr": weights.indptr}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, history: sparse.csr_array, device: torch.device) -> Self:
+        n_items = history.shape[1]
+        parts = arrays["data"], arrays["indices"], arrays["indptr"]
+        weights = sparse.csr_array(parts, shape=(n_items, n_items))
+        weights.check_format()  # SciPy's products trust the indices
+        return cls(history, weights)
+
+
+SCORERS: dict[str, type[Scorer]] = {
+    scorer.kind: scorer
+    for scorer in (EmbeddingScorer, ConstantScorer, DenseItemScorer, SparseItemScorer)
+}

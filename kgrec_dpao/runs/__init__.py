@@ -1,0 +1,1 @@
+"""Runs: training a model from start to end, and the folder that results."""

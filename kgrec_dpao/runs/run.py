@@ -1,0 +1,129 @@
+"""A trained model with all that it needs to evaluate and recommend."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
+from kgrec_dpao.inference.recommend import recommendations, user_positions
+from kgrec_dpao.machine import find_device, reusing_memory
+from kgrec_dpao.models.scorers import SCORERS, Scorer
+from kgrec_dpao.storage import FolderFormat, PathLike, read_arrays, write_arrays
+
+logger = logging.getLogger(__name__)
+RUN_FORMAT = FolderFormat("run", version=1)
+
+
+@dataclass(eq=False, repr=False)
+class Run:
+    """What ``train`` returns. It carries its graph, so its folder serves by itself anywhere.
+
+    ``record`` holds the settings, history, metrics and versions, as plain JSON values.
+    """
+
+    ckg: CKG
+    scorer: Scorer
+    record: dict[str, Any]
+    # "depths", and the weights under "backbone." and "agents."; empty for a closed-form model.
+    _arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        dpao = " with DPAO" if self.record["dpao"] else ""
+        return f"Run({self.record['backbone']}{dpao} on {self.ckg.name or 'an unnamed graph'})"
+
+    def evaluate(self, k: int | Sequence[int] = 20) -> dict[str, Any]:
+        """Metrics at each cutoff under ``valid`` and ``test``, and who counted under ``counts``.
+
+        A refitted model has learned the validation pairs, so its ``valid`` repeats what was
+        measured before the refit, at the cutoffs that were measured then.
+        """
+        ks = sorted({_cutoff(value) for value in (k if isinstance(k, Iterable) else [k])})
+        valid, measured = held_out_part(self.ckg, "valid"), self.record["metrics"]
+        with reusing_memory():
+            if self.record["refit"]:
+                before = measured["valid"].items()
+                results = {"valid": {m: x for m, x in before if int(m.partition("@")[2]) in ks}}
+            else:
+                results = {"valid": valid.evaluate(self.scorer, ks)}
+            results["test"] = self._test.evaluate(self.scorer, ks)
+        for part, metrics in results.items():
+            measured.setdefault(part, {}).update(metrics)
+        return results | {"counts": {"valid": valid.counts(), "test": self._test.counts()}}
+
+    def recommend(self, users: Iterable[str] | str | None = None, k: int = 10) -> pd.DataFrame:
+        """The ``k`` best items for each of ``users``, by default everyone.
+
+        The columns are user, item, rank and score, then label where items have titles. A user's
+        training and validation items are left out; test items are not.
+        """
+        return pd.concat(self.iter_recommendations(users, k), ignore_index=True)
+
+    def iter_recommendations(
+        self, users: Iterable[str] | str | None = None, k: int = 10
+    ) -> Iterator[pd.DataFrame]:
+        """``recommend`` in pieces, for lists too long to hold."""
+        if users is None:
+            positions = np.arange(len(self.ckg.users))
+        else:
+            ids = [str(users)] if isinstance(users, str | Integral) else [*map(str, users)]
+            positions = user_positions(self.ckg, ids)
+        return recommendations(self.ckg, self.scorer, self._test.seen, positions, _cutoff(k))
+
+    def depths(self) -> pd.DataFrame:
+        """Each user's and item's number of hops: columns type, id and depth."""
+        if "depths" not in self._arrays:
+            raise UsageError(f"{self.record['backbone']} has no layers, and so no depths.")
+        data = self.ckg.training_graph()
+        users, items = list(self.ckg.users)[: data.n_users], list(self.ckg.items)[: data.n_items]
+        types = ["user"] * len(users) + ["item"] * len(items)
+        return pd.DataFrame({"type": types, "id": users + items, "depth": self._arrays["depths"]})
+
+    def save(self, path: PathLike, force: bool = False) -> None:
+        """Write the run's folder. ``force`` replaces another run there."""
+        manifest = {"fingerprint": self.ckg.fingerprint, "scorer": self.scorer.kind} | self.record
+        with RUN_FORMAT.writing(Path(path), manifest, force) as folder:
+            self.ckg.save(folder / "graph")
+            write_arrays(folder / "scorer.npz", self.scorer.to_arrays())
+            write_arrays(folder / "model.npz", self._arrays)
+
+    @cached_property
+    def _test(self) -> HeldOut:
+        return held_out_part(self.ckg, "test")
+
+
+def load_run(path: PathLike, device: str = "cpu") -> Run:
+    """Open a run's folder."""
+    folder, place = Path(path), find_device(device)
+    with RUN_FORMAT.reading(folder) as manifest:
+        ckg = read_ckg(folder / "graph")
+        if ckg.fingerprint != manifest["fingerprint"]:
+            raise DataError(f"{folder / 'graph'} is not the graph that this run was trained on.")
+        history = ckg.training_graph(with_validation=manifest["refit"]).interactions
+        arrays = read_arrays(folder / "scorer.npz")
+        scorer = SCORERS[manifest["scorer"]].from_arrays(arrays, history, place)
+        own_keys = ("format", "format_version", "fingerprint", "scorer")
+        record = {key: value for key, value in manifest.items() if key not in own_keys}
+        run = Run(ckg, scorer, record, read_arrays(folder / "model.npz"))
+    if ckg.name and stored_fingerprint(ckg.name) not in (None, ckg.fingerprint):
+        logger.warning(
+            "The graph %r has changed since this run was trained: their fingerprints do not "
+            "match. The run uses its own copy; train again to use the new one.",
+            ckg.name,
+        )
+    return run
+
+
+def _cutoff(k: object) -> int:
+    if not isinstance(k, Integral) or int(k) < 1:
+        raise UsageError(f"k must be a whole number from 1 up, not {k!r}.")
+    return int(k)

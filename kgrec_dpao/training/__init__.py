@@ -1,0 +1,1 @@
+"""The one trainer, with its losses and its stopping rules."""

@@ -1,0 +1,75 @@
+"""The trainer's settings, and the defaults that depend on the size of the data."""
+
+import math
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+
+from kgrec_dpao.evaluation.metrics import METRICS
+from kgrec_dpao.graph.sampling import ALL_NEIGHBOURS
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.settings import Settings, Share
+
+TRAINING_RECIPES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "paper": {
+        "loss": "bpr",
+        "epochs": 1000,
+        "patience": 10,
+        "monitor": "recall@20",
+        "averaging": 0.0,
+        "side_rate": 1.0,
+    },
+}
+_STEPS_PER_EPOCH = 16
+_LARGEST_FULL_PASS = 50_000_000  # interactions and facts
+
+
+class TrainingConfig(Settings):
+    loss: Literal["softmax", "bpr"] = "softmax"
+    temperature: float = Field(0.15, ge=0.02)  # below that, float32's exp overflows
+    negatives: int = Field(256, ge=1, le=65536)  # for each user in a softmax step
+    l2: NonNegativeFloat = 0.0
+    l2_on: Literal["outputs", "embeddings"] = "outputs"
+    batch_size: PositiveInt | None = None
+    learning_rate: PositiveFloat = 0.02
+    side_rate: PositiveFloat = 0.1  # a second task's learning rate, as a share of the first's
+    averaging: Share = 0.9  # decay of the running mean of the weights, which is what is kept
+    epochs: PositiveInt = 200
+    patience: PositiveInt | None = None  # epochs without a better validation score
+    monitor: str = "ndcg@20"
+    validation_users: PositiveInt = 10_000  # scored after each epoch
+    execution: Literal["auto", "full", "sampled"] = "auto"
+    fanout: int = Field(10, ge=ALL_NEIGHBOURS)  # neighbours per node and hop, when sampled
+
+    @field_validator("monitor")
+    @classmethod
+    def _names_a_metric(cls, monitor: str) -> str:
+        metric, _, k = monitor.lower().partition("@")
+        if metric not in METRICS or not k.isdecimal() or int(k) < 1:
+            raise ValueError(f"expected METRIC@K, with a metric out of {', '.join(METRICS)}")
+        return f"{metric}@{int(k)}"
+
+    @field_validator("fanout")
+    @classmethod
+    def _takes_a_neighbour(cls, fanout: int) -> int:
+        if fanout == 0:
+            raise ValueError("expected a positive number, or -1 for every neighbour")
+        return fanout
+
+    def sized_for(self, data: TrainingGraph) -> Self:
+        """Fill in what was left open."""
+        n_pairs = len(data.pairs)
+        too_large = n_pairs + len(data.triples) > _LARGEST_FULL_PASS
+        by_size = "sampled" if too_large else "full"
+        # A full pass costs the same for any batch, so an epoch takes a fixed number of them.
+        batch_size = min(max(math.ceil(n_pairs / _STEPS_PER_EPOCH), 256), 1 << 20)
+        # Few validation pairs give a noisy curve, and their epochs are cheap.
+        patience = 5 if n_pairs > 200_000 else 10 if n_pairs > 5_000 else 30
+        return self.model_copy(
+            update={
+                "batch_size": self.batch_size or batch_size,
+                "patience": self.patience or patience,
+                "execution": by_size if self.execution == "auto" else self.execution,
+            }
+        )

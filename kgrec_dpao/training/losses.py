@@ -1,0 +1,98 @@
+"""Ranking losses. Each draws its own negatives and says how its model's scores are formed."""
+
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from kgrec_dpao.graph.negatives import AbsentColumns
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.training.config import TrainingConfig
+
+# From node numbers to a table of their distinct vectors, and each argument's rows in it.
+Encode = Callable[..., tuple[Tensor, list[Tensor]]]
+_GROUP = 256
+
+
+class RankingLoss(Protocol):
+    def __call__(self, encode: Encode, users: Tensor, items: Tensor) -> Tensor:
+        """The mean loss of the pairs, which are node numbers."""
+
+    def for_scoring(self, vectors: Tensor) -> Tensor:
+        """Pooled vectors in the form whose dot products this loss trains."""
+
+
+def make_loss(data: TrainingGraph, config: TrainingConfig) -> RankingLoss:
+    if config.loss == "bpr":
+        return BPR(data)
+    return SampledSoftmax(data, config.temperature, config.negatives)
+
+
+def bpr_loss(anchors: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
+    """The mean of ``-ln σ(a·p - a·n)``."""
+    return F.softplus((anchors * (negatives - positives)).sum(1)).mean()
+
+
+class BPR:
+    """Each pair against one item drawn uniformly from those its user does not have."""
+
+    def __init__(self, data: TrainingGraph) -> None:
+        users, items = torch.from_numpy(data.pairs).T
+        self._unseen = AbsentColumns(users, items, data.n_items)
+        self._first_item = data.n_users
+
+    def __call__(self, encode: Encode, users: Tensor, items: Tensor) -> Tensor:
+        table, rows = encode(users, items, self._unseen.draw(users) + self._first_item)
+        return bpr_loss(*table.index_select(0, torch.cat(rows)).chunk(3))
+
+    def for_scoring(self, vectors: Tensor) -> Tensor:
+        return vectors
+
+
+class SampledSoftmax:
+    r"""Cross-entropy of each pair against uniform negatives, on cosines over a temperature.
+
+    .. math:: \ln(1 + \sum_j e^{s(u, j) - s(u, i)})
+
+    The sum depends on the user alone, so it is computed once for each distinct user. Every group
+    of 256 users draws its own negatives: one set for the whole batch would leave most items
+    never pushed down. As in a full softmax, a negative may be one of the user's items.
+    """
+
+    def __init__(self, data: TrainingGraph, temperature: float, negatives: int) -> None:
+        self._first_item, self._n_items = data.n_users, data.n_items
+        self._temperature, self._negatives = temperature, negatives
+
+    def __call__(self, encode: Encode, users: Tensor, items: Tensor) -> Tensor:
+        distinct, user_of_pair = users.unique(return_inverse=True)
+        n_groups = math.ceil(len(distinct) / _GROUP)
+        size = math.ceil(len(distinct) / n_groups)
+        grouped = torch.cat([distinct, distinct[: n_groups * size - len(distinct)]])
+        negatives = torch.randint(self._n_items, (n_groups * self._negatives,)) + self._first_item
+
+        table, rows = encode(grouped, items, negatives)
+        anchors, positives, others = table.index_select(0, torch.cat(rows)).split([*map(len, rows)])
+        return softmax_loss(
+            (anchors / self._temperature).unflatten(0, (n_groups, size)),
+            user_of_pair.to(table.device),
+            positives,
+            others.unflatten(0, (n_groups, self._negatives)),
+        )
+
+    def for_scoring(self, vectors: Tensor) -> Tensor:
+        return unit_rows(vectors)
+
+
+def softmax_loss(users: Tensor, user_of_pair: Tensor, items: Tensor, negatives: Tensor) -> Tensor:
+    """The loss of ``SampledSoftmax``, for dot products small enough to exponentiate.
+
+    ``users`` is (groups, size, D), ``negatives`` (groups, n, D) and ``items`` (pairs, D).
+    ``user_of_pair`` counts through the groups.
+    """
+    log_partition = (users @ negatives.mT).exp_().sum(2).log().flatten()
+    positive = (users.flatten(0, 1).index_select(0, user_of_pair) * items).sum(1)
+    return F.softplus(log_partition.index_select(0, user_of_pair) - positive).mean()

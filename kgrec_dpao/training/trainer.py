@@ -1,0 +1,173 @@
+"""Gradient steps on a layered backbone."""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from kgrec_dpao._dgl import dgl
+from kgrec_dpao.errors import TrainingError
+from kgrec_dpao.models.base import LayeredBackbone, Layers
+from kgrec_dpao.models.scorers import EmbeddingScorer
+from kgrec_dpao.training.config import TrainingConfig
+from kgrec_dpao.training.losses import bpr_loss, make_loss
+
+logger = logging.getLogger(__name__)
+Terms = dict[str, float]
+
+
+class NonFiniteLoss(ArithmeticError):
+    """A loss term became NaN or infinite."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what}; try a lower rate with --set learning_rate=RATE.")
+
+
+class Trainer:
+    """Holds a backbone with its optimisers, its loss and the running mean of its weights.
+
+    ``depths`` has an entry for each user, then for each item.
+    """
+
+    def __init__(self, model: LayeredBackbone, config: TrainingConfig) -> None:
+        self.model, self.config = model, config
+        self.loss = make_loss(model.data, config)
+        self._pairs = _learnable_pairs(model)
+        self._weights = list(model.parameters())
+        self._optimiser = torch.optim.Adam(self._weights, config.learning_rate, fused=True)
+        side_rate = config.learning_rate * config.side_rate
+        self._side_optimiser = torch.optim.Adam(self._weights, side_rate, fused=True)
+        self._means = [weight.detach().clone() for weight in self._weights if config.averaging]
+        self._steps = 0
+        if config.execution == "sampled":
+            dgl.seed(int(torch.randint(2**31 - 1, ())))
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self._pairs) / (self.config.batch_size or len(self._pairs)))
+
+    def batches(self) -> list[Tensor]:
+        """One epoch's pairs of node numbers, shuffled and cut into batches of near-equal size."""
+        shuffled = self._pairs.index_select(0, torch.randperm(len(self._pairs)))
+        return list(shuffled.tensor_split(self.steps_per_epoch))
+
+    def step(self, batch: Tensor, depths: Tensor) -> Terms:
+        """One step on a batch of pairs."""
+        terms: dict[str, Tensor] = {}
+
+        def encode(*groups: Tensor) -> tuple[Tensor, list[Tensor]]:
+            nodes, rows = _distinct(torch.cat(groups).to(depths.device), len(depths))
+            layers = self._layers(nodes, depths)
+            pooled = self.model.pool(layers, depths[nodes])
+            if self.config.l2:
+                penalised = pooled if self.config.l2_on == "outputs" else layers[0]
+                squares = penalised.square().sum(1).index_select(0, rows).sum()
+                terms["l2"] = self.config.l2 * squares / (2 * len(batch))
+            return self.loss.for_scoring(pooled), list(rows.split([*map(len, groups)]))
+
+        users, items = batch.T.contiguous()
+        return self._descend({"ranking": self.loss(encode, users, items)} | terms)
+
+    def step_on_triples(self, nodes: Tensor, depths: Tensor) -> Terms:
+        """One BPR step. Both arguments are (3, n): anchors, positives and negatives."""
+        nodes, depths = nodes.flatten(), depths.flatten()
+        deepest = self.model.constant_depths(1).scatter_reduce_(0, nodes, depths, "amax")
+        distinct, rows = _distinct(nodes, len(deepest))
+        layers = [layer.index_select(0, rows) for layer in self._layers(distinct, deepest)]
+        vectors = self.loss.for_scoring(self.model.pool(layers, depths))
+        return self._descend({"ranking": bpr_loss(*vectors.chunk(3))})
+
+    def end_epoch(self, steps: int) -> Terms:
+        """Train the model's second task, if it has one, and refresh what it derives."""
+        self.model.train()
+        losses = [
+            _minimise(self._side_optimiser, {"side": loss})["side"]
+            for loss in self.model.side_losses(steps)
+        ]
+        with self.averaged():
+            self.model.refresh()
+        return {"side": sum(losses) / len(losses)} if losses else {}
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Put the model in evaluation mode, with the running mean in place of its weights."""
+        self.model.eval()
+        self._swap_means()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self._swap_means()
+
+    def all_layers(self, hops: int) -> Layers:
+        """Layers 0 to ``hops`` of every user and item, from the averaged weights."""
+        data, device = self.model.data, self.model.embeddings.device
+        with self.averaged():
+            return self.model(torch.arange(data.n_users + data.n_items, device=device), hops)
+
+    def vectors(self, layers: Layers, depths: Tensor) -> Tensor:
+        """The vectors whose dot products are the scores."""
+        with self.averaged():
+            return self.loss.for_scoring(self.model.pool(layers, depths))
+
+    def scorer(self, depths: Tensor, layers: Layers | None = None) -> EmbeddingScorer:
+        vectors = self.vectors(layers or self.all_layers(int(depths.max())), depths)
+        return EmbeddingScorer(*vectors.split([self.model.data.n_users, self.model.data.n_items]))
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy of the averaged weights."""
+        with self.averaged():
+            return {name: value.clone() for name, value in self.model.state_dict().items()}
+
+    def _layers(self, nodes: Tensor, depths: Tensor) -> Layers:
+        fanout = self.config.fanout if self.config.execution == "sampled" else None
+        return self.model.train().layers(nodes, depths, fanout)
+
+    def _descend(self, terms: dict[str, Tensor]) -> Terms:
+        values = _minimise(self._optimiser, terms | self.model.penalties())
+        self._steps += 1
+        # A short memory at first, or the random start would weigh on the mean for epochs.
+        decay = min(self.config.averaging, self._steps / (self._steps + 9))
+        for mean, weight in zip(self._means, self._weights, strict=False):
+            mean.lerp_(weight.detach(), 1 - decay)
+        return values
+
+    def _swap_means(self) -> None:
+        for mean, weight in zip(self._means, self._weights, strict=False):
+            mean.data, weight.data = weight.data, mean.data
+
+
+def _minimise(optimiser: torch.optim.Optimizer, terms: dict[str, Tensor]) -> Terms:
+    for name, term in terms.items():
+        if not term.isfinite():
+            raise NonFiniteLoss(f"the {name} loss became {term.item()}")
+    torch.stack([*terms.values()]).sum().backward()
+    optimiser.step()
+    optimiser.zero_grad()
+    return {name: term.item() for name, term in terms.items()}
+
+
+def _distinct(nodes: Tensor, n_nodes: int) -> tuple[Tensor, Tensor]:
+    """``nodes.unique(return_inverse=True)`` without a sort."""
+    present = torch.zeros(n_nodes, dtype=torch.bool, device=nodes.device).index_fill_(
+        0, nodes, True
+    )
+    return present.nonzero().squeeze(1), (present.cumsum(0) - 1)[nodes]
+
+
+def _learnable_pairs(model: LayeredBackbone) -> Tensor:
+    """The pairs as node numbers, less those of users who leave no item to rank below theirs."""
+    data = model.data
+    pairs = torch.from_numpy(data.pairs)
+    has_all = pairs[:, 0].bincount() == data.n_items
+    learnable = pairs[~has_all[pairs[:, 0]]] + torch.tensor([0, data.n_users])
+    if len(learnable) == 0:
+        raise TrainingError(
+            "Every user has every item, so there is nothing to rank; add items or interactions."
+        )
+    if has_all.any():
+        logger.warning("%d users have every item and are left out of the loss.", has_all.sum())
+    return learnable
