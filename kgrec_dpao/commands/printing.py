@@ -7,7 +7,7 @@ import click
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
-    """Left-aligned columns. Control characters are spelled out, so an id cannot steer a terminal."""
+    """Left-aligned columns. Control characters are spelled out, so ids cannot steer a terminal."""
     cells = [[_printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -45,6 +45,16 @@ def bipartite(src: torch.Tensor, dst: torch.Tensor, n_src: int, n_dst: int) -> d
     return dgl.create_block((src.int(), dst.int()), num_src_nodes=n_src, num_dst_nodes=n_dst)
 
 
+def edges_between(graph: dgl.DGLGraph, sources: range, destinations: range) -> dgl.DGLGraph:
+    """The edges from one run of nodes to another, as a block that counts each run from 0."""
+    src, dst = graph.edges()
+    src, dst = src - sources.start, dst - destinations.start
+    keep = (src >= 0) & (src < len(sources)) & (dst >= 0) & (dst < len(destinations))
+    block = bipartite(src[keep], dst[keep], len(sources), len(destinations))
+    block.edata[dgl.ETYPE] = graph.edata[dgl.ETYPE][keep]
+    return block
+
+
 def in_edges_block(graph: dgl.DGLGraph, nodes: torch.Tensor) -> dgl.DGLGraph:
     """The edges into ``nodes``, as a block from all of ``graph``'s sources to those nodes."""
     nodes = nodes.to(graph.idtype)

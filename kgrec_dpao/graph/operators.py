@@ -1,13 +1,11 @@
-"""Sums over a node's in-edges, in the forms that are fastest on a CPU.
+"""Sums and means over a node's in-edges.
 
 Each takes a homogeneous graph or a block and a row per source node, and returns a row per
-destination node: zeros where no edge arrives.
+destination node: zeros where no edge arrives. All come down to one DGL message function,
+``u_mul_e`` reduced by ``sum``.
 """
 
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,57 +13,41 @@ from torch import Tensor
 
 from kgrec_dpao._dgl import dgl, fn
 from kgrec_dpao.graph.messages import bipartite
-
-View = TypeVar("View")
-
-
-def derived_once(
-    derive: Callable[[dgl.DGLGraph, Tensor], View],
-) -> Callable[[dgl.DGLGraph, Tensor], View]:
-    """Keep ``derive(graph, edge_values)`` while the graph lives and the values stay the same."""
-    views: WeakKeyDictionary[dgl.DGLGraph, tuple[Tensor, View]] = WeakKeyDictionary()
-
-    @wraps(derive)
-    def lookup(graph: dgl.DGLGraph, edge_values: Tensor) -> View:
-        known = views[graph][0] if graph in views else None
-        if known is None or known.dtype != edge_values.dtype or not known.equal(edge_values):
-            views[graph] = edge_values.clone(), derive(graph, edge_values)
-        return views[graph][1]
-
-    return lookup
-
-
-def neighbour_sum(graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
-    """``Σ feat[u]`` over the edges u → v."""
-    return _send_and_sum(graph, feat, fn.copy_u("h", "m"))
+from kgrec_dpao.graph.views import derived_once
 
 
 def weighted_sum(graph: dgl.DGLGraph, feat: Tensor, weights: Tensor) -> Tensor:
     """``Σ weights[e] · feat[u]`` over the edges e = u → v."""
-    if weights.requires_grad or feat.device.type != "cpu":
-        return _send_and_sum(graph, feat, fn.u_mul_e("h", "w", "m"), w=weights[:, None])
-    # DGL has no tuned CPU kernel for u_mul_e; embedding_bag is the same sum, many times faster.
-    return _FixedWeightSum.apply(feat, *_weighted_rows(graph, weights))
+    if graph.num_edges() == 0:  # DGL would return no result, or one cut off from the gradient
+        return feat[:0].sum(0).repeat(graph.num_dst_nodes(), 1)
+    if feat.device.type == "cpu" and not weights.requires_grad:
+        # DGL has no tuned CPU kernel for u_mul_e; embedding_bag is the same sum, many times faster.
+        return _FixedWeightSum.apply(feat, *_weighted_rows(graph, weights))
+    with graph.local_scope():
+        graph.srcdata["h"], graph.edata["w"] = feat, weights[:, None]
+        graph.update_all(fn.u_mul_e("h", "w", "m"), fn.sum("m", "sum"))
+        return graph.dstdata["sum"]
 
 
-def relational_sum(graph: dgl.DGLGraph, feat: Tensor, etypes: Tensor, relations: Tensor) -> Tensor:
-    """``Σ relations[etypes[e]] ⊙ feat[u]`` over the edges e = u → v.
+def neighbour_mean(graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
+    """The mean of ``feat[u]`` over the edges u → v."""
+    return weighted_sum(graph, feat, _equal_shares(graph, feat.dtype))
+
+
+def relational_mean(graph: dgl.DGLGraph, feat: Tensor, etypes: Tensor, relations: Tensor) -> Tensor:
+    """The mean of ``relations[etypes[e]] ⊙ feat[u]`` over the edges e = u → v.
 
     The relation factors out of a sum, so it is applied once per group of edges, not per edge.
     """
-    groups = _relation_groups(graph, etypes)
-    grouped = neighbour_sum(groups.gather, feat) * relations.index_select(0, groups.etypes)
-    return neighbour_sum(groups.scatter, grouped)
+    gather, scatter, group_etypes = _relation_groups(graph, etypes, feat.dtype)
+    grouped = weighted_sum(gather, feat, gather.edata["w"])
+    related = grouped * relations.index_select(0, group_etypes)
+    return weighted_sum(scatter, related, scatter.edata["w"])
 
 
-def _send_and_sum(graph: dgl.DGLGraph, feat: Tensor, message: Any, **edata: Tensor) -> Tensor:
-    if graph.num_edges() == 0:  # DGL would return no result, or one cut off from the gradient
-        return feat[:0].sum(0).repeat(graph.num_dst_nodes(), 1)
-    with graph.local_scope():
-        graph.srcdata["h"] = feat
-        graph.edata.update(edata)
-        graph.update_all(message, fn.sum("m", "sum"))
-        return graph.dstdata["sum"]
+@derived_once
+def _equal_shares(graph: dgl.DGLGraph, dtype: torch.dtype) -> Tensor:
+    return graph.in_degrees().to(dtype).reciprocal()[graph.edges()[1]]
 
 
 class _SparseRows(NamedTuple):
@@ -112,7 +94,7 @@ class _RelationGroups(NamedTuple):
 
 
 @derived_once
-def _relation_groups(graph: dgl.DGLGraph, etypes: Tensor) -> _RelationGroups:
+def _relation_groups(graph: dgl.DGLGraph, etypes: Tensor, dtype: torch.dtype) -> _RelationGroups:
     """Group each relation's edges by whichever end has fewer distinct nodes."""
     src, dst = (end.long() for end in graph.edges())
     etypes = etypes.long()
@@ -141,4 +123,6 @@ def _relation_groups(graph: dgl.DGLGraph, etypes: Tensor) -> _RelationGroups:
         len(keys),
         graph.num_dst_nodes(),
     )
+    gather.edata["w"] = torch.ones(gather.num_edges(), dtype=dtype, device=graph.device)
+    scatter.edata["w"] = graph.in_degrees().to(dtype).reciprocal()[scatter.edges()[1]]
     return _RelationGroups(gather, scatter, group_etypes)

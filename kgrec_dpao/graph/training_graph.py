@@ -33,6 +33,14 @@ class TrainingGraph:
     def n_nodes(self) -> int:
         return self.n_users + self.n_items + self.n_entities
 
+    @property
+    def user_nodes(self) -> range:
+        return range(self.n_users)
+
+    @property
+    def item_nodes(self) -> range:
+        return range(self.n_users, self.n_users + self.n_items)
+
     @cached_property
     def interactions(self) -> sparse.csr_array:
         """The binary user × item matrix X."""

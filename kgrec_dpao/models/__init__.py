@@ -1,6 +1,14 @@
-"""Recommenders, a file each, and the interfaces that they share."""
+"""Recommenders, a file each. The names here are what a model from outside the package builds on."""
 
-from kgrec_dpao.models.base import BackboneConfig, ClosedFormModel, LayeredBackbone
-from kgrec_dpao.models.scorers import Scorer
+from kgrec_dpao.graph.messages import message_graph
+from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone
+from kgrec_dpao.models.pooling import concat_pool, mean_pool, sum_pool
 
-__all__ = ["BackboneConfig", "ClosedFormModel", "LayeredBackbone", "Scorer"]
+__all__ = [
+    "BackboneConfig",
+    "LayeredBackbone",
+    "concat_pool",
+    "mean_pool",
+    "message_graph",
+    "sum_pool",
+]

@@ -17,7 +17,7 @@ from kgrec_dpao.settings import Settings, Width
 Layers = list[Tensor]  # a (nodes, width) tensor for each of layers 0 to L
 
 
-class Model(ABC):
+class Model:
     """What every model declares."""
 
     Config: ClassVar[type[Settings]] = Settings
@@ -26,7 +26,7 @@ class Model(ABC):
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
 
-class ClosedFormModel(Model):
+class ClosedFormModel(Model, ABC):
     """A model without epochs."""
 
     def __init__(self, config: Any) -> None:
@@ -43,7 +43,7 @@ class BackboneConfig(Settings):
     init_scale: PositiveFloat = 0.1  # standard deviation of the normal embeddings
 
 
-class LayeredBackbone(nn.Module, Model):
+class LayeredBackbone(nn.Module, Model, ABC):
     """An embedding per node, a rule for one hop, and a rule that pools the hops.
 
     A subclass passes its message graph to ``__init__`` and defines ``propagate`` and ``pool``.
@@ -106,7 +106,7 @@ class LayeredBackbone(nn.Module, Model):
         return layers
 
     def layers(self, nodes: Tensor, depths: Tensor, fanout: int | None = None) -> Layers:
-        """The layers that ``nodes`` need at their depths; with a ``fanout``, from sampled blocks."""
+        """The layers that ``nodes`` need at their depths; given a ``fanout``, from blocks."""
         hops = int(depths[nodes].max())
         if fanout is None:
             return self(nodes, hops)

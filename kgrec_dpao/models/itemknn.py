@@ -38,7 +38,7 @@ class ItemKNN(ClosedFormModel):
         return SparseItemScorer(history, sparse.vstack(blocks).T.tocsr())
 
     def _nearest(self, counts: sparse.csr_array, start: int, norms: np.ndarray) -> sparse.csr_array:
-        """Turn the co-occurrence counts of items ``start`` onward into their pruned similarities."""
+        """Turn the co-occurrence counts of items ``start`` onward into pruned similarities."""
         counts.sort_indices()
         for row in range(counts.shape[0]):
             span = slice(counts.indptr[row], counts.indptr[row + 1])

@@ -8,8 +8,8 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.messages import bipartite, in_edges_block, keep_edges, message_graph
-from kgrec_dpao.graph.operators import derived_once
+from kgrec_dpao.graph.messages import edges_between, in_edges_block, keep_edges, message_graph
+from kgrec_dpao.graph.views import derived_once
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import sum_pool
@@ -71,18 +71,22 @@ class KGIN(LayeredBackbone):
     def forward(self, nodes: Tensor, hops: int) -> Layers:
         if self._users_have_facts:
             return super().forward(nodes, hops)
-        # Users send no messages, so only those asked for are computed.
+        # Users send no messages, so only those asked for are computed; nor is the entities' last
+        # layer read by anyone.
         n_users = self.data.n_users
         users, items = nodes[nodes < n_users], nodes[nodes >= n_users] - n_users
-        facts, history = self._without_users_as_sources
-        facts, history = self._drop_edges(facts), self._drop_edges(in_edges_block(history, users))
+        facts, item_facts, history = self._without_users_as_sources
+        history = self._drop_edges(in_edges_block(history, users))
+        hop_facts = [facts] * (hops - 1) + [item_facts]
+        if self.training and self.config.edge_dropout:  # one draw for all hops
+            hop_facts = [self._drop_edges(facts)] * hops
 
         y, x = self.embeddings.split([n_users, len(self.embeddings) - n_users])
         y = y.index_select(0, users)
         layers = [torch.cat([y, x.index_select(0, items)])]
-        for _ in range(hops):
+        for block in hop_facts:
             y = self._finish(self.intent(history, x, y, self.relational.relations))
-            x = self._finish(self.relational(facts, x, facts.edata[dgl.ETYPE]))
+            x = self._finish(self.relational(block, x, block.edata[dgl.ETYPE]))
             layers.append(torch.cat([y, x.index_select(0, items)]))
         return layers
 
@@ -108,13 +112,12 @@ class KGIN(LayeredBackbone):
         return keep_edges(graph, draws >= self.config.edge_dropout)
 
     @cached_property
-    def _without_users_as_sources(self) -> tuple[dgl.DGLGraph, dgl.DGLGraph]:
-        """The facts, and the edges into users, with items and entities counted from 0."""
-        n_users, n_others = self.data.n_users, self.data.n_items + self.data.n_entities
-        (src, dst), is_fact = self.graph.edges(), self._is_fact(self.graph)
-        facts = bipartite(src[is_fact] - n_users, dst[is_fact] - n_users, n_others, n_others)
-        facts.edata[dgl.ETYPE] = self.graph.edata[dgl.ETYPE][is_fact]
-        return facts, bipartite(src[~is_fact] - n_users, dst[~is_fact], n_others, n_users)
+    def _without_users_as_sources(self) -> list[dgl.DGLGraph]:
+        """The edges from items and entities: to each other, to items, and to users."""
+        data = self.data
+        others = range(data.n_users, data.n_nodes)
+        targets = others, data.item_nodes, data.user_nodes
+        return [edges_between(self.graph, others, nodes) for nodes in targets]
 
 
 @derived_once

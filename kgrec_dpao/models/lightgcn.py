@@ -1,9 +1,12 @@
 """LightGCN."""
 
+from functools import cached_property
+
+import torch
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.messages import message_graph
+from kgrec_dpao.graph.messages import edges_between, message_graph
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import mean_pool
@@ -28,5 +31,24 @@ class LightGCN(LayeredBackbone):
     def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
         return self.conv(graph, h, graph.srcdata["degree"])
 
+    def forward(self, nodes: Tensor, hops: int) -> Layers:
+        # Threads share out a product by rows, so users and items, whose degrees differ, go apart.
+        n_users = self.data.n_users
+        user_rows, item_rows = nodes[nodes < n_users], nodes[nodes >= n_users] - n_users
+        to_users, to_items = self._directions
+        users, items = self.embeddings.split([n_users, self.data.n_items])
+        layers = []
+        for hop in range(hops + 1):
+            if hop:
+                users, items = self.conv(to_users, items), self.conv(to_items, users)
+            rows = users.index_select(0, user_rows), items.index_select(0, item_rows)
+            layers.append(torch.cat(rows))
+        return layers
+
     def pool(self, layers: Layers, depths: Tensor) -> Tensor:
         return mean_pool(layers, depths)
+
+    @cached_property
+    def _directions(self) -> tuple[dgl.DGLGraph, dgl.DGLGraph]:
+        users, items = self.data.user_nodes, self.data.item_nodes
+        return edges_between(self.graph, items, users), edges_between(self.graph, users, items)

@@ -31,7 +31,7 @@ class Scorer(ABC):
     @classmethod
     @abstractmethod
     def from_arrays(cls, arrays: Arrays, history: sparse.csr_array, device: torch.device) -> Self:
-        """Undo ``to_arrays``. ``history`` is the user × item matrix that the model was fitted on."""
+        """Undo ``to_arrays``. ``history`` is the user × item matrix that it was fitted on."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""KGIN's layers and independence loss (Wang et al., arXiv:2102.07057), as its authors' code has them."""
+"""KGIN's layers and independence loss (Wang et al., arXiv:2102.07057), as in its authors' code."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.operators import neighbour_sum, relational_sum
+from kgrec_dpao.graph.operators import neighbour_mean, relational_mean
 
 Independence = Literal["distance", "cosine", "mi"]
 _MI_TEMPERATURE = 0.2
@@ -32,7 +32,7 @@ class RelationalConv(nn.Module):
         nn.init.xavier_uniform_(self.relations)
 
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, etypes: Tensor) -> Tensor:
-        return _per_edge_in(graph, relational_sum(graph, feat, etypes, self.relations))
+        return relational_mean(graph, feat, etypes, self.relations)
 
 
 class IntentConv(nn.Module):
@@ -63,9 +63,7 @@ class IntentConv(nn.Module):
         intents = self.logits.softmax(1) @ relations
         # (intents, users): a softmax along a last axis of 4 would not be vectorised.
         shares = (self.keys @ users.T).softmax(0)
-        # The shares sum to 1, so "1 +" and the mean's divisor go into the small factors.
-        shares = shares / graph.in_degrees().clamp(min=1)
-        return neighbour_sum(graph, items) * (shares.T @ (1 + intents))
+        return neighbour_mean(graph, items) * (shares.T @ (1 + intents))  # the shares sum to 1
 
 
 def independence_loss(intents: Tensor, measure: Independence = "distance") -> Tensor:
@@ -88,7 +86,3 @@ def independence_loss(intents: Tensor, measure: Independence = "distance") -> Te
     if measure == "mi":
         return ((cosines - 1) / _MI_TEMPERATURE).logsumexp(1).sum()
     raise ValueError(f"measure must be distance, cosine or mi, got {measure!r}")
-
-
-def _per_edge_in(graph: dgl.DGLGraph, total: Tensor) -> Tensor:
-    return total * graph.in_degrees().clamp(min=1).to(total.dtype).reciprocal()[:, None]

@@ -1,9 +1,11 @@
 """LightGCN's layer (He et al., arXiv:2002.02126)."""
 
+import torch
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.operators import neighbour_sum
+from kgrec_dpao.graph.operators import weighted_sum
+from kgrec_dpao.graph.views import derived_once
 
 
 class LightConv(nn.Module):
@@ -19,11 +21,12 @@ class LightConv(nn.Module):
     """
 
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, degrees: Tensor | None = None) -> Tensor:
-        edges_in = graph.in_degrees().clamp(min=1).to(feat.dtype)
-        if degrees is None:
-            src_degrees, dst_degrees = graph.out_degrees().clamp(min=1).to(feat.dtype), edges_in
-        else:
-            src_degrees = degrees.clamp(min=1).to(feat.dtype)
-            dst_degrees = src_degrees[: graph.num_dst_nodes()]
-        total = neighbour_sum(graph, feat * src_degrees.rsqrt()[:, None])
-        return total * (dst_degrees.sqrt() / edges_in)[:, None]
+        return weighted_sum(graph, feat, _edge_weights(graph, degrees, feat.dtype))
+
+
+@derived_once
+def _edge_weights(graph: dgl.DGLGraph, degrees: Tensor | None, dtype: torch.dtype) -> Tensor:
+    (src, dst), edges_in = graph.edges(), graph.in_degrees().to(dtype)
+    src_degrees = (graph.out_degrees() if degrees is None else degrees).to(dtype)
+    dst_degrees = edges_in if degrees is None else src_degrees[: graph.num_dst_nodes()]
+    return src_degrees.rsqrt()[src] * (dst_degrees.sqrt() / edges_in)[dst]

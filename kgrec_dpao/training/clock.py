@@ -1,8 +1,8 @@
 """Time budgets."""
 
 import math
-import time
 from dataclasses import dataclass
+from time import monotonic as now
 from typing import Self
 
 
@@ -14,16 +14,16 @@ class Deadline:
     @classmethod
     def after(cls, seconds: float | None) -> Self:
         """A deadline that far ahead, or one that never comes."""
-        now = time.monotonic()
-        return cls(now, math.inf if seconds is None else now + seconds)
+        start = now()
+        return cls(start, math.inf if seconds is None else start + seconds)
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self.start
+        return now() - self.start
 
     @property
     def remaining(self) -> float:
-        return self.end - time.monotonic()
+        return self.end - now()
 
     @property
     def spent_share(self) -> float:

@@ -32,6 +32,8 @@ class TrainingConfig(Settings):
     l2: NonNegativeFloat = 0.0
     l2_on: Literal["outputs", "embeddings"] = "outputs"
     batch_size: PositiveInt | None = None
+    run_length: PositiveInt = 1  # of one user's pairs, kept together in a batch
+    steps: int = 16
     learning_rate: PositiveFloat = 0.02
     side_rate: PositiveFloat = 0.1  # a second task's learning rate, as a share of the first's
     averaging: Share = 0.9  # decay of the running mean of the weights, which is what is kept
@@ -63,7 +65,7 @@ class TrainingConfig(Settings):
         too_large = n_pairs + len(data.triples) > _LARGEST_FULL_PASS
         by_size = "sampled" if too_large else "full"
         # A full pass costs the same for any batch, so an epoch takes a fixed number of them.
-        batch_size = min(max(math.ceil(n_pairs / _STEPS_PER_EPOCH), 256), 1 << 20)
+        batch_size = min(max(math.ceil(n_pairs / self.steps), 256), 1 << 20)
         # Few validation pairs give a noisy curve, and their epochs are cheap.
         patience = 5 if n_pairs > 200_000 else 10 if n_pairs > 5_000 else 30
         return self.model_copy(

@@ -1,7 +1,6 @@
 """The epoch loop: train, validate, keep the best, stop."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
@@ -66,7 +65,7 @@ def fit(
                 best_score, best_epoch = record.get("valid", 0), epoch
                 best = scorer, trainer.weights()
             history.append({"epoch": epoch, **record, "seconds": deadline.elapsed})
-            closing_seconds = time.monotonic() - closing_from
+            closing_seconds = deadline.elapsed - closing_from
             bar.set_postfix({key: record[key] for key in ("ranking", "valid") if key in record})
             bar.update()
 
@@ -85,15 +84,15 @@ def _train_epoch(
     trainer: Trainer, depths: Tensor, deadline: Deadline, closing_seconds: float
 ) -> tuple[Record, float]:
     """The epoch's mean losses, and when its steps ended. It stops in time to be validated."""
-    started, steps = time.monotonic(), []
+    started, steps = deadline.elapsed, []
     for batch in trainer.batches():
         steps.append(trainer.step(batch, depths))
         if deadline.remaining <= closing_seconds:
             break
-    closing_from = time.monotonic()
+    closing_from = deadline.elapsed
     losses = {name: fmean(step[name] for step in steps) for name in steps[0]}
     losses |= trainer.end_epoch(len(steps))
-    return losses | {"steps": len(steps), "train_seconds": time.monotonic() - started}, closing_from
+    return losses | {"steps": len(steps), "train_seconds": deadline.elapsed - started}, closing_from
 
 
 def _finite(scorer: EmbeddingScorer) -> EmbeddingScorer:

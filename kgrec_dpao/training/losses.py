@@ -65,16 +65,15 @@ class SampledSoftmax:
 
     def __init__(self, data: TrainingGraph, temperature: float, negatives: int) -> None:
         self._first_item, self._n_items = data.n_users, data.n_items
-        self._temperature, self._negatives = temperature, negatives
+        self._temperature, self._negatives = temperature, min(negatives, data.n_items)
 
     def __call__(self, encode: Encode, users: Tensor, items: Tensor) -> Tensor:
         distinct, user_of_pair = users.unique(return_inverse=True)
         n_groups = math.ceil(len(distinct) / _GROUP)
         size = math.ceil(len(distinct) / n_groups)
         grouped = torch.cat([distinct, distinct[: n_groups * size - len(distinct)]])
-        negatives = torch.randint(self._n_items, (n_groups * self._negatives,)) + self._first_item
 
-        table, rows = encode(grouped, items, negatives)
+        table, rows = encode(grouped, items, self._deal(n_groups * self._negatives))
         anchors, positives, others = table.index_select(0, torch.cat(rows)).split([*map(len, rows)])
         return softmax_loss(
             (anchors / self._temperature).unflatten(0, (n_groups, size)),
@@ -85,6 +84,11 @@ class SampledSoftmax:
 
     def for_scoring(self, vectors: Tensor) -> Tensor:
         return unit_rows(vectors)
+
+    def _deal(self, count: int) -> Tensor:
+        """Items off shuffled decks: uniform, and with less noise than independent draws."""
+        decks = [torch.randperm(self._n_items) for _ in range(math.ceil(count / self._n_items))]
+        return torch.cat(decks)[:count] + self._first_item
 
 
 def softmax_loss(users: Tensor, user_of_pair: Tensor, items: Tensor, negatives: Tensor) -> Tensor:

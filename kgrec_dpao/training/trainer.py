@@ -50,9 +50,15 @@ class Trainer:
         return math.ceil(len(self._pairs) / (self.config.batch_size or len(self._pairs)))
 
     def batches(self) -> list[Tensor]:
-        """One epoch's pairs of node numbers, shuffled and cut into batches of near-equal size."""
-        shuffled = self._pairs.index_select(0, torch.randperm(len(self._pairs)))
-        return list(shuffled.tensor_split(self.steps_per_epoch))
+        """One epoch's pairs of node numbers, in batches of near-equal size.
+
+        A user's pairs travel in runs of up to ``run_length``. A step's cost grows with its
+        distinct users, so longer runs make it cheaper.
+        """
+        pairs = self._pairs.index_select(0, torch.randperm(len(self._pairs)))
+        if self.config.run_length > 1:
+            pairs = _in_shuffled_runs(pairs, self.config.run_length)
+        return list(pairs.tensor_split(self.steps_per_epoch))
 
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
         """One step on a batch of pairs."""
@@ -156,6 +162,15 @@ def _distinct(nodes: Tensor, n_nodes: int) -> tuple[Tensor, Tensor]:
         0, nodes, True
     )
     return present.nonzero().squeeze(1), (present.cumsum(0) - 1)[nodes]
+
+
+def _in_shuffled_runs(pairs: Tensor, run_length: int) -> Tensor:
+    users, by_user = pairs[:, 0].sort(stable=True)
+    sizes = users.bincount()
+    places = torch.arange(len(users)) - (sizes.cumsum(0) - sizes)[users]
+    runs = (places % run_length == 0).cumsum(0) - 1
+    order = torch.randperm(int(runs[-1]) + 1)[runs].argsort(stable=True)
+    return pairs.index_select(0, by_user[order])
 
 
 def _learnable_pairs(model: LayeredBackbone) -> Tensor:

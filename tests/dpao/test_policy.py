@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+
+from kgrec_dpao.dpao.agent import Agent, ReplayMemory, Transitions
+from kgrec_dpao.dpao.config import DPAOConfig
+from kgrec_dpao.dpao.policy import PolicyLearner, prepare_reward
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models import BackboneConfig, LayeredBackbone, message_graph
+from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.config import TrainingConfig
+from kgrec_dpao.training.trainer import Trainer
+
+N_NODES, N_TASTES, DEPTHS = 400, 5, 4
+RNG = np.random.default_rng(0)
+TASTE, PLANTED = np.arange(N_NODES) % N_TASTES, RNG.integers(1, DEPTHS + 1, N_NODES)
+
+
+class Planted(LayeredBackbone):
+    """Only the layer at a node's planted depth shows its taste; the others are noise.
+
+    Layer 0, which the agents see, hints at that depth among noise.
+    """
+
+    def __init__(self, data):
+        super().__init__(data, BackboneConfig(dim=8, depth=DEPTHS), message_graph(data))
+        self.embeddings.data[range(N_NODES), PLANTED] += 1
+        self.table = 0.3 * torch.randn(DEPTHS, N_NODES, 8)
+        self.table[PLANTED - 1, range(N_NODES)] = torch.eye(8)[TASTE]
+
+    def forward(self, nodes, hops):
+        return [self.embeddings[nodes], *self.table[:hops, nodes]]
+
+    def propagate(self, hop, graph, h):
+        raise NotImplementedError
+
+    def pool(self, layers, depths):
+        return torch.stack(layers)[depths, range(len(depths))]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"reward": "held-out"}, {"reward": "paper", "walks": 32, "walk_length": 20, "warm_up": 10}],
+    ids=lambda settings: settings["reward"],
+)
+def test_the_agents_find_planted_depths(settings):
+    torch.manual_seed(0)
+    rng, half = np.random.default_rng(0), N_NODES // 2
+    pairs = np.argwhere(TASTE[:half, None] == TASTE[half:])
+    pairs = np.unique([*pairs, *rng.integers(half, size=(300, 2))], axis=0)
+    data = TrainingGraph(half, half, 0, 0, pairs, np.empty((0, 3), dtype=int))
+    config = DPAOConfig(rounds=25, backbone_steps=0, **settings)
+    reward, visible = prepare_reward(data, config, rng)
+    trainer = Trainer(Planted(visible), TrainingConfig(learning_rate=1e-9).sized_for(data))
+
+    policy = PolicyLearner(trainer, reward, config, rng).learn(Deadline.after(None))
+    found = policy.depths.numpy() == PLANTED
+    assert min(found[:half].mean(), found[half:].mean()) >= 0.9
+
+
+@pytest.mark.parametrize("double_dqn", [False, True])
+def test_the_td_loss_takes_its_goal_from_the_target_network(double_dqn):
+    torch.manual_seed(0)
+    agent = Agent(3, 4, DPAOConfig(discount=0.9, double_dqn=double_dqn), torch.device("cpu"))
+    for parameter in (*agent.q.parameters(), *agent.target.parameters()):
+        parameter.data.normal_(std=0.3)
+    states, nodes = torch.randn(9, 3), torch.arange(8)
+    batch = Transitions(nodes, nodes % 4 + 1, torch.randn(8), nodes + 1)
+
+    q, target = agent.q(states), agent.target(states)
+    errors = [
+        q[s, a - 1] - r - 0.9 * (target[n, q[n].argmax()] if double_dqn else target[n].max())
+        for s, a, r, n in zip(*batch, strict=True)
+    ]
+    torch.testing.assert_close(agent.td_loss(batch, states), torch.stack(errors).square().mean())
+    agent.sync_target()
+    torch.testing.assert_close(agent.target(states), q)
+
+
+def test_the_replay_memory_keeps_the_latest():
+    memory = ReplayMemory(capacity=5)
+    for part in torch.arange(9).split(3):
+        memory.add(Transitions(part, part, part, part))
+    assert set(memory.sample(500).nodes.tolist()) == {4, 5, 6, 7, 8}

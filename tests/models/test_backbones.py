@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from kgrec_dpao._dgl import dgl
+from kgrec_dpao.models import LayeredBackbone
+from kgrec_dpao.models.registry import MODELS
+from tests.support import BACKBONES, assert_same, random_training_graph
+
+DATA = random_training_graph()
+EVERYONE = torch.arange(DATA.n_users + DATA.n_items)
+
+
+def backbone(name, data=DATA, **settings):
+    torch.manual_seed(0)
+    return MODELS[name](data, MODELS[name].Config(dim=6, **settings)).double()
+
+
+def vectors(model, nodes=EVERYONE, depths=None, fanout=None):
+    depths = model.constant_depths() if depths is None else depths
+    return model.pool(model.layers(nodes, depths, fanout), depths[nodes])
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize("user_facts", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_blocks_with_every_neighbour_equal_the_full_pass(name, user_facts, seed):
+    model = backbone(name, random_training_graph(user_facts, seed), depth=4)
+    model.refresh()
+    torch.manual_seed(seed)
+    depths = torch.randint(1, 5, EVERYONE.shape)
+    nodes = torch.randperm(len(EVERYONE))[: (27, 9, 2)[seed]].sort().values
+    sampled, full = (vectors(model, nodes, depths, fanout) for fanout in (-1, None))
+    assert_same(sampled, full, list(model.parameters()))
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize("hops", [1, 3])
+def test_a_backbones_own_pass_equals_hop_after_hop(name, hops):
+    model, nodes = backbone(name), EVERYONE[::2]
+    fast, plain = model(nodes, hops), LayeredBackbone.forward(model, nodes, hops)
+    assert_same(torch.cat(fast, 1), torch.cat(plain, 1), list(model.parameters()))
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_a_nodes_depth_changes_only_its_own_vector(name):
+    model = backbone(name)
+    depths = model.constant_depths().index_fill(0, torch.tensor([3, 14]), 1)
+    changed = ~torch.isclose(vectors(model), vectors(model, depths=depths)).all(1)
+    assert changed.nonzero().flatten().tolist() == [3, 14]
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_isolated_nodes_have_finite_gradients(name):
+    model = backbone(name).float()
+    vectors(model).square().sum().backward()
+    assert model.embeddings.grad.isfinite().all()
+
+
+def test_lightgcn_is_the_mean_of_powers_of_the_adjacency():
+    model, x = backbone("lightgcn"), torch.from_numpy(DATA.interactions.toarray()).double()
+    adjacency = torch.block_diag(x, x.T).roll(DATA.n_users, dims=1)
+    scale = adjacency.sum(1).clamp(min=1).rsqrt()
+    powers = sum((scale[:, None] * adjacency * scale).matrix_power(hop) for hop in range(4))
+    assert_same(vectors(model), powers @ model.embeddings / 4, [model.embeddings])
+    assert sum(p.numel() for p in model.parameters()) == len(EVERYONE) * 6
+
+
+def test_a_kgin_head_gathers_its_tail_and_the_tail_has_the_inverse_relation():
+    model = backbone("kgin", replace(DATA, triples=np.array([[12, 1, 13]])))
+    e, relations = model.embeddings, model.relational.relations
+    expected = torch.stack([relations[1] * e[13], relations[DATA.n_relations + 1] * e[12]])
+    torch.testing.assert_close(model(torch.tensor([12, 13]), 1)[1], F.normalize(expected))
+
+
+def test_interactions_reach_only_kgins_users():
+    before = vectors(backbone("kgin"))
+    after = vectors(backbone("kgin", replace(DATA, pairs=DATA.pairs[::2])))
+    torch.testing.assert_close(before[DATA.n_users :], after[DATA.n_users :])
+    assert not torch.allclose(before[: DATA.n_users], after[: DATA.n_users])
+
+
+def test_kgats_attention_changes_only_at_a_refresh():
+    model = backbone("kgat")
+    model.refresh()
+    totals = dgl.ops.copy_e_sum(model.graph, model.graph.edata["attention"])
+    torch.testing.assert_close(totals, (model.graph.in_degrees() > 0).double())
+
+    before = vectors(model)
+    model.attention.projections.data[0] *= 50
+    torch.testing.assert_close(vectors(model), before)
+    model.refresh()
+    assert not torch.allclose(vectors(model), before)
+
+
+@pytest.mark.parametrize(
+    ("name", "dropout"),
+    [("kgin", "edge"), ("kgin", "message"), *(("kgat", d) for d in ("edge", "message", "node"))],
+)
+def test_dropout_acts_only_in_training(name, dropout):
+    model, plain = backbone(name, **{f"{dropout}_dropout": 0.5}), vectors(backbone(name))
+    assert not torch.allclose(vectors(model.train()), plain)
+    torch.testing.assert_close(vectors(model.eval()), plain)

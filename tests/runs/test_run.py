@@ -1,0 +1,89 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kgrec_dpao as kg
+from kgrec_dpao.errors import DataError, UsageError
+from tests.support import QUICK_DPAO, build, two_tastes
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture(scope="module")
+def run():
+    return kg.train(two_tastes(), "kgin", dpao=True, epochs=2, **QUICK_DPAO)
+
+
+@pytest.fixture
+def folder(run, tmp_path):
+    run.save(tmp_path / "run")
+    return tmp_path / "run"
+
+
+def test_a_moved_run_keeps_its_record_and_depths(run, folder, tmp_path):
+    loaded = kg.load_run(shutil.move(folder, tmp_path / "elsewhere"))
+    assert loaded.record == run.record
+    assert loaded.depths().equals(run.depths())
+    assert loaded.evaluate() == run.evaluate()
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
+def test_runs_of_every_released_format_open(stored):
+    run = kg.load_run(stored)
+    recorded = dict(run.record["metrics"]["test"])
+    assert run.evaluate([10, 20])["test"] == pytest.approx(recorded)
+    assert len(run.depths()) == len(run.ckg.users) + len(run.ckg.items)
+
+
+def test_another_run_is_replaced_only_by_force(folder):
+    other = kg.train(two_tastes(), "pop")
+    with pytest.raises(DataError, match="--force"):
+        other.save(folder)
+    other.save(folder, force=True)
+    assert kg.load_run(folder).record["backbone"] == "pop"
+
+
+def test_a_folder_of_other_files_is_never_replaced(run, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(DataError, match="is not a run"):
+        run.save(tmp_path, force=True)
+
+
+@pytest.mark.parametrize("name", ["run.json", "scorer.npz", "model.npz"])
+def test_a_cut_file_is_reported_as_damage(folder, name):
+    (folder / name).write_bytes((folder / name).read_bytes()[:100])
+    with pytest.raises(DataError, match="damaged"):
+        kg.load_run(folder)
+
+
+def test_pickled_arrays_are_refused(folder):
+    np.savez(folder / "scorer.npz", users=np.array([{}]), items=np.array([{}]))
+    with pytest.raises(DataError, match="damaged"):
+        kg.load_run(folder)
+
+
+def test_a_newer_format_asks_for_an_upgrade(folder):
+    manifest = json.loads((folder / "run.json").read_text())
+    (folder / "run.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(DataError, match="upgrade"):
+        kg.load_run(folder)
+
+
+def test_the_recorded_settings_repeat_the_run(run):
+    again = kg.train(run.ckg, "kgin", dpao=True, **run.record["settings"])
+    assert again.recommend().equals(run.recommend())
+
+
+def test_a_user_without_history_gets_popular_items_and_a_warning(caplog):
+    ckg = build([("ann", "a"), ("ann", "b"), ("bo", "b")], test=[("new", "a")])
+    assert kg.train(ckg, "ease").recommend("new")["item"].tolist() == ["b", "a"]
+    assert "popular items" in caplog.text
+
+
+@pytest.mark.parametrize("k", [0, -1, 2.5, "3"])
+def test_k_is_a_positive_whole_number(run, k):
+    with pytest.raises(UsageError, match="k must be"):
+        run.recommend("user-1", k)

@@ -1,0 +1,80 @@
+"""Small graphs and comparisons that several test files share."""
+
+import numpy as np
+import pandas as pd
+import torch
+from hypothesis import strategies as st
+
+import kgrec_dpao as kg
+from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models import LayeredBackbone
+from kgrec_dpao.models.registry import MODELS
+
+BACKBONES = sorted(name for name, model in MODELS.items() if issubclass(model, LayeredBackbone))
+N_ETYPES = 4
+QUICK_DPAO = {"rounds": 4, "walks": 16, "q_updates": 2}
+
+
+@st.composite
+def typed_graphs(draw):
+    """A graph or a block, with parallel edges, loops, isolated nodes and unused edge types."""
+    n_src, is_block = draw(st.integers(1, 9)), draw(st.booleans())
+    n_dst = draw(st.integers(1, n_src)) if is_block else n_src
+    ends = st.integers(0, n_src - 1), st.integers(0, n_dst - 1), st.integers(0, N_ETYPES - 1)
+    edges = draw(st.lists(st.tuples(*ends), max_size=25))
+    src, dst, etypes = torch.tensor(edges, dtype=torch.long).reshape(-1, 3).T.contiguous()
+    if is_block:
+        graph = dgl.create_block((src, dst), num_src_nodes=n_src, num_dst_nodes=n_dst)
+    else:
+        graph = dgl.graph((src, dst), num_nodes=n_src)
+    torch.manual_seed(len(edges))
+    return graph.astype(draw(st.sampled_from([torch.int32, torch.int64]))), etypes, edges
+
+
+def features(*shape):
+    return torch.randn(*shape, dtype=torch.float64, requires_grad=True)
+
+
+def assert_same(fast, plain, inputs):
+    """Equal in values, and in the gradient of a random projection for each of ``inputs``."""
+    torch.testing.assert_close(fast, plain)
+    direction = torch.randn_like(plain)
+
+    def gradients(output):
+        zero = sum(0 * tensor.sum() for tensor in inputs)  # an unused input has gradient zero
+        return torch.autograd.grad((output * direction).sum() + zero, inputs, retain_graph=True)
+
+    torch.testing.assert_close(gradients(fast), gradients(plain))
+
+
+def random_training_graph(user_facts=False, seed=0):
+    """12 users, 15 items and 6 entities. The last of each has no edge."""
+    rng = np.random.default_rng(seed)
+    pairs = np.unique(rng.integers([11, 14], size=(45, 2)), axis=0)
+    triples = rng.integers([0 if user_facts else 12, 0, 27], [26, 3, 32], size=(30, 3))
+    triples = np.unique([*triples, [12, 1, 13], [27, 2, 28]], axis=0)
+    return TrainingGraph(12, 15, 6, 3, pairs, triples)
+
+
+def two_tastes(n_users=80, n_items=40, per_user=10, seed=0):
+    """Even users take even items and odd users odd ones; an item's shelf gives its group away."""
+    rng = np.random.default_rng(seed)
+    rows = [
+        (f"user-{user}", f"item-{2 * item + user % 2}")
+        for user in range(n_users)
+        for item in rng.choice(n_items // 2, per_user, replace=False)
+    ]
+    facts = [(f"item-{item}", "shelf", f"shelf-{item % 4}") for item in range(n_items)]
+    return build(rows, facts)
+
+
+def build(pairs, facts=None, test=None):
+    def table(rows, *columns):
+        return None if rows is None else pd.DataFrame(rows, columns=columns)
+
+    return kg.build_ckg(
+        table(pairs, "user", "item"),
+        triples=table(facts, "head", "relation", "tail"),
+        test=table(test, "user", "item"),
+    )
