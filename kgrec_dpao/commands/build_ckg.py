@@ -49,6 +49,9 @@ def _column_kinds(
     help="How to read 01/02/2024.",
 )
 @click.option(
+    "--encoding", metavar="NAME", help="Of the text tables, such as cp1252.  [default: utf-8]"
+)
+@click.option(
     "--item-attr",
     "item_attrs",
     metavar="COLUMN=KIND",
@@ -74,14 +77,22 @@ def _column_kinds(
 @click.option(
     "--split", metavar="METHOD", help="random (the default), temporal, leave-one-out or cold-item."
 )
+@click.option(
+    "--export",
+    type=(click.Choice(["kgat", "recbole"], case_sensitive=False), str),
+    metavar="LAYOUT FOLDER",
+    help="Also write the split and the facts for another tool: kgat or recbole, and a new folder.",
+)
 @seed_option
 @force_option
 @json_option
-def build_ckg(dataset: str, force: bool, as_json: bool, **options: Any) -> None:
+def build_ckg(
+    dataset: str, export: tuple[str, str] | None, force: bool, as_json: bool, **options: Any
+) -> None:
     """Build a graph from your tables, a folder or a public data set."""
     from kgrec_dpao.data.catalogue import CATALOGUE, download
     from kgrec_dpao.data.folder import dataset_name
-    from kgrec_dpao.graph import pipeline
+    from kgrec_dpao.graph import exchange, pipeline
     from kgrec_dpao.graph.health import health_report
     from kgrec_dpao.graph.store import store_ckg
 
@@ -97,4 +108,8 @@ def build_ckg(dataset: str, force: bool, as_json: bool, **options: Any) -> None:
         unknown = unknown_name("data set", dataset, [pipeline.DEMO, *CATALOGUE])
         raise UsageError(f"{unknown} For your own data, add --interactions FILE or --source PATH.")
     logger.info("Stored in %s.", store_ckg(ckg, name, force))
+    if export:
+        layout, folder = export
+        {"kgat": exchange.write_kgat, "recbole": exchange.write_recbole}[layout](ckg, folder)
+        logger.info("Exported to %s.", folder)
     print_report(health_report(ckg), as_json, logged=ckg.provenance["warnings"])

@@ -23,6 +23,7 @@ MOST_BINS = 10
 _KIND = r"id|label|category|ignore|list(:.+)?|bins(:[1-9][0-9]{0,3})?"
 _INDEX_NAME = r"unnamed\d+|index|level\d+|row(no|number)?|#"
 _CODE_NAME = r".*((?<!pa)id|code|zip|ean|upc|gtin|isbn|phone)"
+_RECORD_NAME = r"""["']name["']: *(["'])(.*?)\1 *[,}]"""  # as in [{'id': 16, 'name': 'Drama'}]
 _MOSTLY = 0.8  # the share of a column's values that makes it one of numbers, or of dates
 
 
@@ -39,6 +40,7 @@ def read_attributes(
     kinds: Mapping[str, str] | None = None,
     known_ids: Iterable[str] = (),
     date_order: str | None = None,
+    encoding: str = "utf-8",
 ) -> Attributes:
     """Turn each column into the relation ``column``, and each value into ``column=value``.
 
@@ -49,7 +51,8 @@ def read_attributes(
     kinds, known = dict(kinds or {}), distinct_ids([pd.Series(known_ids)])
     id_role = replace({"item": ITEM, "user": USER}[of], remedy=f"choose with --{of}-attr COLUMN=id")
     roles = [id_role, ROW_ID, TITLE, *(Role(name, ()).named(name) for name in kinds)]
-    with open_table(source, f"{of}s", Expected(roles, needed=1)) as table:
+    expected = Expected(roles, needed=1, by_shape=False)  # the known ids tell better
+    with open_table(_with_index(source), f"{of}s", expected, encoding) as table:
         cells = table.read(table.columns).apply(as_text)
     if not (table.has_header or table.is_typed or _starts_with_data(cells, known)):
         table.name_columns(table.first_row)
@@ -80,6 +83,14 @@ def read_attributes(
     return Attributes(join_facts(facts), distinct_ids([ids]), labels)
 
 
+def _with_index(source: TableSource) -> TableSource:
+    """A DataFrame's index may hold the ids, even without a name."""
+    if not isinstance(source, pd.DataFrame) or source.index.names != [None]:
+        return source
+    is_plain = any(isinstance(axis, pd.RangeIndex) for axis in source.axes)
+    return source if is_plain else source.rename_axis("index")
+
+
 def _starts_with_data(cells: pd.DataFrame, known: pd.Index) -> bool:
     """Whether the first row holds a known id, or a value that its column repeats."""
     first = cells.iloc[0]
@@ -101,9 +112,13 @@ def _by_column(kinds: Mapping[str, str], table: Table, of: str) -> dict[str, str
 
 def _find_ids(table: Table, cells: pd.DataFrame, role: Role, known: pd.Index) -> str:
     """Of the columns named like ids, else of all, the one that holds the most known ids."""
-    named = [name for name in table.columns if role.recognises(name) or ROW_ID.recognises(name)]
+    # Row numbers match numeric ids by chance, so an index comes last, as does a title.
+    proper = [name for name in cells if not (_is_unnamed(name, table) or TITLE.recognises(name))]
+    named = [name for name in proper if role.recognises(name) or ROW_ID.recognises(name)]
     hits = {name: (known.get_indexer(cells[name].unique()) >= 0).sum() for name in named or cells}
     best = [name for name, count in hits.items() if count == max(hits.values())]
+    if named or any(hits.values()):
+        best = [name for name in best if name in proper] or best
     likeliest = role.candidates(best) or ROW_ID.candidates(best) or best
     if len(likeliest) == 1:
         return likeliest[0]
@@ -150,6 +165,9 @@ def _entities(
         return values[:0], "is ignored" if method else "is empty"
     if method == "category":
         return values, f"has {values.nunique():,} values"
+    if values.str.match(r"\[?\{").all() and values.str.contains("name", regex=False).all():
+        values = values.str.extractall(_RECORD_NAME)[1].droplevel("match")
+        return values, f"has {values.nunique():,} values, the names in its records"
     is_code = re.fullmatch(_CODE_NAME, name_key(name)) or values.str.fullmatch(r"0\d+").any()
     if method == "bins" or not (method or is_code):
         quantities = _quantities(values, table, date_order)
@@ -211,6 +229,10 @@ def _list_separator(values: pd.Series) -> str | None:
         return "|"
     if values.str.fullmatch(r"\[.*\]").all():
         return ","
+    # Prose has semicolons too, and so has &amp;.
+    parted = values[values.str.contains(";", regex=False) & ~values.str.contains(r"&#?\w+;")]
+    if len(parted) >= 0.1 * len(values) and _split(parted, ";").str.len().mean() < 25:
+        return ";"
     for separator in ";,":
         # In a list the same value turns up first and further on; in "Portland, OR" it does not.
         parts = _split(values.drop_duplicates(), separator)

@@ -65,7 +65,7 @@ USER = Role(
 ITEM = Role(
     "item",
     (
-        f"{_ITEM}{_ID}|id{_ITEM}|item|product|movie|(item|product)?sku|asin|isbn|iid",
+        f"{_ITEM}{_ID}|id{_ITEM}|item|product|movie|(item|product|lineitem|variant)?sku|asin|isbn|iid",
         f"{_ITEM}|(artist|album|content|app|post|job|hotel|restaurant|variant){_ID}?|ean|upc|gtin",
         f"title|{_ITEM}{_TITLE}",
     ),
@@ -79,7 +79,7 @@ RATING = Role(
 TIME = Role(
     "time",
     (
-        "timestamp|datetime|ts",
+        "timestamp|datetime|ts|unix.*time",
         "date|(order|purchase|event|invoice|transaction|review|rating)(date|time|timestamp)",
         "time|when|day|.*(timestamp|date|time|edat)(utc|ms)?",
     ),
@@ -90,14 +90,24 @@ ROW_ID = Role("id", (_ID,))
 
 _END = "(entity|node)?(id|name)?"
 HEAD = Role(
-    "head", (f"(head|subject|subj|source|src|from|h|s){_END}|entity1", f"{_ITEM}{_ID}?|entity")
+    "head",
+    (
+        f"(head|subject|subj|source|src|start|from|h|s){_END}|(entity|node|e)1",
+        f"{_ITEM}{_ID}?|entity",
+    ),
 )
 RELATION = Role(
     "relation",
     (
         "(relation|relationship|rel|predicate|pred|property|edge)(id|name|type)?",
-        "r|p|type|attribute",
+        "r|p|type|attribute|label|link",
     ),
 )
-TAIL = Role("tail", (f"(tail|object|obj|target|dst|to|t|o){_END}|entity2", f"value|entity{_ID}?"))
+TAIL = Role(
+    "tail",
+    (
+        f"(tail|object|obj|target|dst|destination|end|to|t|o){_END}|(entity|node|e)2",
+        f"value|entity{_ID}?",
+    ),
+)
 ENTITY = Role("entity", (f"{_ENTITY}({_ID}|uri|url|name)?|uri|iri|qid",))

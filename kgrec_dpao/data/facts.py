@@ -54,8 +54,11 @@ def link_items(
     if links is None:
         links = pd.DataFrame({"item": [], "entity": []})
     links = pd.DataFrame({end: as_ids(links[end]).astype("str") for end in ("item", "entity")})
+    # An IRI may be copied from an RDF file with its brackets, which the parser takes off.
+    bare = links["entity"].str.removeprefix("<").str.removesuffix(">")
+    links["entity"] = links["entity"].where(nodes.get_indexer(links["entity"]) >= 0, bare)
     links = links.drop_duplicates()
-    if links["item"][links["item"] != links["entity"]].isin(nodes).any():
+    if (nodes.get_indexer(links["item"][links["item"] != links["entity"]]) >= 0).any():
         # Both files number from 0, say: that two ids are equal then means nothing.
         own_ids = own_ids[:0]
     own_ids = own_ids.difference(distinct_ids([links["item"], links["entity"]]))

@@ -1,19 +1,20 @@
 """Opening users' files and archives, within limits."""
 
 import bz2
+import codecs
 import gzip
 import lzma
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from kgrec_dpao.data import limits
-from kgrec_dpao.errors import DataError
+from kgrec_dpao.errors import DataError, UsageError
 
 _STREAMS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -43,29 +44,44 @@ def visible_files(folder: Path) -> list[Path]:
     )
 
 
+def codec(encoding: str) -> str:
+    """Python's name for ``encoding``. UTF-8 may open with a byte-order mark."""
+    try:
+        name = codecs.lookup(encoding).name
+    except LookupError as error:
+        raise UsageError(
+            f"Unknown encoding {encoding!r}; give one such as utf-8, cp1252 or utf-16."
+        ) from error
+    return "utf-8-sig" if name == "utf-8" else name
+
+
 @contextmanager
-def readable(path: Path) -> Iterator[Path]:
-    """Yield ``path``, or the one file packed in it. Text that is not UTF-8 is reported."""
+def readable(path: Path, encoding: str = "utf-8") -> Iterator[Path]:
+    """Yield ``path``, or the one file packed in it. Text not in ``encoding`` is reported."""
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
         raise DataError(f"{path} {problem}; check the path.")
     limits.check_limit(path, path.stat().st_size, limits.MAX_FILE_BYTES, "bytes")
-    try:
-        if not is_packed(path):
-            yield path
-            return
-        with unpacked(path) as folder:
-            files = visible_files(folder)
-            if len(files) != 1:
-                raise DataError(
-                    f"{path} holds {len(files)} files, not one; unpack it, or pass it as --source."
-                )
+    with ExitStack() as stack:
+        files = visible_files(stack.enter_context(unpacked(path))) if is_packed(path) else [path]
+        if len(files) != 1:
+            raise DataError(
+                f"{path} holds {len(files)} files, not one; unpack it, or pass it as --source."
+            )
+        try:
             yield files[0]
-    except UnicodeDecodeError as error:
-        near = error.object[max(0, error.start - 20) : error.end + 20]
-        raise DataError(
-            f"{path} is not UTF-8 text (near {near!r}); save it as UTF-8, in Excel as 'CSV UTF-8'."
-        ) from error
+        except UnicodeError as error:
+            raise DataError(
+                f"{path}, line {_undecodable_line(files[0], encoding)}: not {encoding.upper()} "
+                "text; save it as UTF-8, or name a table's encoding with --encoding (Excel's 'CSV' "
+                "is often cp1252, its 'Unicode Text' is utf-16)."
+            ) from error
+
+
+def _undecodable_line(path: Path, encoding: str) -> int:
+    with suppress(UnicodeError), path.open(encoding=encoding, errors="replace") as file:
+        return next((n for n, line in enumerate(file, 1) if "\ufffd" in line), 1)
+    return 1
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ class Expected:
 
     roles: Sequence[Role]
     needed: int
+    by_shape: bool = True  # whether words above numbered ids are enough to make a header
 
     def count_in(self, cells: list[str]) -> int:
         by_name = [role for role in self.roles if not (role.given or "").isdigit()]
@@ -34,10 +36,60 @@ def find_header(rows: Rows, expected: Expected) -> int | None:
     for line, cells in islice(rows.items(), 30):
         roles, filled = score = expected.count_in(cells), _filled(cells)
         # One known word proves little below a row as wide: "book" may well be a value.
-        if score > best_score and (roles > 1 or filled > widest):
+        if score > best_score and (
+            roles > 1 or (filled > widest and not _is_numbered(cells, rows_below(rows, line)))
+        ):
             best, best_score = line, score
         widest = max(widest, filled)
     return best
+
+
+def rows_below(rows: Rows, line: int) -> list[list[str]]:
+    return [cells for n, cells in rows.items() if n > line]
+
+
+def is_data(row: list[str], below: list[list[str]]) -> bool:
+    """Whether ``row`` is plainly no header: it is numbered, or a column repeats its cell."""
+    return _is_numbered(row, below) or any(cell in column for cell, column in _columns(row, below))
+
+
+def is_names(row: list[str], below: list[list[str]]) -> bool:
+    """Whether ``row`` is a header of unknown words, half of which stand over numbered ids."""
+    if is_data(row, below) or any(re.search(r"(?i)\d|^(na|nan|null|none)$", cell) for cell in row):
+        return False
+    numbered = [
+        len(column) > 1 and all("0" in _shape(cell) for cell in column)
+        for _, column in _columns(row, below)
+    ]
+    return 2 * sum(numbered) >= len(numbered)
+
+
+def is_numbering(row: list[str], below: list[list[str]]) -> bool:
+    """Whether ``row`` is the 0, 1, 2 that pandas writes over columns without names."""
+    columns = _columns(row, below)
+    counts_up = len(columns) > 1 and all(cell == str(n) for n, (cell, _) in enumerate(columns))
+    return counts_up and any(column and "0" not in map(_shape, column) for _, column in columns)
+
+
+def _is_numbered(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a cell is a number, or is numbered like the next, as sku-1 is above sku-2."""
+    return any(
+        "0" in _shape(cell) and _shape(cell) in ("0", *map(_shape, column))
+        for cell, column in _columns(row, below[:1])
+    )
+
+
+def _columns(row: list[str], below: list[list[str]]) -> list[tuple[str, list[str]]]:
+    """Each filled cell of ``row``, with the filled cells under it."""
+    return [
+        (cell, [cells[n] for cells in below if n < len(cells) and cells[n]])
+        for n, cell in enumerate(row)
+        if cell
+    ]
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+(\.\d+)?", "0", cell)
 
 
 def first_full_row(rows: Rows) -> int:

@@ -26,7 +26,7 @@ def as_text(values: pd.Series) -> pd.Series:
         text = values.astype("str").fillna("")
     else:
         text = values.astype(object).map(cell_text).astype("str")
-    text = text.str.strip()
+    text = text.str.strip().str.rstrip("\0")  # fixed-width exports pad with NUL
     accented = ~text.str.isascii()
     if accented.any():
         text[accented] = text[accented].str.normalize("NFC").array

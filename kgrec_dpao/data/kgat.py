@@ -73,7 +73,9 @@ def _read_lines(path: Path) -> pd.Series:
 def _read_numbers(path: Path, pattern: str, expected: str) -> pd.Series:
     """Every number in the file, indexed by its line."""
     lines = _read_lines(path)
-    _require(lines.str.fullmatch(pattern.replace("N", "[0-9]{1,18}")), lines, path, expected)
+    # Spelled out, since pandas leaves Arrow's quick matcher for a pattern with \s.
+    pattern = pattern.replace("N", "[0-9]{1,18}").replace(" ", "[ \t]+")
+    _require(lines.str.fullmatch(pattern), lines, path, expected)
     rows = pc.ascii_split_whitespace(pa.array(lines, pa.large_string()))
     numbers = pc.list_flatten(rows).cast(pa.int64()).to_numpy()
     return pd.Series(numbers, lines.index.repeat(pc.list_value_length(rows).to_numpy()))
@@ -89,7 +91,7 @@ def _require(fits: pd.Series, lines: pd.Series, path: Path, expected: str) -> No
 
 
 def _read_pairs(path: Path, users: _Names, items: _Names) -> pd.DataFrame:
-    numbers = _read_numbers(path, r"N(\s+N)*", "a user's number and then its items' numbers")
+    numbers = _read_numbers(path, "N( N)*", "a user's number and then its items' numbers")
     is_user = np.diff(numbers.index, prepend=0) > 0
     owners = numbers[is_user].iloc[is_user.cumsum()[~is_user] - 1]
     notes.dropped(is_user.sum() - owners.index.nunique(), f"users with no item in {path.name}")
@@ -97,7 +99,7 @@ def _read_pairs(path: Path, users: _Names, items: _Names) -> pd.DataFrame:
 
 
 def _read_triples(path: Path, entities: _Names, relations: _Names) -> pd.DataFrame:
-    numbers = _read_numbers(path, r"N\s+N\s+N", "three numbers: head, relation and tail")
+    numbers = _read_numbers(path, "N N N", "three numbers: head, relation and tail")
     return pd.DataFrame(
         {
             "head": entities.of(numbers.iloc[0::3], path),

@@ -80,7 +80,7 @@ def _recbole(files: Files) -> Inputs:
         inputs["interactions"] = ending(".inter")
     if inputs["items"]:
         with readable(inputs["items"]) as plain:
-            fields = pd.read_csv(plain, sep="\t", nrows=0).columns[1:]
+            fields = pd.read_csv(plain, sep="\t", nrows=0, encoding_errors="replace").columns[1:]
         # As in RecBole, a knowledge graph takes the place of the items' attributes.
         inputs["item_attrs"] = {
             field: "ignore" if inputs["triples"] else "list: "

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from itertools import zip_longest
 from pathlib import Path
 
 import pandas as pd
@@ -20,15 +19,22 @@ from kgrec_dpao.data.columns import (
     Role,
     name_key,
 )
-from kgrec_dpao.data.headers import Expected
+from kgrec_dpao.data.headers import Expected, is_data
 from kgrec_dpao.data.ids import as_ids, as_text
 from kgrec_dpao.data.tables import Table, TableSource, open_table
-from kgrec_dpao.data.values import is_missing, parse_dates, parse_numbers
+from kgrec_dpao.data.values import (
+    is_clock,
+    is_date,
+    is_missing,
+    parse_clocks,
+    parse_dates,
+    parse_numbers,
+)
 from kgrec_dpao.errors import DataError
 
 Column = str | int | None  # a name, or a position from 1
 
-_RDF_ENDING = r"\.(nt|ttl|turtle)(\.\w+)?$"
+_RDF_ENDING = r"\.(nt|n3|ttl|turtle)(\.\w+)?$"
 
 
 def read_interactions(
@@ -41,6 +47,7 @@ def read_interactions(
     with_rating: bool | None = False,
     with_time: bool | None = False,
     date_order: str | None = None,
+    encoding: str = "utf-8",
 ) -> pd.DataFrame:
     """A table with the columns ``user`` and ``item``, and ``rating`` and ``time`` if asked for.
 
@@ -53,10 +60,12 @@ def read_interactions(
         RATING.named(rating_col),
         TIME.named(time_col),
     ]
-    with open_table(source, "interactions", Expected(roles, needed=1)) as table:
+    with open_table(source, "interactions", Expected(roles, needed=1), encoding) as table:
         if not table.has_header and user_col is None and item_col is None:
             roles = _in_usual_order(table, roles)
         columns = {}
+        if with_time is not False and (parted := _date_and_clock(table, roles[3])):
+            roles[3], columns["time of day"] = TIME.named(parted[0]), parted[1]
         for role, wanted in zip(roles, (True, True, with_rating, with_time), strict=True):
             if wanted is not False or role.given:
                 column = table.require(role) if wanted else table.find(role)
@@ -68,10 +77,14 @@ def read_interactions(
         interactions["rating"] = _ratings(table, cells["rating"])
     if "time" in cells:
         interactions["time"] = _times(table, cells["time"], date_order)
+    if "time of day" in cells and pd.api.types.is_datetime64_any_dtype(interactions["time"]):
+        clocks = parse_clocks(as_text(cells["time of day"]))
+        _require_all(clocks.notna(), cells["time of day"], table, "time", "one such as 17:30")
+        interactions["time"] = interactions["time"].dt.normalize() + clocks
     return interactions.reset_index(drop=True)
 
 
-def read_triples(source: TableSource) -> pd.DataFrame:
+def read_triples(source: TableSource, *, encoding: str = "utf-8") -> pd.DataFrame:
     """A table with the columns ``head``, ``relation`` and ``tail``, from a table or from RDF."""
     if isinstance(source, str | Path) and re.search(_RDF_ENDING, str(source).lower()):
         from kgrec_dpao.data.rdf import read_rdf  # rdflib is slow to import
@@ -79,9 +92,9 @@ def read_triples(source: TableSource) -> pd.DataFrame:
         source = read_rdf(Path(source).expanduser())
     roles = [HEAD, RELATION, TAIL]
     expected = Expected(roles, needed=3)
-    with open_table(source, "triples", expected) as table:
+    with open_table(source, "triples", expected, encoding) as table:
         is_named = expected.count_in(table.columns) == 3
-        if is_named or (table.has_header and len(table.columns) > 3):
+        if is_named or (table.has_header and sum(map(bool, table.first_row)) > 3):
             cells = _read_roles(table, {role.name: table.require(role) for role in roles})
         else:
             cells = _read_in_order(table, roles)
@@ -97,10 +110,11 @@ def read_triples(source: TableSource) -> pd.DataFrame:
     return triples
 
 
-def read_links(source: TableSource) -> pd.DataFrame:
+def read_links(source: TableSource, *, encoding: str = "utf-8") -> pd.DataFrame:
     """A table with the columns ``item`` and ``entity``: the name of each item among the triples."""
-    roles = [replace(ITEM, remedy=""), ENTITY]
-    with open_table(source, "links", Expected(roles, needed=1)) as table:
+    *ids, titles = ITEM.patterns
+    roles = [replace(ITEM, patterns=(*ids, "id", titles), remedy=""), ENTITY]
+    with open_table(source, "links", Expected(roles, needed=1), encoding) as table:
         item, entity = (table.find(role) for role in roles)
         if not (item or entity):
             cells = _read_in_order(table, roles)
@@ -124,19 +138,40 @@ def _opens_with_header(relations: pd.Series) -> bool:
 
 
 def _in_usual_order(table: Table, roles: list[Role]) -> list[Role]:
-    """Take the columns as user, item, rating and time, if the first row is plainly data."""
-    first, second = (
-        [re.sub(r"\d+(\.\d+)?", "0", cell) for cell in row if cell]
-        for row in (table.first_row, table.second_row)
-    )
-    # Numbered alike, as sku-1 above sku-2, which no header is.
-    is_data = any("0" in a and a in ("0", b) for a, b in zip_longest(first, second, fillvalue=""))
-    if not is_data or first[2:] not in ([], ["0"], ["0", "0"]):
+    """Take the columns as user, item, and then a rating and a time, if the first row is data."""
+    if table.is_typed:
+        first = table.sample[0] if table.sample else []
+    elif is_data(table.first_row, table.sample):
+        first = table.first_row
+    else:
         return roles
+    cells = pd.Series(first, range(1, len(first) + 1), dtype="str")
+    cells = cells[cells != ""]
+    rest = cells.iloc[2:]
+    is_time = is_date(rest) | rest.str.fullmatch(r"\d{9,}(\.\d+)?")
+    ratings, times = list(rest.index[~is_time]), list(rest.index[is_time])
+    if len(ratings) == 2 and not times:
+        times = [ratings.pop()]
+    are_numbers = rest[~is_time].str.fullmatch(r"[-+]?\d+([.,]\d+)?").all()
+    are_ids = len(cells) > 1 and not is_date(cells.iloc[:2]).any()
+    if not are_ids or len(ratings) > 1 or len(times) > 1 or not are_numbers:
+        return roles
+    positions = [*cells.index[:2], *(ratings or [None]), *(times or [None])]
     return [
-        role.named(position) if role.given is None and position <= len(table.columns) else role
-        for position, role in enumerate(roles, 1)
+        role if role.given else role.named(position)
+        for role, position in zip(roles, positions, strict=True)
     ]
+
+
+def _date_and_clock(table: Table, role: Role) -> tuple[str, str] | None:
+    """Columns such as ``Order Date`` and ``Order Time``, which hold one moment between them."""
+    by_key = {name_key(column): column for column in table.columns}
+    for clock, cell in zip(table.columns, table.sample[0] if table.sample else (), strict=False):
+        date = by_key.get(name_key(clock).replace("time", "date"), clock)
+        is_chosen = date in role.candidates(table.columns)
+        if date != clock and is_chosen and is_clock(pd.Series([cell])).all():
+            return date, clock
+    return None
 
 
 def _read_roles(table: Table, columns: dict[str, str]) -> pd.DataFrame:
@@ -168,6 +203,8 @@ def _id_table(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ratings(table: Table, cells: pd.Series) -> pd.Series:
+    if pd.api.types.is_bool_dtype(cells):
+        return cells.astype(float)
     text = as_ids(cells)
     spellings = as_text(text.drop_duplicates())
     numbers = parse_numbers(spellings, table)

@@ -1,12 +1,14 @@
 """One view of a table, whether it is delimited text, Excel, Parquet or a DataFrame."""
 
+import csv
 import logging
 import os
 import re
 import zipfile
-from collections.abc import Generator, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
@@ -18,16 +20,20 @@ import pyarrow.parquet as pq
 
 from kgrec_dpao.data import limits, notes
 from kgrec_dpao.data.columns import Role, column_name, name_key
-from kgrec_dpao.data.files import expansion_limit, readable
+from kgrec_dpao.data.files import codec, expansion_limit, readable
 from kgrec_dpao.data.headers import (
     SAMPLE_ROWS,
     Expected,
     Rows,
     find_header,
     first_full_row,
+    is_names,
+    is_numbering,
+    rows_below,
     split_sample,
 )
-from kgrec_dpao.data.ids import as_ids, as_text
+from kgrec_dpao.data.ids import as_ids, as_text, cell_text
+from kgrec_dpao.data.quotes import stray_quotes
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.storage import PathLike
 
@@ -45,8 +51,17 @@ _UNREAD_FORMATS = (
     ".pkl",
     ".pickle",
     ".xml",
+    ".7z",
+    ".rar",
+    ".zst",
 )
-_FOOTER = r"(?i)\s*((grand |sub)?totals?:?|sum|```)(\t[-\d.,%\s]*)?\s*"
+# These two match a row whose cells are joined by tabs.
+_FOOTER = (
+    r"(?i)\s*(((grand |sub)?totals?:?|sum|```)(\t[-\d.,%$€£¥\s]*)?"
+    r"|\(\d+ rows?( affected)?\)|# [^\t]*)\s*"
+)
+_RULE = r"[-+=:\s]*(---|===)[-+=:\s]*"
+_ROUNDED_ID = r"[0-9][.,][0-9]{1,5}E\+[1-9][0-9]"
 
 
 @dataclass
@@ -59,7 +74,7 @@ class Table:
     unit: str = "row"
     has_header: bool = True
     separator: str | None = None
-    second_row: Sequence[str] = ()
+    sample: list[list[str]] = field(default_factory=list)  # some rows below the first
     is_typed: bool = False  # a DataFrame or Parquet, whose header is never in doubt
 
     def __post_init__(self) -> None:
@@ -110,9 +125,13 @@ class Table:
             parts.append(chunk[columns])
             last = chunk.iloc[-1] if len(chunk) else last
         cells = pd.concat(parts) if parts else pd.DataFrame()
-        if last is not None and not self.is_typed and re.fullmatch(_FOOTER, "\t".join(last)):
-            notes.dropped(1, f"a closing row of totals ({self.place(last.name)})", logging.WARNING)
-            cells = cells.iloc[:-1]
+        if last is not None and not self.is_typed:
+            if re.fullmatch(_FOOTER, "\t".join(last)):
+                what = f"a closing row of totals or remarks ({self.place(last.name)})"
+                notes.dropped(1, what, logging.WARNING)
+                cells = cells.iloc[:-1]
+            if self.has_header and self.sample and re.fullmatch(_RULE, "\t".join(self.sample[0])):
+                cells = cells.iloc[1:]  # SQL clients and Markdown underline a header
         if cells.empty:
             raise DataError(f"{self.source} has no rows of data; check that the export worked.")
         return cells
@@ -129,6 +148,11 @@ class Table:
             raise self.error(
                 ids.isin(broken).idxmax(),
                 f"the {role} id holds a line break; remove it, or close the quote before it",
+            )
+        if len(rounded := spelled[spelled.str.fullmatch(_ROUNDED_ID)]):
+            notes.warn(
+                f"{self.place(ids.isin(rounded).idxmax())}: the {role} id {rounded[0]!r} looks "
+                "rounded by a spreadsheet, which merges ids; export the column as text."
             )
         return ids
 
@@ -151,7 +175,9 @@ class Table:
 
 
 @contextmanager
-def open_table(source: TableSource, what: str, expected: Expected) -> Iterator[Table]:
+def open_table(
+    source: TableSource, what: str, expected: Expected, encoding: str
+) -> Iterator[Table]:
     """Open ``source``, which messages call ``what`` if it is a DataFrame.
 
     If no row names what is ``expected``, the table has no header, and starts at its first full row.
@@ -164,7 +190,8 @@ def open_table(source: TableSource, what: str, expected: Expected) -> Iterator[T
     path, sheet = Path(source).expanduser(), None
     if chosen := re.fullmatch(r"(.*\.xls[xm])#(.+)", str(path), re.IGNORECASE):
         path, sheet = Path(chosen[1]), chosen[2]
-    with readable(path) as plain:
+    text_codec = codec(encoding)
+    with readable(path, encoding) as plain:
         suffix = plain.suffix.lower()
         if suffix in _UNREAD_FORMATS:
             raise DataError(f"{path}: {suffix} is not read; save it as CSV, .xlsx or Parquet.")
@@ -173,7 +200,7 @@ def open_table(source: TableSource, what: str, expected: Expected) -> Iterator[T
         elif suffix in (".xlsx", ".xlsm"):
             yield _sheet_table(_read_sheet(plain, str(path), sheet, expected), str(path), expected)
         else:
-            table, chunks = _text_table(plain, str(path), expected)
+            table, chunks = _text_table(plain, text_codec, str(path), expected)
             with closing(chunks):
                 yield table
 
@@ -184,9 +211,9 @@ def _frame_table(frame: pd.DataFrame, source: str) -> Table:
     if named_levels:
         frame = frame.reset_index(named_levels)
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
-    return Table(
-        source, list(map(str, frame.columns)), [frame], has_header=has_header, is_typed=True
-    )
+    names = list(map(str, frame.columns))
+    sample = [list(map(cell_text, row)) for row in frame.head().itertuples(index=False)]
+    return Table(source, names, [frame], has_header=has_header, sample=sample, is_typed=True)
 
 
 def _read_parquet(path: Path, source: str) -> pd.DataFrame:
@@ -203,14 +230,21 @@ def _read_sheet(path: Path, source: str, sheet: str | None, expected: Expected) 
 
     def cells(name: str, n_rows: int | None = None) -> pd.DataFrame:
         frame = pd.read_excel(book, name, header=None, dtype=object, na_filter=False, nrows=n_rows)
-        return frame.set_axis(frame.index + 1).apply(as_text)
+        frame = frame.set_axis(frame.index + 1).apply(as_text)
+        for merged in book.book[name].merged_cells.ranges if has_merged else ():
+            top, column = merged.min_row, merged.min_col - 1
+            if top in frame.index and column in frame:  # the value holds for each row it spans
+                frame.loc[top : merged.max_row, column] = frame.loc[top, column]
+        return frame
 
     try:
         with zipfile.ZipFile(path) as zipped:
             size = sum(entry.file_size for entry in zipped.infolist())
-        room = min(expansion_limit(path), limits.MAX_DOCUMENT_BYTES)
-        limits.check_limit(source, size, room, "bytes when unpacked")
-        with pd.ExcelFile(path, engine="openpyxl") as book:
+            room = min(expansion_limit(path), limits.MAX_DOCUMENT_BYTES)
+            limits.check_limit(source, size, room, "bytes when unpacked")
+            has_merged = any(b"mergeCell " in zipped.read(part) for part in zipped.namelist())
+        # openpyxl's lean mode does not see merged cells.
+        with pd.ExcelFile(path, "openpyxl", engine_kwargs={"read_only": not has_merged}) as book:
             samples = {name: _sample(cells(name, SAMPLE_ROWS)) for name in book.sheet_names}
             filled = [name for name, rows in samples.items() if rows] or book.sheet_names[:1]
             fitting = [name for name in filled if find_header(samples[name], expected)] or filled
@@ -226,7 +260,7 @@ def _read_sheet(path: Path, source: str, sheet: str | None, expected: Expected) 
             return cells(fitting[0])
     except DataError:
         raise
-    except (zipfile.BadZipFile, OSError, KeyError, ValueError, SyntaxError) as error:
+    except (zipfile.BadZipFile, zlib.error, OSError, KeyError, ValueError, SyntaxError) as error:
         raise DataError(f"{source} is not a readable workbook ({error}); save it again.") from error
 
 
@@ -237,7 +271,8 @@ def _sample(cells: pd.DataFrame) -> Rows:
 def _sheet_table(cells: pd.DataFrame, source: str, expected: Expected) -> Table:
     rows = _sample(cells)
     start, has_header = _table_start(rows, source, "row", expected)
-    return Table(source, rows[start], [cells.loc[start + has_header :]], has_header=has_header)
+    chunks, sample = [cells.loc[start + has_header :]], rows_below(rows, start)
+    return Table(source, rows[start], chunks, has_header=has_header, sample=sample)
 
 
 def _table_start(rows: Rows, source: str, unit: str, expected: Expected) -> tuple[int, bool]:
@@ -248,24 +283,31 @@ def _table_start(rows: Rows, source: str, unit: str, expected: Expected) -> tupl
     if start > min(rows):
         report = notes.chose if header else notes.warn
         report(f"{source}: the table starts at {unit} {start}; what stands above it is left out.")
-    return start, header is not None
+    if header is not None:
+        return start, True
+    first, below = rows[start], rows_below(rows, start)
+    if not ((expected.by_shape and is_names(first, below)) or is_numbering(first, below)):
+        return start, False
+    notes.warn(f"{source}, {unit} {start} is taken as a header of unknown names: {first[:8]}.")
+    if first[0] == "0":  # as names, these numbers would be mistaken for positions
+        return min(n for n in rows if n > start), False
+    return start, True
 
 
 def _text_table(
-    path: Path, source: str, expected: Expected
+    path: Path, encoding: str, source: str, expected: Expected
 ) -> tuple[Table, Generator[pd.DataFrame, None, None]]:
-    with path.open(encoding="utf-8-sig") as file:
+    with path.open(encoding=encoding) as file:
         sample = file.read(_SAMPLE_CHARACTERS)
     separator, rows = split_sample(sample, expected)
     start, has_header = _table_start(rows, source, "line", expected)
-    chunks = _text_chunks(path, source, separator, rows, start, has_header)
-    return Table(
-        source, rows[start], chunks, "line", has_header, separator, rows.get(start + 1, ())
-    ), chunks
+    chunks = _text_chunks(path, encoding, source, separator, rows, start, has_header)
+    below = rows_below(rows, start)
+    return Table(source, rows[start], chunks, "line", has_header, separator, below), chunks
 
 
 def _text_chunks(
-    path: Path, source: str, separator: str, rows: Rows, start: int, has_header: bool
+    path: Path, encoding: str, source: str, separator: str, rows: Rows, start: int, has_header: bool
 ) -> Generator[pd.DataFrame, None, None]:
     def too_long(line: int) -> DataError:
         return DataError(
@@ -275,8 +317,8 @@ def _text_chunks(
 
     # pandas cuts a long row short without a word if it opens a chunk. A spare column catches it.
     width, spare_width = len(rows[start]), max(map(len, rows.values())) + 1
-    line = start
-    with path.open(encoding="utf-8-sig") as file:
+    line, quoting, has_tall_rows = start, _quoting(path, encoding, source, separator), False
+    with path.open(encoding=encoding) as file:
         for _ in range(start - 1):
             file.readline()
         try:
@@ -284,6 +326,7 @@ def _text_chunks(
                 file,
                 sep=separator,
                 engine="c" if len(separator) == 1 else "python",
+                quoting=quoting,
                 header=None,
                 names=range(spare_width),
                 dtype="str",
@@ -297,6 +340,7 @@ def _text_chunks(
                 heights = 1 + np.sum([counts.to_numpy() for counts in breaks], axis=0)
                 chunk.index = line + heights.cumsum() - heights
                 line += heights.sum()
+                has_tall_rows |= heights.sum() > len(chunk)
                 overflows = (chunk.iloc[:, width:].apply(as_text) != "").any(axis=1)
                 if overflows.any():
                     raise too_long(overflows.idxmax())
@@ -312,3 +356,18 @@ def _text_chunks(
             raise DataError(
                 f"{source} is not a readable table ({error}); export it again."
             ) from error
+    if has_tall_rows and len(separator) == 1:
+        for lines in stray_quotes(path, encoding, separator):
+            if len(lines) > 1:
+                raise DataError(
+                    f"{source}, line {lines[0]}: a quote opens and runs on to line {lines[-1]}; "
+                    "close it or remove it."
+                )
+
+
+def _quoting(path: Path, encoding: str, source: str, separator: str) -> int:
+    """Tab-separated files come in two kinds: with cells in quotes, and with quotes as mere text."""
+    if separator == "\t" and (lines := next(stray_quotes(path, encoding, separator), None)):
+        notes.chose(f"{source}: quotes are read as text, since line {lines[0]} has a stray one.")
+        return csv.QUOTE_NONE
+    return csv.QUOTE_MINIMAL

@@ -65,15 +65,32 @@ def parse_dates(text: pd.Series, table: Table, order: str | None) -> pd.Series:
         raise UsageError(unknown_name("date order", order, DATE_ORDERS))
     text = text.where(is_date(text))
     dates = _to_datetime(text, "ISO8601")
-    rest = text.where(dates.isna())
-    if rest.count():
-        day_first = order == "dmy" if order else _is_day_first(rest.dropna(), table)
-        with warnings.catch_warnings(action="ignore"):  # of a format that defies day_first
-            usual = guess_datetime_format(rest.dropna().iloc[0], dayfirst=day_first)
-            # One format for all is quick; "mixed" then takes the cells that are spelled otherwise.
-            for spelling in filter(None, (usual, "mixed")):
-                dates = dates.fillna(_to_datetime(rest.where(dates.isna()), spelling, day_first))
+    rest = text[dates.isna() & text.notna()]
+    is_year_first = rest.str.match(r"\d{4}")  # then the month follows, whatever the order
+    for cells, cell_order in ((rest[is_year_first], "mdy"), (rest[~is_year_first], order)):
+        if len(cells):
+            day_first = cell_order == "dmy" if cell_order else _is_day_first(cells, table)
+            dates = dates.fillna(_spelled_dates(cells, day_first))
     return dates
+
+
+def _spelled_dates(text: pd.Series, day_first: bool) -> pd.Series:
+    with warnings.catch_warnings(action="ignore"):  # of a format that defies day_first
+        # One format for all is quick; "mixed" then takes the cells that are spelled otherwise.
+        usual = guess_datetime_format(text.iloc[0], dayfirst=day_first)
+        dates = _to_datetime(text, usual or "mixed", day_first)
+        return dates.fillna(_to_datetime(text.where(dates.isna()), "mixed", day_first))
+
+
+def is_clock(text: pd.Series) -> pd.Series:
+    return text.str.fullmatch(r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)?", case=False)
+
+
+def parse_clocks(text: pd.Series) -> pd.Series:
+    """The time since midnight in each cell, or NaT. An empty cell is midnight."""
+    spellings = text.drop_duplicates()
+    moments = _to_datetime("2000-01-01 " + spellings, "mixed")
+    return text.map((moments - moments.dt.normalize()).set_axis(spellings))
 
 
 def _to_datetime(text: pd.Series, spelling: str, day_first: bool = False) -> pd.Series:

@@ -42,6 +42,7 @@ def build_ckg(
     rating_col: Column = None,
     time_col: Column = None,
     date_order: str | None = None,
+    encoding: str = "utf-8",
     item_attrs: Mapping[str, str] | None = None,
     user_attrs: Mapping[str, str] | None = None,
     min_rating: float | None = None,
@@ -73,7 +74,7 @@ def build_ckg(
         flags = {"source": source, "split": split, "item-attr": item_attrs, "user-attr": user_attrs}
         _check_together({*tables, *filter(flags.get, flags)})
 
-        read = partial(read_interactions, user_col=user_col, item_col=item_col)
+        read = partial(read_interactions, user_col=user_col, item_col=item_col, encoding=encoding)
         pairs = read(
             tables["interactions"],
             rating_col=rating_col,
@@ -89,11 +90,12 @@ def build_ckg(
         }
         notes.count("rows_read", len(pairs) + sum(map(len, held_out.values())))
 
+        read_sheet = partial(_read_sheet, pairs=pairs, date_order=date_order, encoding=encoding)
         sheets = {
-            "item": _read_sheet(tables.get("items"), "item", item_attrs, pairs, date_order),
-            "user": _read_sheet(tables.get("users"), "user", user_attrs, pairs, date_order),
+            "item": read_sheet(tables.get("items"), "item", item_attrs),
+            "user": read_sheet(tables.get("users"), "user", user_attrs),
         }
-        linked, listed = _read_knowledge(tables, pairs, sheets["item"].ids)
+        linked, listed = _read_knowledge(tables, pairs, sheets["item"].ids, encoding)
         facts = join_facts([linked, *(sheet.facts for sheet in sheets.values())])
 
         if min_rating is not None:
@@ -107,9 +109,9 @@ def build_ckg(
         ckg = assemble(parts, facts, items=listed, labels=sheets["item"].labels, name=name)
     settings = {
         "split": "given" if held_out else method,
-        "seed": seed,
-        "min_rating": min_rating,
-        "core": core,
+        "seed": int(seed),  # NumPy's numbers cannot be stored as JSON
+        "min_rating": None if min_rating is None else float(min_rating),
+        "core": None if core is None else int(core),
     }
     return replace(ckg, provenance=settings | asdict(noted))
 
@@ -144,11 +146,14 @@ def _read_sheet(
     kinds: Mapping[str, str] | None,
     pairs: pd.DataFrame,
     date_order: str | None,
+    encoding: str,
 ) -> Attributes:
     if table is None:
         return Attributes(join_facts([]), distinct_ids([]), {})
     known = distinct_ids([pairs[of]])
-    sheet = read_attributes(table, of, kinds=kinds, known_ids=known, date_order=date_order)
+    sheet = read_attributes(
+        table, of, kinds=kinds, known_ids=known, date_order=date_order, encoding=encoding
+    )
     if known.intersection(sheet.ids).empty:
         raise DataError(
             f"No {of} of the interactions (such as {known[0]!r}) is in the {of}s table (whose ids "
@@ -159,15 +164,16 @@ def _read_sheet(
 
 
 def _read_knowledge(
-    tables: Mapping[str, TableSource], pairs: pd.DataFrame, listed: pd.Index
+    tables: Mapping[str, TableSource], pairs: pd.DataFrame, listed: pd.Index, encoding: str
 ) -> tuple[pd.DataFrame, pd.Index]:
     """The facts among the triples, and ``listed`` with the items that the links name."""
-    links = read_links(tables["links"]) if "links" in tables else None
+    links = read_links(tables["links"], encoding=encoding) if "links" in tables else None
     if links is not None:
         listed = distinct_ids([listed, links["item"]])
     if "triples" not in tables:
         return join_facts([]), listed
-    triples, in_use = read_triples(tables["triples"]), distinct_ids([pairs["item"]])
+    triples = read_triples(tables["triples"], encoding=encoding)
+    in_use = distinct_ids([pairs["item"]])
     notes.count("triples_read", len(triples))
     facts = link_items(triples, in_use.union(listed), links)
     if in_use.intersection(ids_of_type(facts, "item")).empty:

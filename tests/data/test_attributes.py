@@ -109,3 +109,33 @@ def test_known_ids_find_their_column(text, relation):
     items = sheet(text, known_ids=["a"])
     assert list(items.ids) == ["a"]
     assert relation in set(items.facts["relation"])
+
+
+@pytest.mark.parametrize("ids", [["x", "y"], [20, 10]])
+def test_an_unnamed_index_may_hold_the_ids(ids):
+    frame = pd.DataFrame({"title": ["Up", "It"], "genre": "Drama"}, index=ids)
+    found = read_attributes(frame, known_ids=list(map(str, ids)))
+    assert found.labels == {str(ids[0]): "Up", str(ids[1]): "It"}
+    assert set(found.facts["tail"]) == {"genre=Drama"}
+
+
+def test_row_numbers_and_titles_give_way_to_a_column_of_ids():
+    text = "index,id,title,genre\n0,1,Up,Drama\n1,7,It,Drama\n"
+    for known in ([], ["0", "1"]):
+        assert sheet(text, known_ids=known).labels == {"1": "Up", "7": "It"}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["Action;Comedy", "Drama"],
+        ["[{'id': 1, 'name': 'Action'}, {'name': 'Comedy'}]", '[{"name": "Drama", "id": 3}]'],
+        [[{"name": "Action"}, {"name": "Comedy"}], [{"name": "Drama"}]],
+    ],
+)
+def test_short_lists_and_lists_of_records(cells):
+    assert entities(cells) == {"Action", "Comedy", "Drama"}
+
+
+def test_a_known_id_keeps_the_first_row_of_a_sheet_without_a_header():
+    assert list(sheet("hat,red\ns1,blue\ns2,tan\n", known_ids=["hat"]).ids) == ["hat", "s1", "s2"]

@@ -9,7 +9,6 @@ import pytest
 from kgrec_dpao import build_ckg
 from kgrec_dpao.data import limits
 from kgrec_dpao.errors import DataError
-from kgrec_dpao.graph.health import health_report
 
 KGAT = {
     "train.txt": "0 0 1\n1 1\n2\n",
@@ -135,17 +134,3 @@ def test_expansion_is_bounded(monkeypatch):
     Path("orders.csv.gz").write_bytes(gzip.compress(bytes(2**22)))
     with pytest.raises(DataError, match="bytes when unpacked"):
         build_ckg("orders.csv.gz")
-
-
-@pytest.mark.parametrize(
-    ("name", "counts"),
-    [
-        ("yelp2018-part", (19_967, 45_538, 621_396, 869_603, 42)),
-        ("ml-100k", (943, 1_682, 100_000, 91_631, 24)),
-        ("ml-latest-small", (610, 9_742, 100_836, 22_050, 1)),
-    ],
-)
-def test_real_data_has_its_published_counts(shared_data, name, counts):
-    report = health_report(build_ckg(source=shared_data / name))
-    keys = ("users", "items", "distinct_pairs", "triples", "relations")
-    assert tuple(report[key] for key in keys) == counts

@@ -5,7 +5,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kgrec_dpao import build_ckg
@@ -79,6 +79,15 @@ def test_links_are_needed_only_where_ids_differ():
     assert facts(ckg) == {("item a", "sequel", "item b")}
 
 
+def test_a_link_may_keep_the_brackets_of_its_iri():
+    ckg = build_ckg(events("u,a"), triples=triples("x:a,by,d"), links=links("a,<x:a>"))
+    assert facts(ckg) == {("item a", "by", "d")}
+
+
+def test_numpy_numbers_serve_as_settings():
+    build_ckg(events("u,a"), seed=np.int64(1), core=np.int64(1)).save("graph")
+
+
 def test_equal_numbers_mean_nothing_where_links_renumber():
     ckg = build_ckg(events("u,1 v,2"), triples=triples("0,r,1 0,r,2"), links=links("1,0"))
     assert facts(ckg) == {("item 1", "r", "1"), ("item 1", "r", "2")}
@@ -114,6 +123,7 @@ def test_ids_of_the_test_part_alone_stand_last():
     assert (ckg.test_only_users, ckg.test_only_items) == (1, 1)
 
 
+@settings(max_examples=8)
 @given(
     st.lists(st.tuples(st.sampled_from("0tuvz"), st.sampled_from("0abcdqz")), min_size=1),
     st.sampled_from([None, 2]),

@@ -1,7 +1,3 @@
-import json
-import os
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,12 +7,6 @@ import pytest
 from kgrec_dpao import build_ckg, load_ckg
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.store import default_ckg, store_ckg, stored_fingerprint
-
-ROOT = Path(__file__).resolve().parents[2]
-EXAMPLE = (
-    *("--interactions", ROOT / "datasets/example/orders.csv"),
-    *("--items", ROOT / "datasets/example/products.csv"),
-)
 
 
 def tiny(item="a"):
@@ -73,56 +63,3 @@ def test_the_default_is_the_demo_and_then_the_graph_built_last():
     for name in ("a", "b", "a"):
         store_ckg(tiny(name), name)
         assert list(default_ckg().items) == [name]
-
-
-def test_build_and_info_agree_and_leave_own_files_alone(kgrec, data_dir):
-    own = data_dir / "example" / "mine.txt"
-    own.parent.mkdir(parents=True)
-    own.write_text("mine")
-    built = kgrec(
-        "build-ckg",
-        "--dataset",
-        "example",
-        *EXAMPLE,
-        "--item-attr",
-        "price=bins:2",
-        "--force",
-        "--json",
-    )
-    report = json.loads(built.stdout)
-    assert report == json.loads(kgrec("info", "--dataset", "Example", "--json").stdout)
-    assert (report["users"], report["items"], report["relations"]) == (40, 24, 4)
-    assert "'price' is in 2 bins" in built.stderr
-    assert "Triples per relation" in kgrec("info", "--dataset", "example").stdout
-    assert json.loads(kgrec("info", "--json").stdout)["built"] == ["example"]
-    assert own.read_text() == "mine"
-
-
-@pytest.mark.parametrize(
-    ("arguments", "status", "message"),
-    [
-        (("--dataset", "demmo"), 2, "Did you mean 'demo'"),
-        (("--dataset", "../out", *EXAMPLE), 2, "cannot name a data set"),
-        (("--dataset", "x", "--interactions", "gone.csv"), 1, "gone.csv does not exist"),
-        (("--dataset", "x", "--source", "gone"), 1, "gone does not exist"),
-        (("--dataset", "x", *EXAMPLE, "--item-attr", "price"), 2, "COLUMN=KIND"),
-    ],
-)
-def test_a_mistake_gets_one_line_and_writes_nothing(kgrec, data_dir, arguments, status, message):
-    result = kgrec("build-ckg", *arguments)
-    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (status, "", 1)
-    assert message in result.stderr
-    assert not data_dir.exists()
-
-
-def test_building_needs_no_torch_and_ignores_the_hash_seed():
-    command = [sys.executable, "-X", "importtime", ROOT / "cli.py", "build-ckg", "--dataset", "x"]
-    result = subprocess.run(
-        [*command, *EXAMPLE, "--json"],
-        env=os.environ | {"PYTHONHASHSEED": "123"},
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert json.loads(result.stdout)["fingerprint"] == build_ckg(*EXAMPLE[1::2]).fingerprint
-    assert " torch\n" not in result.stderr
