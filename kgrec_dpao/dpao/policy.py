@@ -52,8 +52,10 @@ class PolicyLearner:
         model = trainer.model
         self._data, self._device = model.data, model.embeddings.device
         self._max_depth: int = model.config.depth
-        n_users, reach = model.data.n_users, reach_matrix(model.graph)
-        self._nodes = range(n_users), range(n_users, n_users + model.data.n_items)
+        self._nodes, reach = (
+            (model.data.user_nodes, model.data.item_nodes),
+            reach_matrix(model.graph),
+        )
         self._next_states = [NextState(reach, nodes, rng) for nodes in self._nodes]
         self.agents = [
             Agent(model.config.dim, self._max_depth, config, self._device) for _ in SIDES

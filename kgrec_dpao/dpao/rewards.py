@@ -129,8 +129,8 @@ class HeldOutReward:
     def quality(self, nodes: np.ndarray, snapshot: Snapshot) -> Tensor:
         """(nodes, depths), for nodes of one type that have held-out partners."""
         n_users, n_nodes = self._n_users, self._partners.shape[0]
-        other_type = (n_users, n_nodes) if nodes[0] < n_users else (0, n_users)
-        negatives = self._rng.integers(*other_type, _NEGATIVES)
+        first, end = (n_users, n_nodes) if nodes[0] < n_users else (0, n_users)
+        negatives = self._rng.integers(first, end, _NEGATIVES)
         held_out = self._held_out[nodes]
         own = snapshot.at_every_depth(nodes)
         sizes = torch.as_tensor(np.diff(held_out.indptr), dtype=torch.long, device=own.device)

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.sampling import DepthSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.scorers import Scorer
@@ -121,5 +122,11 @@ class LayeredBackbone(nn.Module, Model, ABC):
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         """Take the graph along wherever ``.to(device)`` moves the parameters."""
         super()._apply(fn, recurse)
-        self.graph = self.graph.to(self.embeddings.device)
+        try:
+            self.graph = self.graph.to(self.embeddings.device)
+        except dgl.DGLError as error:
+            raise UsageError(
+                f"DGL cannot put the graph on {self.embeddings.device}. PyPI's DGL is built for "
+                "CPUs only: install DGL's own CUDA build, or use --device cpu."
+            ) from error
         return self

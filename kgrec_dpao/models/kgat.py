@@ -42,12 +42,14 @@ class KGAT(LayeredBackbone):
 
     It starts from random embeddings, where the published runs start from a trained matrix
     factorisation, and TransR draws edges uniformly rather than heads. The default recipe trains
-    by sampled softmax, without dropout, and shows TransR a share of the edges in each epoch.
+    by sampled softmax, without dropout, starts each layer's first matrix at the identity, and shows
+    TransR a share of the edges in each epoch.
     """
 
     Config = KGATConfig
     needs_facts = True
     recipes = {  # noqa: RUF012
+        "default": {"min_temperature": 0.15, "learning_rate": 0.05, "layer_rate": 0.1},
         "paper": {
             "init": "xavier",
             "transr_share": 1.0,
@@ -68,6 +70,9 @@ class KGAT(LayeredBackbone):
         self.convs = nn.ModuleList(
             KGATConv(widths[hop], widths[hop + 1], config.aggregator) for hop in range(config.depth)
         )
+        if config.init == "normal":  # a layer starts by passing its input on
+            for conv in self.convs:
+                nn.init.eye_(conv.linear.weight)
         # Until the first refresh, a node's edges of one type share a weight of 1.
         _, group, sizes = self._heads_and_types().unique(return_inverse=True, return_counts=True)
         self.graph.edata["attention"] = 1 / sizes[group]

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.messages import edges_between, in_edges_block, keep_edges, message_graph
-from kgrec_dpao.graph.views import derived_once
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.graph.views import derived_once
 from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import sum_pool
 from kgrec_dpao.nn import IntentConv, RelationalConv, independence_loss
-from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.nn.functional import tap_rows, unit_rows
 from kgrec_dpao.nn.kgin import Independence
 from kgrec_dpao.settings import Share
 
@@ -42,6 +42,7 @@ class KGIN(LayeredBackbone):
     Config = KGINConfig
     needs_facts = True
     recipes = {  # noqa: RUF012
+        "default": {"min_temperature": 0.15},
         "paper": {
             "init": "xavier",
             "independence_weight": 1e-4,
@@ -82,12 +83,13 @@ class KGIN(LayeredBackbone):
             hop_facts = [self._drop_edges(facts)] * hops
 
         y, x = self.embeddings.split([n_users, len(self.embeddings) - n_users])
-        y = y.index_select(0, users)
-        layers = [torch.cat([y, x.index_select(0, items)])]
+        y, (x, own_items) = y.index_select(0, users), tap_rows(x, items)
+        layers = [torch.cat([y, own_items])]
         for block in hop_facts:
             y = self._finish(self.intent(history, x, y, self.relational.relations))
             x = self._finish(self.relational(block, x, block.edata[dgl.ETYPE]))
-            layers.append(torch.cat([y, x.index_select(0, items)]))
+            x, own_items = tap_rows(x, items)
+            layers.append(torch.cat([y, own_items]))
         return layers
 
     def pool(self, layers: Layers, depths: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import mean_pool
 from kgrec_dpao.nn import LightConv
+from kgrec_dpao.nn.functional import tap_rows
 
 
 class LightGCN(LayeredBackbone):
@@ -20,6 +21,7 @@ class LightGCN(LayeredBackbone):
     """
 
     recipes = {  # noqa: RUF012
+        "default": {"learning_rate": 0.05},
         "paper": {"l2": 1e-4, "l2_on": "embeddings", "batch_size": 2048, "learning_rate": 1e-3},
     }
 
@@ -41,8 +43,9 @@ class LightGCN(LayeredBackbone):
         for hop in range(hops + 1):
             if hop:
                 users, items = self.conv(to_users, items), self.conv(to_items, users)
-            rows = users.index_select(0, user_rows), items.index_select(0, item_rows)
-            layers.append(torch.cat(rows))
+            users, own_users = tap_rows(users, user_rows)
+            items, own_items = tap_rows(items, item_rows)
+            layers.append(torch.cat([own_users, own_items]))
         return layers
 
     def pool(self, layers: Layers, depths: Tensor) -> Tensor:

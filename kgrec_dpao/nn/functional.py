@@ -13,6 +13,27 @@ def unit_rows(x: Tensor) -> Tensor:
     return _UnitRows.apply(x.contiguous()) if len(x) else x
 
 
+def tap_rows(table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """``table`` and ``table[rows]``, where the rows' gradient is added into the table's in place.
+
+    That saves two passes over the table. The returned table must feed only operations that make a
+    gradient of their own, such as sums over edges; ``+`` shares its gradient between its inputs.
+    """
+    return _TapRows.apply(table, rows)
+
+
+class _TapRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(rows)
+        return table.view_as(table), table.index_select(0, rows)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, table_grad: Tensor, rows_grad: Tensor) -> tuple[Tensor, None]:
+        return table_grad.contiguous().index_add_(0, *ctx.saved_tensors, rows_grad), None
+
+
 class _UnitRows(torch.autograd.Function):
     """Weight normalisation's fused kernels, which lack only a floor under the norm."""
 

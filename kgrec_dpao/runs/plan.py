@@ -13,6 +13,7 @@ from kgrec_dpao.settings import Settings
 from kgrec_dpao.training.config import TRAINING_RECIPES, TrainingConfig
 
 logger = logging.getLogger(__name__)
+_ROUNDS_PER_EPOCH = 8
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,8 @@ def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, An
         **(DPAO_RECIPES[recipe] if dpao else {}),
         **given,
     }
-    return Plan(
-        name,
-        model,
-        recipe,
-        model.Config.pick(values),
-        TrainingConfig.pick(values) if layered else None,
-        DPAOConfig.pick(values) if dpao else None,
-    )
+    training = TrainingConfig.pick(values) if layered else None
+    if dpao and training:  # a short run should not wait for a long policy phase
+        values.setdefault("rounds", min(DPAOConfig().rounds, _ROUNDS_PER_EPOCH * training.epochs))
+    policy = DPAOConfig.pick(values) if dpao else None
+    return Plan(name, model, recipe, model.Config.pick(values), training, policy)

@@ -14,6 +14,7 @@ TRAINING_RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {
         "loss": "bpr",
+        "run_length": 1,
         "epochs": 1000,
         "patience": 10,
         "monitor": "recall@20",
@@ -27,14 +28,15 @@ _LARGEST_FULL_PASS = 50_000_000  # interactions and facts
 
 class TrainingConfig(Settings):
     loss: Literal["softmax", "bpr"] = "softmax"
-    temperature: float = Field(0.15, ge=0.02)  # below that, float32's exp overflows
-    negatives: int = Field(256, ge=1, le=65536)  # for each user in a softmax step
+    temperature: float | None = Field(None, ge=0.02)  # below that, float32's exp overflows
+    min_temperature: float = Field(0.1, ge=0.02)  # where the temperature follows the data
+    negatives: int = Field(2048, ge=1, le=65536)  # for each user in a softmax step
     l2: NonNegativeFloat = 0.0
     l2_on: Literal["outputs", "embeddings"] = "outputs"
     batch_size: PositiveInt | None = None
-    run_length: PositiveInt = 1  # of one user's pairs, kept together in a batch
-    steps: int = 16
+    run_length: PositiveInt = 16  # of one user's pairs, kept together in a batch
     learning_rate: PositiveFloat = 0.02
+    layer_rate: PositiveFloat = 1.0  # of the weights other than embeddings, as a share of that
     side_rate: PositiveFloat = 0.1  # a second task's learning rate, as a share of the first's
     averaging: Share = 0.9  # decay of the running mean of the weights, which is what is kept
     epochs: PositiveInt = 200
@@ -65,11 +67,14 @@ class TrainingConfig(Settings):
         too_large = n_pairs + len(data.triples) > _LARGEST_FULL_PASS
         by_size = "sampled" if too_large else "full"
         # A full pass costs the same for any batch, so an epoch takes a fixed number of them.
-        batch_size = min(max(math.ceil(n_pairs / self.steps), 256), 1 << 20)
+        batch_size = min(max(math.ceil(n_pairs / _STEPS_PER_EPOCH), 256), 1 << 20)
         # Few validation pairs give a noisy curve, and their epochs are cheap.
         patience = 5 if n_pairs > 200_000 else 10 if n_pairs > 5_000 else 30
+        # The more items compete, the sharper the softmax has to be to tell them apart.
+        temperature = round(min(max(0.9 * data.n_items**-0.2, self.min_temperature), 0.25), 3)
         return self.model_copy(
             update={
+                "temperature": self.temperature or temperature,
                 "batch_size": self.batch_size or batch_size,
                 "patience": self.patience or patience,
                 "execution": by_size if self.execution == "auto" else self.execution,

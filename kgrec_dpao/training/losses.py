@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -29,6 +29,7 @@ class RankingLoss(Protocol):
 def make_loss(data: TrainingGraph, config: TrainingConfig) -> RankingLoss:
     if config.loss == "bpr":
         return BPR(data)
+    assert config.temperature is not None
     return SampledSoftmax(data, config.temperature, config.negatives)
 
 
@@ -97,6 +98,24 @@ def softmax_loss(users: Tensor, user_of_pair: Tensor, items: Tensor, negatives: 
     ``users`` is (groups, size, D), ``negatives`` (groups, n, D) and ``items`` (pairs, D).
     ``user_of_pair`` counts through the groups.
     """
-    log_partition = (users @ negatives.mT).exp_().sum(2).log().flatten()
+    log_partition = _LogPartition.apply(users, negatives).flatten()
     positive = (users.flatten(0, 1).index_select(0, user_of_pair) * items).sum(1)
     return F.softplus(log_partition.index_select(0, user_of_pair) - positive).mean()
+
+
+class _LogPartition(torch.autograd.Function):
+    """``(users @ negatives.mT).logsumexp(2)``. Its gradient only reads the large matrix."""
+
+    @staticmethod
+    def forward(ctx: Any, users: Tensor, negatives: Tensor) -> Tensor:
+        weights = (users @ negatives.mT).exp_()
+        totals = weights.sum(2)
+        ctx.save_for_backward(users, negatives, weights, totals)
+        return totals.log()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        users, negatives, weights, totals = ctx.saved_tensors
+        scale = (grad / totals)[:, :, None]
+        return (weights @ negatives).mul_(scale), weights.mT @ (users * scale)

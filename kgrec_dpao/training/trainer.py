@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,7 +38,12 @@ class Trainer:
         self.loss = make_loss(model.data, config)
         self._pairs = _learnable_pairs(model)
         self._weights = list(model.parameters())
-        self._optimiser = torch.optim.Adam(self._weights, config.learning_rate, fused=True)
+        layers = [weight for weight in self._weights if weight is not model.embeddings]
+        groups: list[dict[str, Any]] = [
+            {"params": [model.embeddings]},
+            {"params": layers, "lr": config.learning_rate * config.layer_rate},
+        ]
+        self._optimiser = torch.optim.Adam(groups, config.learning_rate, fused=True)
         side_rate = config.learning_rate * config.side_rate
         self._side_optimiser = torch.optim.Adam(self._weights, side_rate, fused=True)
         self._means = [weight.detach().clone() for weight in self._weights if config.averaging]

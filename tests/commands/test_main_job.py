@@ -64,7 +64,9 @@ def test_train_and_evaluate_report_the_same_figures(answer):
 )
 def test_flags_win_over_a_settings_file(answer, name, text):
     Path(name).write_text(text, encoding="utf-8")
-    settings = kg.load_run(answer("train", "--config", name, "--epochs", 1)["run"]).record["settings"]
+    settings = kg.load_run(answer("train", "--config", name, "--epochs", 1)["run"]).record[
+        "settings"
+    ]
     assert (settings["dim"], settings["epochs"]) == (8, 1)
 
 
@@ -73,7 +75,9 @@ def test_recall_recomputed_from_the_export_equals_evaluates(answer, run, suffix)
     answer("recommend", run, "--all", "-k", 5, "--out", f"lists.{suffix}")
     lists = getattr(pd, f"read_{suffix}")(f"lists.{suffix}")
     ckg = kg.load_run(run).ckg
-    test = pd.DataFrame({"user": ckg.users.ids(ckg.test[:, 0]), "item": ckg.items.ids(ckg.test[:, 1])})
+    test = pd.DataFrame(
+        {"user": ckg.users.ids(ckg.test[:, 0]), "item": ckg.items.ids(ckg.test[:, 1])}
+    )
     found = test.merge(lists, how="left")["rank"].notna()
     recall = answer("evaluate", run, "-k", 5)["test"]["recall@5"]
     assert found.groupby(test["user"]).mean().mean() == pytest.approx(recall, abs=1e-12)

@@ -11,7 +11,7 @@ from hypothesis import given
 from kgrec_dpao import nn
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.nn.functional import unit_rows
-from tests.support import N_ETYPES, assert_same, features, typed_graphs, two_tastes
+from tests.support import N_ETYPES, assert_same, features, two_tastes, typed_graphs
 
 DIM = 5
 
@@ -121,7 +121,9 @@ def distance_covariance(a, b):
 def plain_independence(rows, measure):
     cov, cos = distance_covariance, lambda a, b: F.cosine_similarity(a, b, dim=0)
     if measure == "distance":
-        return sum(cov(a, b) / (cov(a, a) * cov(b, b) + 1e-8).sqrt() for a, b in combinations(rows, 2))
+        return sum(
+            cov(a, b) / (cov(a, a) * cov(b, b) + 1e-8).sqrt() for a, b in combinations(rows, 2)
+        )
     if measure == "cosine":
         return sum(cos(a, b) ** 2 for a, b in combinations(rows, 2))
     return -sum((math.exp(5) / sum((5 * cos(a, b)).exp() for b in rows)).log() for a in rows)

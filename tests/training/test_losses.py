@@ -22,7 +22,9 @@ def test_softmax_loss_is_cross_entropy_against_the_groups_negatives():
         for user, item in zip(user_of_pair, items, strict=True)
     ]
     plain = F.cross_entropy(torch.stack(logits), torch.zeros(7).long())
-    assert_same(softmax_loss(users, user_of_pair, items, negatives), plain, [users, items, negatives])
+    assert_same(
+        softmax_loss(users, user_of_pair, items, negatives), plain, [users, items, negatives]
+    )
 
 
 def nodes_asked_for(loss):

@@ -1,0 +1,58 @@
+"""What the benchmarks share: their data, their child processes and their tables."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+WORK = HERE / ".work"
+Result = dict[str, Any]
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "--data", type=Path, help="a folder with a subfolder per data set; default: download"
+    )
+    parser.add_argument("--threads", type=int, default=2)
+    return parser
+
+
+def kgrec(*args: object) -> Result:
+    """Run a command in a process of its own: its JSON, with its peak memory as ``peak_mb``."""
+    command = [sys.executable, str(HERE.parent / "cli.py"), *map(str, args), "--json"]
+    environment = os.environ | {"KGREC_DATA_DIR": str(WORK)}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as child:
+        assert child.stdout is not None
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"Failed: kgrec {' '.join(command[2:])}")
+    kilobytes = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1)
+    return json.loads(output) | {"peak_mb": kilobytes / 1024}
+
+
+def built_graph(dataset: str, data: Path | None) -> Path:
+    """The folder of a data set's graph, built on first use."""
+    folder = WORK / f"{dataset}.ckg"
+    if not folder.exists():
+        kgrec("build-ckg", "--dataset", dataset, *(["--source", data / dataset] if data else []))
+    return folder
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A Markdown table, a row at a time as the rows come."""
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def recall_and_ndcg(metrics: dict[str, float]) -> str:
+    return f"{metrics['recall@20']:.4f} / {metrics['ndcg@20']:.4f}"

@@ -1,0 +1,131 @@
+"""Where a step and a full ranking spend their time, against what this machine can do.
+
+python benchmarks/kernels.py --data FOLDER
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from timeit import repeat
+
+import numpy as np
+import torch
+from common import built_graph, make_parser, print_table
+
+import kgrec_dpao as kg
+from kgrec_dpao.evaluation.ranking import ranked_lists
+from kgrec_dpao.graph.messages import edges_between, message_graph
+from kgrec_dpao.graph.operators import neighbour_mean
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.machine import reusing_memory, using_threads
+from kgrec_dpao.models.scorers import EmbeddingScorer
+from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.runs.plan import make_plan
+from kgrec_dpao.training.trainer import Trainer
+
+DIM = 64
+ROW_BYTES = 4 * DIM
+PROFILED_STEPS = 4
+KINDS = {
+    "Sparse products": ("embedding_bag",),
+    "Dense products": ("::mm", "::bmm", "::addmm"),
+    "Optimiser": ("adam", "lerp"),
+    "Normalising": ("weight_norm",),
+    "Picking rows": ("index", "scatter", "::cat", "::fill"),
+    "Other": ("",),
+}
+Rows = Iterator[list[object]]
+
+
+def seconds(work: Callable[[], object], repeats: int = 7) -> float:
+    return min(repeat(work, number=1, repeat=repeats))
+
+
+def kernel_rates(data: TrainingGraph) -> Rows:
+    big, square = torch.randn(1 << 26), torch.randn(2048, 2048)
+    limits = {
+        "GB/s": 2 * big.nbytes / seconds(big.clone),
+        "GFLOP/s": 2 * 2048**3 / seconds(lambda: square @ square),
+    }
+
+    def row(name: str, work: Callable[[], object], amount: float, unit: str) -> list[object]:
+        time = seconds(work)
+        rate = amount / time
+        return [name, f"{1e3 * time:.1f}", f"{rate / 1e9:.1f} {unit}", f"{rate / limits[unit]:.0%}"]
+
+    yield ["Machine: copying 256 MB", "", f"{limits['GB/s'] / 1e9:.1f} GB/s", ""]
+    yield ["Machine: a 2,048² product", "", f"{limits['GFLOP/s'] / 1e9:.1f} GFLOP/s", ""]
+
+    graph = message_graph(data, facts=False)
+    users, items = torch.randn(data.n_users, DIM), torch.randn(data.n_items, DIM)
+    to_users = edges_between(graph, data.item_nodes, data.user_nodes)
+    to_items = edges_between(graph, data.user_nodes, data.item_nodes)
+    moved = ROW_BYTES * (len(data.pairs) + data.n_users)  # a row read per edge, written per node
+    yield row("Sum, items to users", lambda: neighbour_mean(to_users, items), moved, "GB/s")
+    moved = ROW_BYTES * (len(data.pairs) + data.n_items)
+    yield row("Sum, users to items", lambda: neighbour_mean(to_items, users), moved, "GB/s")
+    yield row("Normalising rows", lambda: unit_rows(users), 2 * users.nbytes, "GB/s")
+
+    table = users.clone().requires_grad_()
+    table.grad, adam = users, torch.optim.Adam([table], fused=True)
+    yield row("Fused Adam", adam.step, 7 * users.nbytes, "GB/s")
+    groups = torch.randn(128, 256, DIM)
+    flops = 2 * 128 * 256 * 256 * DIM
+    yield row("Scoring negatives", lambda: groups @ groups.mT, flops, "GFLOP/s")
+
+
+def step_profile(data: TrainingGraph, backbone: str) -> list[object]:
+    plan = make_plan(backbone, dpao=False, settings={})
+    trainer = Trainer(plan.model(data, plan.config), plan.training.sized_for(data))
+    depths, batches = trainer.model.constant_depths(), trainer.batches()
+    for batch in batches[:2]:
+        trainer.step(batch, depths)
+    with torch.profiler.profile() as profile:
+        start = perf_counter()
+        for batch in batches[-PROFILED_STEPS:]:
+            trainer.step(batch, depths)
+        step = (perf_counter() - start) / PROFILED_STEPS
+    spent: Counter[str] = Counter()
+    for event in profile.key_averages():
+        kind = next(kind for kind, marks in KINDS.items() if any(m in event.key for m in marks))
+        spent[kind] += event.self_cpu_time_total
+    return [
+        backbone,
+        f"{1e3 * step:.0f}",
+        *(f"{spent[kind] / spent.total():.0%}" for kind in KINDS),
+    ]
+
+
+def full_ranking(data: TrainingGraph) -> Rows:
+    scorer = EmbeddingScorer(torch.randn(data.n_users, DIM), torch.randn(data.n_items, DIM))
+
+    def products(chunk: int) -> None:
+        out = torch.empty(chunk, data.n_items)
+        for part in scorer.users.split(chunk):
+            torch.mm(part, scorer.items.T, out=out[: len(part)])
+
+    bare = min(seconds(lambda chunk=chunk: products(chunk), 1) for chunk in (128, 512, 2048))
+    users = np.arange(data.n_users)
+    ranking = seconds(lambda: list(ranked_lists(scorer, users, data.interactions, 20)), 2)
+    yield [
+        f"{data.n_users:,} × {data.n_items:,}",
+        f"{bare:.2f}",
+        f"{ranking:.2f}",
+        f"{ranking / bare:.2f}",
+    ]
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("--dataset", default="alibaba-fashion")
+    args = parser.parse_args()
+    data = kg.load_ckg(built_graph(args.dataset, args.data)).training_graph()
+    with using_threads(args.threads), reusing_memory():
+        print_table(["Kernel", "ms", "Rate", "Of the machine's"], kernel_rates(data))
+        profiles = (step_profile(data, name) for name in ("lightgcn", "kgin", "kgat"))
+        print_table(["Step of", "ms", *KINDS], profiles)
+        print_table(["Users × items", "Product, s", "Top 20, s", "Ratio"], full_ranking(data))
+
+
+if __name__ == "__main__":
+    main()
