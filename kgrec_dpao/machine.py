@@ -13,8 +13,13 @@ from kgrec_dpao.errors import UsageError
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # mallopt(3)'s parameters, and the values that glibc's own tuning reaches with large arrays.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
-_USUAL_MALLOC = {_M_TRIM_THRESHOLD: 64 << 20, _M_MMAP_THRESHOLD: 32 << 20, _M_MMAP_MAX: 65536}
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = 1, -1, -3, -4
+_USUAL_MALLOC = {
+    _M_MXFAST: 128,
+    _M_TRIM_THRESHOLD: 64 << 20,
+    _M_MMAP_THRESHOLD: 32 << 20,
+    _M_MMAP_MAX: 65536,
+}
 
 
 def find_device(name: str | torch.device) -> torch.device:
@@ -67,6 +72,7 @@ def reusing_memory() -> Iterator[None]:
         return
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_MXFAST, 0)  # or scraps left by alignment keep freed blocks from merging
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
     try:
         yield

@@ -11,7 +11,7 @@ from torch import Tensor
 from kgrec_dpao.models.scorers import Scorer
 
 NO_ITEM = -1
-_CHUNK_SCORES = 1 << 23  # 32 MB
+_CHUNK_SCORES = 1 << 25  # 128 MB
 _BLOCK = 32
 
 

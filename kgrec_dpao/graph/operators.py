@@ -1,7 +1,7 @@
-"""Sums and means over a node's in-edges.
+"""Sums and means over a node's in-edges, and dot products along edges.
 
-Each takes a homogeneous graph or a block and a row per source node, and returns a row per
-destination node: zeros where no edge arrives. All come down to one DGL message function,
+A sum or mean takes a homogeneous graph or a block and a row per source node, and returns a row
+per destination node: zeros where no edge arrives. All come down to one DGL message function,
 ``u_mul_e`` reduced by ``sum``.
 """
 
@@ -45,6 +45,11 @@ def relational_mean(graph: dgl.DGLGraph, feat: Tensor, etypes: Tensor, relations
     return weighted_sum(scatter, related, scatter.edata["w"])
 
 
+def pair_dots(table: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """``(table[left] * table[right]).sum(1)``, without a copy of the rows in either direction."""
+    return _PairDots.apply(table, left, right)
+
+
 @derived_once
 def _equal_shares(graph: dgl.DGLGraph, dtype: torch.dtype) -> Tensor:
     return graph.in_degrees().to(dtype).reciprocal()[graph.edges()[1]]
@@ -85,6 +90,23 @@ class _FixedWeightSum(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         return ctx.transpose.times(grad), None, None
+
+
+class _PairDots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        ctx.save_for_backward(table, left, right)
+        pairs = dgl.graph((left, right), num_nodes=len(table))
+        return dgl.ops.u_dot_v(pairs, table.detach(), table.detach()).squeeze(1).clone()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        table, left, right = ctx.saved_tensors
+        rows, order = torch.cat([left, right]).sort(stable=True)
+        offsets = F.pad(rows.bincount(minlength=len(table)).cumsum(0), (1, 0))
+        partners = _SparseRows(offsets, torch.cat([right, left])[order], grad.repeat(2)[order])
+        return partners.times(table), None, None
 
 
 class _RelationGroups(NamedTuple):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.messages import message_graph
 from kgrec_dpao.graph.negatives import AbsentColumns
+from kgrec_dpao.graph.operators import weighted_sum
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import concat_pool
 from kgrec_dpao.nn import KGATAttention, KGATConv
-from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.nn.functional import tap_rows, unit_rows
 from kgrec_dpao.nn.kgat import Aggregator
 from kgrec_dpao.settings import Share, Width
 
@@ -79,16 +80,18 @@ class KGAT(LayeredBackbone):
         self.graph.ndata["degree"] = self.graph.in_degrees()
 
     def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
-        weights = graph.edata["attention"].to(h.dtype)
-        if graph.is_block:  # a sample of a node's edges stands for all of them
-            scale = graph.dstdata["degree"].to(h.dtype) / graph.in_degrees().clamp(min=1)
-            weights = weights * scale[graph.edges()[1]]
-        if self.training and self.config.node_dropout:
-            kept = F.dropout(h.new_ones(len(h)), self.config.node_dropout)
-            weights = weights * kept[graph.edges()[0]]
-        weights = F.dropout(weights, self.config.edge_dropout, self.training)
-        h = self.convs[hop](graph, h, weights)
-        return F.dropout(h, self.config.message_dropout, self.training)
+        return self._drop(self.convs[hop](graph, h, self._edge_weights(graph, h)))
+
+    def forward(self, nodes: Tensor, hops: int) -> Layers:
+        h, own = tap_rows(self.embeddings, nodes)
+        layers = [own]
+        for hop in range(hops - 1):
+            h, own = tap_rows(self.propagate(hop, self.graph, h), nodes)
+            layers.append(own)
+        # Nobody gathers from the last layer, so only the nodes asked for need one.
+        gathered = weighted_sum(self.graph, h, self._edge_weights(self.graph, h))
+        last: Any = self.convs[hops - 1]
+        return [*layers, self._drop(last.combine(own, gathered.index_select(0, nodes)))]
 
     def pool(self, layers: Layers, depths: Tensor) -> Tensor:
         return concat_pool([layers[0], *map(unit_rows, layers[1:])], depths)
@@ -113,6 +116,19 @@ class KGAT(LayeredBackbone):
             head, tail, corrupt = self.embeddings.index_select(0, nodes.to(device)).chunk(3)
             etypes = (key % self._n_etypes).to(device)
             yield self.attention.transr_loss(head, etypes, tail, corrupt, self.config.transr_l2)
+
+    def _drop(self, h: Tensor) -> Tensor:
+        return F.dropout(h, self.config.message_dropout, self.training)
+
+    def _edge_weights(self, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
+        weights = graph.edata["attention"].to(h.dtype)
+        if graph.is_block:  # a sample of a node's edges stands for all of them
+            scale = graph.dstdata["degree"].to(h.dtype) / graph.in_degrees().clamp(min=1)
+            weights = weights * scale[graph.edges()[1]]
+        if self.training and self.config.node_dropout:
+            kept = F.dropout(h.new_ones(len(h)), self.config.node_dropout)
+            weights = weights * kept[graph.edges()[0]]
+        return F.dropout(weights, self.config.edge_dropout, self.training)
 
     def _heads_and_types(self) -> Tensor:
         """A number for each edge that stands for its head and its type."""

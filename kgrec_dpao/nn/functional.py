@@ -16,8 +16,8 @@ def unit_rows(x: Tensor) -> Tensor:
 def tap_rows(table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     """``table`` and ``table[rows]``, where the rows' gradient is added into the table's in place.
 
-    That saves two passes over the table. The returned table must feed only operations that make a
-    gradient of their own, such as sums over edges; ``+`` shares its gradient between its inputs.
+    That saves two passes over the table. If the returned table is used at all, one use must make a
+    gradient of its own, as a sum over edges does; ``+`` shares one between its inputs.
     """
     return _TapRows.apply(table, rows)
 

@@ -108,7 +108,10 @@ class KGATConv(nn.Module):
 
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, attention: Tensor) -> Tensor:
         own = feat[: graph.num_dst_nodes()] if graph.is_block else feat
-        gathered = weighted_sum(graph, feat, attention)
+        return self.combine(own, weighted_sum(graph, feat, attention))
+
+    def combine(self, own: Tensor, gathered: Tensor) -> Tensor:
+        """The aggregator alone, from each node's x and m."""
         joined = torch.cat([own, gathered], 1) if self.aggregator == "graphsage" else own + gathered
         out = F.leaky_relu_(self.linear(joined), _SLOPE)
         if self.product_linear is not None:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kgrec_dpao.graph.negatives import AbsentColumns
+from kgrec_dpao.graph.operators import pair_dots
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.nn.functional import unit_rows
 from kgrec_dpao.training.config import TrainingConfig
@@ -33,9 +34,11 @@ def make_loss(data: TrainingGraph, config: TrainingConfig) -> RankingLoss:
     return SampledSoftmax(data, config.temperature, config.negatives)
 
 
-def bpr_loss(anchors: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
-    """The mean of ``-ln σ(a·p - a·n)``."""
-    return F.softplus((anchors * (negatives - positives)).sum(1)).mean()
+def bpr_loss(table: Tensor, anchors: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
+    """The mean of ``-ln σ(a·p - a·n)``, for rows of ``table``."""
+    dots = pair_dots(table, anchors.repeat(2), torch.cat([positives, negatives]))
+    positive, negative = dots.chunk(2)
+    return F.softplus(negative - positive).mean()
 
 
 class BPR:
@@ -48,7 +51,7 @@ class BPR:
 
     def __call__(self, encode: Encode, users: Tensor, items: Tensor) -> Tensor:
         table, rows = encode(users, items, self._unseen.draw(users) + self._first_item)
-        return bpr_loss(*table.index_select(0, torch.cat(rows)).chunk(3))
+        return bpr_loss(table, *rows)
 
     def for_scoring(self, vectors: Tensor) -> Tensor:
         return vectors
@@ -75,12 +78,14 @@ class SampledSoftmax:
         grouped = torch.cat([distinct, distinct[: n_groups * size - len(distinct)]])
 
         table, rows = encode(grouped, items, self._deal(n_groups * self._negatives))
-        anchors, positives, others = table.index_select(0, torch.cat(rows)).split([*map(len, rows)])
+        user_rows, item_rows, negative_rows = rows
         return softmax_loss(
-            (anchors / self._temperature).unflatten(0, (n_groups, size)),
+            table,
+            user_rows.view(n_groups, size),
+            negative_rows.view(n_groups, self._negatives),
             user_of_pair.to(table.device),
-            positives,
-            others.unflatten(0, (n_groups, self._negatives)),
+            item_rows,
+            self._temperature,
         )
 
     def for_scoring(self, vectors: Tensor) -> Tensor:
@@ -92,15 +97,26 @@ class SampledSoftmax:
         return torch.cat(decks)[:count] + self._first_item
 
 
-def softmax_loss(users: Tensor, user_of_pair: Tensor, items: Tensor, negatives: Tensor) -> Tensor:
-    """The loss of ``SampledSoftmax``, for dot products small enough to exponentiate.
+def softmax_loss(
+    table: Tensor,
+    users: Tensor,
+    negatives: Tensor,
+    user_of_pair: Tensor,
+    items: Tensor,
+    temperature: float,
+) -> Tensor:
+    """The loss of ``SampledSoftmax``, for rows of a ``table`` of unit vectors.
 
-    ``users`` is (groups, size, D), ``negatives`` (groups, n, D) and ``items`` (pairs, D).
-    ``user_of_pair`` counts through the groups.
+    ``users`` is (groups, size) and ``negatives`` (groups, n). Each pair has an entry in ``items``,
+    and one in ``user_of_pair`` that counts through the groups.
     """
-    log_partition = _LogPartition.apply(users, negatives).flatten()
-    positive = (users.flatten(0, 1).index_select(0, user_of_pair) * items).sum(1)
-    return F.softplus(log_partition.index_select(0, user_of_pair) - positive).mean()
+    rows = table.index_select(0, torch.cat([users.flatten(), negatives.flatten()]))
+    own, others = rows.split([users.numel(), negatives.numel()])
+    log_partition = _LogPartition.apply(
+        (own / temperature).unflatten(0, users.shape), others.unflatten(0, negatives.shape)
+    )
+    positive = pair_dots(table, users.flatten()[user_of_pair], items) / temperature
+    return F.softplus(log_partition.flatten().index_select(0, user_of_pair) - positive).mean()
 
 
 class _LogPartition(torch.autograd.Function):

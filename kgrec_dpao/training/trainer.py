@@ -90,7 +90,8 @@ class Trainer:
         distinct, rows = _distinct(nodes, len(deepest))
         layers = [layer.index_select(0, rows) for layer in self._layers(distinct, deepest)]
         vectors = self.loss.for_scoring(self.model.pool(layers, depths))
-        return self._descend({"ranking": bpr_loss(*vectors.chunk(3))})
+        rows = torch.arange(len(vectors), device=vectors.device)
+        return self._descend({"ranking": bpr_loss(vectors, *rows.chunk(3))})
 
     def end_epoch(self, steps: int) -> Terms:
         """Train the model's second task, if it has one, and refresh what it derives."""

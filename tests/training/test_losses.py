@@ -9,22 +9,21 @@ USERS, ITEMS = (torch.from_numpy(DATA.pairs) + torch.tensor([0, DATA.n_users])).
 
 
 def test_bpr_loss():
-    vectors = [features(6, 3) for _ in range(3)]
-    plain = -sum(F.logsigmoid(a @ p - a @ n) for a, p, n in zip(*vectors, strict=True)) / 6
-    assert_same(bpr_loss(*vectors), plain, vectors)
+    table, rows = features(9, 3), torch.randint(7, (3, 20))
+    plain = -sum(F.logsigmoid(a @ p - a @ n) for a, p, n in table[rows.T]) / 20
+    assert_same(bpr_loss(table, *rows), plain, [table])
 
 
 def test_softmax_loss_is_cross_entropy_against_the_groups_negatives():
-    users, items, negatives = features(2, 3, 4), features(7, 4), features(2, 5, 4)
-    user_of_pair = torch.tensor([0, 5, 5, 2, 3, 0, 0])
+    table, user_of_pair = features(14, 4), torch.tensor([0, 5, 5, 2, 3, 0, 0])
+    users = torch.tensor([[0, 1, 2], [3, 4, 0]])
+    items, negatives = torch.randint(5, 13, (7,)), torch.randint(5, 13, (2, 6))
     logits = [
-        torch.cat([item[None], negatives[user // 3]]) @ users[user // 3, user % 3]
+        table[[item, *negatives[user // 3]],] @ table[users[user // 3, user % 3]] / 0.3
         for user, item in zip(user_of_pair, items, strict=True)
     ]
     plain = F.cross_entropy(torch.stack(logits), torch.zeros(7).long())
-    assert_same(
-        softmax_loss(users, user_of_pair, items, negatives), plain, [users, items, negatives]
-    )
+    assert_same(softmax_loss(table, users, negatives, user_of_pair, items, 0.3), plain, [table])
 
 
 def nodes_asked_for(loss):
