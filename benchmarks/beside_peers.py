@@ -72,7 +72,10 @@ class Bench:
 
 
 def epochs(bench: Bench, dataset: str, peers: list[str], seconds: float) -> Rows:
-    """Seconds per epoch at each tool's defaults, then at our batch size and depth under BPR."""
+    """Seconds per epoch at each tool's defaults, then at our batch size and depth under BPR.
+
+    A star marks an epoch that is extrapolated from some of its steps.
+    """
     for model in MODELS:
         ours = bench.job(US, dataset, model, time_steps=seconds)["settings"]
         equal = {"batch_size": ours["batch_size"], "layers": ours["layers"]}
@@ -85,8 +88,7 @@ def epochs(bench: Bench, dataset: str, peers: list[str], seconds: float) -> Rows
                 settings, epoch = result["settings"], result["seconds_per_epoch"]
                 yield [
                     *(model, recipe, tool, f"{settings['batch_size']:,}", settings["layers"]),
-                    f"{epoch:,.1f}"
-                    + (f" ({result['steps_timed']} steps)" * result["extrapolated"]),
+                    f"{epoch:,.1f}{'*' if result['extrapolated'] else ''}",
                     f"{epoch / results[US]['seconds_per_epoch']:,.1f}",
                     f"{result['peak_mb']:,.0f}",
                 ]

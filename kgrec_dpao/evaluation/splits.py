@@ -17,8 +17,6 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.models.scorers import Scorer
 
-_USERS_AT_ONCE = 4096
-
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
@@ -32,14 +30,14 @@ class HeldOut:
 
     def per_user(self, scorer: Scorer, ks: Sequence[int]) -> dict[str, np.ndarray]:
         """Every metric at every cutoff, with an entry for each of ``users``."""
-        hits = np.concatenate(
-            [
-                self._hits(scorer, self.users[start : start + _USERS_AT_ONCE], max(ks))
-                for start in range(0, len(self.users), _USERS_AT_ONCE)
-            ]
-        )
-        n_relevant = np.diff(self.relevant.indptr)[self.users]
-        return {name: row for k in ks for name, row in user_metrics(hits, n_relevant, k).items()}
+        parts = []
+        for lists in ranked_lists(scorer, self.users, self.seen, max(ks)):
+            relevant = self.relevant[lists.users]
+            rows = np.arange(len(lists.users))[:, None]
+            hits = (relevant[rows, lists.items].toarray() > 0) & (lists.items != NO_ITEM)
+            by_cutoff = (user_metrics(hits, np.diff(relevant.indptr), k) for k in ks)
+            parts.append({name: row for metrics in by_cutoff for name, row in metrics.items()})
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def evaluate(self, scorer: Scorer, ks: Sequence[int]) -> dict[str, float]:
         """The means of ``per_user``; empty if no user can be scored."""
@@ -57,10 +55,6 @@ class HeldOut:
             "skipped_users_without_pairs": self.seen.shape[0] - with_pairs,
             "pairs_with_cold_items": int(cold_items[self.relevant[self.users].indices].sum()),
         }
-
-    def _hits(self, scorer: Scorer, users: np.ndarray, k: int) -> np.ndarray:
-        items = np.concatenate([part.items for part in ranked_lists(scorer, users, self.seen, k)])
-        return (self.relevant[users[:, None], items].toarray() > 0) & (items != NO_ITEM)
 
 
 def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:

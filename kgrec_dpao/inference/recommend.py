@@ -14,7 +14,7 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.models.scorers import ConstantScorer, Scorer
 
 logger = logging.getLogger(__name__)
-_USERS_PER_TABLE = 8192
+_ROWS_PER_TABLE = 1 << 19
 
 
 def user_positions(ckg: CKG, users: Sequence[str]) -> np.ndarray:
@@ -43,8 +43,10 @@ def recommendations(
             len(newcomers),
             ckg.users[newcomers[0]],
         )
-    for batch in np.split(users, range(_USERS_PER_TABLE, len(users), _USERS_PER_TABLE)):
-        shape = len(batch), min(k, len(ckg.items))
+    k = min(k, len(ckg.items))
+    users_per_table = max(1, _ROWS_PER_TABLE // k)
+    for batch in np.split(users, range(users_per_table, len(users), users_per_table)):
+        shape = len(batch), k
         lists = Lists(batch, np.empty(shape, dtype=np.int64), np.empty(shape, dtype=np.float32))
         for source, rows in ((scorer, has_history[batch]), (popular, ~has_history[batch])):
             if parts := list(ranked_lists(source, batch[rows], seen, k)):

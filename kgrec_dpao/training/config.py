@@ -23,6 +23,7 @@ TRAINING_RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 _STEPS_PER_EPOCH = 16
+_NEGATIVES_PER_PAIR, _MOST_NEGATIVES = 256, 2048
 _LARGEST_FULL_PASS = 50_000_000  # interactions and facts
 
 
@@ -30,7 +31,7 @@ class TrainingConfig(Settings):
     loss: Literal["softmax", "bpr"] = "softmax"
     temperature: float | None = Field(None, ge=0.02)  # below that, float32's exp overflows
     min_temperature: float = Field(0.1, ge=0.02)  # where the temperature follows the data
-    negatives: int = Field(2048, ge=1, le=65536)  # for each user in a softmax step
+    negatives: int | None = Field(None, ge=1, le=65536)  # for each user in a softmax step
     l2: NonNegativeFloat = 0.0
     l2_on: Literal["outputs", "embeddings"] = "outputs"
     batch_size: PositiveInt | None = None
@@ -72,8 +73,12 @@ class TrainingConfig(Settings):
         patience = 5 if n_pairs > 200_000 else 10 if n_pairs > 5_000 else 30
         # The more items compete, the sharper the softmax has to be to tell them apart.
         temperature = round(min(max(0.9 * data.n_items**-0.2, self.min_temperature), 0.25), 3)
+        # Negatives are scored once per run of pairs, so the longer the runs, the more can be had.
+        run_length = min(self.run_length, max(n_pairs // data.n_users, 1))
+        negatives = min(_NEGATIVES_PER_PAIR * run_length, _MOST_NEGATIVES)
         return self.model_copy(
             update={
+                "negatives": self.negatives or negatives,
                 "temperature": self.temperature or temperature,
                 "batch_size": self.batch_size or batch_size,
                 "patience": self.patience or patience,

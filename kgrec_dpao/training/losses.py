@@ -31,6 +31,7 @@ def make_loss(data: TrainingGraph, config: TrainingConfig) -> RankingLoss:
     if config.loss == "bpr":
         return BPR(data)
     assert config.temperature is not None
+    assert config.negatives is not None
     return SampledSoftmax(data, config.temperature, config.negatives)
 
 

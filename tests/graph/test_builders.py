@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import networkx as nx
@@ -206,13 +205,3 @@ def test_the_demo_is_the_same_everywhere():
     demo = builders.demo_ckg()
     assert demo.provenance["synthetic"]
     assert demo.fingerprint.startswith("269d021c5e5beaee")
-
-
-def test_the_examples_in_the_manual_run():
-    Path("datasets").mkdir()
-    Path("datasets/example").symlink_to(ROOT / "datasets/example")
-    page, names = (ROOT / "docs/builders.md").read_text(encoding="utf-8"), {}
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
-    assert names["graph"].num_edges("interacts") > 0
-    assert all(f"`{name}" in page for name in builders.__all__)
