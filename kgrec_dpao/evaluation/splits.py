@@ -33,8 +33,9 @@ class HeldOut:
         parts = []
         for lists in ranked_lists(scorer, self.users, self.seen, max(ks)):
             relevant = self.relevant[lists.users]
-            rows = np.arange(len(lists.users))[:, None]
-            hits = (relevant[rows, lists.items].toarray() > 0) & (lists.items != NO_ITEM)
+            # SciPy's indexing fails on arrays that share a tensor's memory.
+            rows, items = np.arange(len(lists.users))[:, None], lists.items.copy()
+            hits = (relevant[rows, items].toarray() > 0) & (items != NO_ITEM)
             by_cutoff = (user_metrics(hits, np.diff(relevant.indptr), k) for k in ks)
             parts.append({name: row for metrics in by_cutoff for name, row in metrics.items()})
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

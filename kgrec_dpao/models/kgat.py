@@ -50,7 +50,12 @@ class KGAT(LayeredBackbone):
     Config = KGATConfig
     needs_facts = True
     recipes = {  # noqa: RUF012
-        "default": {"min_temperature": 0.15, "learning_rate": 0.05, "layer_rate": 0.1},
+        "default": {
+            "min_temperature": 0.15,
+            "learning_rate": 0.05,
+            "layer_rate": 0.1,
+            "max_negatives": 1024,
+        },
         "paper": {
             "init": "xavier",
             "transr_share": 1.0,
@@ -109,13 +114,17 @@ class KGAT(LayeredBackbone):
             return
         tails, keys = self.graph.edges()[0].cpu(), self._heads_and_types()
         edges = torch.randperm(len(keys))[: math.ceil(share * len(keys))]
-        edges = edges[self._absent_tails.count(keys[edges]) > 0]
         for batch in edges.chunk(math.ceil(share * steps)):
+            batch = batch.sort().values  # in edge order, the searches below stay in the cache
+            batch = batch[self._absent_tails.count(keys[batch]) > 0]
+            if len(batch) == 0:
+                continue
             key = keys[batch]
-            nodes = torch.cat([key // self._n_etypes, tails[batch], self._absent_tails.draw(key)])
-            head, tail, corrupt = self.embeddings.index_select(0, nodes.to(device)).chunk(3)
-            etypes = (key % self._n_etypes).to(device)
-            yield self.attention.transr_loss(head, etypes, tail, corrupt, self.config.transr_l2)
+            heads, etypes = key // self._n_etypes, key % self._n_etypes
+            triples = torch.stack([heads, etypes, tails[batch], self._absent_tails.draw(key)])
+            yield self.attention.transr_loss(
+                self.embeddings, *triples.to(device), l2=self.config.transr_l2
+            )
 
     def _drop(self, h: Tensor) -> Tensor:
         return F.dropout(h, self.config.message_dropout, self.training)

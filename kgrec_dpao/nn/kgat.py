@@ -56,28 +56,38 @@ class KGATAttention(nn.Module):
         return dgl.ops.edge_softmax(graph, tails_to_groups.edata["logit"]).squeeze(1)
 
     def transr_loss(
-        self, heads: Tensor, etypes: Tensor, tails: Tensor, corrupt_tails: Tensor, l2: float = 0.0
+        self,
+        feat: Tensor,
+        heads: Tensor,
+        etypes: Tensor,
+        tails: Tensor,
+        corrupt_tails: Tensor,
+        l2: float = 0.0,
     ) -> Tensor:
         r"""Mean of :math:`\operatorname{softplus}(g(h, r, t) - g(h, r, t'))`, plus an L2 penalty.
 
-        :math:`g = \|e_h W_r + e_r - e_t W_r\|^2`. The three embeddings are (triples, D). The
-        penalty is ``l2 / 2`` times the mean of the squared norms of e_r and the three projections.
+        :math:`g = \|e_h W_r + e_r - e_t W_r\|^2`. ``feat`` is (nodes, D); the other tensors are
+        (triples,) and name rows of it, or types. The penalty is ``l2 / 2`` times the mean of the
+        squared norms of e_r and the three projections.
         """
         etypes, order = etypes.long().sort(stable=True)
         triples = torch.stack([heads, tails, corrupt_tails], dim=1).index_select(0, order)
-        # One product per relation: a matrix per triple would take D times the memory.
-        by_relation = triples.split(etypes.bincount(minlength=len(self.relations)).tolist())
-        projected = torch.cat([e @ w for e, w in zip(by_relation, self.projections, strict=True)])
-        head, tail, corrupt = projected.unbind(1)
-        relation = self.relations.index_select(0, etypes)
-        # |a - t|² - |a - t'|², factored
-        margin = ((corrupt - tail) * (2 * (head + relation) - tail - corrupt)).sum(1)
-        loss = F.softplus(margin).mean()
-        if l2:
-            loss = loss + l2 / (2 * len(margin)) * (
-                projected.square().sum() + relation.square().sum()
-            )
-        return loss
+        counts = etypes.bincount(minlength=len(self.relations)).tolist()
+
+        def projected(*factors: float) -> list[Tensor]:
+            # One product per relation: a matrix per triple would take D times the memory.
+            parts = _linear_combinations(feat, triples, factors).split(counts)
+            return [part @ w for part, w in zip(parts, self.projections, strict=True)]
+
+        # With a = h + r, |a - t|² - |a - t'|² = (t' - t) · (2a - t - t')
+        by_relation = zip(projected(0, -1, 1), projected(2, -1, -1), self.relations, strict=True)
+        margins = torch.cat([(gap * (rest + 2 * r)).sum(1) for gap, rest, r in by_relation])
+        loss = F.softplus(margins).mean()
+        if not l2:
+            return loss
+        vectors = [*projected(1, 0, 0), *projected(0, 1, 0), *projected(0, 0, 1)]
+        squares = torch.cat([*vectors, self.relations.index_select(0, etypes)]).square().sum()
+        return loss + l2 / (2 * len(margins)) * squares
 
 
 class KGATConv(nn.Module):
@@ -117,6 +127,14 @@ class KGATConv(nn.Module):
         if self.product_linear is not None:
             out = out + F.leaky_relu_(self.product_linear(own * gathered), _SLOPE)
         return out
+
+
+def _linear_combinations(feat: Tensor, nodes: Tensor, factors: tuple[float, ...]) -> Tensor:
+    """``Σ_j factors[j] · feat[nodes[:, j]]``, as one sum over edges."""
+    used = [column for column, factor in enumerate(factors) if factor]
+    rows = torch.arange(len(nodes), device=nodes.device).repeat_interleave(len(used))
+    graph = bipartite(nodes[:, used].flatten(), rows, len(feat), len(nodes))
+    return weighted_sum(graph, feat, feat.new_tensor(factors)[used].repeat(len(nodes)))
 
 
 class _HeadGroups(NamedTuple):

@@ -23,7 +23,7 @@ TRAINING_RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 _STEPS_PER_EPOCH = 16
-_NEGATIVES_PER_PAIR, _MOST_NEGATIVES = 256, 2048
+_NEGATIVES_PER_PAIR = 256
 _LARGEST_FULL_PASS = 50_000_000  # interactions and facts
 
 
@@ -32,6 +32,7 @@ class TrainingConfig(Settings):
     temperature: float | None = Field(None, ge=0.02)  # below that, float32's exp overflows
     min_temperature: float = Field(0.1, ge=0.02)  # where the temperature follows the data
     negatives: int | None = Field(None, ge=1, le=65536)  # for each user in a softmax step
+    max_negatives: int = Field(2048, ge=1)  # where their number follows the data
     l2: NonNegativeFloat = 0.0
     l2_on: Literal["outputs", "embeddings"] = "outputs"
     batch_size: PositiveInt | None = None
@@ -75,7 +76,7 @@ class TrainingConfig(Settings):
         temperature = round(min(max(0.9 * data.n_items**-0.2, self.min_temperature), 0.25), 3)
         # Negatives are scored once per run of pairs, so the longer the runs, the more can be had.
         run_length = min(self.run_length, max(n_pairs // data.n_users, 1))
-        negatives = min(_NEGATIVES_PER_PAIR * run_length, _MOST_NEGATIVES)
+        negatives = min(_NEGATIVES_PER_PAIR * run_length, self.max_negatives)
         return self.model_copy(
             update={
                 "negatives": self.negatives or negatives,

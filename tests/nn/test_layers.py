@@ -97,16 +97,16 @@ def test_kgat_conv(aggregator, learned, case):
 
 def test_transr_loss():
     layer, etypes = nn.KGATAttention(DIM, N_ETYPES, 3).double(), torch.tensor([3, 0, 3, 1, 0])
-    heads, tails, corrupt = (features(5, DIM) for _ in range(3))
+    x, (heads, tails, corrupt) = features(6, DIM), torch.randint(6, (3, 5))
     losses = []
     for *nodes, r in zip(heads, tails, corrupt, etypes, strict=True):
-        (h, t, wrong), e = (node @ layer.projections[r] for node in nodes), layer.relations[r]
+        (h, t, wrong), e = (x[node] @ layer.projections[r] for node in nodes), layer.relations[r]
         margin = (h + e - wrong).square().sum() - (h + e - t).square().sum()
         losses.append(-F.logsigmoid(margin) + 0.1 / 2 * torch.cat([h, t, wrong, e]).square().sum())
     assert_same(
-        layer.transr_loss(heads, etypes, tails, corrupt, l2=0.1),
+        layer.transr_loss(x, heads, etypes, tails, corrupt, l2=0.1),
         torch.stack(losses).mean(),
-        [heads, tails, corrupt, *layer.parameters()],
+        [x, *layer.parameters()],
     )
 
 
