@@ -8,7 +8,7 @@ from harness import Options, Result, Stopwatch, write_result
 
 import kgrec_dpao as kg
 
-TIMED_EPOCHS = 3  # the first also derives the graph's views, and is not counted
+TIMED_EPOCHS = 4  # the first also derives the graph's views, and is not counted
 
 
 def settings_of(options: Options) -> Result:

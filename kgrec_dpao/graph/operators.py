@@ -5,6 +5,7 @@ per destination node: zeros where no edge arrives. All come down to one DGL mess
 ``u_mul_e`` reduced by ``sum``.
 """
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +15,9 @@ from torch import Tensor
 from kgrec_dpao._dgl import dgl, fn
 from kgrec_dpao.graph.messages import bipartite
 from kgrec_dpao.graph.views import derived_once
+
+_ENTRIES_WORTH_CUTTING = 1_000_000  # below this, joining the pieces costs more than it saves
+_PIECES = 12
 
 
 def weighted_sum(graph: dgl.DGLGraph, feat: Tensor, weights: Tensor) -> Tensor:
@@ -70,26 +74,51 @@ class _SparseRows(NamedTuple):
             include_last_offset=True,
         )
 
+    def in_even_pieces(self) -> list["_SparseRows"]:
+        """Threads share out a product by rows, so one whose halves differ in entries is cut up."""
+        n_rows, n_entries = len(self.offsets) - 1, len(self.columns)
+        if (
+            n_entries < _ENTRIES_WORTH_CUTTING
+            or 0.42 < self.offsets[n_rows // 2] / n_entries < 0.58
+        ):
+            return [self]
+        work = self.offsets + torch.arange(n_rows + 1)
+        cuts = torch.searchsorted(work, torch.arange(_PIECES + 1) * work[-1] // _PIECES).unique()
+        pieces = []
+        for first, end in pairwise(cuts.tolist()):
+            offsets = self.offsets[first : end + 1]
+            span = slice(offsets[0], offsets[-1])
+            pieces.append(_SparseRows(offsets - offsets[0], self.columns[span], self.values[span]))
+        return pieces
+
+
+_Matrix = list[_SparseRows]  # its rows, piece after piece
+
+
+def _product(matrix: _Matrix, dense: Tensor) -> Tensor:
+    parts = [piece.times(dense) for piece in matrix]
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
+
 
 @derived_once
-def _weighted_rows(graph: dgl.DGLGraph, weights: Tensor) -> tuple[_SparseRows, _SparseRows]:
+def _weighted_rows(graph: dgl.DGLGraph, weights: Tensor) -> tuple[_Matrix, _Matrix]:
     def rows(layout: str) -> _SparseRows:
         offsets, columns, edges = graph.adj_tensors(layout)
         # DGL leaves the edge ids out when they are already in order.
         return _SparseRows(offsets, columns, weights[edges] if len(edges) else weights.clone())
 
-    return rows("csc"), rows("csr")
+    return rows("csc").in_even_pieces(), rows("csr").in_even_pieces()
 
 
 class _FixedWeightSum(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, feat: Tensor, matrix: _SparseRows, transpose: _SparseRows) -> Tensor:
+    def forward(ctx: Any, feat: Tensor, matrix: _Matrix, transpose: _Matrix) -> Tensor:
         ctx.transpose = transpose
-        return matrix.times(feat)
+        return _product(matrix, feat)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.transpose.times(grad), None, None
+        return _product(ctx.transpose, grad), None, None
 
 
 class _PairDots(torch.autograd.Function):
