@@ -5,12 +5,13 @@ python benchmarks/kernels.py --data FOLDER
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from time import perf_counter
+from functools import partial
 from timeit import repeat
 
 import numpy as np
 import torch
 from common import built_graph, make_parser, print_table
+from torch.autograd.profiler_util import EventList
 
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.ranking import ranked_lists
@@ -74,24 +75,31 @@ def kernel_rates(data: TrainingGraph) -> Rows:
     yield row("Scoring negatives", lambda: groups @ groups.mT, flops, "GFLOP/s")
 
 
+def profiled(work: Callable[[], object]) -> EventList:
+    with torch.profiler.profile() as profile:
+        work()
+    return profile.key_averages()
+
+
+def total_time(events: EventList) -> float:
+    return sum(event.self_cpu_time_total for event in events)
+
+
 def step_profile(data: TrainingGraph, backbone: str) -> list[object]:
     plan = make_plan(backbone, dpao=False, settings={})
     trainer = Trainer(plan.model(data, plan.config), plan.training.sized_for(data))
     depths, batches = trainer.model.constant_depths(), trainer.batches()
-    for batch in batches[:2]:
-        trainer.step(batch, depths)
-    with torch.profiler.profile() as profile:
-        start = perf_counter()
-        for batch in batches[-PROFILED_STEPS:]:
-            trainer.step(batch, depths)
-        step = (perf_counter() - start) / PROFILED_STEPS
+    step = partial(trainer.step, batches[0], depths)
+    seconds(step)  # until the heap has grown, a step also pays for new pages
+    quickest = seconds(step, repeats=3)
+    events = min((profiled(step) for _ in range(PROFILED_STEPS)), key=total_time)
     spent: Counter[str] = Counter()
-    for event in profile.key_averages():
+    for event in events:
         kind = next(kind for kind, marks in KINDS.items() if any(m in event.key for m in marks))
         spent[kind] += event.self_cpu_time_total
     return [
         backbone,
-        f"{1e3 * step:.0f}",
+        f"{1e3 * quickest:.0f}",
         *(f"{spent[kind] / spent.total():.0%}" for kind in KINDS),
     ]
 
