@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import torch
@@ -73,11 +74,10 @@ class KGAT(LayeredBackbone):
         self.attention = KGATAttention(config.dim, self._n_etypes)
         narrowest = min(config.min_width, config.dim)
         widths = [config.dim, *(max(config.dim >> hop, narrowest) for hop in range(config.depth))]
-        self.convs = nn.ModuleList(
-            KGATConv(widths[hop], widths[hop + 1], config.aggregator) for hop in range(config.depth)
-        )
+        convs = [KGATConv(wide, narrow, config.aggregator) for wide, narrow in pairwise(widths)]
+        self.convs = nn.ModuleList(convs)
         if config.init == "normal":  # a layer starts by passing its input on
-            for conv in self.convs:
+            for conv in convs:
                 nn.init.eye_(conv.linear.weight)
         # Until the first refresh, a node's edges of one type share a weight of 1.
         _, group, sizes = self._heads_and_types().unique(return_inverse=True, return_counts=True)
@@ -120,10 +120,11 @@ class KGAT(LayeredBackbone):
             if len(batch) == 0:
                 continue
             key = keys[batch]
-            heads, etypes = key // self._n_etypes, key % self._n_etypes
-            triples = torch.stack([heads, etypes, tails[batch], self._absent_tails.draw(key)])
+            corrupt = self._absent_tails.draw(key)
+            columns = key // self._n_etypes, key % self._n_etypes, tails[batch], corrupt
+            heads, etypes, true_tails, corrupt = (column.to(device) for column in columns)
             yield self.attention.transr_loss(
-                self.embeddings, *triples.to(device), l2=self.config.transr_l2
+                self.embeddings, heads, etypes, true_tails, corrupt, self.config.transr_l2
             )
 
     def _drop(self, h: Tensor) -> Tensor:

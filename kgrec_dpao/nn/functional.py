@@ -31,7 +31,8 @@ class _TapRows(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, table_grad: Tensor, rows_grad: Tensor) -> tuple[Tensor, None]:
-        return table_grad.contiguous().index_add_(0, *ctx.saved_tensors, rows_grad), None
+        (rows,) = ctx.saved_tensors
+        return table_grad.contiguous().index_add_(0, rows, rows_grad), None
 
 
 class _UnitRows(torch.autograd.Function):
