@@ -15,7 +15,7 @@ CASES = [
     "alibaba-fashion --backbone kgin --refit --time-budget 600",
     "alibaba-fashion --backbone kgin --refit --time-budget 180",
     "alibaba-fashion --backbone kgat --refit --time-budget 600",
-    "gowalla --backbone lightgcn --refit --time-budget 420",
+    "gowalla --backbone lightgcn --refit --time-budget 900",
     "yelp2018-part --backbone pop",
     "yelp2018-part --backbone kgin --dpao --time-budget 90",
     "yelp2018-part --backbone kgat --dpao --time-budget 90",
