@@ -41,8 +41,21 @@ class DepthSampler(dgl.dataloading.NeighborSampler):
             frontier = g.sample_neighbors(
                 nodes, self.fanouts[depth - 1], exclude_edges=exclude_eids
             )
-            block = dgl.to_block(frontier, nodes)
-            block.edata[dgl.EID] = frontier.edata[dgl.EID][block.edata[dgl.EID]]
+            block = _to_block(frontier, nodes)
             blocks.append(block)
             nodes = block.srcdata[dgl.NID]
         return nodes, seed_nodes, blocks[::-1]
+
+
+def _to_block(frontier: dgl.DGLGraph, nodes: Tensor) -> dgl.DGLGraph:
+    """``dgl.to_block``, whose own order of sources depends on how its threads happen to run."""
+    src, dst = frontier.edges()
+    found = src.unique()
+    sources = torch.cat([nodes, found[~torch.isin(found, nodes)]])
+    ascending, places = sources.sort()
+    src, dst = (places[torch.searchsorted(ascending, end)].to(nodes.dtype) for end in (src, dst))
+    block = dgl.create_block((src, dst), num_src_nodes=len(sources), num_dst_nodes=len(nodes))
+    block.edata.update(frontier.edata)
+    for side, ids in ((block.srcdata, sources), (block.dstdata, nodes)):
+        side.update({name: values[ids] for name, values in frontier.ndata.items()} | {dgl.NID: ids})
+    return block
