@@ -34,8 +34,7 @@ class DepthSampler(dgl.dataloading.NeighborSampler):
         seeds, seed_depths = seed_nodes.to(g.idtype), self.depths[seed_nodes]
         nodes, blocks = seeds[:0], []
         for depth in range(len(self.fanouts), 0, -1):
-            stopping = seeds[seed_depths == depth]
-            nodes = torch.cat([nodes, stopping[~torch.isin(stopping, nodes)]])
+            nodes = _extended(nodes, seeds[seed_depths == depth])
             if len(nodes) == 0:
                 continue  # no seed goes this deep
             frontier = g.sample_neighbors(
@@ -47,11 +46,15 @@ class DepthSampler(dgl.dataloading.NeighborSampler):
         return nodes, seed_nodes, blocks[::-1]
 
 
+def _extended(nodes: Tensor, others: Tensor) -> Tensor:
+    """``nodes`` in their places, then those of ``others`` that are new."""
+    return torch.cat([nodes, others[~torch.isin(others, nodes)]])
+
+
 def _to_block(frontier: dgl.DGLGraph, nodes: Tensor) -> dgl.DGLGraph:
     """``dgl.to_block``, whose own order of sources depends on how its threads happen to run."""
     src, dst = frontier.edges()
-    found = src.unique()
-    sources = torch.cat([nodes, found[~torch.isin(found, nodes)]])
+    sources = _extended(nodes, src.unique())
     ascending, places = sources.sort()
     src, dst = (places[torch.searchsorted(ascending, end)].to(nodes.dtype) for end in (src, dst))
     block = dgl.create_block((src, dst), num_src_nodes=len(sources), num_dst_nodes=len(nodes))

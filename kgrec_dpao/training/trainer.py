@@ -126,8 +126,8 @@ class Trainer:
         with self.averaged():
             return self.loss.for_scoring(self.model.pool(layers, depths))
 
-    def scorer(self, depths: Tensor, layers: Layers | None = None) -> EmbeddingScorer:
-        vectors = self.vectors(layers or self.all_layers(int(depths.max())), depths)
+    def scorer(self, depths: Tensor) -> EmbeddingScorer:
+        vectors = self.vectors(self.all_layers(int(depths.max())), depths)
         return EmbeddingScorer(*vectors.split([self.model.data.n_users, self.model.data.n_items]))
 
     def weights(self) -> dict[str, Tensor]:
