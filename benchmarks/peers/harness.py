@@ -17,7 +17,10 @@ from typing import Any
 
 Result = dict[str, Any]
 
-MODEL_NAMES = {"lightgcn": "LightGCN", "kgat": "KGAT", "kgin": "KGIN"}  # the same in both peers
+CLOSED_FORM = ("Pop", "ItemKNN", "EASE")
+WITHOUT_FACTS = (*CLOSED_FORM, "BPR", "FM", "NFM", "LINE", "NGCF", "DGCF", "LightGCN", "SGL")
+WITH_FACTS = ("CKE", "CFKG", "RippleNet", "KGCN", "KGNNLS", "MKR", "KTUP", "KGAT", "KGIN")
+MODEL_NAMES = {name.lower(): name for name in WITHOUT_FACTS + WITH_FACTS}  # ours to RecBole's
 PARTS = ("train", "valid", "test")
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from harness import (
     MODEL_NAMES,
+    WITH_FACTS,
     LearningCurve,
     Options,
     Result,
@@ -56,6 +57,9 @@ def configure(options: Options, split: AtomicSplit) -> Config:
         "topk": [10, 20],
         "valid_metric": "NDCG@10",
     }
+    if options.model in ("fm", "nfm"):  # click models, which by default neither sample nor rank
+        overrides["eval_args"] = {"mode": "full", "group_by": "user"}
+        overrides["train_neg_sample_args"] = {"distribution": "uniform", "sample_num": 1}
     if options.batch_size:
         overrides["train_batch_size"] = options.batch_size
     if options.layers:
@@ -66,11 +70,11 @@ def configure(options: Options, split: AtomicSplit) -> Config:
 
 
 def describe(model: str, config: Config) -> Result:
-    depth = config[DEPTH_KEYS[model]]
+    depth = config[DEPTH_KEYS[model]] if model in DEPTH_KEYS else None
     settings = {"batch_size": config["train_batch_size"], "layers": depth, "loss": "bpr"}
     if model == "kgat":
         settings |= {"layers": len(depth), "widths": depth}
-    if model != "lightgcn":
+    if MODEL_NAMES[model] in WITH_FACTS:
         settings["kg_inverses"] = config["kg_reverse_r"]
     return settings | {key: config[key] for key in REPORTED_KEYS if config[key] is not None}
 
@@ -153,13 +157,15 @@ def run(options: Options, scratch: Path) -> None:
     if options.model == "kgat":
         restore_dgl_keyword()
 
-    setup = Stopwatch()
+    setup, building = Stopwatch(), Stopwatch()
     with setup.running():
         split = AtomicSplit(options, scratch)
         config = configure(options, split)
         init_seed(config["seed"], config["reproducibility"])
         train, valid, test = split.loaders(config)
-        model = get_model(config["model"])(config, train._dataset)
+        build = get_model(config["model"])
+        with building.running():  # where a closed-form model is solved
+            model = build(config, train._dataset)
         trainer = get_trainer(config["MODEL_TYPE"], config["model"])(config, model)
 
     if options.converge is not None:
@@ -167,6 +173,7 @@ def run(options: Options, scratch: Path) -> None:
     else:
         measured = time_steps(trainer, train, options.time_steps)
     trainer.tensorboard.close()
+    measured["building_seconds"] = building.seconds
     write_result("recbole", options, describe(options.model, config), setup, measured)
 
 

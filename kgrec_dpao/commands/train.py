@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from kgrec_dpao.runs.run import Run
 
 _SUMMARY_KEYS = ("dataset", "backbone", "epochs", "seconds", "seconds_per_epoch")
-_LAYERED_KEYS = ("best_epoch", "stopped_by", "depths")
+_LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check")
 
 
 def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> dict[str, str]:
@@ -32,7 +32,7 @@ def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> 
     default="kgin",
     show_default=True,
     metavar="NAME",
-    help="kgin, kgat, lightgcn, ease, itemknn or pop.",
+    help="kgin, kgat, lightgcn, ease, itemknn, pop, or another that 'kgrec models' lists.",
 )
 @click.option("--dpao", is_flag=True, help="Learn a depth for each user and item.")
 @click.option("--dataset", metavar="NAME", help="A built graph.  [default: the one built last]")
@@ -129,7 +129,7 @@ def _print_summary(summary: dict[str, Any], results: dict[str, Any], folder: Pat
         rows = (
             [f"{side}s", *(f"{n:,}" for n in counts.values())] for side, counts in depths.items()
         )
-        print_table([["depth", *depths["user"]], *rows])
+        print_table([["depth", *next(iter(depths.values()))], *rows])
     click.echo()
     print_metrics(results)
     click.echo(f"\nSaved the run in {folder}")

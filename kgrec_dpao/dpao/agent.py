@@ -4,7 +4,6 @@ import copy
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrec_dpao.dpao.config import DPAOConfig
@@ -17,7 +16,7 @@ class Transitions(NamedTuple):
 
     nodes: Tensor
     depths: Tensor
-    rewards: Tensor
+    rewards: Tensor  # (transitions, depths): what each depth would have earned
     next_nodes: Tensor
 
 
@@ -60,20 +59,20 @@ class Agent:
         self.memory = ReplayMemory(config.replay_size)
         self._optimiser = torch.optim.Adam(self.q.parameters(), config.q_learning_rate, fused=True)
 
-    @torch.no_grad()
-    def greedy_depths(self, states: Tensor) -> Tensor:
-        """The depth of highest value; ties go to the smaller."""
-        return self.q(states).argmax(1) + 1
-
     def td_loss(self, batch: Transitions, states: Tensor) -> Tensor:
-        """The mean of ``(Q(s, a) - r - γ max_b Q'(s', b))²``; ``states`` has a row per node."""
+        """The mean of ``(Q(s, a) - r - γ max_b Q'(s', b))²``; ``states`` has a row per node.
+
+        With ``learn_from="all"``, a ranges over every depth and not just the one taken.
+        """
         with torch.no_grad():
             following = states[batch.next_nodes]
             values = self.target(following)
             choice = (self.q(following) if self.config.double_dqn else values).argmax(1, True)
-            goal = batch.rewards + self.config.discount * values.gather(1, choice).squeeze(1)
-        taken = self.q(states[batch.nodes]).gather(1, batch.depths[:, None] - 1).squeeze(1)
-        return F.mse_loss(taken, goal)
+            goals = batch.rewards + self.config.discount * values.gather(1, choice)
+        errors = (self.q(states[batch.nodes]) - goals).square()
+        if self.config.learn_from == "taken":
+            errors = errors.gather(1, batch.depths[:, None] - 1)
+        return errors.mean()
 
     def learn(self, states: Tensor) -> None:
         """A round's updates on replayed transitions."""

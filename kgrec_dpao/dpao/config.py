@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from pydantic import (
+    Field,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -11,31 +12,53 @@ from pydantic import (
     model_validator,
 )
 
+from kgrec_dpao.dpao.states import State
 from kgrec_dpao.settings import Settings, Share
 
-# The depth is a backbone's setting. Under DPAO it is the most that a node may take.
 DPAO_RECIPES: dict[str, dict[str, Any]] = {
-    "default": {"depth": 4},
-    "paper": {"depth": 4, "reward": "paper", "rounds": 200, "q_updates": 10, "backbone_steps": 0},
+    "default": {},
+    "paper": {
+        "reward": "paper",
+        "state": "embedding",
+        "learn_from": "taken",
+        "rounds": 200,
+        "q_updates": 10,
+        "q_batch_size": 128,
+        "q_learning_rate": 1e-3,
+        "replay_size": 10_000,
+        "backbone_steps": 0,
+        "backbone_depths": "exploring",
+        "fallback": False,
+    },
 }
 # The paper's reward is earned only where two walks meet, so it needs long ones.
 _PAPER_WALKS = {"walks": 10, "walk_length": 100, "discount": 0.98}
 
 
 class DPAOConfig(Settings):
-    reward: Literal["held-out", "paper"] = "held-out"
-    rounds: PositiveInt = 48  # Z
+    reward: Literal["ranking", "held-out", "paper"] = "ranking"
+    reward_negatives: Literal["walk", "uniform"] = "walk"  # of the paper's reward
+    hop_cost: float = Field(0.0, ge=0, le=0.1)  # the share of the score that a hop must earn
+    state: State = "structure"
+    agents: Literal["dual", "shared"] = "dual"
+    learn_from: Literal["all", "taken"] = "all"  # the depths of a step whose rewards Q sees
+    rounds: PositiveInt = 8  # Z
     walks: PositiveInt = 256  # per round and node type, taken side by side
     walk_length: PositiveInt = 4  # κ
     warm_up: NonNegativeInt = 0  # β: a walk's first steps, which earn no reward
     discount: Share = 0.0  # γ
-    q_learning_rate: PositiveFloat = 1e-3
-    q_batch_size: PositiveInt = 128
+    q_learning_rate: PositiveFloat = 3e-3
+    q_batch_size: PositiveInt = 256
     q_updates: PositiveInt = 20  # per round
-    replay_size: PositiveInt = 10_000
+    replay_size: PositiveInt = 4096
     target_interval: PositiveInt = 20  # rounds between copies to the target network
     double_dqn: bool = False
-    backbone_steps: NonNegativeInt = 2  # ordinary batches per round, at the exploring depths
+    backbone_steps: NonNegativeInt = 12  # ordinary batches per round
+    backbone_depths: Literal["random", "exploring"] = "random"  # in those batches
+    fallback: bool = True  # to the best fixed pair of depths, if validation prefers it
+    check_users: PositiveInt = 3000  # the validation users who decide that
+    final_fit: bool = True
+    final_exploration: float = Field(0.0, ge=0, le=1)  # its share of random depths in a step
 
     @model_validator(mode="before")
     @classmethod

@@ -10,23 +10,32 @@ from torch import Tensor
 
 from kgrec_dpao.dpao.agent import Agent, Transitions
 from kgrec_dpao.dpao.config import DPAOConfig
+from kgrec_dpao.dpao.held_out import HeldOutReward, RankingReward
 from kgrec_dpao.dpao.next_state import NextState, reach_matrix
-from kgrec_dpao.dpao.rewards import HeldOutReward, PaperReward, Reward, Rewarded, Snapshot
+from kgrec_dpao.dpao.rewards import PaperReward, Reward, Rewarded, UniformNegativesReward
+from kgrec_dpao.dpao.snapshot import Snapshot
+from kgrec_dpao.dpao.states import States
 from kgrec_dpao.dpao.walks import Walks, explore, start_pairs, walk
+from kgrec_dpao.graph.messages import message_graph
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import SIDES
 from kgrec_dpao.progress import progress_bar
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.trainer import Trainer
 
-SIDES = ("user", "item")
 _HELD_OUT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Policy:
-    depths: Tensor  # for each user, then each item
+    values: Tensor  # Q: (users and items, depths)
     q_weights: dict[str, Tensor]
     history: list[dict[str, float]]  # a row per round
+
+    @property
+    def depths(self) -> Tensor:
+        """The greedy ones; ties go to the smaller."""
+        return self.values.argmax(1) + 1
 
 
 def prepare_reward(
@@ -34,16 +43,18 @@ def prepare_reward(
 ) -> tuple[Reward, TrainingGraph]:
     """The reward, and the data that the backbone may see while the policy learns."""
     if config.reward == "paper":
-        return PaperReward(data, config.warm_up, rng), data
+        on_walks = PaperReward if config.reward_negatives == "walk" else UniformNegativesReward
+        return on_walks(data, config.warm_up, rng), data
     pairs = rng.permutation(data.pairs)
     held = rng.random(len(pairs)) < _HELD_OUT_SHARE
     held[np.unique(pairs[:, 0], return_index=True)[1]] = False  # every user keeps a pair
     rest = replace(data, pairs=pairs[~held])
-    return HeldOutReward(rest, pairs[held], config.warm_up, rng), rest
+    on_held_out = RankingReward if config.reward == "ranking" else HeldOutReward
+    return on_held_out(rest, pairs[held], config.warm_up, rng), rest
 
 
 class PolicyLearner:
-    """Needs only a backbone's layers and its pooling rule, so it fits every layered model."""
+    """Needs only a model's scores at given depths, so it fits every model that has depths."""
 
     def __init__(
         self, trainer: Trainer, reward: Reward, config: DPAOConfig, rng: np.random.Generator
@@ -51,41 +62,41 @@ class PolicyLearner:
         self._trainer, self._reward, self._config, self._rng = trainer, reward, config, rng
         model = trainer.model
         self._data, self._device = model.data, model.embeddings.device
-        self._max_depth: int = model.config.depth
-        self._nodes, reach = (
-            (model.data.user_nodes, model.data.item_nodes),
-            reach_matrix(model.graph),
-        )
-        self._next_states = [NextState(reach, nodes, rng) for nodes in self._nodes]
-        self.agents = [
-            Agent(model.config.dim, self._max_depth, config, self._device) for _ in SIDES
-        ]
+        self._max_depth, self._depth_sides = model.max_depth, model.depth_sides
+        self._nodes = dict(zip(SIDES, (model.data.user_nodes, model.data.item_nodes), strict=True))
+        graph = getattr(model, "graph", None)
+        reach = reach_matrix(message_graph(model.data) if graph is None else graph)
+        self._next_states = [NextState(reach, nodes, rng) for nodes in self._nodes.values()]
+        self._states = States(config.state, model.data, reach, self._max_depth)
+        self._agents: dict[str, Agent] = {}
         self._batches = self._endless_batches()
 
     def learn(self, deadline: Deadline) -> Policy:
         """Run the rounds. Exploration falls to nothing by the last round or the deadline."""
         history, rounds = [], self._config.rounds
+        states, snapshot = self._look()
         with progress_bar("Learning depths", rounds, unit="round") as bar:
             for index in range(rounds):
                 epsilon = 1 - max(index / rounds, deadline.spent_share if index else 0)
-                history.append(self._round(index, epsilon) | {"seconds": deadline.elapsed})
+                record = self._round(index, epsilon, states, snapshot)
+                states, snapshot = self._look()
+                history.append(record | {"seconds": deadline.elapsed})
                 bar.update()
                 if deadline.remaining <= 0:
                     break
-        with self._trainer.averaged():
-            depths = self._greedy_depths(self._trainer.model.embeddings)
         q_weights = {
             f"{side}.{name}": value
-            for side, agent in zip(SIDES, self.agents, strict=True)
+            for side, agent in self._agents.items()
             for name, value in agent.q.state_dict().items()
         }
-        return Policy(depths, q_weights, history)
+        return Policy(self._values(states), q_weights, history)
 
-    def _round(self, index: int, epsilon: float) -> dict[str, float]:
+    def _round(
+        self, index: int, epsilon: float, states: Tensor, snapshot: Snapshot
+    ) -> dict[str, float]:
         config, trainer = self._config, self._trainer
-        states, snapshot = self._snapshot()
 
-        def choose_depths(nodes: np.ndarray | slice) -> np.ndarray:
+        def choose_depths(nodes: np.ndarray | slice, epsilon: float = epsilon) -> np.ndarray:
             return explore(snapshot.greedy[nodes], epsilon, self._max_depth, self._rng)
 
         starts = start_pairs(self._data.interactions, config.walks, self._rng)
@@ -94,7 +105,10 @@ class PolicyLearner:
             for start, next_state in zip(starts, self._next_states, strict=True)
         ]
         record, triples = {"round": index + 1, "epsilon": epsilon}, []
-        for side, agent, own, other in zip(SIDES, self.agents, walks, walks[::-1], strict=True):
+        for side, own, other in zip(SIDES, walks, walks[::-1], strict=True):
+            if side not in self._agents:
+                continue
+            agent = self._agents[side]
             if rewarded := self._reward(own, other, snapshot):
                 figures = self._remember(agent, own, rewarded)
                 record |= {f"{side}_{name}": value for name, value in figures.items()}
@@ -106,37 +120,51 @@ class PolicyLearner:
         if triples:
             nodes, depths = (self._tensor(np.hstack(part)) for part in zip(*triples, strict=True))
             trainer.step_on_triples(nodes, depths)
+        at_random = 1 if config.backbone_depths == "random" else epsilon
         for batch in islice(self._batches, config.backbone_steps):
-            trainer.step(batch, self._tensor(choose_depths(slice(None))))
+            trainer.step(batch, self._tensor(choose_depths(slice(None), at_random)))
         return record
 
-    def _snapshot(self) -> tuple[Tensor, Snapshot]:
-        """The agents' states, which are layer 0, and what the rewards read."""
-        layers = self._trainer.all_layers(self._max_depth)
+    def _look(self) -> tuple[Tensor, Snapshot]:
+        """The agents' states, and what the rewards read."""
+        readout = self._trainer.readout(self._max_depth)
+        with self._trainer.averaged():
+            embeddings = self._trainer.model.states().clone()
+        deepest = np.full(len(embeddings), self._max_depth)
+        snapshot = Snapshot(readout, deepest, self._max_depth, self._data.n_users, self._device)
+        states = self._states(embeddings, snapshot)
+        self._agents = self._agents or self._new_agents(states.shape[1])
+        greedy = self._values(states).argmax(1) + 1
+        return states, replace(snapshot, greedy=greedy.numpy(force=True))
 
-        def vectors(nodes: np.ndarray, depths: np.ndarray) -> Tensor:
-            rows = self._tensor(nodes)
-            return self._trainer.vectors([layer[rows] for layer in layers], self._tensor(depths))
+    def _new_agents(self, width: int) -> dict[str, Agent]:
+        def new() -> Agent:
+            return Agent(width, self._max_depth, self._config, self._device)
 
-        greedy = self._greedy_depths(layers[0]).numpy(force=True)
-        return layers[0], Snapshot(vectors, greedy, self._max_depth)
+        shared = new() if self._config.agents == "shared" else None
+        return {side: shared or new() for side in self._depth_sides}
 
-    def _greedy_depths(self, states: Tensor) -> Tensor:
-        sides = zip(self.agents, self._nodes, strict=True)
-        return torch.cat([agent.greedy_depths(states[n.start : n.stop]) for agent, n in sides])
+    @torch.no_grad()
+    def _values(self, states: Tensor) -> Tensor:
+        """Q of every node. A side without depths of its own stays at the deepest."""
+        values = states.new_zeros(len(states), self._max_depth)
+        values[:, -1] = 1
+        for side, agent in self._agents.items():
+            nodes = slice(self._nodes[side].start, self._nodes[side].stop)
+            values[nodes] = agent.q(states[nodes])
+        return values
 
     def _remember(self, agent: Agent, walks: Walks, rewarded: Rewarded) -> dict[str, float]:
         """Store the rewarded steps, and sum them up for the history."""
         nodes, depths, next_nodes = (self._tensor(log[rewarded.steps]) for log in walks)
-        rewards, quality = (
-            values.gather(1, depths[:, None] - 1).squeeze(1)
-            for values in (rewarded.rewards, rewarded.quality)
-        )
+        hops = torch.arange(self._max_depth, device=self._device)
+        rewards = rewarded.rewards - self._config.hop_cost * hops
         agent.memory.add(Transitions(nodes, depths, rewards, next_nodes))
+        taken = depths[:, None] - 1
         return {
             "rewarded_share": len(nodes) / walks.nodes[:, self._config.warm_up :].size,
-            "reward": rewards.mean().item(),
-            "quality": quality.mean().item(),
+            "reward": rewards.gather(1, taken).mean().item(),
+            "quality": rewarded.quality.gather(1, taken).mean().item(),
             "quality_at_random": rewarded.quality.mean().item(),
         }
 

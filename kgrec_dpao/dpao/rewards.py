@@ -1,7 +1,5 @@
-"""What a depth is worth to a node: the paper's reward, and one measured on held-out pairs."""
+"""What a depth is worth to a node: the form of a reward, and the paper's."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,24 +7,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.walks import Walks
+from kgrec_dpao.graph.negatives import AbsentColumns
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
-
-_NEGATIVES = 256
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """The backbone and the policy as they stand at the start of a round."""
-
-    vectors: Callable[[np.ndarray, np.ndarray], Tensor]  # E(node, depth)
-    greedy: np.ndarray  # a depth per node
-    max_depth: int
-
-    def at_every_depth(self, nodes: np.ndarray) -> Tensor:
-        """(nodes, depths, D)"""
-        depths = np.tile(np.arange(1, self.max_depth + 1), len(nodes))
-        return self.vectors(nodes.repeat(self.max_depth), depths).unflatten(0, (len(nodes), -1))
 
 
 class Rewarded(NamedTuple):
@@ -87,11 +71,13 @@ class PaperReward:
             )
             for a, b in ((own.nodes, other.nodes), (own.depths, other.depths))
         )
-        gaps = snapshot.vectors(nodes[1], depths[1]) - snapshot.vectors(nodes[2], depths[2])
-        sizes = torch.as_tensor(positive.sum(1), device=gaps.device)
-        mean_gaps = torch.segment_reduce(gaps, "mean", lengths=sizes)
-        margins = (snapshot.at_every_depth(own.nodes[walks, steps]) * mean_gaps[:, None]).sum(2)
+        self._replace_negatives(nodes, depths, snapshot.greedy)
+        near, far = (snapshot.pairs(nodes[0], snapshot.at(nodes[i], depths[i])) for i in (1, 2))
+        margins = torch.segment_reduce(near - far, "mean", lengths=snapshot.tensor(positive.sum(1)))
         return Rewarded((walks, steps), margin_shares(margins), margins, (nodes, depths))
+
+    def _replace_negatives(self, nodes: np.ndarray, depths: np.ndarray, greedy: np.ndarray) -> None:
+        """A subclass may put others in the third row."""
 
     def _draw_negatives(self, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
         """A negative entry for each positive one, with replacement only where there are too few."""
@@ -102,44 +88,19 @@ class PaperReward:
         return shuffled[rows, np.where(short, self._rng.integers(available[rows]), in_turn)]
 
 
-class HeldOutReward:
-    """How well a depth ranks partners that the backbone has never seen. Not in the paper.
+class UniformNegativesReward(PaperReward):
+    """The paper's ablation: negatives are any non-partners, at their greedy depths."""
 
-    A depth's quality is the share of (held-out partner, sampled non-partner) pairs that it orders
-    correctly, ties counting half; its reward is that less the mean over the depths. Unlike a
-    margin, this cannot be raised by memorising edges or by a longer vector.
-    """
+    def __init__(self, data: TrainingGraph, warm_up: int, rng: np.random.Generator) -> None:
+        super().__init__(data, warm_up, rng)
+        users, items = torch.from_numpy(data.pairs).T
+        self._absent_items = AbsentColumns(users, items, data.n_items)
+        self._absent_users = AbsentColumns(items, users, data.n_users)
 
-    def __init__(
-        self, data: TrainingGraph, held_out: np.ndarray, warm_up: int, rng: np.random.Generator
-    ) -> None:
-        self._held_out = partner_matrix(held_out, data)
-        self._partners = partner_matrix(data.pairs, data) + self._held_out
-        self._n_users, self._warm_up, self._rng = data.n_users, warm_up, rng
-
-    def __call__(self, own: Walks, other: Walks, snapshot: Snapshot) -> Rewarded | None:
-        usable = np.diff(self._held_out.indptr)[own.nodes] > 0
-        usable[:, : self._warm_up] = False
-        if not usable.any():
-            return None
-        quality = self.quality(own.nodes[usable], snapshot)
-        walks, steps = usable.nonzero()
-        return Rewarded((walks, steps), quality - quality.mean(1, keepdim=True), quality)
-
-    def quality(self, nodes: np.ndarray, snapshot: Snapshot) -> Tensor:
-        """(nodes, depths), for nodes of one type that have held-out partners."""
-        n_users, n_nodes = self._n_users, self._partners.shape[0]
-        first, end = (n_users, n_nodes) if nodes[0] < n_users else (0, n_users)
-        negatives = self._rng.integers(first, end, _NEGATIVES)
-        held_out = self._held_out[nodes]
-        own = snapshot.at_every_depth(nodes)
-        sizes = torch.as_tensor(np.diff(held_out.indptr), dtype=torch.long, device=own.device)
-        rows = torch.repeat_interleave(sizes)
-
-        positives = snapshot.vectors(held_out.indices, snapshot.greedy[held_out.indices])
-        positive_scores = (own[rows] * positives[:, None]).sum(2, keepdim=True)
-        negative_scores = own @ snapshot.vectors(negatives, snapshot.greedy[negatives]).T
-        allowed = own.new_tensor(self._partners[nodes][:, negatives].toarray() == 0)
-        allowed /= allowed.sum(1, keepdim=True).clamp(min=1)
-        agreement = (positive_scores - negative_scores[rows]).sign_() @ allowed[rows, :, None]
-        return (1 + torch.segment_reduce(agreement.squeeze(2), "mean", lengths=sizes)) / 2
+    def _replace_negatives(self, nodes: np.ndarray, depths: np.ndarray, greedy: np.ndarray) -> None:
+        anchors = torch.from_numpy(nodes[0]).long()
+        if nodes[0, 0] < self._n_users:
+            nodes[2] = self._absent_items.draw(anchors).numpy() + self._n_users
+        else:
+            nodes[2] = self._absent_users.draw(anchors - self._n_users).numpy()
+        depths[2] = greedy[nodes[2]]

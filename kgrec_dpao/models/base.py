@@ -1,4 +1,4 @@
-"""The two kinds of model: those solved in one step, and layered ones that the trainer fits."""
+"""What every model declares, and the kinds: solved in one step, trained, and layered."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,13 +16,18 @@ from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.settings import Settings, Width
 
 Layers = list[Tensor]  # a (nodes, width) tensor for each of layers 0 to L
+SIDES = ("user", "item")
 
 
 class Model:
     """What every model declares."""
 
     Config: ClassVar[type[Settings]] = Settings
+    paper: ClassVar[str] = ""
     needs_facts: ClassVar[bool] = False
+    uses_facts: ClassVar[bool] = False  # where there are any, without needing them
+    depth_sides: ClassVar[tuple[str, ...]] = ()  # whose depths DPAO can choose
+    dpao_depth: ClassVar[int] = 4  # the most that it may give a node, unless the user says
     # Values for the model's and the trainer's settings, by the name of the recipe.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
@@ -37,32 +42,106 @@ class ClosedFormModel(Model, ABC):
     def fit(self, data: TrainingGraph, device: torch.device) -> Scorer: ...
 
 
-class BackboneConfig(Settings):
+class EmbeddingConfig(Settings):
     dim: Width = 64  # embedding width
-    depth: int = Field(3, ge=1, le=8)  # hops; under DPAO, the most that a node may take
     init: Literal["normal", "xavier"] = "normal"
     init_scale: PositiveFloat = 0.1  # standard deviation of the normal embeddings
 
 
-class LayeredBackbone(nn.Module, Model, ABC):
-    """An embedding per node, a rule for one hop, and a rule that pools the hops.
+class BackboneConfig(EmbeddingConfig):
+    depth: int = Field(3, ge=1, le=8)  # hops; under DPAO, the most that a node may take
 
-    A subclass passes its message graph to ``__init__`` and defines ``propagate`` and ``pool``.
-    It then trains on the whole graph or on sampled blocks, at one depth or under DPAO.
+
+class TrainedModel(nn.Module, Model, ABC):
+    """A table of embeddings that the trainer fits.
 
     Nodes are numbered as in ``TrainingGraph``. ``depths`` has an entry per user, then per item.
     """
 
+    Config: ClassVar[type[EmbeddingConfig]] = EmbeddingConfig
+
+    def __init__(self, data: TrainingGraph, config: Any, n_rows: int) -> None:
+        super().__init__()
+        self.data, self.config = data, config
+        self.embeddings = self.table(n_rows)
+        self.epoch = 0  # how many have ended
+
+    def table(self, n_rows: int) -> nn.Parameter:
+        """New embeddings, started as the settings say."""
+        table = nn.Parameter(torch.empty(n_rows, self.config.dim))
+        if self.config.init == "xavier":
+            nn.init.xavier_uniform_(table)
+        else:
+            nn.init.normal_(table, std=self.config.init_scale)
+        return table
+
+    def penalties(self) -> dict[str, Tensor]:
+        """Named terms to add to every step's ranking loss."""
+        return {}
+
+    def side_losses(self, steps: int) -> Iterator[Tensor]:
+        """The losses of a second task, minimised in turn after an epoch of ``steps`` steps."""
+        yield from ()
+
+    def refresh(self) -> None:
+        """Recompute what is derived from the parameters without gradient. Follows every epoch."""
+
+    @property
+    def warming_up(self) -> bool:
+        """Whether the coming epoch trains only a part of the model, and so should not be kept."""
+        return False
+
+    def take_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Go on from the weights of this model on other training pairs."""
+        self.load_state_dict(weights)
+        self.refresh()
+
+    def states(self) -> Tensor:
+        """The embedding of each user and item, as DPAO's agents see it."""
+        return self.embeddings.detach()[: self.data.n_users + self.data.n_items]
+
+    @property
+    def max_depth(self) -> int:
+        return self.config.depth if self.depth_sides else 1
+
+    def constant_depths(self, depth: int | None = None) -> Tensor:
+        """The policy that gives every user and item one depth, by default the configured one."""
+        return self.paired_depths(depth or self.max_depth, depth or self.max_depth)
+
+    def paired_depths(self, user_depth: int, item_depth: int) -> Tensor:
+        """The policy that gives all users one depth and all items another."""
+        sizes = self.data.n_users, self.data.n_items
+        depths = torch.tensor([user_depth, item_depth]).repeat_interleave(torch.tensor(sizes))
+        return depths.to(self.embeddings.device)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        """Take the graphs along wherever ``.to(device)`` moves the parameters."""
+        super()._apply(fn, recurse)
+        graphs = {name: v for name, v in vars(self).items() if isinstance(v, dgl.DGLGraph)}
+        try:
+            vars(self).update({name: g.to(self.embeddings.device) for name, g in graphs.items()})
+        except dgl.DGLError as error:
+            raise UsageError(
+                f"DGL cannot put the graph on {self.embeddings.device}. PyPI's DGL is built for "
+                "CPUs only: install DGL's own CUDA build, or use --device cpu."
+            ) from error
+        return self
+
+
+class LayeredBackbone(TrainedModel):
+    """An embedding per node, a rule for one hop, and a rule that pools the hops.
+
+    A subclass passes its message graph to ``__init__`` and defines ``propagate`` and ``pool``.
+    It then trains on the whole graph or on sampled blocks, at one depth or under DPAO.
+    """
+
     Config: ClassVar[type[BackboneConfig]] = BackboneConfig
+    depth_sides = SIDES
+    why_not_sampled: ClassVar[str | None] = None  # for a hop that reads beyond its block
 
     def __init__(self, data: TrainingGraph, config: Any, graph: dgl.DGLGraph) -> None:
-        super().__init__()
-        self.data, self.config, self.graph = data, config, graph
-        self.embeddings = nn.Parameter(torch.empty(graph.num_nodes(), config.dim))
-        if config.init == "xavier":
-            nn.init.xavier_uniform_(self.embeddings)
-        else:
-            nn.init.normal_(self.embeddings, std=config.init_scale)
+        super().__init__(data, config, graph.num_nodes())
+        self.graph = graph
 
     @abstractmethod
     def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
@@ -75,16 +154,9 @@ class LayeredBackbone(nn.Module, Model, ABC):
     def pool(self, layers: Layers, depths: Tensor) -> Tensor:
         """Each node's final vector, from its layers up to its own depth."""
 
-    def penalties(self) -> dict[str, Tensor]:
-        """Named terms to add to every step's ranking loss."""
+    def batch_losses(self, batch: Tensor, vectors: Tensor, depths: Tensor) -> dict[str, Tensor]:
+        """Named terms to add to a step's loss, from its pairs and its nodes' pooled vectors."""
         return {}
-
-    def side_losses(self, steps: int) -> Iterator[Tensor]:
-        """The losses of a second task, minimised in turn after an epoch of ``steps`` steps."""
-        yield from ()
-
-    def refresh(self) -> None:
-        """Recompute what is derived from the parameters without gradient. Follows every epoch."""
 
     def forward(self, nodes: Tensor, hops: int) -> Layers:
         """Layers 0 to ``hops`` of distinct, ascending users and items, from the whole graph."""
@@ -113,20 +185,3 @@ class LayeredBackbone(nn.Module, Model, ABC):
             return self(nodes, hops)
         _, _, blocks = DepthSampler(depths, [fanout] * hops).sample_blocks(self.graph, nodes)
         return self.forward_blocks(nodes, blocks)
-
-    def constant_depths(self, depth: int | None = None) -> Tensor:
-        """The policy that gives every user and item one depth, by default the configured one."""
-        n_nodes = self.data.n_users + self.data.n_items
-        return torch.full((n_nodes,), depth or self.config.depth, device=self.embeddings.device)
-
-    def _apply(self, fn: Any, recurse: bool = True) -> Any:
-        """Take the graph along wherever ``.to(device)`` moves the parameters."""
-        super()._apply(fn, recurse)
-        try:
-            self.graph = self.graph.to(self.embeddings.device)
-        except dgl.DGLError as error:
-            raise UsageError(
-                f"DGL cannot put the graph on {self.embeddings.device}. PyPI's DGL is built for "
-                "CPUs only: install DGL's own CUDA build, or use --device cpu."
-            ) from error
-        return self

@@ -1,7 +1,6 @@
 """What a trained model comes down to: users in, scores over all items out.
 
-Evaluation and recommendation know nothing else about a model. A scorer is plain arrays, so a
-stored run gives its lists without the code that trained it.
+Evaluation and recommendation know nothing else about a model.
 """
 
 from abc import ABC, abstractmethod
@@ -28,6 +27,14 @@ class Scorer(ABC):
     @abstractmethod
     def to_arrays(self) -> Arrays: ...
 
+    def is_finite(self) -> bool:
+        """False once training has diverged."""
+        return True
+
+
+class ArrayScorer(Scorer):
+    """Plain arrays, so that a stored run gives its lists without the code that trained it."""
+
     @classmethod
     @abstractmethod
     def from_arrays(cls, arrays: Arrays, history: sparse.csr_array, device: torch.device) -> Self:
@@ -35,7 +42,7 @@ class Scorer(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class EmbeddingScorer(Scorer):
+class EmbeddingScorer(ArrayScorer):
     """The dot product of a user's and an item's vectors."""
 
     kind = "embeddings"
@@ -44,6 +51,9 @@ class EmbeddingScorer(Scorer):
 
     def score(self, users: np.ndarray) -> Tensor:
         return self.users[torch.tensor(users)] @ self.items.T
+
+    def is_finite(self) -> bool:
+        return bool((self.users.sum() + self.items.sum()).isfinite())
 
     def to_arrays(self) -> Arrays:
         return {"users": self.users.numpy(force=True), "items": self.items.numpy(force=True)}
@@ -54,7 +64,7 @@ class EmbeddingScorer(Scorer):
 
 
 @dataclass(frozen=True, eq=False)
-class ConstantScorer(Scorer):
+class ConstantScorer(ArrayScorer):
     """The same scores for everyone."""
 
     kind = "constant"
@@ -72,7 +82,7 @@ class ConstantScorer(Scorer):
 
 
 @dataclass(frozen=True, eq=False)
-class DenseItemScorer(Scorer):
+class DenseItemScorer(ArrayScorer):
     """A user's history times a dense item × item matrix."""
 
     kind = "dense-items"
@@ -96,7 +106,7 @@ class DenseItemScorer(Scorer):
 
 
 @dataclass(frozen=True, eq=False)
-class SparseItemScorer(Scorer):
+class SparseItemScorer(ArrayScorer):
     """A user's history times a sparse item × item matrix."""
 
     kind = "sparse-items"
@@ -119,7 +129,7 @@ class SparseItemScorer(Scorer):
         return cls(history, weights)
 
 
-SCORERS: dict[str, type[Scorer]] = {
+SCORERS: dict[str, type[ArrayScorer]] = {
     scorer.kind: scorer
     for scorer in (EmbeddingScorer, ConstantScorer, DenseItemScorer, SparseItemScorer)
 }

@@ -5,15 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from kgrec_dpao.dpao.config import DPAO_RECIPES, DPAOConfig
 from kgrec_dpao.errors import UsageError, unknown_name
-from kgrec_dpao.models.base import LayeredBackbone, Model
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import LayeredBackbone, Model, TrainedModel
 from kgrec_dpao.models.registry import find_model
 from kgrec_dpao.settings import Settings
-from kgrec_dpao.training.config import TRAINING_RECIPES, TrainingConfig
+from kgrec_dpao.training.config import TRAINING_RECIPES, Schedule, TrainingConfig
+from kgrec_dpao.training.steps import make_trainer
+from kgrec_dpao.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
-_ROUNDS_PER_EPOCH = 8
+_ROUNDS_PER_EPOCH = 2
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,7 @@ class Plan:
     model: type[Model]
     recipe: str
     config: Settings
-    training: TrainingConfig | None  # None for a model without epochs
+    training: Schedule | None  # None for a model without epochs
     dpao: DPAOConfig | None
 
     def settings(self) -> dict[str, Any]:
@@ -31,37 +37,69 @@ class Plan:
         values = {key: value for group in groups for key, value in group.model_dump().items()}
         return {"recipe": self.recipe} | values
 
+    def trainer(
+        self, data: TrainingGraph, device: torch.device, weights: Mapping[str, Tensor] | None = None
+    ) -> Trainer:
+        """A new model on ``data`` with its trainer, at random or from ``weights``."""
+        assert self.training is not None
+        return make_trainer(self.build(data, device, weights), self.training)
+
+    def build(
+        self, data: TrainingGraph, device: torch.device, weights: Mapping[str, Tensor] | None = None
+    ) -> TrainedModel:
+        kind: Any = self.model  # each subclass takes its own type of config
+        model: TrainedModel = kind(data, self.config).to(device)
+        if weights:
+            model.take_weights(weights)
+        return model
+
 
 def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, Any]) -> Plan:
     """Lay the given settings over the recipe's, and those over the defaults."""
     name, model = find_model(backbone)
-    layered = issubclass(model, LayeredBackbone)
-    if dpao and not layered:
+    if dpao and not model.depth_sides:
         raise UsageError(f"{name} has no layers for DPAO to choose from; leave out --dpao.")
-
     given = {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
     recipe = str(given.pop("recipe", "default")).lower()
     if recipe not in TRAINING_RECIPES:
         raise UsageError(unknown_name("recipe", recipe, TRAINING_RECIPES))
-    if not layered and (idle := [key for key in ("epochs", "depth") if given.pop(key, None)]):
+    schedule = _schedule_of(model)
+    if not schedule and (idle := [key for key in ("epochs", "depth") if given.pop(key, None)]):
         logger.warning("%s is solved in one step and ignores %s.", name, " and ".join(idle))
+    if not model.depth_sides and given.pop("depth", None):
+        logger.warning("%s has no layers and ignores depth.", name)
 
-    known = {"recipe", *model.Config.model_fields}
-    known |= set(TrainingConfig.model_fields if layered else ())
-    known |= set(DPAOConfig.model_fields if dpao else ())
+    groups = filter(None, (model.Config, schedule, DPAOConfig if dpao else None))
+    known = {"recipe", *(key for group in groups for key in group.model_fields)}
     for key in sorted(given.keys() - known):
-        if layered and key in DPAOConfig.model_fields:
+        if model.depth_sides and key in DPAOConfig.model_fields:
             raise UsageError(f"The setting {key!r} belongs to DPAO; add --dpao.")
         raise UsageError(unknown_name(f"{name} setting", key, known))
 
     values = {
-        **(TRAINING_RECIPES[recipe] if layered else {}),
+        **(TRAINING_RECIPES[recipe] if schedule else {}),
         **model.recipes.get(recipe, {}),
-        **(DPAO_RECIPES[recipe] if dpao else {}),
+        **({"depth": model.dpao_depth} | DPAO_RECIPES[recipe] if dpao else {}),
         **given,
     }
-    training = TrainingConfig.pick(values) if layered else None
+    training = _pick_schedule(name, model, schedule, values) if schedule else None
     if dpao and training:  # a short run should not wait for a long policy phase
         values.setdefault("rounds", min(DPAOConfig().rounds, _ROUNDS_PER_EPOCH * training.epochs))
     policy = DPAOConfig.pick(values) if dpao else None
     return Plan(name, model, recipe, model.Config.pick(values), training, policy)
+
+
+def _schedule_of(model: type[Model]) -> type[Schedule] | None:
+    if issubclass(model, LayeredBackbone):
+        return TrainingConfig
+    return Schedule if issubclass(model, TrainedModel) else None
+
+
+def _pick_schedule(
+    name: str, model: type[Model], schedule: type[Schedule], values: Mapping[str, Any]
+) -> Schedule:
+    if issubclass(model, LayeredBackbone) and model.why_not_sampled:
+        if values.get("execution") == "sampled":
+            raise UsageError(f"{name} cannot run on sampled blocks: {model.why_not_sampled}.")
+        values = {**values, "execution": "full"}
+    return schedule.pick(values)

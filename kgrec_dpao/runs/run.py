@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
@@ -17,11 +18,13 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
 from kgrec_dpao.inference.recommend import recommendations, user_positions
 from kgrec_dpao.machine import find_device, reusing_memory
+from kgrec_dpao.models.pairwise import PairScorer
 from kgrec_dpao.models.scorers import SCORERS, Scorer
+from kgrec_dpao.runs.restoring import restore_model, stored_plan
 from kgrec_dpao.storage import FolderFormat, PathLike, read_arrays, write_arrays
 
 logger = logging.getLogger(__name__)
-RUN_FORMAT = FolderFormat("run", version=1)
+RUN_FORMAT = FolderFormat("run", version=2)
 
 
 @dataclass(eq=False, repr=False)
@@ -81,7 +84,7 @@ class Run:
 
     def depths(self) -> pd.DataFrame:
         """Each user's and item's number of hops: columns type, id and depth."""
-        if "depths" not in self._arrays:
+        if "depths" not in self._arrays or "depth" not in self.record["settings"]:
             raise UsageError(f"{self.record['backbone']} has no layers, and so no depths.")
         data = self.ckg.training_graph()
         users, items = list(self.ckg.users)[: data.n_users], list(self.ckg.items)[: data.n_items]
@@ -108,12 +111,17 @@ def load_run(path: PathLike, device: str = "cpu") -> Run:
         ckg = read_ckg(folder / "graph")
         if ckg.fingerprint != manifest["fingerprint"]:
             raise DataError(f"{folder / 'graph'} is not the graph that this run was trained on.")
-        history = ckg.training_graph(with_validation=manifest["refit"]).interactions
-        arrays = read_arrays(folder / "scorer.npz")
-        scorer = SCORERS[manifest["scorer"]].from_arrays(arrays, history, place)
+        data = ckg.training_graph(with_validation=manifest["refit"])
+        arrays = read_arrays(folder / "model.npz")
+        if manifest["scorer"] == PairScorer.kind:
+            model: Any = restore_model(stored_plan(manifest), data, arrays, place)
+            scorer = model.scorer(torch.as_tensor(arrays["depths"], device=place))
+        else:
+            stored = read_arrays(folder / "scorer.npz")
+            scorer = SCORERS[manifest["scorer"]].from_arrays(stored, data.interactions, place)
         own_keys = ("format", "format_version", "fingerprint", "scorer")
         record = {key: value for key, value in manifest.items() if key not in own_keys}
-        run = Run(ckg, scorer, record, read_arrays(folder / "model.npz"))
+        run = Run(ckg, scorer, record, arrays)
     if ckg.name and stored_fingerprint(ckg.name) not in (None, ckg.fingerprint):
         logger.warning(
             "The graph %r has changed since this run was trained: their fingerprints do not "

@@ -27,14 +27,10 @@ _NEGATIVES_PER_PAIR = 256
 _LARGEST_FULL_PASS = 50_000_000  # interactions and facts
 
 
-class TrainingConfig(Settings):
-    loss: Literal["softmax", "bpr"] = "softmax"
-    temperature: float | None = Field(None, ge=0.02)  # below that, float32's exp overflows
-    min_temperature: float = Field(0.1, ge=0.02)  # where the temperature follows the data
-    negatives: int | None = Field(None, ge=1, le=65536)  # for each user in a softmax step
-    max_negatives: int = Field(2048, ge=1)  # where their number follows the data
+class Schedule(Settings):
+    """The settings of every trained model."""
+
     l2: NonNegativeFloat = 0.0
-    l2_on: Literal["outputs", "embeddings"] = "outputs"
     batch_size: PositiveInt | None = None
     run_length: PositiveInt = 16  # of one user's pairs, kept together in a batch
     learning_rate: PositiveFloat = 0.02
@@ -45,8 +41,6 @@ class TrainingConfig(Settings):
     patience: PositiveInt | None = None  # epochs without a better validation score
     monitor: str = "ndcg@20"
     validation_users: PositiveInt = 10_000  # scored after each epoch
-    execution: Literal["auto", "full", "sampled"] = "auto"
-    fanout: int = Field(10, ge=ALL_NEIGHBOURS)  # neighbours per node and hop, when sampled
 
     @field_validator("monitor")
     @classmethod
@@ -56,6 +50,29 @@ class TrainingConfig(Settings):
             raise ValueError(f"expected METRIC@K, with a metric out of {', '.join(METRICS)}")
         return f"{metric}@{int(k)}"
 
+    def sized_for(self, data: TrainingGraph) -> Self:
+        """Fill in what was left open."""
+        n_pairs = len(data.pairs)
+        # A step over whole tables costs much the same for any batch, so an epoch takes few.
+        batch_size = min(max(math.ceil(n_pairs / _STEPS_PER_EPOCH), 256), 1 << 20)
+        # Few validation pairs give a noisy curve, and their epochs are cheap.
+        patience = 5 if n_pairs > 200_000 else 10 if n_pairs > 5_000 else 30
+        sized = {"batch_size": self.batch_size or batch_size, "patience": self.patience or patience}
+        return self.model_copy(update=sized)
+
+
+class TrainingConfig(Schedule):
+    """Those of a layered backbone, which takes its loss from the trainer."""
+
+    loss: Literal["softmax", "bpr"] = "softmax"
+    temperature: float | None = Field(None, ge=0.02)  # below that, float32's exp overflows
+    min_temperature: float = Field(0.1, ge=0.02)  # where the temperature follows the data
+    negatives: int | None = Field(None, ge=1, le=65536)  # for each user in a softmax step
+    max_negatives: int = Field(2048, ge=1)  # where their number follows the data
+    l2_on: Literal["outputs", "embeddings"] = "outputs"
+    execution: Literal["auto", "full", "sampled"] = "auto"
+    fanout: int = Field(10, ge=ALL_NEIGHBOURS)  # neighbours per node and hop, when sampled
+
     @field_validator("fanout")
     @classmethod
     def _takes_a_neighbour(cls, fanout: int) -> int:
@@ -64,25 +81,16 @@ class TrainingConfig(Settings):
         return fanout
 
     def sized_for(self, data: TrainingGraph) -> Self:
-        """Fill in what was left open."""
         n_pairs = len(data.pairs)
-        too_large = n_pairs + len(data.triples) > _LARGEST_FULL_PASS
-        by_size = "sampled" if too_large else "full"
-        # A full pass costs the same for any batch, so an epoch takes a fixed number of them.
-        batch_size = min(max(math.ceil(n_pairs / _STEPS_PER_EPOCH), 256), 1 << 20)
-        # Few validation pairs give a noisy curve, and their epochs are cheap.
-        patience = 5 if n_pairs > 200_000 else 10 if n_pairs > 5_000 else 30
+        by_size = "sampled" if n_pairs + len(data.triples) > _LARGEST_FULL_PASS else "full"
         # The more items compete, the sharper the softmax has to be to tell them apart.
-        temperature = round(min(max(0.9 * data.n_items**-0.2, self.min_temperature), 0.25), 3)
+        temperature = round(max(min(0.9 * data.n_items**-0.2, 0.25), self.min_temperature), 3)
         # Negatives are scored once per run of pairs, so the longer the runs, the more can be had.
         run_length = min(self.run_length, max(n_pairs // data.n_users, 1))
         negatives = min(_NEGATIVES_PER_PAIR * run_length, self.max_negatives)
-        return self.model_copy(
-            update={
-                "negatives": self.negatives or negatives,
-                "temperature": self.temperature or temperature,
-                "batch_size": self.batch_size or batch_size,
-                "patience": self.patience or patience,
-                "execution": by_size if self.execution == "auto" else self.execution,
-            }
-        )
+        sized = {
+            "negatives": self.negatives or negatives,
+            "temperature": self.temperature or temperature,
+            "execution": by_size if self.execution == "auto" else self.execution,
+        }
+        return super().sized_for(data).model_copy(update=sized)

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
-from kgrec_dpao.models.scorers import EmbeddingScorer, Scorer
+from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.progress import progress_bar
 from kgrec_dpao.training.clock import Deadline
-from kgrec_dpao.training.config import TrainingConfig
+from kgrec_dpao.training.config import Schedule
 from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer
 
 Validate = Callable[[Scorer], float]
@@ -25,7 +26,7 @@ Record = dict[str, float]
 class Fit:
     """The best epoch of a loop, and how the loop went."""
 
-    scorer: EmbeddingScorer
+    scorer: Scorer
     weights: dict[str, Tensor]
     best_epoch: int
     history: list[Record]
@@ -33,7 +34,7 @@ class Fit:
     problem: str | None = None  # what diverged
 
 
-def validator(valid: HeldOut, config: TrainingConfig) -> Validate | None:
+def validator(valid: HeldOut, config: Schedule) -> Validate | None:
     """The monitored metric on one fixed sample of users; None if no user can be scored."""
     if len(valid.users) == 0:
         return None
@@ -42,9 +43,17 @@ def validator(valid: HeldOut, config: TrainingConfig) -> Validate | None:
 
 
 def fit(
-    trainer: Trainer, depths: Tensor, validate: Validate | None, epochs: int, deadline: Deadline
+    trainer: Trainer,
+    depths: Tensor,
+    validate: Validate | None,
+    epochs: int,
+    deadline: Deadline,
+    exploration: float = 0.0,
 ) -> Fit:
-    """Train until validation stops improving. Without ``validate``, the last epoch is kept."""
+    """Train until validation stops improving. Without ``validate``, the last epoch is kept.
+
+    In each step, a share ``exploration`` of the nodes takes a random depth in place of its own.
+    """
     patience = trainer.config.patience or epochs
     history: list[Record] = []
     best_score, best_epoch, best = -math.inf, 0, None
@@ -53,8 +62,11 @@ def fit(
 
     with progress_bar("Training", epochs, unit="epoch") as bar:
         for epoch in range(1, epochs + 1):
+            is_warm_up = trainer.model.warming_up
             try:
-                record, closing_from = _train_epoch(trainer, depths, deadline, closing_seconds)
+                record, closing_from = _train_epoch(
+                    trainer, depths, exploration, deadline, closing_seconds
+                )
                 scorer = _finite(trainer.scorer(depths))
             except NonFiniteLoss as error:
                 stop, problem = "divergence", f"In epoch {epoch} {error}"
@@ -62,7 +74,7 @@ def fit(
             if validate:
                 record["valid"] = validate(scorer)
             if not validate or record["valid"] > best_score:
-                best_score, best_epoch = record.get("valid", 0), epoch
+                best_score, best_epoch = -math.inf if is_warm_up else record.get("valid", 0), epoch
                 best = scorer, trainer.weights()
             history.append({"epoch": epoch, **record, "seconds": deadline.elapsed})
             closing_seconds = deadline.elapsed - closing_from
@@ -81,12 +93,12 @@ def fit(
 
 
 def _train_epoch(
-    trainer: Trainer, depths: Tensor, deadline: Deadline, closing_seconds: float
+    trainer: Trainer, depths: Tensor, exploration: float, deadline: Deadline, closing_seconds: float
 ) -> tuple[Record, float]:
     """The epoch's mean losses, and when its steps ended. It stops in time to be validated."""
     started, steps = deadline.elapsed, []
     for batch in trainer.batches():
-        steps.append(trainer.step(batch, depths))
+        steps.append(trainer.step(batch, _explored(depths, exploration, trainer.model.max_depth)))
         if deadline.remaining <= closing_seconds:
             break
     closing_from = deadline.elapsed
@@ -95,7 +107,14 @@ def _train_epoch(
     return losses | {"steps": len(steps), "train_seconds": deadline.elapsed - started}, closing_from
 
 
-def _finite(scorer: EmbeddingScorer) -> EmbeddingScorer:
-    if not (scorer.users.sum() + scorer.items.sum()).isfinite():
+def _explored(depths: Tensor, share: float, max_depth: int) -> Tensor:
+    if not share:
+        return depths
+    is_redrawn = torch.rand(len(depths), device=depths.device) < share
+    return torch.where(is_redrawn, torch.randint_like(depths, 1, max_depth + 1), depths)
+
+
+def _finite(scorer: Scorer) -> Scorer:
+    if not scorer.is_finite():
         raise NonFiniteLoss("the embeddings stopped being finite")
     return scorer

@@ -1,7 +1,8 @@
-"""Gradient steps on a layered backbone."""
+"""What training any model takes: batches, optimisers, and a running mean of the weights."""
 
 import logging
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,12 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kgrec_dpao._dgl import dgl
 from kgrec_dpao.errors import TrainingError
-from kgrec_dpao.models.base import LayeredBackbone, Layers
-from kgrec_dpao.models.scorers import EmbeddingScorer
-from kgrec_dpao.training.config import TrainingConfig
-from kgrec_dpao.training.losses import bpr_loss, make_loss
+from kgrec_dpao.models.base import TrainedModel
+from kgrec_dpao.models.readout import Readout
+from kgrec_dpao.models.scorers import Scorer
+from kgrec_dpao.training.config import Schedule
 
 logger = logging.getLogger(__name__)
 Terms = dict[str, float]
@@ -27,15 +27,11 @@ class NonFiniteLoss(ArithmeticError):
         super().__init__(f"{what}; try a lower rate with --set learning_rate=RATE.")
 
 
-class Trainer:
-    """Holds a backbone with its optimisers, its loss and the running mean of its weights.
+class Trainer(ABC):
+    """``depths`` has an entry for each user, then for each item."""
 
-    ``depths`` has an entry for each user, then for each item.
-    """
-
-    def __init__(self, model: LayeredBackbone, config: TrainingConfig) -> None:
+    def __init__(self, model: TrainedModel, config: Schedule) -> None:
         self.model, self.config = model, config
-        self.loss = make_loss(model.data, config)
         self._pairs = _learnable_pairs(model)
         self._weights = list(model.parameters())
         layers = [weight for weight in self._weights if weight is not model.embeddings]
@@ -48,8 +44,6 @@ class Trainer:
         self._side_optimiser = torch.optim.Adam(self._weights, side_rate, fused=True)
         self._means = [weight.detach().clone() for weight in self._weights if config.averaging]
         self._steps = 0
-        if config.execution == "sampled":
-            dgl.seed(int(torch.randint(2**31 - 1, ())))
 
     @property
     def steps_per_epoch(self) -> int:
@@ -66,36 +60,24 @@ class Trainer:
             pairs = _in_shuffled_runs(pairs, self.config.run_length)
         return list(pairs.tensor_split(self.steps_per_epoch))
 
+    @abstractmethod
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
         """One step on a batch of pairs."""
-        terms: dict[str, Tensor] = {}
 
-        def encode(*groups: Tensor) -> tuple[Tensor, list[Tensor]]:
-            nodes, rows = _distinct(torch.cat(groups).to(depths.device), len(depths))
-            layers = self._layers(nodes, depths)
-            pooled = self.model.pool(layers, depths[nodes])
-            if self.config.l2:
-                penalised = pooled if self.config.l2_on == "outputs" else layers[0]
-                squares = penalised.square().sum(1).index_select(0, rows).sum()
-                terms["l2"] = self.config.l2 * squares / (2 * len(batch))
-            return self.loss.for_scoring(pooled), list(rows.split([*map(len, groups)]))
-
-        users, items = batch.T.contiguous()
-        return self._descend({"ranking": self.loss(encode, users, items)} | terms)
-
+    @abstractmethod
     def step_on_triples(self, nodes: Tensor, depths: Tensor) -> Terms:
         """One BPR step. Both arguments are (3, n): anchors, positives and negatives."""
-        nodes, depths = nodes.flatten(), depths.flatten()
-        deepest = self.model.constant_depths(1).scatter_reduce_(0, nodes, depths, "amax")
-        distinct, rows = _distinct(nodes, len(deepest))
-        layers = [layer.index_select(0, rows) for layer in self._layers(distinct, deepest)]
-        vectors = self.loss.for_scoring(self.model.pool(layers, depths))
-        rows = torch.arange(len(vectors), device=vectors.device)
-        return self._descend({"ranking": bpr_loss(vectors, *rows.chunk(3))})
+
+    @abstractmethod
+    def readout(self, hops: int) -> Readout:
+        """The averaged model as it is now, for depths up to ``hops``."""
+
+    def scorer(self, depths: Tensor) -> Scorer:
+        return self.readout(int(depths.max())).scorer(depths)
 
     def end_epoch(self, steps: int) -> Terms:
         """Train the model's second task, if it has one, and refresh what it derives."""
-        self.model.train()
+        self.model.train().epoch += 1
         losses = [
             _minimise(self._side_optimiser, {"side": loss})["side"]
             for loss in self.model.side_losses(steps)
@@ -115,29 +97,10 @@ class Trainer:
         finally:
             self._swap_means()
 
-    def all_layers(self, hops: int) -> Layers:
-        """Layers 0 to ``hops`` of every user and item, from the averaged weights."""
-        data, device = self.model.data, self.model.embeddings.device
-        with self.averaged():
-            return self.model(torch.arange(data.n_users + data.n_items, device=device), hops)
-
-    def vectors(self, layers: Layers, depths: Tensor) -> Tensor:
-        """The vectors whose dot products are the scores."""
-        with self.averaged():
-            return self.loss.for_scoring(self.model.pool(layers, depths))
-
-    def scorer(self, depths: Tensor) -> EmbeddingScorer:
-        vectors = self.vectors(self.all_layers(int(depths.max())), depths)
-        return EmbeddingScorer(*vectors.split([self.model.data.n_users, self.model.data.n_items]))
-
     def weights(self) -> dict[str, Tensor]:
         """A copy of the averaged weights."""
         with self.averaged():
             return {name: value.clone() for name, value in self.model.state_dict().items()}
-
-    def _layers(self, nodes: Tensor, depths: Tensor) -> Layers:
-        fanout = self.config.fanout if self.config.execution == "sampled" else None
-        return self.model.train().layers(nodes, depths, fanout)
 
     def _descend(self, terms: dict[str, Tensor]) -> Terms:
         values = _minimise(self._optimiser, terms | self.model.penalties())
@@ -163,14 +126,6 @@ def _minimise(optimiser: torch.optim.Optimizer, terms: dict[str, Tensor]) -> Ter
     return {name: term.item() for name, term in terms.items()}
 
 
-def _distinct(nodes: Tensor, n_nodes: int) -> tuple[Tensor, Tensor]:
-    """``nodes.unique(return_inverse=True)`` without a sort."""
-    present = torch.zeros(n_nodes, dtype=torch.bool, device=nodes.device).index_fill_(
-        0, nodes, True
-    )
-    return present.nonzero().squeeze(1), (present.cumsum(0) - 1)[nodes]
-
-
 def _in_shuffled_runs(pairs: Tensor, run_length: int) -> Tensor:
     users, by_user = pairs[:, 0].sort(stable=True)
     sizes = users.bincount()
@@ -180,7 +135,7 @@ def _in_shuffled_runs(pairs: Tensor, run_length: int) -> Tensor:
     return pairs.index_select(0, by_user[order])
 
 
-def _learnable_pairs(model: LayeredBackbone) -> Tensor:
+def _learnable_pairs(model: TrainedModel) -> Tensor:
     """The pairs as node numbers, less those of users who leave no item to rank below theirs."""
     data = model.data
     pairs = torch.from_numpy(data.pairs)

@@ -9,7 +9,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models import BackboneConfig, LayeredBackbone, message_graph
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.config import TrainingConfig
-from kgrec_dpao.training.trainer import Trainer
+from kgrec_dpao.training.steps import BackboneTrainer
 
 N_NODES, N_TASTES, DEPTHS = 400, 5, 4
 RNG = np.random.default_rng(0)
@@ -40,7 +40,11 @@ class Planted(LayeredBackbone):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"reward": "held-out"}, {"reward": "paper", "walks": 32, "walk_length": 20, "warm_up": 10}],
+    [
+        {"reward": "ranking"},
+        {"reward": "held-out"},
+        {"reward": "paper", "walks": 32, "walk_length": 20, "warm_up": 10},
+    ],
     ids=lambda settings: settings["reward"],
 )
 def test_the_agents_find_planted_depths(settings):
@@ -49,28 +53,31 @@ def test_the_agents_find_planted_depths(settings):
     pairs = np.argwhere(TASTE[:half, None] == TASTE[half:])
     pairs = np.unique([*pairs, *rng.integers(half, size=(300, 2))], axis=0)
     data = TrainingGraph(half, half, 0, 0, pairs, np.empty((0, 3), dtype=int))
-    config = DPAOConfig(rounds=25, backbone_steps=0, **settings)
+    config = DPAOConfig(rounds=25, backbone_steps=0, state="embedding", **settings)
     reward, visible = prepare_reward(data, config, rng)
-    trainer = Trainer(Planted(visible), TrainingConfig(learning_rate=1e-9).sized_for(data))
+    trainer = BackboneTrainer(Planted(visible), TrainingConfig(learning_rate=1e-9).sized_for(data))
 
     policy = PolicyLearner(trainer, reward, config, rng).learn(Deadline.after(None))
     found = policy.depths.numpy() == PLANTED
     assert min(found[:half].mean(), found[half:].mean()) >= 0.9
 
 
+@pytest.mark.parametrize("learn_from", ["taken", "all"])
 @pytest.mark.parametrize("double_dqn", [False, True])
-def test_the_td_loss_takes_its_goal_from_the_target_network(double_dqn):
+def test_the_td_loss_takes_its_goal_from_the_target_network(double_dqn, learn_from):
     torch.manual_seed(0)
-    agent = Agent(3, 4, DPAOConfig(discount=0.9, double_dqn=double_dqn), torch.device("cpu"))
+    config = DPAOConfig(discount=0.9, double_dqn=double_dqn, learn_from=learn_from)
+    agent = Agent(3, 4, config, torch.device("cpu"))
     for parameter in (*agent.q.parameters(), *agent.target.parameters()):
         parameter.data.normal_(std=0.3)
     states, nodes = torch.randn(9, 3), torch.arange(8)
-    batch = Transitions(nodes, nodes % 4 + 1, torch.randn(8), nodes + 1)
+    batch = Transitions(nodes, nodes % 4 + 1, torch.randn(8, 4), nodes + 1)
 
     q, target = agent.q(states), agent.target(states)
     errors = [
-        q[s, a - 1] - r - 0.9 * (target[n, q[n].argmax()] if double_dqn else target[n].max())
-        for s, a, r, n in zip(*batch, strict=True)
+        q[s, a] - r[a] - 0.9 * (target[n, q[n].argmax()] if double_dqn else target[n].max())
+        for s, taken, r, n in zip(*batch, strict=True)
+        for a in (range(4) if learn_from == "all" else [taken - 1])
     ]
     torch.testing.assert_close(agent.td_loss(batch, states), torch.stack(errors).square().mean())
     agent.sync_target()

@@ -3,10 +3,13 @@ import pytest
 import torch
 
 from kgrec_dpao.dpao.config import DPAOConfig
+from kgrec_dpao.dpao.held_out import HeldOutReward, RankingReward
 from kgrec_dpao.dpao.policy import prepare_reward
-from kgrec_dpao.dpao.rewards import HeldOutReward, PaperReward, Snapshot, margin_shares
+from kgrec_dpao.dpao.rewards import PaperReward, UniformNegativesReward, margin_shares
+from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.walks import Walks
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.readout import VectorReadout
 from tests.support import two_tastes
 
 # Users 0 and 1; items 0 to 3, which are nodes 2 to 5.
@@ -16,7 +19,8 @@ DATA = TrainingGraph(2, 4, 0, 0, np.array([[0, 0], [1, 1]]), np.empty((0, 3), dt
 def snapshot(table):
     """``table`` is (nodes, depths, D). Every greedy depth is 1."""
     greedy = np.ones(len(table), dtype=int)
-    return Snapshot(lambda nodes, depths: table[nodes, depths - 1], greedy, table.shape[1])
+    readout = VectorReadout(lambda at: table[at.nodes, at.depths - 1], DATA.n_users)
+    return Snapshot(readout, greedy, table.shape[1], DATA.n_users, table.device)
 
 
 def one_walk(nodes, depths):
@@ -57,6 +61,34 @@ def test_the_held_out_reward_counts_ordered_pairs_whatever_a_vectors_length(leng
 
     assert rewarded.steps[1].tolist() == [1]  # user 1 has nothing held out
     torch.testing.assert_close(rewarded.rewards, torch.tensor([[0.5, 0, -0.5]]))
+
+
+def test_uniform_negatives_are_any_strangers_at_their_greedy_depths():
+    reward = UniformNegativesReward(DATA, 0, np.random.default_rng(0))
+    users, items = one_walk([0, 0, 0], [1, 1, 2]), one_walk([2, 4, 5], [3, 2, 1])
+    triples = [reward(users, items, snapshot(torch.randn(6, 3, 4))).triples for _ in range(60)]
+    assert {(nodes[2, 0], depths[2, 0]) for nodes, depths in triples} == {(3, 1), (4, 1), (5, 1)}
+
+
+def gain(rank):
+    return 1 / np.log2(1 + rank) - 1 / np.log2(34)
+
+
+def test_the_ranking_reward_gives_a_user_the_gain_of_the_held_out_items_rank():
+    table = torch.zeros(6, 2, 1)
+    table[2:, 0, 0] = torch.tensor([9.0, 1, 3, 2])  # the training item is not ranked
+    table[0, :, 0] = torch.tensor([1.0, -1])
+    reward = RankingReward(DATA, np.array([[0, 2]]), 0, np.random.default_rng(0))
+    rewarded = reward(one_walk([0], [1]), None, snapshot(table))
+    assert rewarded.quality[0].tolist() == pytest.approx([gain(1), gain(3)])
+
+
+def test_an_item_pays_for_pushing_a_held_out_item_down():
+    table = torch.ones(6, 2, 1)
+    table[2:, 0, 0], table[5, 1, 0] = torch.tensor([9.0, 1, 3, 2]), 4
+    reward = RankingReward(DATA, np.array([[0, 2]]), 0, np.random.default_rng(0))
+    rewarded = reward(one_walk([5], [1]), None, snapshot(table))
+    assert rewarded.quality[0].tolist() == pytest.approx([0, gain(2) - gain(1)])
 
 
 def test_held_out_pairs_are_hidden_from_the_backbone():

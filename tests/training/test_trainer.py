@@ -11,7 +11,7 @@ from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.models.lightgcn import LightGCN
 from kgrec_dpao.training import clock
 from kgrec_dpao.training.config import TrainingConfig
-from kgrec_dpao.training.trainer import Trainer
+from kgrec_dpao.training.steps import BackboneTrainer
 from tests.support import QUICK_DPAO, build, two_tastes
 
 TASTES = two_tastes()
@@ -25,7 +25,9 @@ def all_for_training(pairs):
 
 def trainer(**settings):
     data = TASTES.training_graph()
-    return Trainer(LightGCN(data, LightGCN.Config()), TrainingConfig(**settings).sized_for(data))
+    return BackboneTrainer(
+        LightGCN(data, LightGCN.Config()), TrainingConfig(**settings).sized_for(data)
+    )
 
 
 @pytest.mark.parametrize("run_length", [1, 3, 100])
@@ -67,8 +69,8 @@ def test_training_stops_on_patience_and_keeps_the_best_epoch():
 @pytest.mark.parametrize("dpao", [False, True])
 @pytest.mark.parametrize("refit", [False, True])
 def test_the_time_budget_covers_every_phase(monkeypatch, dpao, refit):
-    steps, real_step = [], Trainer.step
-    monkeypatch.setattr(Trainer, "step", lambda *args: steps.append(1) or real_step(*args))
+    steps, real_step = [], BackboneTrainer.step
+    monkeypatch.setattr(BackboneTrainer, "step", lambda *args: steps.append(1) or real_step(*args))
     monkeypatch.setattr(clock, "now", lambda: float(len(steps)))  # a second for each step
     run = kg.train(TASTES, "kgin", dpao, time_budget=40, refit=refit, patience=1000)
     assert run.record["stopped_by"] == "time budget"

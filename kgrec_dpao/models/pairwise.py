@@ -1,0 +1,148 @@
+"""Models with a loss of their own, on a user, an item of theirs and one that is not."""
+
+import copy
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.operators import pair_dots
+from kgrec_dpao.models.base import TrainedModel
+from kgrec_dpao.models.readout import At, Readout, VectorReadout
+from kgrec_dpao.models.scorers import Arrays, Scorer
+
+_TILE_FLOATS = 1 << 21  # a tile's temporaries then stay in the cache
+
+
+class Batch(NamedTuple):
+    users: At
+    items: At
+    negatives: At  # for each pair, a uniform item that the user does not have
+
+    def both(self) -> tuple[At, At]:
+        """The users twice, beside the items and then the negatives."""
+        return _joined(self.users, self.users), _joined(self.items, self.negatives)
+
+
+def _joined(*parts: At) -> At:
+    return At(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def bpr(positive: Tensor, negative: Tensor) -> Tensor:
+    return F.softplus(negative - positive).mean()
+
+
+def logistic(positive: Tensor, negative: Tensor) -> Tensor:
+    """Binary cross-entropy on logits."""
+    return (F.softplus(-positive).mean() + F.softplus(negative).mean()) / 2
+
+
+class PairModel(TrainedModel):
+    """Scores a user and an item together. A subclass defines ``score``.
+
+    Ranking goes through ``grid`` a tile at a time, so its memory does not grow with the data.
+    """
+
+    ranking_loss = staticmethod(bpr)
+
+    @abstractmethod
+    def score(self, users: At, items: At) -> Tensor:
+        """(pairs,): each user with the item beside it."""
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return {"ranking": self.ranking_loss(*self.score(*batch.both()).chunk(2))}
+
+    def penalised(self, batch: Batch) -> list[Tensor]:
+        """What the ``l2`` setting shrinks."""
+        return [self.rows(torch.cat([part.nodes for part in batch]))]
+
+    def rows(self, nodes: Tensor) -> Tensor:
+        """The embeddings of ``nodes``, in their shape."""
+        return self.embeddings.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
+
+    def grid(self, users: At, items: At) -> Tensor:
+        """(users, items). Override it where a user's or an item's work can be shared."""
+        n_users, n_items = len(users.nodes), len(items.nodes)
+        scores = self.embeddings.new_empty(n_users * n_items)
+        for tile in tiles(len(scores), self.floats_per_pair):
+            pairs = torch.arange(tile.start, tile.stop, device=scores.device)
+            scores[tile] = self.score(users.take(pairs // n_items), items.take(pairs % n_items))
+        return scores.view(n_users, n_items)
+
+    @property
+    def floats_per_pair(self) -> int:
+        """The size of ``score``'s largest temporary."""
+        return self.config.dim
+
+    def readout(self) -> Readout:
+        """A frozen copy."""
+        shared = [self.data, *(v for v in vars(self).values() if isinstance(v, dgl.DGLGraph))]
+        frozen: Self = copy.deepcopy(self, {id(value): value for value in shared})
+        return frozen.eval().requires_grad_(False)
+
+    def scorer(self, depths: Tensor) -> Scorer:
+        return PairScorer(self, depths)
+
+
+def tiles(count: int, floats_each: int) -> list[slice]:
+    """Runs of ``count`` things whose temporaries together have a bounded size."""
+    size = max(1, _TILE_FLOATS // floats_each)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+class VectorModel(PairModel):
+    """The score is the dot product of two vectors. A subclass defines ``vectors``."""
+
+    @abstractmethod
+    def vectors(self, at: At) -> Tensor:
+        """A row for each of some users and items, in any order."""
+
+    def score(self, users: At, items: At) -> Tensor:
+        own, others = self.vectors(_joined(users, items)).chunk(2)
+        return (own * others).sum(1)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return {"ranking": self.ranking_loss(*self.scores_of(batch))}
+
+    def scores_of(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The scores of the items and of the negatives, from one vector per distinct node."""
+        joined = _joined(*batch)
+        nodes, rows = joined.nodes.unique(return_inverse=True)
+        depths = torch.empty_like(nodes).scatter_(0, rows, joined.depths)
+        users, others = rows.tensor_split([len(batch.users.nodes)])
+        positive, negative = pair_dots(
+            self.vectors(At(nodes, depths)), users.repeat(2), others
+        ).chunk(2)
+        return positive, negative
+
+    def readout(self) -> Readout:
+        everyone = torch.arange(len(self.constant_depths()), device=self.embeddings.device)
+        hops = range(1, self.max_depth + 1)
+        table = torch.stack([self.vectors(At(everyone, self.constant_depths(h))) for h in hops])
+        return VectorReadout(lambda at: table[at.depths - 1, at.nodes], self.data.n_users)
+
+
+@dataclass(frozen=True, eq=False)
+class PairScorer(Scorer):
+    """A model whose scores are no dot product. A run stores its weights and builds it again."""
+
+    kind: ClassVar[str] = "model"
+    model: PairModel
+    depths: Tensor
+
+    def score(self, users: np.ndarray) -> Tensor:
+        data, device = self.model.data, self.depths.device
+        own = torch.tensor(users, dtype=torch.long, device=device)
+        items = torch.arange(data.n_users, data.n_users + data.n_items, device=device)
+        return self.model.grid(At(own, self.depths[own]), At(items, self.depths[items]))
+
+    def is_finite(self) -> bool:
+        return all(weight.isfinite().all() for weight in self.model.parameters())
+
+    def to_arrays(self) -> Arrays:
+        return {}

@@ -1,0 +1,133 @@
+"""The first phase of a DPAO run: the agents' rounds, and the check of what they learned."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kgrec_dpao.dpao.choice import Choice, Judge, choose
+from kgrec_dpao.dpao.config import DPAOConfig
+from kgrec_dpao.dpao.policy import Policy, PolicyLearner, prepare_reward
+from kgrec_dpao.errors import TrainingError
+from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import SIDES, TrainedModel
+from kgrec_dpao.runs.plan import Plan
+from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.steps import make_trainer
+from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer
+
+logger = logging.getLogger(__name__)
+_ROUNDS_SHARE = 0.7  # of this phase's time; the check has the rest
+_COLLAPSED_SHARE = 0.95
+
+
+@dataclass(frozen=True)
+class Learned:
+    plan: Plan
+    config: DPAOConfig
+    model: TrainedModel  # on all training pairs
+    weights: dict[str, Tensor]  # after the rounds
+    policy: Policy
+    choice: Choice | None = None
+    seconds: float = 0.0
+
+    @property
+    def depths(self) -> Tensor:
+        """Those that the run keeps."""
+        if self.choice is None:
+            return self.policy.depths
+        return (self.choice.learned if self.choice.keeps_learned else self.choice.fixed).depths
+
+    def trainer(self) -> Trainer:
+        """A new trainer, with the model put back to where the rounds left it."""
+        assert self.plan.training is not None
+        self.model.take_weights(self.weights)
+        return make_trainer(self.model, self.plan.training)
+
+    def judge(self, valid: HeldOut) -> Judge:
+        """Scores depths on validation users, without training at them."""
+        trainer = self.trainer()
+        readout, monitor = trainer.readout(self.model.max_depth), trainer.config.monitor
+        sample = valid.sample(min(self.config.check_users, trainer.config.validation_users))
+        cutoffs = [int(monitor.partition("@")[2])]
+        return lambda depths: sample.per_user(readout.scorer(depths), cutoffs)[monitor]
+
+    def record(self) -> dict[str, Any]:
+        record = {
+            "depths": histogram(self.depths, self.model),
+            "greedy_depths": histogram(self.policy.depths, self.model),
+            "policy_history": self.policy.history,
+            "policy_steps": len(self.policy.history) * self.config.backbone_steps,
+            "policy_seconds": self.seconds,
+        }
+        return record | ({"depth_check": self.choice.record()} if self.choice else {})
+
+    def announce(self) -> None:
+        for side in self.model.depth_sides:
+            share = np.mean([row.get(f"{side}_rewarded_share", 0) for row in self.policy.history])
+            logger.info("%.1f%% of the %s agent's steps earned a reward.", 100 * share, side)
+        if self.choice:
+            logger.info("%s", describe_check(self.choice.record()))
+        if self.choice is None or self.choice.keeps_learned:
+            for side, depth in collapsed(histogram(self.depths, self.model)).items():
+                logger.warning("DPAO gave depth %s to over 95%% of the %ss.", depth, side)
+
+
+def learn_depths(
+    plan: Plan, data: TrainingGraph, valid: HeldOut, device: torch.device, deadline: Deadline
+) -> Learned:
+    config = plan.dpao
+    assert config is not None
+    rng = np.random.default_rng(int(torch.randint(2**31, ())))
+    reward, visible = prepare_reward(data, config, rng)
+    trainer = plan.trainer(visible, device)
+    try:
+        policy = PolicyLearner(trainer, reward, config, rng).learn(deadline.share(_ROUNDS_SHARE))
+    except NonFiniteLoss as error:
+        raise TrainingError(f"While DPAO learned its depths, {error}") from error
+    weights, epoch = trainer.weights(), trainer.model.epoch
+    del trainer, reward
+    model = plan.build(data, device)
+    model.epoch = epoch
+    learned = Learned(plan, config, model, weights, policy)
+    if config.fallback and len(valid.users) == 0:
+        logger.warning("There are no validation pairs, so the learned depths go unchecked.")
+    elif config.fallback:
+        choice = choose(model, policy.values, learned.judge(valid), config.hop_cost, deadline)
+        learned = replace(learned, choice=choice)
+    return replace(learned, seconds=deadline.elapsed)
+
+
+def histogram(depths: Tensor, model: TrainedModel) -> dict[str, dict[str, int]]:
+    """How many users and items take each depth."""
+    counts = {}
+    for side, part in zip(SIDES, depths.tensor_split([model.data.n_users]), strict=True):
+        at_depth = (part - 1).bincount(minlength=model.max_depth).tolist()
+        counts[side] = {str(depth): count for depth, count in enumerate(at_depth, start=1)}
+    return {side: counts[side] for side in model.depth_sides}
+
+
+def collapsed(counts: dict[str, dict[str, int]]) -> dict[str, str]:
+    """The sides of a histogram on which one of several depths has nearly all nodes."""
+    return {
+        side: depth
+        for side, by_depth in counts.items()
+        for depth, count in by_depth.items()
+        if len(by_depth) > 1 and count > _COLLAPSED_SHARE * sum(by_depth.values())
+    }
+
+
+def describe_check(check: dict[str, Any]) -> str:
+    """A ``Choice``'s record in a sentence."""
+    pair = "depth {user} for users and {item} for items".format(**check["pair"])
+    scores = "{learned_score:.4f} against {fixed_score:.4f} on validation".format(**check)
+    if check["kept"] == "fixed":
+        return f"DPAO fell back to {pair}: its learned depths did no better ({scores})."
+    gap = check["learned_score"] - check["fixed_score"]
+    is_clear = check["margin"] is not None and gap > check["margin"]
+    noise = "" if is_clear else ", which is no gain beyond noise"
+    return f"DPAO kept its learned depths over the best fixed pair, {pair} ({scores}{noise})."

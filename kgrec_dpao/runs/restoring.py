@@ -1,0 +1,43 @@
+"""A trained model, built again from what its run stores."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from kgrec_dpao.errors import UsageError
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.machine import seeded
+from kgrec_dpao.models.base import TrainedModel
+from kgrec_dpao.models.registry import MODELS
+from kgrec_dpao.models.scorers import Arrays
+from kgrec_dpao.runs.plan import Plan, make_plan
+
+
+def stored_plan(record: Mapping[str, Any]) -> Plan:
+    if record["backbone"] not in MODELS:
+        raise UsageError(
+            f"This needs the code of {record['backbone']}, which is not one of the package's "
+            "models. The run still evaluates, and recommends to the users that it was trained on."
+        )
+    return make_plan(record["backbone"], record["dpao"], record["settings"])
+
+
+def restore_model(
+    plan: Plan, data: TrainingGraph, arrays: Arrays, device: torch.device
+) -> TrainedModel:
+    """The model with its stored weights, frozen."""
+    with seeded(0, device):  # building draws weights, which should not move the caller's state
+        model = plan.build(data, device)
+        try:
+            model.load_state_dict(tensors_under("backbone.", arrays))
+        except RuntimeError as error:
+            raise ValueError(f"the weights do not fit the model: {error}") from error
+        model.refresh()
+    return model.eval().requires_grad_(False)
+
+
+def tensors_under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    named = ((name, array) for name, array in arrays.items() if name.startswith(prefix))
+    return {name.removeprefix(prefix): torch.from_numpy(array) for name, array in named}

@@ -1,0 +1,116 @@
+"""A gradient step for each kind of trained model."""
+
+import torch
+from torch import Tensor
+
+from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.negatives import AbsentColumns
+from kgrec_dpao.models.base import LayeredBackbone, Layers, TrainedModel
+from kgrec_dpao.models.pairwise import Batch, PairModel, bpr
+from kgrec_dpao.models.readout import At, Readout, VectorReadout
+from kgrec_dpao.training.config import Schedule, TrainingConfig
+from kgrec_dpao.training.losses import bpr_loss, make_loss
+from kgrec_dpao.training.trainer import Terms, Trainer
+
+
+def make_trainer(model: TrainedModel, config: Schedule) -> Trainer:
+    if isinstance(model, LayeredBackbone) and isinstance(config, TrainingConfig):
+        return BackboneTrainer(model, config)
+    assert isinstance(model, PairModel)
+    return PairTrainer(model, config)
+
+
+class BackboneTrainer(Trainer):
+    """Applies the configured ranking loss to a layered backbone's pooled vectors."""
+
+    model: LayeredBackbone
+    config: TrainingConfig
+
+    def __init__(self, model: LayeredBackbone, config: TrainingConfig) -> None:
+        super().__init__(model, config)
+        self.loss = make_loss(model.data, config)
+        if config.execution == "sampled":
+            dgl.seed(int(torch.randint(2**31 - 1, ())))
+
+    def step(self, batch: Tensor, depths: Tensor) -> Terms:
+        terms: dict[str, Tensor] = {}
+
+        def encode(*groups: Tensor) -> tuple[Tensor, list[Tensor]]:
+            nodes, rows = _distinct(torch.cat(groups).to(depths.device), len(depths))
+            layers = self._layers(nodes, depths)
+            pooled = self.model.pool(layers, depths[nodes])
+            if self.config.l2:
+                penalised = pooled if self.config.l2_on == "outputs" else layers[0]
+                squares = penalised.square().sum(1).index_select(0, rows).sum()
+                terms["l2"] = self.config.l2 * squares / (2 * len(batch))
+            terms.update(self.model.batch_losses(batch.to(depths.device), pooled, depths))
+            return self.loss.for_scoring(pooled), list(rows.split([*map(len, groups)]))
+
+        users, items = batch.T.contiguous()
+        return self._descend({"ranking": self.loss(encode, users, items)} | terms)
+
+    def step_on_triples(self, nodes: Tensor, depths: Tensor) -> Terms:
+        nodes, depths = nodes.flatten(), depths.flatten()
+        deepest = self.model.constant_depths(1).scatter_reduce_(0, nodes, depths, "amax")
+        distinct, rows = _distinct(nodes, len(deepest))
+        layers = [layer.index_select(0, rows) for layer in self._layers(distinct, deepest)]
+        vectors = self.loss.for_scoring(self.model.pool(layers, depths))
+        rows = torch.arange(len(vectors), device=vectors.device)
+        return self._descend({"ranking": bpr_loss(vectors, *rows.chunk(3))})
+
+    def readout(self, hops: int) -> Readout:
+        data, device = self.model.data, self.model.embeddings.device
+        with self.averaged():
+            layers = self.model(torch.arange(data.n_users + data.n_items, device=device), hops)
+
+        def vectors(at: At) -> Tensor:
+            own = [layer.index_select(0, at.nodes) for layer in layers]
+            with self.averaged():
+                return self.loss.for_scoring(self.model.pool(own, at.depths))
+
+        return VectorReadout(vectors, data.n_users)
+
+    def _layers(self, nodes: Tensor, depths: Tensor) -> Layers:
+        fanout = self.config.fanout if self.config.execution == "sampled" else None
+        return self.model.train().layers(nodes, depths, fanout)
+
+
+class PairTrainer(Trainer):
+    """Draws a negative for each pair, and minimises the model's own losses."""
+
+    model: PairModel
+
+    def __init__(self, model: PairModel, config: Schedule) -> None:
+        super().__init__(model, config)
+        users, items = torch.from_numpy(model.data.pairs).T
+        self._unseen = AbsentColumns(users, items, model.data.n_items)
+
+    def step(self, batch: Tensor, depths: Tensor) -> Terms:
+        users, items = batch.T.contiguous()
+        negatives = self._unseen.draw(users) + self.model.data.n_users
+        columns = (nodes.to(depths.device) for nodes in (users, items, negatives))
+        triples = Batch(*(At(nodes, depths[nodes]) for nodes in columns))
+        terms = self.model.train().losses(triples)
+        if self.config.l2:
+            squares = sum(part.square().sum() for part in self.model.penalised(triples))
+            terms["l2"] = self.config.l2 / (2 * len(batch)) * torch.as_tensor(squares)
+        return self._descend(terms)
+
+    def step_on_triples(self, nodes: Tensor, depths: Tensor) -> Terms:
+        # Each anchor with its positive, then with its negative; the user has the lower number.
+        pairs, order = torch.stack([nodes[0].repeat(2), nodes[1:].flatten()]).sort(0)
+        at = torch.stack([depths[0].repeat(2), depths[1:].flatten()]).gather(0, order)
+        scores = self.model.train().score(At(pairs[0], at[0]), At(pairs[1], at[1]))
+        return self._descend({"ranking": bpr(*scores.chunk(2))})
+
+    def readout(self, hops: int) -> Readout:
+        with self.averaged():
+            return self.model.readout()
+
+
+def _distinct(nodes: Tensor, n_nodes: int) -> tuple[Tensor, Tensor]:
+    """``nodes.unique(return_inverse=True)`` without a sort."""
+    present = torch.zeros(n_nodes, dtype=torch.bool, device=nodes.device).index_fill_(
+        0, nodes, True
+    )
+    return present.nonzero().squeeze(1), (present.cumsum(0) - 1)[nodes]
