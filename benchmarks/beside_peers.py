@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from common import HERE, Result, built_graph, make_parser, print_table, recall_and_ndcg
 from peers.environments import PEERS, python_for
+from peers.harness import CLOSED_FORM, MODEL_NAMES
 
 import kgrec_dpao as kg
 from kgrec_dpao.storage import staged
@@ -110,6 +111,24 @@ def convergence(bench: Bench, dataset: str, peers: list[str], limit: float) -> R
             ]
 
 
+def every_model(bench: Bench, dataset: str, limit: float) -> Rows:
+    """RecBole until it stops early or at the limit, and then we with a third of its seconds."""
+    for model, their_name in MODEL_NAMES.items():
+        theirs = bench.job("recbole", dataset, model, converge=limit)
+        if their_name in CLOSED_FORM:  # its solution and one pass of its trainer, which Pop needs
+            seconds, ended = theirs["building_seconds"] + theirs["seconds_per_epoch"], True
+        else:
+            seconds, ended = theirs["history"][-1]["seconds"], theirs["converged"]
+        # The budget is checked between steps, so it leaves room for the last one.
+        ours = bench.job(US, dataset, model, converge=round(max(0.3 * seconds, 0.1), 1))
+        scores = [result["test"]["ndcg@10"] for result in (theirs, ours)]
+        yield [
+            *(model, f"{scores[0]:.4f}", f"{seconds:.2f}" + ("" if ended else " (stopped)")),
+            *(f"{scores[1]:.4f}", f"{ours['seconds']:.2f}", f"{scores[1] / scores[0]:.0%}"),
+            f"{ours['seconds'] / seconds:.2f}",
+        ]
+
+
 def metrics(bench: Bench, dataset: str, k: int = 20) -> Rows:
     """Our metrics and RecBole's, of the same recommendations."""
     run = kg.train(built_graph(dataset, bench.data), "ease")
@@ -124,7 +143,7 @@ def metrics(bench: Bench, dataset: str, k: int = 20) -> Rows:
 
 
 def main() -> None:
-    parser, parts = make_parser(__doc__), ["epochs", "convergence", "metrics"]
+    parser, parts = make_parser(__doc__), ["epochs", "convergence", "models", "metrics"]
     add = parser.add_argument
     add("--out", type=Path, required=True)
     add("--parts", nargs="+", choices=parts, default=parts)
@@ -147,6 +166,11 @@ def main() -> None:
         print_table(
             [*header, "Test Recall / nDCG@20", "Peak MB"],
             convergence(bench, args.small, args.peers, args.limit),
+        )
+    if "models" in args.parts:
+        header = ["Model", "RecBole's nDCG@10", "Its seconds", "Our nDCG@10", "Our seconds"]
+        print_table(
+            [*header, "Score ratio", "Time ratio"], every_model(bench, args.small, args.limit)
         )
     if "metrics" in args.parts:
         print_table(["Metric", "Ours", "RecBole", "Gap"], metrics(bench, args.small))

@@ -4,7 +4,7 @@ import json
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -22,6 +22,16 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
+class LogRange(NamedTuple):
+    """Values to tune over, on a logarithmic scale. Whole bounds give whole values."""
+
+    low: float
+    high: float
+
+
+Search = Mapping[str, LogRange | list[Any]]  # by setting: a range, or the choices
+
+
 class Settings(BaseModel):
     """A frozen group of settings. Values may be given as text, as on a command line."""
 
@@ -35,7 +45,7 @@ class Settings(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             key = str(problem["loc"][0])
-            raise UsageError(f"Bad setting {key}={values[key]}. {problem['msg']}.") from error
+            raise UsageError(f"Bad setting {key}={problem['input']}. {problem['msg']}.") from error
 
 
 def read_settings(path: Path) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from statistics import fmean
 
 import torch
-from harness import Options, Result, Stopwatch, write_result
+from harness import CLOSED_FORM, MODEL_NAMES, Options, Result, Stopwatch, write_result
 
 import kgrec_dpao as kg
 
@@ -29,22 +29,26 @@ def time_epochs(ckg: kg.CKG, options: Options) -> tuple[kg.Run, Result]:
 
 
 def converge(ckg: kg.CKG, options: Options) -> tuple[kg.Run, Result]:
-    validation = {"monitor": "ndcg@10", "validation_users": len(ckg.users)}
+    validation: Result = {"monitor": "ndcg@10", "validation_users": len(ckg.users)}
+    if MODEL_NAMES[options.model] in CLOSED_FORM:
+        validation = {}
     run = kg.train(
         ckg, options.model, time_budget=options.converge, **validation, **settings_of(options)
     )
+    measured = {"seconds": run.record["seconds"], "test": run.evaluate([10, 20])["test"]}
+    if "history" not in run.record:
+        return run, measured
     history = [
         {"epoch": row["epoch"], "seconds": row["seconds"], "valid_ndcg@10": row["valid"]}
         for row in run.record["history"]
     ]
     best = history[run.record["best_epoch"] - 1]
-    return run, {
+    return run, measured | {
         "seconds_per_epoch": run.record["seconds_per_epoch"],
         "history": history,
         "best_valid_ndcg@10": best["valid_ndcg@10"],
         "seconds_to_best": best["seconds"],
         "converged": run.record["stopped_by"] == "patience",
-        "test": run.evaluate([10, 20])["test"],
     }
 
 
@@ -55,7 +59,8 @@ def main() -> None:
         torch.optim.Adam([torch.zeros(1)])  # torch's first optimiser takes seconds of imports
     run, measured = (converge if options.converge else time_epochs)(ckg, options)
     settings = run.record["settings"]
-    write_result("kgrec-dpao", options, settings | {"layers": settings["depth"]}, setup, measured)
+    layers = {"layers": settings.get("depth")}
+    write_result("kgrec-dpao", options, settings | layers, setup, measured)
 
 
 if __name__ == "__main__":

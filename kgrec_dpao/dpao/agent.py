@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from kgrec_dpao.dpao.config import DPAOConfig
+from kgrec_dpao.training.checkpoints import State, optimiser_state, restore_optimiser
 
 _HIDDEN = 64
 
@@ -25,36 +26,42 @@ class ReplayMemory:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._kept: Transitions | None = None
+        self.kept: Transitions | None = None
 
     def __len__(self) -> int:
-        return len(self._kept.nodes) if self._kept else 0
+        return len(self.kept.nodes) if self.kept else 0
 
     def add(self, new: Transitions) -> None:
-        columns = map(torch.cat, zip(self._kept, new, strict=True)) if self._kept else new
-        self._kept = Transitions(*(column[-self._capacity :] for column in columns))
+        columns = map(torch.cat, zip(self.kept, new, strict=True)) if self.kept else new
+        self.kept = Transitions(*(column[-self._capacity :] for column in columns))
 
     def sample(self, size: int) -> Transitions:
-        assert self._kept is not None
+        assert self.kept is not None
         rows = torch.randint(len(self), (size,))
-        return Transitions(*(column[rows] for column in self._kept))
+        return Transitions(*(column[rows] for column in self.kept))
+
+
+def q_network(width: int, max_depth: int) -> nn.Sequential:
+    """From a node's state to a value for each of the depths 1 to ``max_depth``."""
+    q = nn.Sequential(
+        nn.Linear(width, _HIDDEN),
+        nn.ReLU(),
+        nn.Linear(_HIDDEN, _HIDDEN),
+        nn.ReLU(),
+        nn.Linear(_HIDDEN, max_depth),
+    )
+    # Rewards are small. From a random last layer, the greedy depths would reflect that layer.
+    for parameter in q[-1].parameters():
+        nn.init.zeros_(parameter)
+    return q
 
 
 class Agent:
-    """Q maps a node's state to a value for each of the depths 1 to ``max_depth``."""
+    """A Q-network with its target network, replay memory and optimiser."""
 
     def __init__(self, dim: int, max_depth: int, config: DPAOConfig, device: torch.device) -> None:
         self.config = config
-        self.q = nn.Sequential(
-            nn.Linear(dim, _HIDDEN),
-            nn.ReLU(),
-            nn.Linear(_HIDDEN, _HIDDEN),
-            nn.ReLU(),
-            nn.Linear(_HIDDEN, max_depth),
-        ).to(device)
-        # Rewards are small. From a random last layer, the greedy depths would reflect that layer.
-        for parameter in self.q[-1].parameters():
-            nn.init.zeros_(parameter)
+        self.q = q_network(dim, max_depth).to(device)
         self.target = copy.deepcopy(self.q).requires_grad_(False)
         self.memory = ReplayMemory(config.replay_size)
         self._optimiser = torch.optim.Adam(self.q.parameters(), config.q_learning_rate, fused=True)
@@ -80,6 +87,21 @@ class Agent:
             self._optimiser.zero_grad()
             self.td_loss(self.memory.sample(self.config.q_batch_size), states).backward()
             self._optimiser.step()
+
+    def state(self) -> State:
+        networks = {"q": self.q.state_dict(), "target": self.target.state_dict()}
+        return networks | {
+            "optimiser": optimiser_state(self._optimiser),
+            "memory": self.memory.kept,
+        }
+
+    def restore(self, state: State) -> None:
+        self.q.load_state_dict(state["q"])
+        self.target.load_state_dict(state["target"])
+        restore_optimiser(self._optimiser, state["optimiser"])
+        if state["memory"]:
+            device = next(self.q.parameters()).device
+            self.memory.add(Transitions(*(column.to(device) for column in state["memory"])))
 
     def sync_target(self) -> None:
         self.target.load_state_dict(self.q.state_dict())

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.models.base import SIDES, TrainedModel
+from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
 
 Judge = Callable[[Tensor], np.ndarray]  # from depths to each validation user's score
@@ -33,6 +34,19 @@ class Choice:
     @property
     def keeps_learned(self) -> bool:
         return self.learned.worth > self.fixed.worth
+
+    def state(self) -> State:
+        candidates = [(c.depths, c.scores.tolist(), c.worth) for c in (self.fixed, self.learned)]
+        return {"pair": self.pair, "candidates": candidates, "pairs": [*self.pair_scores.items()]}
+
+    @classmethod
+    def restore(cls, state: State, device: torch.device) -> "Choice":
+        fixed, learned = (
+            Candidate(depths.to(device), np.array(scores), worth)
+            for depths, scores, worth in state["candidates"]
+        )
+        scores = {(user, item): score for (user, item), score in state["pairs"]}
+        return cls(tuple(state["pair"]), fixed, learned, scores)
 
     def record(self) -> dict[str, Any]:
         return {

@@ -29,6 +29,7 @@ DPAO_RECIPES: dict[str, dict[str, Any]] = {
         "backbone_steps": 0,
         "backbone_depths": "exploring",
         "fallback": False,
+        "final_exploration": 0.0,
     },
 }
 # The paper's reward is earned only where two walks meet, so it needs long ones.
@@ -43,8 +44,8 @@ class DPAOConfig(Settings):
     agents: Literal["dual", "shared"] = "dual"
     learn_from: Literal["all", "taken"] = "all"  # the depths of a step whose rewards Q sees
     rounds: PositiveInt = 8  # Z
-    walks: PositiveInt = 256  # per round and node type, taken side by side
-    walk_length: PositiveInt = 4  # κ
+    walks: PositiveInt = 384  # per round and node type, taken side by side
+    walk_length: PositiveInt = 2  # κ
     warm_up: NonNegativeInt = 0  # β: a walk's first steps, which earn no reward
     discount: Share = 0.0  # γ
     q_learning_rate: PositiveFloat = 3e-3
@@ -58,13 +59,15 @@ class DPAOConfig(Settings):
     fallback: bool = True  # to the best fixed pair of depths, if validation prefers it
     check_users: PositiveInt = 3000  # the validation users who decide that
     final_fit: bool = True
-    final_exploration: float = Field(0.0, ge=0, le=1)  # its share of random depths in a step
+    final_exploration: float = Field(0.3, ge=0, le=1)  # its share of random depths in a step
 
     @model_validator(mode="before")
     @classmethod
     def _walks_suit_the_reward(cls, values: dict[str, Any]) -> dict[str, Any]:
         if values.get("reward") != "paper":
-            return values
+            # A warm-up that is given alone gets a walk long enough for it.
+            steps = str(values.get("warm_up", 0))
+            return ({"walk_length": int(steps) + 2} if steps.isdecimal() else {}) | values
         values = _PAPER_WALKS | values
         length = str(values["walk_length"])
         return {"warm_up": int(length) // 2 if length.isdecimal() else 0} | values

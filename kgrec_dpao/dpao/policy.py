@@ -1,8 +1,6 @@
 """The DPAO loop (Algorithm 3): both agents learn while the backbone trains."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 import torch
@@ -20,7 +18,8 @@ from kgrec_dpao.graph.messages import message_graph
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SIDES
 from kgrec_dpao.progress import progress_bar
-from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.checkpoints import State
+from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
 
 _HELD_OUT_SHARE = 0.1
@@ -69,21 +68,29 @@ class PolicyLearner:
         self._next_states = [NextState(reach, nodes, rng) for nodes in self._nodes.values()]
         self._states = States(config.state, model.data, reach, self._max_depth)
         self._agents: dict[str, Agent] = {}
-        self._batches = self._endless_batches()
+        self._batches: list[Tensor] = []  # what is left of the backbone's epoch
 
-    def learn(self, deadline: Deadline) -> Policy:
+    def learn(self, job: Job) -> Policy:
         """Run the rounds. Exploration falls to nothing by the last round or the deadline."""
-        history, rounds = [], self._config.rounds
+        history: list[dict[str, float]] = []
+        rounds, deadline, ended = self._config.rounds, job.deadline, False
         states, snapshot = self._look()
-        with progress_bar("Learning depths", rounds, unit="round") as bar:
-            for index in range(rounds):
+        if state := job.checkpoints.load("rounds"):
+            history, ended = state["history"], state["ended"]
+            self._restore(state)
+            deadline.catch_up(history[-1]["seconds"])
+            states, snapshot = self._look()
+        with progress_bar("Learning depths", rounds, unit="round", initial=len(history)) as bar:
+            while not ended:
+                index = len(history)
                 epsilon = 1 - max(index / rounds, deadline.spent_share if index else 0)
                 record = self._round(index, epsilon, states, snapshot)
+                del snapshot  # two may not fit in memory
                 states, snapshot = self._look()
                 history.append(record | {"seconds": deadline.elapsed})
+                ended = len(history) == rounds or deadline.remaining <= 0
+                job.checkpoints.save("rounds", lambda: self._state() | {"history": history}, ended)
                 bar.update()
-                if deadline.remaining <= 0:
-                    break
         q_weights = {
             f"{side}.{name}": value
             for side, agent in self._agents.items()
@@ -101,7 +108,7 @@ class PolicyLearner:
 
         starts = start_pairs(self._data.interactions, config.walks, self._rng)
         walks = [
-            walk(start, config.walk_length, choose_depths, next_state)
+            walk(start, config.walk_length, choose_depths, next_state, config.discount > 0)
             for start, next_state in zip(starts, self._next_states, strict=True)
         ]
         record, triples = {"round": index + 1, "epsilon": epsilon}, []
@@ -121,8 +128,11 @@ class PolicyLearner:
             nodes, depths = (self._tensor(np.hstack(part)) for part in zip(*triples, strict=True))
             trainer.step_on_triples(nodes, depths)
         at_random = 1 if config.backbone_depths == "random" else epsilon
-        for batch in islice(self._batches, config.backbone_steps):
-            trainer.step(batch, self._tensor(choose_depths(slice(None), at_random)))
+        for _ in range(config.backbone_steps):
+            self._batches = self._batches or trainer.batches()
+            trainer.step(self._batches.pop(), self._tensor(choose_depths(slice(None), at_random)))
+            if not self._batches:
+                trainer.end_epoch(trainer.steps_per_epoch)
         return record
 
     def _look(self) -> tuple[Tensor, Snapshot]:
@@ -168,11 +178,19 @@ class PolicyLearner:
             "quality_at_random": rewarded.quality.mean().item(),
         }
 
-    def _endless_batches(self) -> Iterator[Tensor]:
-        while True:
-            batches = self._trainer.batches()
-            yield from batches
-            self._trainer.end_epoch(len(batches))
+    def _state(self) -> State:
+        return {
+            "trainer": self._trainer.state(),
+            "agents": {side: agent.state() for side, agent in self._agents.items()},
+            "batches": self._batches,
+            "walks_random": self._rng.bit_generator.state,
+        }
+
+    def _restore(self, state: State) -> None:
+        self._trainer.restore(state["trainer"])
+        for agent, side in {agent: side for side, agent in self._agents.items()}.items():
+            agent.restore(state["agents"][side])
+        self._batches, self._rng.bit_generator.state = state["batches"], state["walks_random"]
 
     def _tensor(self, numbers: np.ndarray) -> Tensor:
         return torch.tensor(numbers, dtype=torch.long, device=self._device)

@@ -40,10 +40,12 @@ def walk(
     steps: int,
     choose_depths: Callable[[np.ndarray], np.ndarray],
     next_state: NextState,
+    look_ahead: bool = True,
 ) -> Walks:
+    """Without ``look_ahead``, the last step stays where it is: nothing would read its goal."""
     nodes, depths = [starts], []
-    for _ in range(steps):
+    for step in range(1, steps + 1):
         depths.append(choose_depths(nodes[-1]))
-        nodes.append(next_state(nodes[-1], depths[-1]))
+        nodes.append(next_state(nodes[-1], depths[-1]) if look_ahead or step < steps else nodes[-1])
     path = np.stack(nodes, axis=1)
     return Walks(path[:, :-1], np.stack(depths, axis=1), path[:, 1:])

@@ -24,11 +24,17 @@ class Lists(NamedTuple):
 
 
 def ranked_lists(
-    scorer: Scorer, users: np.ndarray, seen: sparse.csr_array, k: int, chunk: int | None = None
+    scorer: Scorer,
+    users: np.ndarray,
+    seen: sparse.csr_array,
+    k: int,
+    chunk: int | None = None,
+    allowed: np.ndarray | None = None,
 ) -> Iterator[Lists]:
     """The top ``k`` outside ``seen``, ``chunk`` users at a time. Ties go to the earlier item.
 
-    ``seen`` has a column for every item. Those past the scorer's last rank last.
+    ``seen`` has a column for every item. Those past the scorer's last rank last. ``allowed``
+    marks the items that may be listed at all.
     """
     n_items = seen.shape[1]
     k, chunk = min(k, n_items), chunk or max(1, _CHUNK_SCORES // n_items)
@@ -37,8 +43,11 @@ def ranked_lists(
         scores = scorer.score(batch)
         mask = torch.as_tensor(np.stack(seen[batch].nonzero()), device=scores.device)
         scores[mask[0], mask[1]] = -torch.inf
+        unscored = np.arange(scores.shape[1], n_items)
+        if allowed is not None:
+            barred = torch.as_tensor(~allowed[: scores.shape[1]], device=scores.device)
+            scores, unscored = scores.masked_fill_(barred, -torch.inf), unscored[allowed[unscored]]
         best, items = top_k(scores, min(k, scores.shape[1]))
-        unscored = range(scores.shape[1], n_items)
         yield Lists(batch, *_complete(items.numpy(force=True), best.numpy(force=True), unscored, k))
 
 
@@ -74,7 +83,7 @@ def _best(values: Tensor, ids: Tensor, k: int) -> Tensor:
 
 
 def _complete(
-    items: np.ndarray, scores: np.ndarray, unscored: range, k: int
+    items: np.ndarray, scores: np.ndarray, unscored: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give the places that fell to seen items to unscored ones, at the list's lowest score."""
     lengths = (scores > -np.inf).sum(1, keepdims=True)
@@ -83,6 +92,6 @@ def _complete(
     padding = ((0, 0), (0, k - items.shape[1]))
     items, scores = np.pad(items, padding), np.pad(scores, padding)
     overrun = np.arange(k) - lengths
-    fillers = np.where(overrun < len(unscored), unscored.start + overrun, NO_ITEM)
+    fillers = np.append(unscored, NO_ITEM)[overrun.clip(0, len(unscored))]
     lowest = np.where(lengths > 0, np.take_along_axis(scores, lengths - 1, axis=1), 0)
     return np.where(overrun < 0, items, fillers), np.where(overrun < 0, scores, lowest)

@@ -11,7 +11,7 @@ from typing import Literal, Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.evaluation.metrics import user_metrics
+from kgrec_dpao.evaluation.metrics import METRICS, user_metrics
 from kgrec_dpao.evaluation.ranking import NO_ITEM, ranked_lists
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import pair_matrix
@@ -23,6 +23,14 @@ class HeldOut:
     seen: sparse.csr_array  # user × item, not ranked
     relevant: sparse.csr_array  # user × item, to be found
     users: np.ndarray  # those who are scored
+    allowed: np.ndarray | None = None  # marks the items that are ranked; by default all
+
+    def among(self, items: np.ndarray) -> Self:
+        """The task of ranking only the marked ``items``, for the users who hold one out."""
+        relevant = (self.relevant * items).tocsr()
+        relevant.eliminate_zeros()
+        users = self.users[np.diff(relevant.indptr)[self.users] > 0]
+        return replace(self, relevant=relevant, users=users, allowed=items)
 
     def sample(self, size: int) -> Self:
         """At most ``size`` of the users, the same ones whatever the run's seed."""
@@ -30,8 +38,10 @@ class HeldOut:
 
     def per_user(self, scorer: Scorer, ks: Sequence[int]) -> dict[str, np.ndarray]:
         """Every metric at every cutoff, with an entry for each of ``users``."""
+        if len(self.users) == 0:
+            return {f"{metric}@{k}": np.empty(0) for k in ks for metric in METRICS}
         parts = []
-        for lists in ranked_lists(scorer, self.users, self.seen, max(ks)):
+        for lists in ranked_lists(scorer, self.users, self.seen, max(ks), allowed=self.allowed):
             relevant = self.relevant[lists.users]
             # SciPy's indexing fails on arrays that share a tensor's memory.
             rows, items = np.arange(len(lists.users))[:, None], lists.items.copy()

@@ -45,6 +45,12 @@ def bipartite(src: torch.Tensor, dst: torch.Tensor, n_src: int, n_dst: int) -> d
     return dgl.create_block((src.int(), dst.int()), num_src_nodes=n_src, num_dst_nodes=n_dst)
 
 
+def fan_in(sources: torch.Tensor, n_src: int) -> dgl.DGLGraph:
+    """A block with a destination for each row of ``sources``, and an edge from each entry."""
+    rows = torch.arange(len(sources), device=sources.device).repeat_interleave(sources.shape[1])
+    return bipartite(sources.flatten(), rows, n_src, len(sources))
+
+
 def edges_between(graph: dgl.DGLGraph, sources: range, destinations: range) -> dgl.DGLGraph:
     """The edges from one run of nodes to another, as a block that counts each run from 0."""
     src, dst = graph.edges()

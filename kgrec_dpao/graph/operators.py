@@ -24,9 +24,16 @@ def weighted_sum(graph: dgl.DGLGraph, feat: Tensor, weights: Tensor) -> Tensor:
     """``Σ weights[e] · feat[u]`` over the edges e = u → v."""
     if graph.num_edges() == 0:  # DGL would return no result, or one cut off from the gradient
         return feat[:0].sum(0).repeat(graph.num_dst_nodes(), 1)
-    if feat.device.type == "cpu" and not weights.requires_grad:
+    if feat.device.type == "cpu":
         # DGL has no tuned CPU kernel for u_mul_e; embedding_bag is the same sum, many times faster.
+        if weights.requires_grad:
+            return _LearnedWeightSum.apply(feat, weights, graph)
         return _FixedWeightSum.apply(feat, *_weighted_rows(graph, weights))
+    return weighted_sum_by_messages(graph, feat, weights)
+
+
+def weighted_sum_by_messages(graph: dgl.DGLGraph, feat: Tensor, weights: Tensor) -> Tensor:
+    """The definition of ``weighted_sum``, on DGL's own kernel."""
     with graph.local_scope():
         graph.srcdata["h"], graph.edata["w"] = feat, weights[:, None]
         graph.update_all(fn.u_mul_e("h", "w", "m"), fn.sum("m", "sum"))
@@ -47,6 +54,11 @@ def relational_mean(graph: dgl.DGLGraph, feat: Tensor, etypes: Tensor, relations
     grouped = weighted_sum(gather, feat, gather.edata["w"])
     related = grouped * relations.index_select(0, group_etypes)
     return weighted_sum(scatter, related, scatter.edata["w"])
+
+
+def edge_dots(graph: dgl.DGLGraph, sources: Tensor, destinations: Tensor) -> Tensor:
+    """``sources[u] · destinations[v]`` for each edge u → v: DGL's ``u_dot_v``."""
+    return _EdgeDots.apply(sources, destinations, graph)
 
 
 def pair_dots(table: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -102,12 +114,24 @@ def _product(matrix: _Matrix, dense: Tensor) -> Tensor:
 
 @derived_once
 def _weighted_rows(graph: dgl.DGLGraph, weights: Tensor) -> tuple[_Matrix, _Matrix]:
-    def rows(layout: str) -> _SparseRows:
-        offsets, columns, edges = graph.adj_tensors(layout)
-        # DGL leaves the edge ids out when they are already in order.
-        return _SparseRows(offsets, columns, weights[edges] if len(edges) else weights.clone())
+    return _rows(graph, weights, "csc").in_even_pieces(), _rows(
+        graph, weights, "csr"
+    ).in_even_pieces()
 
-    return rows("csc").in_even_pieces(), rows("csr").in_even_pieces()
+
+def _rows(graph: dgl.DGLGraph, weights: Tensor, layout: str) -> _SparseRows:
+    """A row per destination for ``csc``, and per source for ``csr``."""
+    offsets, columns, edges = graph.adj_tensors(layout)
+    weights = weights.detach()
+    # DGL leaves the edge ids out when they are already in order.
+    return _SparseRows(offsets, columns, weights[edges] if len(edges) else weights.clone())
+
+
+def _dots(graph: dgl.DGLGraph, sources: Tensor, destinations: Tensor) -> Tensor:
+    if graph.num_edges() == 0:
+        return sources.new_zeros(0)
+    ends = (end.detach().contiguous() for end in (sources, destinations))
+    return dgl.ops.u_dot_v(graph, *ends).squeeze(1).clone()
 
 
 class _FixedWeightSum(torch.autograd.Function):
@@ -121,12 +145,40 @@ class _FixedWeightSum(torch.autograd.Function):
         return _product(ctx.transpose, grad), None, None
 
 
+class _LearnedWeightSum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, feat: Tensor, weights: Tensor, graph: dgl.DGLGraph) -> Tensor:
+        ctx.graph = graph
+        ctx.save_for_backward(feat, weights)
+        return _rows(graph, weights, "csc").times(feat)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        feat, weights = ctx.saved_tensors
+        return _rows(ctx.graph, weights, "csr").times(grad), _dots(ctx.graph, feat, grad), None
+
+
+class _EdgeDots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, sources: Tensor, destinations: Tensor, graph: dgl.DGLGraph) -> Tensor:
+        ctx.graph = graph
+        ctx.save_for_backward(sources, destinations)
+        return _dots(graph, sources, destinations)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        sources, destinations = ctx.saved_tensors
+        to_sources = _rows(ctx.graph, grad, "csr").times(destinations)
+        return to_sources, _rows(ctx.graph, grad, "csc").times(sources), None
+
+
 class _PairDots(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
         ctx.save_for_backward(table, left, right)
-        pairs = dgl.graph((left, right), num_nodes=len(table))
-        return dgl.ops.u_dot_v(pairs, table.detach(), table.detach()).squeeze(1).clone()
+        return _dots(dgl.graph((left, right), num_nodes=len(table)), table, table)
 
     @staticmethod
     @torch.autograd.function.once_differentiable

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
@@ -13,10 +14,17 @@ from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.sampling import DepthSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.scorers import Scorer
-from kgrec_dpao.settings import Settings, Width
+from kgrec_dpao.settings import LogRange, Search, Settings, Width
 
 Layers = list[Tensor]  # a (nodes, width) tensor for each of layers 0 to L
 SIDES = ("user", "item")
+SOFTMAX_SEARCH: Search = {
+    "temperature": LogRange(0.08, 0.4),
+    "learning_rate": LogRange(0.005, 0.08),
+    "depth": [1, 2, 3, 4],
+    "dim": [64, 128],
+}
+PAIR_SEARCH: Search = {"learning_rate": LogRange(0.002, 0.05), "l2": LogRange(1e-5, 0.1)}
 
 
 class Model:
@@ -30,6 +38,7 @@ class Model:
     dpao_depth: ClassVar[int] = 4  # the most that it may give a node, unless the user says
     # Values for the model's and the trainer's settings, by the name of the recipe.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    search: ClassVar[Search] = {}  # what ``tune`` varies
 
 
 class ClosedFormModel(Model, ABC):
@@ -65,6 +74,7 @@ class TrainedModel(nn.Module, Model, ABC):
         self.data, self.config = data, config
         self.embeddings = self.table(n_rows)
         self.epoch = 0  # how many have ended
+        self._seed = torch.initial_seed() % 2**32
 
     def table(self, n_rows: int) -> nn.Parameter:
         """New embeddings, started as the settings say."""
@@ -74,6 +84,10 @@ class TrainedModel(nn.Module, Model, ABC):
         else:
             nn.init.normal_(table, std=self.config.init_scale)
         return table
+
+    def epoch_random(self) -> np.random.Generator:
+        """For what is drawn once per epoch. A resumed run draws the same again."""
+        return np.random.default_rng([self._seed, self.epoch])
 
     def penalties(self) -> dict[str, Tensor]:
         """Named terms to add to every step's ranking loss."""
@@ -85,6 +99,10 @@ class TrainedModel(nn.Module, Model, ABC):
 
     def refresh(self) -> None:
         """Recompute what is derived from the parameters without gradient. Follows every epoch."""
+
+    def edge_weights(self) -> Mapping[str, Tensor]:
+        """What ``refresh`` has left on a graph's edges, for checkpoints to keep."""
+        return {}
 
     @property
     def warming_up(self) -> bool:
@@ -137,6 +155,7 @@ class LayeredBackbone(TrainedModel):
 
     Config: ClassVar[type[BackboneConfig]] = BackboneConfig
     depth_sides = SIDES
+    search = SOFTMAX_SEARCH
     why_not_sampled: ClassVar[str | None] = None  # for a hop that reads beyond its block
 
     def __init__(self, data: TrainingGraph, config: Any, graph: dgl.DGLGraph) -> None:
@@ -157,6 +176,9 @@ class LayeredBackbone(TrainedModel):
     def batch_losses(self, batch: Tensor, vectors: Tensor, depths: Tensor) -> dict[str, Tensor]:
         """Named terms to add to a step's loss, from its pairs and its nodes' pooled vectors."""
         return {}
+
+    def edge_weights(self) -> Mapping[str, Tensor]:
+        return {name: data for name, data in self.graph.edata.items() if data.is_floating_point()}
 
     def forward(self, nodes: Tensor, hops: int) -> Layers:
         """Layers 0 to ``hops`` of distinct, ascending users and items, from the whole graph."""

@@ -12,7 +12,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.scorers import DenseItemScorer
-from kgrec_dpao.settings import Settings
+from kgrec_dpao.settings import LogRange, Settings
 
 logger = logging.getLogger(__name__)
 _BLOCK_ITEMS = 512
@@ -32,6 +32,8 @@ class EASE(ClosedFormModel):
     """
 
     Config = EASEConfig
+    paper = "Steck, arXiv:1905.03375"
+    search = {"l2": LogRange(10.0, 5000.0)}
 
     def fit(self, data: TrainingGraph, device: torch.device) -> DenseItemScorer:
         _check_memory(data.n_items)
@@ -55,8 +57,8 @@ def _check_memory(n_items: int) -> None:
     estimate = f"EASE needs about {needed / 1e9:.2f} GB for {n_items:,} items"
     if needed > free:
         raise TrainingError(
-            f"{estimate} and {free / 1e9:.2f} GB is free; use --backbone itemknn, "
-            "or keep fewer items with build-ckg --core."
+            f"{estimate} and {free / 1e9:.2f} GB is free; use --backbone sparse-ease, gfcf "
+            "or itemknn, or keep fewer items with build-ckg --core."
         )
     logger.info("%s.", estimate)
 

@@ -8,7 +8,7 @@ from scipy import sparse
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.scorers import SparseItemScorer
-from kgrec_dpao.settings import Settings
+from kgrec_dpao.settings import LogRange, Settings
 
 _BLOCK_ITEMS = 512
 
@@ -27,6 +27,8 @@ class ItemKNN(ClosedFormModel):
     """
 
     Config = ItemKNNConfig
+    paper = "Deshpande and Karypis, 2004"
+    search = {"neighbours": LogRange(10, 2500), "shrink": [0, 1, 10, 100]}
 
     def fit(self, data: TrainingGraph, device: torch.device) -> SparseItemScorer:
         history = data.interactions

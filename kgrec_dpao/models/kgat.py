@@ -16,7 +16,7 @@ from kgrec_dpao.graph.messages import message_graph
 from kgrec_dpao.graph.negatives import AbsentColumns
 from kgrec_dpao.graph.operators import weighted_sum
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Layers
+from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import concat_pool
 from kgrec_dpao.nn import KGATAttention, KGATConv
 from kgrec_dpao.nn.functional import tap_rows, unit_rows
@@ -49,8 +49,10 @@ class KGAT(LayeredBackbone):
     """
 
     Config = KGATConfig
+    paper = "Wang et al., arXiv:1905.07854"
     needs_facts = True
-    recipes = {  # noqa: RUF012
+    search = {**SOFTMAX_SEARCH, "attention": ["on", "off"], "message_dropout": [0.0, 0.1, 0.3]}
+    recipes = {
         "default": {
             "min_temperature": 0.15,
             "learning_rate": 0.05,

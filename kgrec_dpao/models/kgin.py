@@ -11,7 +11,7 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.messages import edges_between, in_edges_block, keep_edges, message_graph
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import derived_once
-from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Layers
+from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import sum_pool
 from kgrec_dpao.nn import IntentConv, RelationalConv, independence_loss
 from kgrec_dpao.nn.functional import tap_rows, unit_rows
@@ -40,8 +40,10 @@ class KGIN(LayeredBackbone):
     """
 
     Config = KGINConfig
+    paper = "Wang et al., arXiv:2102.07057"
     needs_facts = True
-    recipes = {  # noqa: RUF012
+    search = {**SOFTMAX_SEARCH, "message_dropout": [0.0, 0.1, 0.3]}
+    recipes = {
         "default": {"min_temperature": 0.15},
         "paper": {
             "init": "xavier",

@@ -20,7 +20,8 @@ class LightGCN(LayeredBackbone):
     It ignores the facts. The default recipe trains it by sampled softmax, not BPR.
     """
 
-    recipes = {  # noqa: RUF012
+    paper = "He et al., arXiv:2002.02126"
+    recipes = {
         "default": {"learning_rate": 0.05},
         "paper": {"l2": 1e-4, "l2_on": "embeddings", "batch_size": 2048, "learning_rate": 1e-3},
     }

@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.operators import pair_dots
-from kgrec_dpao.models.base import TrainedModel
+from kgrec_dpao.models.base import PAIR_SEARCH, TrainedModel
 from kgrec_dpao.models.readout import At, Readout, VectorReadout
 from kgrec_dpao.models.scorers import Arrays, Scorer
 
@@ -24,6 +24,11 @@ class Batch(NamedTuple):
     items: At
     negatives: At  # for each pair, a uniform item that the user does not have
 
+    def some(self, count: int) -> "Batch":
+        """At most ``count`` of the pairs, at random."""
+        rows = torch.randperm(len(self.users.nodes))[:count].to(self.users.nodes.device)
+        return Batch(*(part.take(rows) for part in self))
+
     def both(self) -> tuple[At, At]:
         """The users twice, beside the items and then the negatives."""
         return _joined(self.users, self.users), _joined(self.items, self.negatives)
@@ -31,6 +36,11 @@ class Batch(NamedTuple):
 
 def _joined(*parts: At) -> At:
     return At(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def rows_of(table: Tensor, rows: Tensor) -> Tensor:
+    """``table[rows]``, with a faster gradient."""
+    return table.index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
 def bpr(positive: Tensor, negative: Tensor) -> Tensor:
@@ -49,6 +59,7 @@ class PairModel(TrainedModel):
     """
 
     ranking_loss = staticmethod(bpr)
+    search = PAIR_SEARCH
 
     @abstractmethod
     def score(self, users: At, items: At) -> Tensor:
@@ -63,7 +74,7 @@ class PairModel(TrainedModel):
 
     def rows(self, nodes: Tensor) -> Tensor:
         """The embeddings of ``nodes``, in their shape."""
-        return self.embeddings.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
+        return rows_of(self.embeddings, nodes)
 
     def grid(self, users: At, items: At) -> Tensor:
         """(users, items). Override it where a user's or an item's work can be shared."""
@@ -82,7 +93,7 @@ class PairModel(TrainedModel):
     def readout(self) -> Readout:
         """A frozen copy."""
         shared = [self.data, *(v for v in vars(self).values() if isinstance(v, dgl.DGLGraph))]
-        frozen: Self = copy.deepcopy(self, {id(value): value for value in shared})
+        frozen = copy.deepcopy(self, {id(value): value for value in shared})
         return frozen.eval().requires_grad_(False)
 
     def scorer(self, depths: Tensor) -> Scorer:

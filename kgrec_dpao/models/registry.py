@@ -2,20 +2,68 @@
 
 from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.models.base import Model
+from kgrec_dpao.models.bpr import BPR
+from kgrec_dpao.models.cfkg import CFKG
+from kgrec_dpao.models.cgkr import CGKR
+from kgrec_dpao.models.cke import CKE
+from kgrec_dpao.models.dgcf import DGCF
 from kgrec_dpao.models.ease import EASE
+from kgrec_dpao.models.fm import FM
+from kgrec_dpao.models.gfcf import GFCF, FilterScorer
 from kgrec_dpao.models.itemknn import ItemKNN
 from kgrec_dpao.models.kgat import KGAT
+from kgrec_dpao.models.kgcn import KGCN
 from kgrec_dpao.models.kgin import KGIN
+from kgrec_dpao.models.kgnnls import KGNNLS
+from kgrec_dpao.models.kgpolicy import KGPolicy
+from kgrec_dpao.models.ktup import KTUP
 from kgrec_dpao.models.lightgcn import LightGCN
+from kgrec_dpao.models.line import LINE
+from kgrec_dpao.models.mkr import MKR
+from kgrec_dpao.models.nfm import NFM
+from kgrec_dpao.models.ngcf import NGCF
 from kgrec_dpao.models.pop import Pop
+from kgrec_dpao.models.ripplenet import RippleNet
+from kgrec_dpao.models.scorers import (
+    ArrayScorer,
+    ConstantScorer,
+    DenseItemScorer,
+    EmbeddingScorer,
+    SparseItemScorer,
+)
+from kgrec_dpao.models.sgl import SGL
+from kgrec_dpao.models.sparse_ease import SparseEASE
 
+AUTO = "auto"  # not one model, but a blend of several
 MODELS: dict[str, type[Model]] = {
-    "ease": EASE,
+    "pop": Pop,
     "itemknn": ItemKNN,
+    "ease": EASE,
+    "sparse-ease": SparseEASE,
+    "gfcf": GFCF,
+    "bpr": BPR,
+    "fm": FM,
+    "nfm": NFM,
+    "line": LINE,
+    "ngcf": NGCF,
+    "dgcf": DGCF,
+    "lightgcn": LightGCN,
+    "sgl": SGL,
+    "cke": CKE,
+    "cfkg": CFKG,
+    "ripplenet": RippleNet,
+    "kgcn": KGCN,
+    "kgnnls": KGNNLS,
+    "mkr": MKR,
+    "ktup": KTUP,
     "kgat": KGAT,
     "kgin": KGIN,
-    "lightgcn": LightGCN,
-    "pop": Pop,
+    "kgpolicy": KGPolicy,
+    "cgkr": CGKR,
+}
+SCORERS: dict[str, type[ArrayScorer]] = {
+    scorer.kind: scorer
+    for scorer in (EmbeddingScorer, ConstantScorer, DenseItemScorer, SparseItemScorer, FilterScorer)
 }
 
 
@@ -23,7 +71,12 @@ def find_model(backbone: str | type[Model]) -> tuple[str, type[Model]]:
     """The name and the class of a registered model, or of a caller's own class."""
     if not isinstance(backbone, str):
         return backbone.__name__.lower(), backbone
-    name = backbone.strip().lower()
-    if name not in MODELS:
-        raise UsageError(unknown_name("backbone", backbone, MODELS))
-    return name, MODELS[name]
+    for name, model in MODELS.items():
+        if _letters(name) == _letters(backbone):
+            return name, model
+    raise UsageError(unknown_name("backbone", backbone, [*MODELS, AUTO]))
+
+
+def _letters(name: str) -> str:
+    """So that KGNN-LS and sparse_ease are found too."""
+    return "".join(filter(str.isalnum, name.lower()))

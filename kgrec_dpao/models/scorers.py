@@ -82,20 +82,27 @@ class ConstantScorer(ArrayScorer):
 
 
 @dataclass(frozen=True, eq=False)
-class DenseItemScorer(ArrayScorer):
+class HistoryScorer(ArrayScorer):
+    """Knows a user by their items alone, so a new user is no different from an old one."""
+
+    history: sparse.csr_array
+
+    def score(self, users: np.ndarray) -> Tensor:
+        return self.score_histories(self.history[users])
+
+    @abstractmethod
+    def score_histories(self, rows: sparse.csr_array) -> Tensor: ...
+
+
+@dataclass(frozen=True, eq=False)
+class DenseItemScorer(HistoryScorer):
     """A user's history times a dense item × item matrix."""
 
     kind = "dense-items"
-    history: sparse.csr_array
     weights: Tensor
 
-    def score(self, users: np.ndarray) -> Tensor:
-        rows = self.history[users]
-        items, offsets = (
-            torch.as_tensor(array, device=self.weights.device)
-            for array in (rows.indices, rows.indptr)
-        )
-        return F.embedding_bag(items, self.weights, offsets, mode="sum", include_last_offset=True)
+    def score_histories(self, rows: sparse.csr_array) -> Tensor:
+        return times_dense(rows, self.weights)
 
     def to_arrays(self) -> Arrays:
         return {"weights": self.weights.numpy(force=True)}
@@ -106,15 +113,14 @@ class DenseItemScorer(ArrayScorer):
 
 
 @dataclass(frozen=True, eq=False)
-class SparseItemScorer(ArrayScorer):
+class SparseItemScorer(HistoryScorer):
     """A user's history times a sparse item × item matrix."""
 
     kind = "sparse-items"
-    history: sparse.csr_array
     weights: sparse.csr_array
 
-    def score(self, users: np.ndarray) -> Tensor:
-        return torch.from_numpy((self.history[users] @ self.weights).toarray())
+    def score_histories(self, rows: sparse.csr_array) -> Tensor:
+        return torch.from_numpy((rows @ self.weights).toarray())
 
     def to_arrays(self) -> Arrays:
         weights = self.weights
@@ -129,7 +135,16 @@ class SparseItemScorer(ArrayScorer):
         return cls(history, weights)
 
 
-SCORERS: dict[str, type[ArrayScorer]] = {
-    scorer.kind: scorer
-    for scorer in (EmbeddingScorer, ConstantScorer, DenseItemScorer, SparseItemScorer)
-}
+def times_dense(rows: sparse.csr_array, dense: Tensor) -> Tensor:
+    """A sparse matrix times a dense one."""
+    columns, offsets, values = (
+        torch.tensor(array, device=dense.device) for array in (rows.indices, rows.indptr, rows.data)
+    )
+    return F.embedding_bag(
+        columns,
+        dense,
+        offsets,
+        mode="sum",
+        per_sample_weights=values.to(dense.dtype),
+        include_last_offset=True,
+    )

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl, fn
-from kgrec_dpao.graph.messages import bipartite
+from kgrec_dpao.graph.messages import bipartite, fan_in
 from kgrec_dpao.graph.operators import weighted_sum
 from kgrec_dpao.graph.views import derived_once
 
@@ -132,8 +132,7 @@ class KGATConv(nn.Module):
 def _linear_combinations(feat: Tensor, nodes: Tensor, factors: tuple[float, ...]) -> Tensor:
     """``Σ_j factors[j] · feat[nodes[:, j]]``, as one sum over edges."""
     used = [column for column, factor in enumerate(factors) if factor]
-    rows = torch.arange(len(nodes), device=nodes.device).repeat_interleave(len(used))
-    graph = bipartite(nodes[:, used].flatten(), rows, len(feat), len(nodes))
+    graph = fan_in(nodes[:, used], len(feat))
     return weighted_sum(graph, feat, feat.new_tensor(factors)[used].repeat(len(nodes)))
 
 

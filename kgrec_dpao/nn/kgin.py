@@ -66,6 +66,15 @@ class IntentConv(nn.Module):
         return neighbour_mean(graph, items) * (shares.T @ (1 + intents))  # the shares sum to 1
 
 
+def distance_correlations(gaps: Tensor) -> Tensor:
+    """Between all variables, from each one's (samples, samples) distances."""
+    centred = gaps - gaps.mean(1, keepdim=True)
+    centred = (centred - centred.mean(2, keepdim=True)).flatten(1)
+    covariance = ((centred @ centred.T / centred.shape[1]).clamp(min=0) + _EPSILON).sqrt()
+    variance = covariance.diagonal()
+    return covariance / (variance.outer(variance) + _EPSILON).sqrt()
+
+
 def independence_loss(intents: Tensor, measure: Independence = "distance") -> Tensor:
     """How alike the rows of ``intents`` are.
 
@@ -74,11 +83,7 @@ def independence_loss(intents: Tensor, measure: Independence = "distance") -> Te
     """
     if measure == "distance":
         gaps = ((intents[:, :, None] - intents[:, None, :]).square() + _EPSILON).sqrt()
-        centred = gaps - gaps.mean(1, keepdim=True)
-        centred = (centred - centred.mean(2, keepdim=True)).flatten(1)
-        covariance = ((centred @ centred.T / centred.shape[1]).clamp(min=0) + _EPSILON).sqrt()
-        variance = covariance.diagonal()
-        return (covariance / (variance.outer(variance) + _EPSILON).sqrt()).triu(1).sum()
+        return distance_correlations(gaps).triu(1).sum()
     unit = F.normalize(intents, dim=1)
     cosines = unit @ unit.T
     if measure == "cosine":

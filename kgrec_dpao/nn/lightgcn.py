@@ -21,11 +21,12 @@ class LightConv(nn.Module):
     """
 
     def forward(self, graph: dgl.DGLGraph, feat: Tensor, degrees: Tensor | None = None) -> Tensor:
-        return weighted_sum(graph, feat, _edge_weights(graph, degrees, feat.dtype))
+        return weighted_sum(graph, feat, symmetric_weights(graph, degrees, feat.dtype))
 
 
 @derived_once
-def _edge_weights(graph: dgl.DGLGraph, degrees: Tensor | None, dtype: torch.dtype) -> Tensor:
+def symmetric_weights(graph: dgl.DGLGraph, degrees: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """``LightConv``'s weight of each edge."""
     (src, dst), edges_in = graph.edges(), graph.in_degrees().to(dtype)
     src_degrees = (graph.out_degrees() if degrees is None else degrees).to(dtype)
     dst_degrees = edges_in if degrees is None else src_degrees[: graph.num_dst_nodes()]

@@ -16,7 +16,7 @@ from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SIDES, TrainedModel
 from kgrec_dpao.runs.plan import Plan
-from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.steps import make_trainer
 from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer
 
@@ -77,16 +77,14 @@ class Learned:
                 logger.warning("DPAO gave depth %s to over 95%% of the %ss.", depth, side)
 
 
-def learn_depths(
-    plan: Plan, data: TrainingGraph, valid: HeldOut, device: torch.device, deadline: Deadline
-) -> Learned:
-    config = plan.dpao
+def learn_depths(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> Learned:
+    config, device, deadline = plan.dpao, job.device, job.deadline
     assert config is not None
     rng = np.random.default_rng(int(torch.randint(2**31, ())))
     reward, visible = prepare_reward(data, config, rng)
     trainer = plan.trainer(visible, device)
     try:
-        policy = PolicyLearner(trainer, reward, config, rng).learn(deadline.share(_ROUNDS_SHARE))
+        policy = PolicyLearner(trainer, reward, config, rng).learn(job.share(_ROUNDS_SHARE))
     except NonFiniteLoss as error:
         raise TrainingError(f"While DPAO learned its depths, {error}") from error
     weights, epoch = trainer.weights(), trainer.model.epoch
@@ -97,9 +95,20 @@ def learn_depths(
     if config.fallback and len(valid.users) == 0:
         logger.warning("There are no validation pairs, so the learned depths go unchecked.")
     elif config.fallback:
-        choice = choose(model, policy.values, learned.judge(valid), config.hop_cost, deadline)
-        learned = replace(learned, choice=choice)
+        learned = replace(learned, choice=_checked(learned, valid, job))
     return replace(learned, seconds=deadline.elapsed)
+
+
+def _checked(learned: Learned, valid: HeldOut, job: Job) -> Choice:
+    # Kept, since under a time budget a second check might get further and choose otherwise.
+    if state := job.checkpoints.load("check"):
+        job.deadline.catch_up(state["seconds"])
+        return Choice.restore(state, job.device)
+    judge, hop_cost = learned.judge(valid), learned.config.hop_cost
+    choice = choose(learned.model, learned.policy.values, judge, hop_cost, job.deadline)
+    seconds = job.deadline.elapsed
+    job.checkpoints.save("check", lambda: choice.state() | {"seconds": seconds}, ended=True)
+    return choice
 
 
 def histogram(depths: Tensor, model: TrainedModel) -> dict[str, dict[str, int]]:

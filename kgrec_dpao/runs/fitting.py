@@ -1,14 +1,13 @@
 """``train``: from a graph and a backbone's name to a run."""
 
 import platform
-from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
 import torch
 
 from kgrec_dpao import __version__
-from kgrec_dpao.errors import DataError, TrainingError, UsageError
+from kgrec_dpao.errors import TrainingError, UsageError
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.store import default_ckg, load_ckg
@@ -18,7 +17,9 @@ from kgrec_dpao.runs.phases import fit_model, refit_model
 from kgrec_dpao.runs.plan import Plan, make_plan
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.storage import PathLike
+from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.job import Job
 
 REPORTED_CUTOFFS = (10, 20)
 
@@ -65,32 +66,26 @@ def carry_out(
     seed: int,
     threads: int | None,
     device: str,
+    checkpoints: Checkpoints | None = None,
 ) -> Run:
     place = find_device(device)
     if time_budget is not None and not 0 < time_budget < float("inf"):
         raise UsageError(
             f"The time budget must be a positive number of seconds, not {time_budget}."
         )
-    if not isinstance(ckg, CKG):
-        ckg = default_ckg() if ckg is None else load_ckg(ckg)
-    if plan.model.needs_facts and len(ckg.triples) == 0:
-        raise DataError(
-            f"{plan.backbone} needs a knowledge graph and this data has no triples; build it with "
-            "--items or --triples, or use --backbone lightgcn."
-        )
-
-    deadline = Deadline.after(time_budget)
+    ckg = find_graph(ckg)
+    plan.check_suits(ckg)
+    job = Job(place, Deadline.after(time_budget), checkpoints or Checkpoints())
     data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
-    if plan.training:
-        plan = replace(plan, training=plan.training.sized_for(data))
+    plan = plan.sized_for(data)
     with using_threads(threads), seeded(seed, place), reusing_memory():
-        scorer, fitted = fit_model(plan, data, valid, place, deadline.share(0.5 if refit else 1))
+        scorer, fitted = fit_model(plan, data, valid, job.part("fit", 0.5 if refit else 1))
         refit, metrics = refit and not fitted.problem, {}
         if refit:
             metrics["valid"] = valid.evaluate(scorer, REPORTED_CUTOFFS)
             del scorer  # two of EASE's matrices may not fit in memory
             everything = ckg.training_graph(with_validation=True)
-            scorer, fitted = refit_model(plan, everything, fitted, place, deadline)
+            scorer, fitted = refit_model(plan, everything, fitted, job.part("refit"))
         record = {
             "dataset": ckg.name,
             "backbone": plan.backbone,
@@ -101,13 +96,20 @@ def carry_out(
             "time_budget": time_budget and float(time_budget),
             "settings": plan.settings(),
             "versions": _versions(),
-            "seconds": deadline.elapsed,
+            "seconds": job.deadline.elapsed,
             "metrics": metrics,
         }
     run = Run(ckg, scorer, record | fitted.record, fitted.arrays)
     if fitted.problem:
         raise Diverged(fitted.problem, run)
     return run
+
+
+def find_graph(ckg: CKG | PathLike | None) -> CKG:
+    """A graph as it is, a built one by its name or folder, or the one built last."""
+    if isinstance(ckg, CKG):
+        return ckg
+    return default_ckg() if ckg is None else load_ckg(ckg)
 
 
 def _versions() -> dict[str, str]:

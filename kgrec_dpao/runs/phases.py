@@ -16,8 +16,8 @@ from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.runs.depths import Learned, learn_depths
 from kgrec_dpao.runs.plan import Plan
-from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.epochs import fit, validator
+from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -33,21 +33,19 @@ class Fitted:
     problem: str | None = None  # why training broke off
 
 
-def fit_model(
-    plan: Plan, data: TrainingGraph, valid: HeldOut, device: torch.device, deadline: Deadline
-) -> tuple[Scorer, Fitted]:
+def fit_model(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> tuple[Scorer, Fitted]:
     """Fit on the training pairs, choosing the epoch on ``valid``."""
     if issubclass(plan.model, ClosedFormModel):
-        scorer = plan.model(plan.config).fit(data, device)
+        scorer = plan.model(plan.config).fit(data, job.device)
         return scorer, Fitted({"epochs": 0, "seconds_per_epoch": 0.0})
 
     if plan.dpao is None:
-        trainer = plan.trainer(data, device)
-        return _fit(trainer, trainer.model.constant_depths(), valid, deadline)
+        trainer = plan.trainer(data, job.device)
+        return _fit(trainer, trainer.model.constant_depths(), valid, job)
 
-    learned = learn_depths(plan, data, valid, device, deadline.share(_POLICY_SHARE))
+    learned = learn_depths(plan, data, valid, job.share(_POLICY_SHARE))
     learned.announce()
-    scorer, fitted = final_fit(learned, learned.depths, valid, deadline)
+    scorer, fitted = final_fit(learned, learned.depths, valid, job)
     arrays = fitted.arrays | _named("agents.", learned.policy.q_weights)
     return scorer, Fitted(learned.record() | fitted.record, arrays, fitted.problem)
 
@@ -56,7 +54,7 @@ def final_fit(
     learned: Learned,
     depths: Tensor,
     valid: HeldOut,
-    deadline: Deadline,
+    job: Job,
     exploration: float | None = None,
 ) -> tuple[Scorer, Fitted]:
     """Train on at ``depths``, from the weights that DPAO's rounds left, on all training pairs."""
@@ -65,16 +63,16 @@ def final_fit(
         record = {"epochs": 0, "best_epoch": 0, "seconds_per_epoch": 0.0}
         return trainer.scorer(depths), Fitted(record, _arrays(trainer.weights(), depths))
     exploration = config.final_exploration if exploration is None else exploration
-    return _fit(trainer, depths, valid, deadline, exploration)
+    return _fit(trainer, depths, valid, job, exploration)
 
 
 def _fit(
-    trainer: Trainer, depths: Tensor, valid: HeldOut, deadline: Deadline, exploration: float = 0.0
+    trainer: Trainer, depths: Tensor, valid: HeldOut, job: Job, exploration: float = 0.0
 ) -> tuple[Scorer, Fitted]:
     validate = validator(valid, trainer.config)
     if validate is None:
         logger.warning("There are no validation pairs, so training cannot stop early.")
-    result = fit(trainer, depths, validate, trainer.config.epochs, deadline, exploration)
+    result = fit(trainer, depths, validate, trainer.config.epochs, job, exploration)
     whole_epochs = [row for row in result.history if row["steps"] == result.history[0]["steps"]]
     record = {
         "epochs": len(result.history),
@@ -86,21 +84,18 @@ def _fit(
     return result.scorer, Fitted(record, _arrays(result.weights, depths), result.problem)
 
 
-def refit_model(
-    plan: Plan, data: TrainingGraph, chosen: Fitted, device: torch.device, deadline: Deadline
-) -> tuple[Scorer, Fitted]:
+def refit_model(plan: Plan, data: TrainingGraph, chosen: Fitted, job: Job) -> tuple[Scorer, Fitted]:
     """Fit afresh on ``data``, at the depths and for as many epochs as were ``chosen``."""
     if issubclass(plan.model, ClosedFormModel):
-        return plan.model(plan.config).fit(data, device), chosen
+        return plan.model(plan.config).fit(data, job.device), chosen
 
-    trainer = plan.trainer(data, device)
+    trainer = plan.trainer(data, job.device)
     # The final fit of a DPAO run starts from weights that the policy's rounds have trained.
     head_start = chosen.record.get("policy_steps", 0) / trainer.steps_per_epoch
     epochs = max(chosen.record["best_epoch"] + math.floor(head_start), 1)
-    depths = torch.as_tensor(chosen.arrays["depths"], device=device)
-    result = fit(
-        trainer, depths, None, epochs, deadline, plan.dpao.final_exploration if plan.dpao else 0.0
-    )
+    depths = torch.as_tensor(chosen.arrays["depths"], device=job.device)
+    exploration = plan.dpao.final_exploration if plan.dpao else 0.0
+    result = fit(trainer, depths, None, epochs, job, exploration)
     if len(result.history) < epochs:
         logger.warning("The refit ran %d of its %d epochs.", len(result.history), epochs)
     record = chosen.record | {"refit_history": result.history}

@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from kgrec_dpao.dpao.config import DPAO_RECIPES, DPAOConfig
-from kgrec_dpao.errors import UsageError, unknown_name
+from kgrec_dpao.errors import DataError, UsageError, unknown_name
+from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import LayeredBackbone, Model, TrainedModel
 from kgrec_dpao.models.registry import find_model
@@ -36,6 +37,17 @@ class Plan:
         groups = filter(None, (self.config, self.training, self.dpao))
         values = {key: value for group in groups for key, value in group.model_dump().items()}
         return {"recipe": self.recipe} | values
+
+    def check_suits(self, ckg: CKG) -> None:
+        if self.model.needs_facts and len(ckg.triples) == 0:
+            raise DataError(
+                f"{self.backbone} needs a knowledge graph and this data has no triples; build it "
+                "with --items or --triples, or use --backbone lightgcn."
+            )
+
+    def sized_for(self, data: TrainingGraph) -> Self:
+        """Fill in the settings that follow the size of the data."""
+        return replace(self, training=self.training and self.training.sized_for(data))
 
     def trainer(
         self, data: TrainingGraph, device: torch.device, weights: Mapping[str, Tensor] | None = None
@@ -69,14 +81,15 @@ def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, An
     if not model.depth_sides and given.pop("depth", None):
         logger.warning("%s has no layers and ignores depth.", name)
 
-    groups = filter(None, (model.Config, schedule, DPAOConfig if dpao else None))
-    known = {"recipe", *(key for group in groups for key in group.model_fields)}
+    groups: list[type[Settings] | None] = [model.Config, schedule, DPAOConfig if dpao else None]
+    known = {"recipe", *(key for group in groups if group for key in group.model_fields)}
     for key in sorted(given.keys() - known):
         if model.depth_sides and key in DPAOConfig.model_fields:
             raise UsageError(f"The setting {key!r} belongs to DPAO; add --dpao.")
         raise UsageError(unknown_name(f"{name} setting", key, known))
 
     values = {
+        **({"init": "xavier"} if recipe == "paper" and schedule is Schedule else {}),
         **(TRAINING_RECIPES[recipe] if schedule else {}),
         **model.recipes.get(recipe, {}),
         **({"depth": model.dpao_depth} | DPAO_RECIPES[recipe] if dpao else {}),
@@ -84,7 +97,9 @@ def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, An
     }
     training = _pick_schedule(name, model, schedule, values) if schedule else None
     if dpao and training:  # a short run should not wait for a long policy phase
-        values.setdefault("rounds", min(DPAOConfig().rounds, _ROUNDS_PER_EPOCH * training.epochs))
+        values.setdefault(
+            "rounds", min(DPAOConfig.pick({}).rounds, _ROUNDS_PER_EPOCH * training.epochs)
+        )
     policy = DPAOConfig.pick(values) if dpao else None
     return Plan(name, model, recipe, model.Config.pick(values), training, policy)
 

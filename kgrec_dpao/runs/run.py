@@ -19,7 +19,8 @@ from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
 from kgrec_dpao.inference.recommend import recommendations, user_positions
 from kgrec_dpao.machine import find_device, reusing_memory
 from kgrec_dpao.models.pairwise import PairScorer
-from kgrec_dpao.models.scorers import SCORERS, Scorer
+from kgrec_dpao.models.registry import SCORERS
+from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.runs.restoring import restore_model, stored_plan
 from kgrec_dpao.storage import FolderFormat, PathLike, read_arrays, write_arrays
 

@@ -1,29 +1,44 @@
 """Time budgets."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic as now
 from typing import Self
+
+from kgrec_dpao import team
+
+
+@dataclass
+class _Clock:
+    skipped: float = 0.0  # the seconds that a resumed run had spent before
+
+    def read(self) -> float:
+        return team.leaders(now()) + self.skipped  # a team's members must stop at the same step
 
 
 @dataclass(frozen=True)
 class Deadline:
     start: float
     end: float
+    clock: _Clock = field(default_factory=_Clock)  # shared by a deadline and its shares
 
     @classmethod
     def after(cls, seconds: float | None) -> Self:
         """A deadline that far ahead, or one that never comes."""
-        start = now()
+        start = _Clock().read()
         return cls(start, math.inf if seconds is None else start + seconds)
 
     @property
     def elapsed(self) -> float:
-        return now() - self.start
+        return self.clock.read() - self.start
 
     @property
     def remaining(self) -> float:
-        return self.end - now()
+        return math.inf if math.isinf(self.end) else self.end - self.clock.read()
+
+    def catch_up(self, elapsed: float) -> None:
+        """Count the seconds that a loop had taken before it was broken off."""
+        self.clock.skipped += max(elapsed - self.elapsed, 0)
 
     @property
     def spent_share(self) -> float:
@@ -31,4 +46,5 @@ class Deadline:
 
     def share(self, share: float) -> Self:
         """A deadline that takes ``share`` of the time left."""
-        return self.after(share * self.remaining)
+        start = self.clock.read()
+        return type(self)(start, start + share * (self.end - start), self.clock)

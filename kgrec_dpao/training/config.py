@@ -14,6 +14,9 @@ TRAINING_RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {
         "loss": "bpr",
+        "batch_size": 2048,
+        "learning_rate": 1e-3,
+        "l2": 1e-5,
         "run_length": 1,
         "epochs": 1000,
         "patience": 10,

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from kgrec_dpao import team
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.progress import progress_bar
+from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.config import Schedule
+from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer
 
 Validate = Callable[[Scorer], float]
@@ -42,54 +45,82 @@ def validator(valid: HeldOut, config: Schedule) -> Validate | None:
     return lambda scorer: sample.evaluate(scorer, [k])[config.monitor]
 
 
+@dataclass
+class _Progress:
+    history: list[Record] = field(default_factory=list)
+    best_score: float = -math.inf
+    best_epoch: int = 0
+    best_weights: dict[str, Tensor] | None = None
+    closing_seconds: float = 0.0  # what the last epoch took after its steps
+    stop: Stop | None = None
+
+
 def fit(
     trainer: Trainer,
     depths: Tensor,
     validate: Validate | None,
     epochs: int,
-    deadline: Deadline,
+    job: Job,
     exploration: float = 0.0,
 ) -> Fit:
     """Train until validation stops improving. Without ``validate``, the last epoch is kept.
 
     In each step, a share ``exploration`` of the nodes takes a random depth in place of its own.
     """
-    patience = trainer.config.patience or epochs
-    history: list[Record] = []
-    best_score, best_epoch, best = -math.inf, 0, None
-    stop: Stop = "epochs"
-    problem, closing_seconds = None, 0.0
+    progress, deadline = _Progress(), job.deadline
+    best_scorer, problem = None, None
+    if state := job.checkpoints.load("epochs"):
+        progress = _Progress(**state["progress"])
+        trainer.restore(state["trainer"])
+        deadline.catch_up(progress.history[-1]["seconds"])
 
-    with progress_bar("Training", epochs, unit="epoch") as bar:
-        for epoch in range(1, epochs + 1):
-            is_warm_up = trainer.model.warming_up
+    def current_state() -> State:
+        return {"progress": vars(progress), "trainer": trainer.state()}
+
+    with progress_bar("Training", epochs, unit="epoch", initial=len(progress.history)) as bar:
+        while progress.stop is None:
+            epoch, is_warm_up = len(progress.history) + 1, trainer.model.warming_up
             try:
                 record, closing_from = _train_epoch(
-                    trainer, depths, exploration, deadline, closing_seconds
+                    trainer, depths, exploration, deadline, progress.closing_seconds
                 )
                 scorer = _finite(trainer.scorer(depths))
             except NonFiniteLoss as error:
-                stop, problem = "divergence", f"In epoch {epoch} {error}"
+                progress.stop, problem = "divergence", f"In epoch {epoch} {error}"
                 break
             if validate:
-                record["valid"] = validate(scorer)
-            if not validate or record["valid"] > best_score:
-                best_score, best_epoch = -math.inf if is_warm_up else record.get("valid", 0), epoch
-                best = scorer, trainer.weights()
-            history.append({"epoch": epoch, **record, "seconds": deadline.elapsed})
-            closing_seconds = deadline.elapsed - closing_from
+                record["valid"] = team.leaders(validate(scorer))
+            if not validate or record["valid"] > progress.best_score:
+                progress.best_score = -math.inf if is_warm_up else record.get("valid", 0)
+                progress.best_epoch, progress.best_weights = epoch, trainer.weights()
+                best_scorer = scorer
+            progress.history.append({"epoch": epoch, **record, "seconds": deadline.elapsed})
+            progress.closing_seconds = deadline.elapsed - closing_from
+            progress.stop = _reason_to_stop(progress, trainer.config.patience, epochs, deadline)
+            job.checkpoints.save("epochs", current_state, ended=progress.stop is not None)
+            if job.watch and validate:
+                job.watch(epoch, record["valid"])
             bar.set_postfix({key: record[key] for key in ("ranking", "valid") if key in record})
             bar.update()
 
-            if epoch - best_epoch >= patience:
-                stop = "patience"
-                break
-            if deadline.remaining <= closing_seconds and epoch < epochs:
-                stop = "time budget"
-                break
-    if best is None:
+    if progress.best_weights is None:
         raise TrainingError(problem)
-    return Fit(*best, best_epoch, history, stop, problem)
+    if best_scorer is None:  # the best epoch came before the run was resumed
+        trainer.settle_on(progress.best_weights)
+        best_scorer = trainer.scorer(depths)
+    kept = best_scorer, progress.best_weights, progress.best_epoch
+    return Fit(*kept, progress.history, progress.stop, problem)
+
+
+def _reason_to_stop(
+    progress: _Progress, patience: int | None, epochs: int, deadline: Deadline
+) -> Stop | None:
+    epoch = len(progress.history)
+    if epoch - progress.best_epoch >= (patience or epochs):
+        return "patience"
+    if epoch == epochs:
+        return "epochs"
+    return "time budget" if deadline.remaining <= progress.closing_seconds else None
 
 
 def _train_epoch(

@@ -29,8 +29,6 @@ class BackboneTrainer(Trainer):
     def __init__(self, model: LayeredBackbone, config: TrainingConfig) -> None:
         super().__init__(model, config)
         self.loss = make_loss(model.data, config)
-        if config.execution == "sampled":
-            dgl.seed(int(torch.randint(2**31 - 1, ())))
 
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
         terms: dict[str, Tensor] = {}
@@ -71,8 +69,10 @@ class BackboneTrainer(Trainer):
         return VectorReadout(vectors, data.n_users)
 
     def _layers(self, nodes: Tensor, depths: Tensor) -> Layers:
-        fanout = self.config.fanout if self.config.execution == "sampled" else None
-        return self.model.train().layers(nodes, depths, fanout)
+        if self.config.execution != "sampled":
+            return self.model.train().layers(nodes, depths)
+        dgl.seed(int(torch.randint(2**31 - 1, ())))  # so that torch's random state is all there is
+        return self.model.train().layers(nodes, depths, self.config.fanout)
 
 
 class PairTrainer(Trainer):

@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kgrec_dpao import team
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.readout import Readout
 from kgrec_dpao.models.scorers import Scorer
+from kgrec_dpao.training.checkpoints import State, optimiser_state, restore_optimiser
 from kgrec_dpao.training.config import Schedule
 
 logger = logging.getLogger(__name__)
@@ -102,6 +104,36 @@ class Trainer(ABC):
         with self.averaged():
             return {name: value.clone() for name, value in self.model.state_dict().items()}
 
+    def settle_on(self, weights: dict[str, Tensor]) -> None:
+        """Take earlier ``weights`` as the averaged ones."""
+        with self.averaged():
+            self.model.load_state_dict(weights)
+            self.model.refresh()
+
+    def state(self) -> State:
+        """All that ``restore`` needs to make the next step the same one."""
+        return {
+            "weights": self.model.state_dict(),
+            "edge_weights": dict(self.model.edge_weights()),
+            "means": self._means,
+            "optimisers": [*map(optimiser_state, (self._optimiser, self._side_optimiser))],
+            "steps": self._steps,
+            "epoch": self.model.epoch,
+        }
+
+    def restore(self, state: State) -> None:
+        self.model.load_state_dict(state["weights"])
+        self.model.epoch, self._steps = state["epoch"], state["steps"]
+        for mean, stored in zip(self._means, state["means"], strict=True):
+            mean.copy_(stored)
+        optimisers = self._optimiser, self._side_optimiser
+        for optimiser, stored in zip(optimisers, state["optimisers"], strict=True):
+            restore_optimiser(optimiser, stored)
+        with self.averaged():
+            self.model.refresh()
+        for name, weights in self.model.edge_weights().items():
+            weights.copy_(state["edge_weights"][name])
+
     def _descend(self, terms: dict[str, Tensor]) -> Terms:
         values = _minimise(self._optimiser, terms | self.model.penalties())
         self._steps += 1
@@ -117,13 +149,15 @@ class Trainer(ABC):
 
 
 def _minimise(optimiser: torch.optim.Optimizer, terms: dict[str, Tensor]) -> Terms:
-    for name, term in terms.items():
-        if not term.isfinite():
-            raise NonFiniteLoss(f"the {name} loss became {term.item()}")
-    torch.stack([*terms.values()]).sum().backward()
+    values = torch.stack([*terms.values()])
+    reported = dict(zip(terms, team.mean(values.detach()).tolist(), strict=True))
+    for name, value in reported.items():
+        if not math.isfinite(value):
+            raise NonFiniteLoss(f"the {name} loss became {value}")
+    values.sum().backward()
     optimiser.step()
     optimiser.zero_grad()
-    return {name: term.item() for name, term in terms.items()}
+    return reported
 
 
 def _in_shuffled_runs(pairs: Tensor, run_length: int) -> Tensor:

@@ -7,8 +7,8 @@ from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.policy import PolicyLearner, prepare_reward
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models import BackboneConfig, LayeredBackbone, message_graph
-from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.config import TrainingConfig
+from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.steps import BackboneTrainer
 
 N_NODES, N_TASTES, DEPTHS = 400, 5, 4
@@ -57,7 +57,7 @@ def test_the_agents_find_planted_depths(settings):
     reward, visible = prepare_reward(data, config, rng)
     trainer = BackboneTrainer(Planted(visible), TrainingConfig(learning_rate=1e-9).sized_for(data))
 
-    policy = PolicyLearner(trainer, reward, config, rng).learn(Deadline.after(None))
+    policy = PolicyLearner(trainer, reward, config, rng).learn(Job(torch.device("cpu")))
     found = policy.depths.numpy() == PLANTED
     assert min(found[:half].mean(), found[half:].mean()) >= 0.9
 

@@ -1,0 +1,57 @@
+"""CKE."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
+from kgrec_dpao.models.facts import Facts, by_relation, draw_facts, relation_matrices
+from kgrec_dpao.models.pairwise import Batch, VectorModel, bpr, rows_of
+from kgrec_dpao.models.readout import At
+from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.settings import Width
+
+
+class CKEConfig(EmbeddingConfig):
+    relation_dim: Width = 64
+
+
+class CKE(VectorModel):
+    """Collaborative knowledge base embedding: an item is its TransR entity plus an offset.
+
+    Each step takes as many facts as pairs. The paper's text and image encoders are left out.
+    """
+
+    Config = CKEConfig
+    paper = "Zhang et al., KDD 2016"
+    needs_facts = True
+    recipes = {"default": {"l2": 0.02, "run_length": 1}}
+    search = {**PAIR_SEARCH, "relation_dim": [16, 32, 64, 128]}
+
+    def __init__(self, data: TrainingGraph, config: CKEConfig) -> None:
+        super().__init__(data, config, data.n_nodes)
+        self.offsets = self.table(data.n_items)
+        self.projections = relation_matrices(data.n_relations, config.dim, config.relation_dim)
+        self.relations = nn.Parameter(torch.empty(len(self.projections), config.relation_dim))
+        nn.init.xavier_uniform_(self.relations)
+
+    def vectors(self, at: At) -> Tensor:
+        offsets = F.pad(self.offsets, (0, 0, self.data.n_users, 0))
+        return self.rows(at.nodes) + offsets.index_select(0, at.nodes)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        if len(self.data.triples) == 0:
+            return super().losses(batch)
+        facts = draw_facts(self.data, len(batch.users.nodes), self.embeddings.device)
+        return super().losses(batch) | {"facts": self.transr_loss(facts)}
+
+    def penalised(self, batch: Batch) -> list[Tensor]:
+        return [self.vectors(part) for part in batch]
+
+    def transr_loss(self, facts: Facts) -> Tensor:
+        ends = self.rows(torch.stack([facts.heads, facts.tails, facts.corrupt_tails], dim=1))
+        projected = by_relation(ends, facts.relations, self.projections)
+        heads, tails, corrupt = unit_rows(projected.flatten(0, 1)).view_as(projected).unbind(1)
+        moved = heads + rows_of(unit_rows(self.relations), facts.relations)
+        return bpr(*(-(moved - end).square().sum(1) for end in (tails, corrupt)))

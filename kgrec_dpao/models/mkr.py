@@ -1,0 +1,90 @@
+"""MKR."""
+
+from collections.abc import Iterator
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
+from kgrec_dpao.models.facts import Facts, epoch_of_facts
+from kgrec_dpao.models.pairwise import Batch, VectorModel, logistic, rows_of
+from kgrec_dpao.models.readout import At
+
+
+class MKRConfig(EmbeddingConfig):
+    low_layers: int = Field(1, ge=1, le=8)  # L
+    top_layers: int = Field(1, ge=1, le=8)
+    fact_interval: PositiveInt = 3  # epochs between passes over the facts
+    fact_l2: NonNegativeFloat = 1e-6
+
+
+class CrossUnit(nn.Module):
+    """Compresses the outer product of an item and its entity, without forming it."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(nn.init.xavier_uniform_(torch.empty(4, dim)))
+        self.biases = nn.Parameter(torch.zeros(2, dim))
+
+    def forward(self, item: Tensor, entity: Tensor) -> tuple[Tensor, Tensor]:
+        w1, w2, w3, w4 = self.weights[:, :, None]
+        return (
+            item * (entity @ w1) + entity * (item @ w2) + self.biases[0],
+            item * (entity @ w3) + entity * (item @ w4) + self.biases[1],
+        )
+
+
+class MKR(VectorModel):
+    """Multi-task learning: recommending and predicting tails share their cross units.
+
+    It follows the authors' code, with ReLU layers and an optimiser for each task. Every entity
+    has an item vector too, so that any fact's head will do.
+    """
+
+    Config = MKRConfig
+    paper = "Wang et al., arXiv:1901.08907"
+    needs_facts = True
+    ranking_loss = staticmethod(logistic)
+    recipes = {"default": {"l2": 0.01, "run_length": 1}, "paper": {"l2": 1e-6}}
+    search = {**PAIR_SEARCH, "low_layers": [1, 2], "fact_interval": [2, 3, 5]}
+
+    def __init__(self, data: TrainingGraph, config: MKRConfig) -> None:
+        super().__init__(data, config, data.n_nodes)
+        dim, low = config.dim, config.low_layers
+        self.entities = self.table(data.n_nodes)
+        self.relations = self.table(max(data.n_relations, 1))
+        self.units = nn.ModuleList(CrossUnit(dim) for _ in range(low))
+        self.user_layers, self.tail_layers = _relu_layers(dim, low), _relu_layers(dim, low)
+        top = _relu_layers(2 * dim, config.top_layers - 1)
+        self.predictor = nn.Sequential(*top, nn.Linear(2 * dim, dim), nn.ReLU(), nn.Sigmoid())
+
+    def vectors(self, at: At) -> Tensor:
+        is_user = (at.nodes < self.data.n_users)[:, None]
+        as_users, (as_items, _) = self.user_layers(self.rows(at.nodes)), self.crossed(at.nodes)
+        return torch.where(is_user, as_users, as_items)
+
+    def crossed(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        item, entity = self.rows(nodes), rows_of(self.entities, nodes)
+        for unit in self.units:
+            item, entity = unit(item, entity)
+        return item, entity
+
+    def penalised(self, batch: Batch) -> list[Tensor]:
+        return [self.vectors(part) for part in batch]
+
+    def side_losses(self, steps: int) -> Iterator[Tensor]:
+        if self.epoch % self.config.fact_interval == 0:
+            yield from map(self.fact_loss, epoch_of_facts(self.data, steps, self.entities.device))
+
+    def fact_loss(self, facts: Facts) -> Tensor:
+        _, heads = self.crossed(facts.heads)
+        tails = self.tail_layers(rows_of(self.entities, facts.tails))
+        predicted = self.predictor(torch.cat([heads, rows_of(self.relations, facts.relations)], 1))
+        penalty = self.config.fact_l2 / 2 * (heads.square() + tails.square()).sum(1)
+        return (penalty - (predicted * tails).sum(1).sigmoid()).mean()
+
+
+def _relu_layers(width: int, count: int) -> nn.Sequential:
+    return nn.Sequential(*(m for _ in range(count) for m in (nn.Linear(width, width), nn.ReLU())))

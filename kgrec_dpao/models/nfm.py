@@ -1,0 +1,70 @@
+"""The neural factorisation machine."""
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import PAIR_SEARCH
+from kgrec_dpao.models.fm import FeatureModel, FMConfig, ItemParts
+from kgrec_dpao.models.pairwise import tiles
+from kgrec_dpao.models.readout import At
+from kgrec_dpao.settings import Share
+
+
+class NFMConfig(FMConfig):
+    hidden_layers: int = Field(1, ge=0, le=4)  # the first is dim wide, and each next one halves
+    dropout: Share = 0.1
+
+
+class NFM(FeatureModel):
+    r"""Neural factorisation machine, trained by BPR as in the KGAT study.
+
+    .. math:: s = \sum_f x_f w_f + h \cdot \operatorname{MLP}(\sum_{f < g} x_f x_g v_f \odot v_g)
+
+    It has no batch normalisation, and its features' values are those of ``FM``.
+    """
+
+    Config = NFMConfig
+    paper = "He and Chua, arXiv:1708.05027"
+    recipes = {
+        "default": {"l2": 0.02, "run_length": 1, "layer_rate": 0.1, "validation_users": 1000},
+        "paper": {"tail_values": "ones"},
+    }
+    search = {**PAIR_SEARCH, "hidden_layers": [1, 2], "dropout": [0.0, 0.1, 0.3, 0.5]}
+
+    def __init__(self, data: TrainingGraph, config: NFMConfig) -> None:
+        super().__init__(data, config)
+        widths = [max(config.dim >> layer, 1) for layer in range(config.hidden_layers)]
+        self.hidden = nn.ModuleList(map(nn.Linear, [config.dim, *widths], widths))
+        self.output = nn.Parameter(torch.ones(widths[-1] if widths else config.dim))  # h
+
+    def score(self, users: At, items: At) -> Tensor:
+        parts = self._parts_of(items)
+        x = self.rows(users.nodes) * parts.vectors + parts.products
+        for layer in self.hidden:
+            x = F.dropout(layer(x).relu_(), self.config.dropout, self.training)
+        return x @ self.output + (self.weights.index_select(0, users.nodes) + parts.weights)[:, 0]
+
+    def grid(self, users: At, items: At) -> Tensor:
+        if not self.hidden:
+            return super().grid(users, items)
+        # W (v ⊙ V + Q) = (W diag v) V + W Q, which is one matrix product for a tile of pairs.
+        parts, (first, *rest) = self._parts_of(items), self.hidden
+        assert isinstance(first, nn.Linear)
+        offsets, own = first(parts.products), self.rows(users.nodes)
+        scores = self.weights[users.nodes] + parts.weights.T
+        for some in tiles(len(own), 1024 * self.config.dim):
+            matrices = (first.weight * own[some, None]).flatten(0, 1).T
+            for others in tiles(len(offsets), matrices.shape[1]):
+                x = (parts.vectors[others] @ matrices).unflatten(1, (-1, offsets.shape[1]))
+                x = x.add_(offsets[others, None]).relu_()
+                for layer in rest:
+                    x = layer(x).relu_()
+                scores[some, others] += (x @ self.output).T
+        return scores
+
+    def _parts_of(self, items: At) -> ItemParts:
+        rows = items.nodes - self.data.n_users
+        return ItemParts(*(part.index_select(0, rows) for part in self.item_parts()))

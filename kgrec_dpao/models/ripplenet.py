@@ -1,0 +1,142 @@
+"""RippleNet."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor, nn
+
+from kgrec_dpao.graph.neighbours import Adjacency
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import PAIR_SEARCH, BackboneConfig
+from kgrec_dpao.models.facts import by_relation, relation_matrices
+from kgrec_dpao.models.pairwise import Batch, PairModel, logistic, rows_of, tiles
+from kgrec_dpao.models.readout import At
+from kgrec_dpao.settings import Width
+
+_RUN = 32  # pairs of one user that are scored in one product
+_REBUILT_FACTS = 4096
+
+
+class RippleNetConfig(BackboneConfig):
+    dim: Width = 16
+    depth: int = Field(2, ge=1, le=8)
+    memories: int = Field(32, ge=1, le=1024)  # m: facts per user and hop
+    fact_weight: NonNegativeFloat = 0.01  # κ
+
+
+class RippleNet(PairModel):
+    """A user is the facts that ripple out from their items, weighed anew for each candidate.
+
+    It follows the authors' code, which updates the candidate after each hop, where the paper
+    queries with the last response. A hop's facts are an evenly spaced sample, and the loss that
+    rebuilds them is taken on a sample of the batch's. Facts about users are left out.
+    """
+
+    Config = RippleNetConfig
+    paper = "Wang et al., arXiv:1803.03467"
+    needs_facts = True
+    depth_sides = ("user",)
+    dpao_depth = 3
+    ranking_loss = staticmethod(logistic)
+    recipes = {
+        "default": {"l2": 1e-3, "validation_users": 1000},
+        "paper": {"l2": 1e-7, "learning_rate": 0.02, "batch_size": 1024},
+    }
+    search = {**PAIR_SEARCH, "memories": [16, 32, 64], "depth": [1, 2, 3], "dim": [16, 32]}
+    ripples: Tensor  # (users, hops, memories, 3)
+    has_ripples: Tensor
+
+    def __init__(self, data: TrainingGraph, config: RippleNetConfig) -> None:
+        super().__init__(data, config, data.n_nodes - data.n_users)
+        self.matrices = relation_matrices(data.n_relations, config.dim, config.dim)
+        self.transform = nn.Linear(config.dim, config.dim, bias=False)
+        if config.init == "normal":
+            nn.init.eye_(self.transform.weight)
+        ripples, found = _ripples(data, config, self.epoch_random())
+        self.register_buffer("ripples", torch.from_numpy(ripples).int())
+        self.register_buffer("has_ripples", torch.from_numpy(found))
+
+    def rows(self, nodes: Tensor) -> Tensor:
+        return rows_of(self.embeddings, nodes - self.data.n_users)  # users have no rows
+
+    def states(self) -> Tensor:
+        users = self.rows(self.ripples[:, 0, :, 0]).mean(1)
+        return torch.cat([users, self.embeddings[: self.data.n_items]]).detach()
+
+    def take_weights(self, weights: Mapping[str, Tensor]) -> None:
+        super().take_weights({**weights, **dict(self.named_buffers())})  # ripples follow the pairs
+
+    def score(self, users: At, items: At) -> Tensor:
+        # Laid out in runs of one user at one depth, so that a run shares its user's memories.
+        stride = self.max_depth + 1
+        keys, order = (users.nodes * stride + users.depths).sort(stable=True)
+        columns = (
+            torch.arange(len(keys), device=keys.device) - torch.searchsorted(keys, keys)
+        ) % _RUN
+        starts = columns == 0
+        places = ((starts.cumsum(0) - 1) * _RUN + columns)[order.argsort()]
+        candidates = self.embeddings.new_zeros(int(starts.sum()) * _RUN, self.config.dim)
+        candidates = candidates.index_copy(0, places, self.rows(items.nodes))
+        owners = At(keys[starts] // stride, keys[starts] % stride)
+        scores = self._respond(owners, self._memories(owners), candidates.unflatten(0, (-1, _RUN)))
+        return scores.flatten().index_select(0, places)
+
+    def grid(self, users: At, items: At) -> Tensor:
+        candidates, (keys, values) = self.rows(items.nodes), self._memories(users)
+        scores = candidates.new_empty(len(users.nodes), len(candidates))
+        width = 4 * max(self.config.memories, self.config.dim)
+        for some in tiles(len(scores), width * min(len(candidates), 2048)):
+            own, memories = users.take(some), (keys[some], values[some])
+            for others in tiles(len(candidates), width * len(own.nodes)):
+                scores[some, others] = self._respond(own, memories, candidates[None, others])
+        return scores
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        facts = self.ripples[batch.users.nodes.unique()].flatten(0, 2)
+        heads, relations, tails = facts[torch.randint(len(facts), (_REBUILT_FACTS,))].T
+        fit = (by_relation(self.rows(heads), relations, self.matrices) * self.rows(tails)).sum(1)
+        weight = self.config.fact_weight * self.config.depth
+        return super().losses(batch) | {"facts": -weight * fit.sigmoid().mean()}
+
+    def penalised(self, batch: Batch) -> list[Tensor]:
+        memories = self.ripples[batch.users.nodes.unique()][..., ::2]
+        return [self.rows(nodes) for nodes in (batch.items.nodes, batch.negatives.nodes, memories)]
+
+    def _memories(self, users: At) -> tuple[Tensor, Tensor]:
+        """``M_r e_h`` and ``e_t``, each (users, hops, memories, dim)."""
+        distinct, rows = users.nodes.unique(return_inverse=True)
+        heads, relations, tails = self.ripples[distinct].unbind(3)
+        keys = by_relation(self.rows(heads.flatten()), relations.flatten(), self.matrices.mT)
+        values = self.rows(tails) * self.has_ripples[distinct, None, None, None]
+        return keys.view_as(values).index_select(0, rows), values.index_select(0, rows)
+
+    def _respond(self, users: At, memories: tuple[Tensor, Tensor], candidates: Tensor) -> Tensor:
+        """Scores of (users, n, dim) candidates. With n last, every softmax is vectorised."""
+        query, total = candidates.mT, torch.zeros(())
+        keys, values = (part.unbind(1) for part in memories)
+        for hop in range(int(users.depths.max())):
+            response = values[hop].mT @ (keys[hop] @ query).softmax(1)
+            moved = self.transform.weight.expand(len(response), -1, -1) @ (query + response)
+            if not (goes_on := (users.depths > hop)[:, None, None]).all():
+                moved, response = torch.where(goes_on, moved, query), response * goes_on
+            query, total = moved, total + response
+        return (query * total).sum(1)
+
+
+def _ripples(
+    data: TrainingGraph, config: RippleNetConfig, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each user's facts by hop, and who has any. An empty hop repeats the one before."""
+    triples = data.triples[(data.triples[:, ::2] >= data.n_users).all(1)]
+    facts, count = Adjacency(triples, data.n_nodes), config.memories
+    heads, offsets = data.interactions.indices + data.n_users, data.interactions.indptr
+    rows, has_ripples = facts.sample_for_sets(heads, offsets, count, rng)
+    table = facts.triples if len(triples) else np.array([[data.n_users, 0, data.n_users]])
+    hops = [rows]
+    for _ in range(config.depth - 1):
+        heads, offsets = table[hops[-1], 2].ravel(), count * np.arange(data.n_users + 1)
+        rows, found = facts.sample_for_sets(heads, offsets, count, rng)
+        hops.append(np.where(found[:, None], rows, hops[-1]))
+    return table[np.stack(hops, axis=1)], has_ripples

@@ -1,0 +1,88 @@
+"""What the loops of an unfinished run have reached, kept so that it can go on exactly.
+
+A resumed run starts again from its seed. Each loop then finds its own state here and picks up
+there, or ends at once if it had ended.
+"""
+
+import json
+import math
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kgrec_dpao.errors import DataError
+from kgrec_dpao.storage import read_arrays, staged, write_arrays
+from kgrec_dpao.training import clock
+
+State = dict[str, Any]  # JSON values and tensors, in dictionaries and lists
+_WORK_PER_WRITE = 20  # so that writing takes at most a twentieth of the time
+
+
+class Checkpoints:
+    """A file per loop in ``folder``; without a folder, nothing is kept."""
+
+    def __init__(self, folder: Path | None = None, writes: bool = True) -> None:
+        self._folder, self._writes = folder, writes and folder is not None
+        self._next_write = -math.inf
+
+    def within(self, name: str) -> "Checkpoints":
+        """Those of one part of a run, whose loops may have the names of another part's."""
+        return Checkpoints(self._folder and self._folder / name, self._writes)
+
+    def load(self, loop: str) -> State | None:
+        """The loop's state, if it has one. The random state becomes what it was then."""
+        if self._folder is None or not (path := self._folder / f"{loop}.npz").exists():
+            return None
+        try:
+            state = _unpack(read_arrays(path))
+            torch.set_rng_state(state["random"])
+        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+            raise DataError(
+                f"The checkpoint {path} is damaged ({error}); delete it to redo that phase."
+            ) from error
+        if state["cuda_random"]:
+            torch.cuda.set_rng_state_all(state["cuda_random"])
+        return state
+
+    def save(self, loop: str, state: Callable[[], State], ended: bool) -> None:
+        """Keep the state of a loop that has ``ended``, and else only now and then."""
+        started = clock.now()
+        if self._folder is None or not self._writes or (started < self._next_write and not ended):
+            return
+        on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        whole = state() | {"ended": ended, "random": torch.get_rng_state(), "cuda_random": on_gpus}
+        with staged(self._folder / f"{loop}.npz") as draft:
+            write_arrays(draft, _pack(whole))
+        self._next_write = clock.now() + _WORK_PER_WRITE * (clock.now() - started)
+
+
+def _pack(state: State) -> dict[str, np.ndarray]:
+    arrays: dict[str, np.ndarray] = {}
+
+    def set_aside(tensor: Tensor) -> dict[str, str]:
+        arrays[name := str(len(arrays))] = tensor.numpy(force=True)
+        return {"$tensor": name}
+
+    text = json.dumps(state, default=set_aside)
+    return arrays | {"json": np.frombuffer(text.encode(), dtype=np.uint8)}
+
+
+def _unpack(arrays: Mapping[str, np.ndarray]) -> State:
+    def restored(value: dict[str, Any]) -> Any:
+        return torch.from_numpy(arrays[value["$tensor"]]) if "$tensor" in value else value
+
+    return json.loads(arrays["json"].tobytes(), object_hook=restored)
+
+
+def optimiser_state(optimiser: torch.optim.Optimizer) -> list[Any]:
+    """As pairs, because JSON would turn the parameters' numbers into text."""
+    return list(optimiser.state_dict()["state"].items())
+
+
+def restore_optimiser(optimiser: torch.optim.Optimizer, state: list[Any]) -> None:
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(state)})

@@ -1,0 +1,26 @@
+"""The circumstances of a training, as against its settings."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import torch
+
+from kgrec_dpao.training.checkpoints import Checkpoints
+from kgrec_dpao.training.clock import Deadline
+
+
+@dataclass(frozen=True)
+class Job:
+    device: torch.device
+    deadline: Deadline = field(default_factory=lambda: Deadline.after(None))
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    watch: Callable[[int, float], None] | None = None  # is told each epoch's validation score
+
+    def share(self, share: float) -> Self:
+        """The job with ``share`` of the time left."""
+        return replace(self, deadline=self.deadline.share(share))
+
+    def part(self, name: str, share: float = 1.0) -> Self:
+        """The same, with checkpoints of its own."""
+        return replace(self.share(share), checkpoints=self.checkpoints.within(name))
