@@ -80,3 +80,19 @@ def reusing_memory() -> Iterator[None]:
         for parameter, value in _USUAL_MALLOC.items():
             libc.mallopt(parameter, value)
         libc.malloc_trim(0)
+
+
+@contextmanager
+def computing(seed: int, threads: int | None, device: torch.device) -> Iterator[None]:
+    """What every training runs under."""
+    with using_threads(threads), seeded(seed, device), reusing_memory():
+        yield
+
+
+def peak_megabytes() -> float:
+    """The most memory that this process has held, in MiB."""
+    status = Path("/proc/self/status")
+    if status.exists():  # ru_maxrss would start from the parent's size
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 2**10
+    memory = psutil.Process().memory_info()
+    return getattr(memory, "peak_wset", memory.rss) / 2**20

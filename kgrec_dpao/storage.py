@@ -1,10 +1,12 @@
 """Versioned folders of JSON and plain arrays, written whole or not at all. Nothing is pickled."""
 
+import filecmp
 import json
 import os
 import shutil
+import sys
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,25 +21,69 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """Yield a path to create a file or folder at; it replaces ``target`` if the block succeeds."""
+def locked(folder: Path, wait: bool = True) -> Iterator[None]:
+    """Keep this machine's other processes from locking ``folder``. A kill frees it."""
+    if sys.platform == "win32":  # which cannot open a folder
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise DataError(
+                f"Another command is writing to {folder}; wait for it, or choose another name."
+            ) from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def staged(target: Path, last_check: Callable[[], None] = lambda: None) -> Iterator[Path]:
+    """Yield a path to create a file or folder at; it replaces ``target`` if the block succeeds.
+
+    No other writer comes between ``last_check`` and the replacement.
+    """
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
         draft = Path(scratch, target.name)
         yield draft
-        if not (draft.is_dir() and target.is_dir()):
+        if not draft.is_dir():
             draft.replace(target)
             return
-        # A rename cannot replace a full folder. The old one waits outside the scratch folder,
-        # so that it survives a failure between the two renames.
-        previous = target.rename(f"{scratch}.previous")
-        try:
-            draft.rename(target)
-        except BaseException:
-            previous.rename(target)
-            raise
-        shutil.rmtree(previous)
+        with locked(target.parent):
+            last_check()
+            _put_folder(draft, target, aside=Path(f"{scratch}.previous"))
+
+
+@contextmanager
+def new_file(path: Path, force: bool) -> Iterator[Path]:
+    """``staged``, where replacing a file of other content needs ``force``."""
+    if path.is_dir():
+        raise DataError(f"{path} is a folder; give the path of a file.")
+    with staged(path) as draft:
+        yield draft
+        if path.exists() and not force and not filecmp.cmp(draft, path, shallow=False):
+            raise DataError(f"{path} exists; choose another name, or pass --force to replace it.")
+
+
+def _put_folder(draft: Path, target: Path, aside: Path) -> None:
+    if not target.is_dir():
+        draft.replace(target)
+        return
+    # A rename cannot replace a full folder. The old one waits outside the scratch folder, so that
+    # it survives a failure between the two renames.
+    target.rename(aside)
+    try:
+        draft.rename(target)
+    except BaseException:
+        aside.rename(target)
+        raise
+    shutil.rmtree(aside)
 
 
 @dataclass(frozen=True)
@@ -69,11 +115,15 @@ class FolderFormat:
     def writing(self, folder: Path, manifest: Mapping[str, Any], force: bool) -> Iterator[Path]:
         """Yield a draft folder with the manifest in it; it becomes ``folder`` on success."""
         self.check_writable(folder, force)
-        with staged(folder) as draft:
+        with staged(folder, lambda: self.check_writable(folder, force)) as draft:
             draft.mkdir()
-            header = {"format": f"kgrec-{self.kind}", "format_version": self.version}
-            write_json(self.manifest_path(draft), header | dict(manifest), indent=1)
+            self.write_manifest(draft, manifest)
             yield draft
+
+    def write_manifest(self, folder: Path, manifest: Mapping[str, Any]) -> None:
+        header = {"format": f"kgrec-{self.kind}", "format_version": self.version}
+        with staged(self.manifest_path(folder)) as draft:
+            write_json(draft, header | dict(manifest), indent=1)
 
     @contextmanager
     def reading(self, folder: Path) -> Iterator[dict[str, Any]]:
@@ -114,3 +164,8 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
         return dict(archive)
+
+
+def json_array(content: Any, default: Callable[[Any], Any] | None = None) -> np.ndarray:
+    """JSON as bytes, to store in one file with the arrays that it describes."""
+    return np.frombuffer(json.dumps(content, default=default).encode(), dtype=np.uint8)

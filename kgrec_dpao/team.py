@@ -1,8 +1,34 @@
-"""The processes of a ``torchrun`` job. A process on its own is a team of one."""
+"""The processes of a ``torchrun`` job. A process on its own is a team of one.
 
+The members run the same program from the same seed, so they draw the same batches and make the
+same choices. They differ only inside ``share_of``.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
+
+
+@contextmanager
+def joined(device: str) -> Iterator[str]:
+    """Join the team, if ``torchrun`` started one, and yield this member's device."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield device
+        return
+    on_gpus = device.lower().startswith("cuda") and torch.cuda.is_available()
+    if on_gpus:
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
+        torch.cuda.set_device(device)
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+    try:
+        yield device
+    finally:
+        dist.destroy_process_group()
 
 
 def size() -> int:
@@ -13,13 +39,26 @@ def rank() -> int:
     return dist.get_rank() if size() > 1 else 0
 
 
+def agreed(values: Tensor) -> Tensor:
+    """The first member's ``values``, where rounding or a clock might set the members apart."""
+    if size() > 1:
+        dist.broadcast(values, 0)
+    return values
+
+
+def agreed_array(values: np.ndarray) -> np.ndarray:
+    return agreed(torch.from_numpy(values)).numpy()
+
+
 def leaders(value: float) -> float:
-    """The first member's ``value``."""
+    return value if size() == 1 else agreed(torch.tensor(value, dtype=torch.float64)).item()
+
+
+def leaders_text(text: str) -> str:
     if size() == 1:
-        return value
-    box = torch.tensor(value, dtype=torch.float64)
-    dist.broadcast(box, 0)
-    return box.item()
+        return text
+    codes = np.frombuffer(text.encode(), dtype=np.uint8)
+    return agreed_array(np.resize(codes, int(leaders(len(codes))))).tobytes().decode()
 
 
 def mean(values: Tensor) -> Tensor:
@@ -29,3 +68,39 @@ def mean(values: Tensor) -> Tensor:
     total = values.clone()
     dist.all_reduce(total)
     return total / size()
+
+
+@contextmanager
+def share_of(batch: Tensor) -> Iterator[tuple[Tensor, float]]:
+    """Yield this member's rows, and their weight in a mean over the members.
+
+    Inside the block, each member draws its own random numbers.
+    """
+    if size() == 1 or len(batch) < size():
+        yield batch, 1.0
+        return
+    own, seed = batch.tensor_split(size())[rank()], int(torch.randint(2**31, ())) + rank()
+    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        torch.manual_seed(seed)
+        yield own, len(own) * size() / len(batch)
+
+
+def sharing_gradients(model: nn.Module) -> Callable[[Tensor], Tensor]:
+    """Pass a loss through the result, and its backward pass averages the members' gradients."""
+    if size() == 1:
+        return lambda loss: loss
+    # Which parameters a step uses depends on its depths and on its task.
+    return nn.parallel.DistributedDataParallel(
+        _Loss(model), find_unused_parameters=True, broadcast_buffers=False
+    )
+
+
+class _Loss(nn.Module):
+    """A model's losses come from several methods, and DistributedDataParallel wraps only one."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.weights = nn.ParameterList(model.parameters())
+
+    def forward(self, loss: Tensor) -> Tensor:
+        return loss

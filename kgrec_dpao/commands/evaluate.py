@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from kgrec_dpao.commands.options import compute_options, json_option, print_json
+from kgrec_dpao.commands.options import compute_options, json_option, print_json, run_argument
 from kgrec_dpao.commands.printing import print_metrics
 
 
 @click.command()
-@click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+@run_argument
 @click.option(
     "-k",
     "cutoffs",

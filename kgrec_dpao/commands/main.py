@@ -14,6 +14,9 @@ from kgrec_dpao.commands.build_ckg import build_ckg
 from kgrec_dpao.commands.evaluate import evaluate
 from kgrec_dpao.commands.info import info
 from kgrec_dpao.commands.recommend import recommend
+from kgrec_dpao.commands.models import models
+from kgrec_dpao.commands.report import report
+from kgrec_dpao.commands.studies import compare, depth_study, kg_test, tune
 from kgrec_dpao.commands.train import train
 from kgrec_dpao.errors import KgrecError
 
@@ -95,3 +98,5 @@ main.add_command(info)
 main.add_command(train)
 main.add_command(evaluate)
 main.add_command(recommend)
+for command in (models, tune, compare, kg_test, depth_study, report):
+    main.add_command(command)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -23,6 +24,27 @@ threads_option = click.option(
 device_option = click.option(
     "--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N."
 )
+
+
+def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
+    return {key: value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+set_option = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    callback=_parse_settings,
+    metavar="KEY=VALUE",
+    help="A setting of the model, the trainer or DPAO, such as recipe=paper.",
+)
+dataset_option = click.option(
+    "--dataset", metavar="NAME", help="A built graph.  [default: the one built last]"
+)
+run_argument = click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
 
 
 def compute_options(command: Command) -> Command:

@@ -29,5 +29,9 @@ def print_metrics(results: Mapping[str, Any]) -> None:
     print_table([["", *parts], *rows, *counts])
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    click.echo("\n".join(map(_printable, lines)))
+
+
 def _printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

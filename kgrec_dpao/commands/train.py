@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import click
 
-from kgrec_dpao.commands.options import compute_options, force_option, json_option, print_json
+from kgrec_dpao.commands.options import compute_options, dataset_option, force_option, json_option, print_json, set_option
 from kgrec_dpao.commands.printing import print_metrics, print_table
 from kgrec_dpao.errors import TrainingError
 
@@ -16,13 +16,6 @@ if TYPE_CHECKING:
 
 _SUMMARY_KEYS = ("dataset", "backbone", "epochs", "seconds", "seconds_per_epoch")
 _LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check")
-
-
-def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
-    return {key: value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
 
 
 @click.command()
@@ -35,7 +28,7 @@ def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> 
     help="kgin, kgat, lightgcn, ease, itemknn, pop, or another that 'kgrec models' lists.",
 )
 @click.option("--dpao", is_flag=True, help="Learn a depth for each user and item.")
-@click.option("--dataset", metavar="NAME", help="A built graph.  [default: the one built last]")
+@dataset_option
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
@@ -53,14 +46,7 @@ def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> 
     help="For all of training, DPAO and the refit included.",
 )
 @click.option("--refit", is_flag=True, help="Train again with the validation pairs added.")
-@click.option(
-    "--set",
-    "overrides",
-    multiple=True,
-    callback=_parse_settings,
-    metavar="KEY=VALUE",
-    help="A setting of the model, the trainer or DPAO, such as recipe=paper.",
-)
+@set_option
 @click.option(
     "--config",
     type=click.Path(dir_okay=False, path_type=Path),

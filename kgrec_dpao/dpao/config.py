@@ -72,6 +72,12 @@ class DPAOConfig(Settings):
         length = str(values["walk_length"])
         return {"warm_up": int(length) // 2 if length.isdecimal() else 0} | values
 
+    @model_validator(mode="before")
+    @classmethod
+    def _costly_hops_are_not_explored(cls, values: dict[str, Any]) -> dict[str, Any]:
+        is_free = str(values.get("hop_cost", 0)).strip("0.") == ""
+        return values if is_free else {"final_exploration": 0.0} | values
+
     @field_validator("warm_up")
     @classmethod
     def _leaves_a_step(cls, warm_up: int, info: ValidationInfo) -> int:

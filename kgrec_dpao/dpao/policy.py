@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgrec_dpao import team
 from kgrec_dpao.dpao.agent import Agent, Transitions
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.held_out import HeldOutReward, RankingReward
@@ -23,6 +24,7 @@ from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
 
 _HELD_OUT_SHARE = 0.1
+_NODES_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -161,8 +163,8 @@ class PolicyLearner:
         values[:, -1] = 1
         for side, agent in self._agents.items():
             nodes = slice(self._nodes[side].start, self._nodes[side].stop)
-            values[nodes] = agent.q(states[nodes])
-        return values
+            values[nodes] = torch.cat([*map(agent.q, states[nodes].split(_NODES_AT_ONCE))])
+        return team.agreed(values)
 
     def _remember(self, agent: Agent, walks: Walks, rewarded: Rewarded) -> dict[str, float]:
         """Store the rewarded steps, and sum them up for the history."""

@@ -5,6 +5,18 @@ import numpy as np
 METRICS = ("recall", "ndcg", "precision", "hit_rate", "mrr", "map")
 
 
+def metric_name(text: str) -> str:
+    """``NDCG@20`` as ``ndcg@20``."""
+    metric, _, k = text.strip().lower().partition("@")
+    if metric not in METRICS or not k.isdecimal() or int(k) < 1:
+        raise ValueError(f"expected METRIC@K, with a metric out of {', '.join(METRICS)}")
+    return f"{metric}@{int(k)}"
+
+
+def cutoff_of(metric: str) -> int:
+    return int(metric.partition("@")[2])
+
+
 def user_metrics(hits: np.ndarray, n_relevant: np.ndarray, k: int) -> dict[str, np.ndarray]:
     """Each user's metrics at ``k``, from ``hits[user, rank]`` and the size of the held-out set T.
 

@@ -11,7 +11,7 @@ from typing import Literal, Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.evaluation.metrics import METRICS, user_metrics
+from kgrec_dpao.evaluation.metrics import METRICS, cutoff_of, user_metrics
 from kgrec_dpao.evaluation.ranking import NO_ITEM, ranked_lists
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import pair_matrix
@@ -36,19 +36,35 @@ class HeldOut:
         """At most ``size`` of the users, the same ones whatever the run's seed."""
         return replace(self, users=np.sort(np.random.default_rng(0).permutation(self.users)[:size]))
 
+    def lists(self, scorer: Scorer, k: int) -> np.ndarray:
+        """(users, k): each one's best items."""
+        chunks = ranked_lists(scorer, self.users, self.seen, k, allowed=self.allowed)
+        return np.concatenate([lists.items for lists in chunks])
+
+    def hits(self, lists: np.ndarray, users: np.ndarray | None = None) -> np.ndarray:
+        """Which entries of the lists of ``users``, by default all, were to be found."""
+        rows = (self.users if users is None else users)[:, None]
+        # SciPy's indexing fails on arrays that share a tensor's memory.
+        return (self.relevant[rows, lists.copy()].toarray() > 0) & (lists != NO_ITEM)
+
+    def metrics(
+        self, lists: np.ndarray, ks: Sequence[int], users: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        users = self.users if users is None else users
+        hits, sizes = self.hits(lists, users), np.diff(self.relevant.indptr)[users]
+        return {name: row for k in ks for name, row in user_metrics(hits, sizes, k).items()}
+
     def per_user(self, scorer: Scorer, ks: Sequence[int]) -> dict[str, np.ndarray]:
         """Every metric at every cutoff, with an entry for each of ``users``."""
         if len(self.users) == 0:
             return {f"{metric}@{k}": np.empty(0) for k in ks for metric in METRICS}
-        parts = []
-        for lists in ranked_lists(scorer, self.users, self.seen, max(ks), allowed=self.allowed):
-            relevant = self.relevant[lists.users]
-            # SciPy's indexing fails on arrays that share a tensor's memory.
-            rows, items = np.arange(len(lists.users))[:, None], lists.items.copy()
-            hits = (relevant[rows, items].toarray() > 0) & (items != NO_ITEM)
-            by_cutoff = (user_metrics(hits, np.diff(relevant.indptr), k) for k in ks)
-            parts.append({name: row for metrics in by_cutoff for name, row in metrics.items()})
+        chunks = ranked_lists(scorer, self.users, self.seen, max(ks), allowed=self.allowed)
+        parts = [self.metrics(lists.items, ks, lists.users) for lists in chunks]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def scores(self, scorer: Scorer, metric: str) -> np.ndarray:
+        """One metric, such as ``ndcg@20``, for each of ``users``."""
+        return self.per_user(scorer, [cutoff_of(metric)])[metric]
 
     def evaluate(self, scorer: Scorer, ks: Sequence[int]) -> dict[str, float]:
         """The means of ``per_user``; empty if no user can be scored."""

@@ -1,5 +1,6 @@
 """Blocks in which every seed has its own depth."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from kgrec_dpao._dgl import dgl
 
 ALL_NEIGHBOURS = -1
+_BLOCK_SIZE = 1 << 21  # edges and destinations
 
 
 class DepthSampler(dgl.dataloading.NeighborSampler):
@@ -44,6 +46,14 @@ class DepthSampler(dgl.dataloading.NeighborSampler):
             blocks.append(block)
             nodes = block.srcdata[dgl.NID]
         return nodes, seed_nodes, blocks[::-1]
+
+
+def blocks_over(graph: dgl.DGLGraph) -> Iterator[dgl.DGLGraph]:
+    """Blocks of bounded size that together give every node, in order, all its in-edges."""
+    sizes = (graph.in_degrees().long() + 1).cumsum(0)
+    _, counts = (sizes // _BLOCK_SIZE).unique_consecutive(return_counts=True)
+    for nodes in graph.nodes().split(counts.tolist()):
+        yield _to_block(dgl.in_subgraph(graph, nodes, store_ids=False), nodes)
 
 
 def _extended(nodes: Tensor, others: Tensor) -> Tensor:

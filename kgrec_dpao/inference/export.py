@@ -1,6 +1,5 @@
 """Writing tables to a file as they come."""
 
-import filecmp
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
@@ -9,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kgrec_dpao.errors import DataError, UsageError
-from kgrec_dpao.storage import staged
+from kgrec_dpao.errors import UsageError
+from kgrec_dpao.storage import new_file
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = r"[=+\-@\t\r]"
-_SIGNED_NUMBER = r"[+-]\d+(\.\d+)?"
+_SIGNED_NUMBER = r"[+-]\d+(\.\d+)?%?"
 
 
 def write_tables(tables: Iterable[pd.DataFrame], path: Path, force: bool = False) -> None:
@@ -26,15 +25,11 @@ def write_tables(tables: Iterable[pd.DataFrame], path: Path, force: bool = False
     suffix = path.suffix.lower()
     if suffix not in (*_SEPARATORS, ".parquet"):
         raise UsageError(f"Cannot tell the format of {path}; name it .csv, .tsv or .parquet.")
-    if path.is_dir():
-        raise DataError(f"{path} is a folder; give the path of a file.")
-    with staged(path) as draft:
+    with new_file(path, force) as draft:
         if suffix == ".parquet":
             _write_parquet(tables, draft)
         else:
             _write_text(tables, draft, _SEPARATORS[suffix])
-        if path.exists() and not force and not filecmp.cmp(draft, path, shallow=False):
-            raise DataError(f"{path} exists; choose another name, or pass --force to replace it.")
 
 
 def _write_parquet(tables: Iterable[pd.DataFrame], path: Path) -> None:
@@ -48,8 +43,12 @@ def _write_parquet(tables: Iterable[pd.DataFrame], path: Path) -> None:
 def _write_text(tables: Iterable[pd.DataFrame], path: Path, separator: str) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         for index, table in enumerate(tables):
-            text = {name: _inert(table[name]) for name in table.select_dtypes("str")}
-            table.assign(**text).to_csv(file, sep=separator, index=False, header=index == 0)
+            inert(table).to_csv(file, sep=separator, index=False, header=index == 0)
+
+
+def inert(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with no text that a spreadsheet would run."""
+    return table.assign(**{name: _inert(table[name]) for name in table.select_dtypes("str")})
 
 
 def _inert(text: pd.Series) -> pd.Series:

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterator, Sequence
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -63,3 +65,23 @@ def recommendations(
             }
         )
         yield table if labels is None else table.assign(label=labels[items])
+
+
+def sample_lists(
+    ckg: CKG, seen: sparse.csr_array, users: np.ndarray, lists: np.ndarray
+) -> list[dict[str, Any]]:
+    """For a light, a middling and a heavy one of ``users``: some items had, and the next five."""
+    by_activity = np.diff(seen.indptr)[users].argsort(kind="stable")
+    rows = by_activity[np.unique((np.array([0.1, 0.5, 0.9]) * len(users)).astype(int))]
+    return [
+        {
+            "user": ckg.users[users[row]],
+            "had": [item_name(ckg, item) for item in seen[[users[row]]].indices[:5]],
+            "recommended": [item_name(ckg, item) for item in lists[row, :5] if item != NO_ITEM],
+        }
+        for row in rows
+    ]
+
+
+def item_name(ckg: CKG, item: int) -> str:
+    return (ckg.item_labels and ckg.item_labels[item]) or ckg.items[item]

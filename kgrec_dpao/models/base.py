@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.errors import UsageError
-from kgrec_dpao.graph.sampling import DepthSampler
+from kgrec_dpao.graph.sampling import DepthSampler, blocks_over
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.settings import LogRange, Search, Settings, Width
@@ -36,6 +37,8 @@ class Model:
     uses_facts: ClassVar[bool] = False  # where there are any, without needing them
     depth_sides: ClassVar[tuple[str, ...]] = ()  # whose depths DPAO can choose
     dpao_depth: ClassVar[int] = 4  # the most that it may give a node, unless the user says
+    takes_new_users: ClassVar[bool] = False  # from a history, without retraining
+    takes_new_items: ClassVar[bool] = False  # from their facts
     # Values for the model's and the trainer's settings, by the name of the recipe.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     search: ClassVar[Search] = {}  # what ``tune`` varies
@@ -43,6 +46,8 @@ class Model:
 
 class ClosedFormModel(Model, ABC):
     """A model without epochs."""
+
+    takes_new_users = True
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -161,6 +166,7 @@ class LayeredBackbone(TrainedModel):
     def __init__(self, data: TrainingGraph, config: Any, graph: dgl.DGLGraph) -> None:
         super().__init__(data, config, graph.num_nodes())
         self.graph = graph
+        self.sparse_gradients = False  # of the embeddings, from blocks
 
     @abstractmethod
     def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
@@ -193,11 +199,25 @@ class LayeredBackbone(TrainedModel):
         """The same from a ``DepthSampler``'s blocks. Rows past a node's depth mean nothing."""
         inputs, order = blocks[0].srcdata[dgl.NID].long().sort()
         rows = order[torch.searchsorted(inputs, nodes)]
-        h = self.embeddings.index_select(0, blocks[0].srcdata[dgl.NID])
+        h = F.embedding(
+            blocks[0].srcdata[dgl.NID].long(), self.embeddings, sparse=self.sparse_gradients
+        )
         layers = [h.index_select(0, rows)]
         for hop, block in enumerate(blocks):
             h = self.propagate(hop, block, h[: block.num_src_nodes()])
             layers.append(h.index_select(0, rows.clamp(max=len(h) - 1)))
+        return layers
+
+    @torch.no_grad()
+    def layer_by_layer(self, hops: int) -> Layers:
+        """Layers 0 to ``hops`` of all nodes, from a bounded block of edges at a time."""
+        layers = [self.embeddings.detach().clone()]
+        for hop in range(hops):
+            parts = [
+                self.propagate(hop, block, layers[-1].index_select(0, block.srcdata[dgl.NID]))
+                for block in blocks_over(self.graph)
+            ]
+            layers.append(torch.cat(parts))
         return layers
 
     def layers(self, nodes: Tensor, depths: Tensor, fanout: int | None = None) -> Layers:

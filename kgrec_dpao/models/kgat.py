@@ -50,7 +50,7 @@ class KGAT(LayeredBackbone):
 
     Config = KGATConfig
     paper = "Wang et al., arXiv:1905.07854"
-    needs_facts = True
+    needs_facts = takes_new_users = takes_new_items = True
     search = {**SOFTMAX_SEARCH, "attention": ["on", "off"], "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {

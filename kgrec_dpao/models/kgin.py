@@ -41,7 +41,7 @@ class KGIN(LayeredBackbone):
 
     Config = KGINConfig
     paper = "Wang et al., arXiv:2102.07057"
-    needs_facts = True
+    needs_facts = takes_new_users = takes_new_items = True
     search = {**SOFTMAX_SEARCH, "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {"min_temperature": 0.15},

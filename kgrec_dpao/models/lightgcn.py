@@ -21,6 +21,7 @@ class LightGCN(LayeredBackbone):
     """
 
     paper = "He et al., arXiv:2002.02126"
+    takes_new_users = True
     recipes = {
         "default": {"learning_rate": 0.05},
         "paper": {"l2": 1e-4, "l2_on": "embeddings", "batch_size": 2048, "learning_rate": 1e-3},

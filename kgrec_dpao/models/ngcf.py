@@ -31,6 +31,7 @@ class NGCF(LayeredBackbone):
 
     Config = NGCFConfig
     paper = "Wang et al., arXiv:1905.08108"
+    takes_new_users = True
     recipes = {
         "default": {"learning_rate": 0.05, "layer_rate": 0.1},
         "paper": {"init": "xavier", "edge_dropout": 0.1, "learning_rate": 1e-4, "batch_size": 1024},

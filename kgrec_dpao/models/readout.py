@@ -9,6 +9,8 @@ from torch import Tensor
 
 from kgrec_dpao.models.scorers import EmbeddingScorer, Scorer
 
+_NODES_AT_ONCE = 1 << 16
+
 
 class At(NamedTuple):
     """Node numbers, each with the depth at which it is read."""
@@ -45,5 +47,10 @@ class VectorReadout:
         return self.vectors(users) @ self.vectors(items).T
 
     def scorer(self, depths: Tensor) -> EmbeddingScorer:
-        vectors = self.vectors(At(torch.arange(len(depths), device=depths.device), depths))
+        everyone = At(torch.arange(len(depths), device=depths.device), depths)
+        width = self.vectors(everyone.take(slice(1))).shape[1]
+        vectors = torch.empty(len(depths), width, device=depths.device)
+        for start in range(0, len(depths), _NODES_AT_ONCE):
+            some = slice(start, start + _NODES_AT_ONCE)
+            vectors[some] = self.vectors(everyone.take(some))
         return EmbeddingScorer(vectors[: self.n_users], vectors[self.n_users :])

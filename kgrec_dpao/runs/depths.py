@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgrec_dpao import team
 from kgrec_dpao.dpao.choice import Choice, Judge, choose
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.policy import Policy, PolicyLearner, prepare_reward
@@ -53,8 +54,7 @@ class Learned:
         trainer = self.trainer()
         readout, monitor = trainer.readout(self.model.max_depth), trainer.config.monitor
         sample = valid.sample(min(self.config.check_users, trainer.config.validation_users))
-        cutoffs = [int(monitor.partition("@")[2])]
-        return lambda depths: sample.per_user(readout.scorer(depths), cutoffs)[monitor]
+        return lambda depths: team.agreed_array(sample.scores(readout.scorer(depths), monitor))
 
     def record(self) -> dict[str, Any]:
         record = {

@@ -11,7 +11,7 @@ from kgrec_dpao.errors import TrainingError, UsageError
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.store import default_ckg, load_ckg
-from kgrec_dpao.machine import find_device, reusing_memory, seeded, using_threads
+from kgrec_dpao.machine import computing, find_device
 from kgrec_dpao.models.base import Model
 from kgrec_dpao.runs.phases import fit_model, refit_model
 from kgrec_dpao.runs.plan import Plan, make_plan
@@ -78,7 +78,7 @@ def carry_out(
     job = Job(place, Deadline.after(time_budget), checkpoints or Checkpoints())
     data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
     plan = plan.sized_for(data)
-    with using_threads(threads), seeded(seed, place), reusing_memory():
+    with computing(seed, threads, place):
         scorer, fitted = fit_model(plan, data, valid, job.part("fit", 0.5 if refit else 1))
         refit, metrics = refit and not fitted.problem, {}
         if refit:

@@ -21,7 +21,7 @@ from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
-_POLICY_SHARE = 0.5  # of a time budget, at most
+POLICY_SHARE = 0.5  # of a time budget, at most
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def fit_model(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> tupl
         trainer = plan.trainer(data, job.device)
         return _fit(trainer, trainer.model.constant_depths(), valid, job)
 
-    learned = learn_depths(plan, data, valid, job.share(_POLICY_SHARE))
+    learned = learn_depths(plan, data, valid, job.share(POLICY_SHARE))
     learned.announce()
     scorer, fitted = final_fit(learned, learned.depths, valid, job)
     arrays = fitted.arrays | _named("agents.", learned.policy.q_weights)

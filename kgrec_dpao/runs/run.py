@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 
 from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.evaluation.metrics import cutoff_of
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
@@ -56,7 +57,7 @@ class Run:
         with reusing_memory():
             if self.record["refit"]:
                 before = measured["valid"].items()
-                results = {"valid": {m: x for m, x in before if int(m.partition("@")[2]) in ks}}
+                results = {"valid": {m: x for m, x in before if cutoff_of(m) in ks}}
             else:
                 results = {"valid": valid.evaluate(self.scorer, ks)}
             results["test"] = self._test.evaluate(self.scorer, ks)

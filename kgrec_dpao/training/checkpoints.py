@@ -15,8 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgrec_dpao import team
 from kgrec_dpao.errors import DataError
-from kgrec_dpao.storage import read_arrays, staged, write_arrays
+from kgrec_dpao.storage import json_array, read_arrays, staged, write_arrays
 from kgrec_dpao.training import clock
 
 State = dict[str, Any]  # JSON values and tensors, in dictionaries and lists
@@ -36,7 +37,10 @@ class Checkpoints:
 
     def load(self, loop: str) -> State | None:
         """The loop's state, if it has one. The random state becomes what it was then."""
-        if self._folder is None or not (path := self._folder / f"{loop}.npz").exists():
+        if self._folder is None:
+            return None
+        path = self._folder / f"{loop}.npz"
+        if not team.leaders(path.exists()):
             return None
         try:
             state = _unpack(read_arrays(path))
@@ -68,8 +72,7 @@ def _pack(state: State) -> dict[str, np.ndarray]:
         arrays[name := str(len(arrays))] = tensor.numpy(force=True)
         return {"$tensor": name}
 
-    text = json.dumps(state, default=set_aside)
-    return arrays | {"json": np.frombuffer(text.encode(), dtype=np.uint8)}
+    return {"json": json_array(state, set_aside)} | arrays
 
 
 def _unpack(arrays: Mapping[str, np.ndarray]) -> State:

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
-from kgrec_dpao.evaluation.metrics import METRICS
+from kgrec_dpao.evaluation.metrics import metric_name
 from kgrec_dpao.graph.sampling import ALL_NEIGHBOURS
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.settings import Settings, Share
@@ -48,10 +48,7 @@ class Schedule(Settings):
     @field_validator("monitor")
     @classmethod
     def _names_a_metric(cls, monitor: str) -> str:
-        metric, _, k = monitor.lower().partition("@")
-        if metric not in METRICS or not k.isdecimal() or int(k) < 1:
-            raise ValueError(f"expected METRIC@K, with a metric out of {', '.join(METRICS)}")
-        return f"{metric}@{int(k)}"
+        return metric_name(monitor)
 
     def sized_for(self, data: TrainingGraph) -> Self:
         """Fill in what was left open."""
@@ -75,6 +72,7 @@ class TrainingConfig(Schedule):
     l2_on: Literal["outputs", "embeddings"] = "outputs"
     execution: Literal["auto", "full", "sampled"] = "auto"
     fanout: int = Field(10, ge=ALL_NEIGHBOURS)  # neighbours per node and hop, when sampled
+    sparse_updates: bool = True  # when sampled, a step moves only the embeddings that it read
 
     @field_validator("fanout")
     @classmethod

@@ -41,8 +41,8 @@ def validator(valid: HeldOut, config: Schedule) -> Validate | None:
     """The monitored metric on one fixed sample of users; None if no user can be scored."""
     if len(valid.users) == 0:
         return None
-    sample, k = valid.sample(config.validation_users), int(config.monitor.partition("@")[2])
-    return lambda scorer: sample.evaluate(scorer, [k])[config.monitor]
+    sample = valid.sample(config.validation_users)
+    return lambda scorer: float(sample.scores(scorer, config.monitor).mean())
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from kgrec_dpao import team
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.negatives import AbsentColumns
 from kgrec_dpao.models.base import LayeredBackbone, Layers, TrainedModel
@@ -27,10 +28,13 @@ class BackboneTrainer(Trainer):
     config: TrainingConfig
 
     def __init__(self, model: LayeredBackbone, config: TrainingConfig) -> None:
-        super().__init__(model, config)
+        # DistributedDataParallel sends sparse gradients only for an nn.Embedding.
+        is_sparse = config.execution == "sampled" and config.sparse_updates and team.size() == 1
+        super().__init__(model, config, is_sparse)
+        model.sparse_gradients = is_sparse
         self.loss = make_loss(model.data, config)
 
-    def step(self, batch: Tensor, depths: Tensor) -> Terms:
+    def losses(self, batch: Tensor, depths: Tensor) -> dict[str, Tensor]:
         terms: dict[str, Tensor] = {}
 
         def encode(*groups: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -45,7 +49,7 @@ class BackboneTrainer(Trainer):
             return self.loss.for_scoring(pooled), list(rows.split([*map(len, groups)]))
 
         users, items = batch.T.contiguous()
-        return self._descend({"ranking": self.loss(encode, users, items)} | terms)
+        return {"ranking": self.loss(encode, users, items)} | terms
 
     def step_on_triples(self, nodes: Tensor, depths: Tensor) -> Terms:
         nodes, depths = nodes.flatten(), depths.flatten()
@@ -59,7 +63,11 @@ class BackboneTrainer(Trainer):
     def readout(self, hops: int) -> Readout:
         data, device = self.model.data, self.model.embeddings.device
         with self.averaged():
-            layers = self.model(torch.arange(data.n_users + data.n_items, device=device), hops)
+            nodes = torch.arange(data.n_users + data.n_items, device=device)
+            if self.config.execution == "sampled":
+                layers = [layer[: len(nodes)] for layer in self.model.layer_by_layer(hops)]
+            else:
+                layers = self.model(nodes, hops)
 
         def vectors(at: At) -> Tensor:
             own = [layer.index_select(0, at.nodes) for layer in layers]
@@ -85,7 +93,7 @@ class PairTrainer(Trainer):
         users, items = torch.from_numpy(model.data.pairs).T
         self._unseen = AbsentColumns(users, items, model.data.n_items)
 
-    def step(self, batch: Tensor, depths: Tensor) -> Terms:
+    def losses(self, batch: Tensor, depths: Tensor) -> dict[str, Tensor]:
         users, items = batch.T.contiguous()
         negatives = self._unseen.draw(users) + self.model.data.n_users
         columns = (nodes.to(depths.device) for nodes in (users, items, negatives))
@@ -94,7 +102,7 @@ class PairTrainer(Trainer):
         if self.config.l2:
             squares = sum(part.square().sum() for part in self.model.penalised(triples))
             terms["l2"] = self.config.l2 / (2 * len(batch)) * torch.as_tensor(squares)
-        return self._descend(terms)
+        return terms
 
     def step_on_triples(self, nodes: Tensor, depths: Tensor) -> Terms:
         # Each anchor with its positive, then with its negative; the user has the lower number.

@@ -3,8 +3,9 @@
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -32,16 +33,20 @@ class NonFiniteLoss(ArithmeticError):
 class Trainer(ABC):
     """``depths`` has an entry for each user, then for each item."""
 
-    def __init__(self, model: TrainedModel, config: Schedule) -> None:
+    def __init__(self, model: TrainedModel, config: Schedule, sparse_updates: bool = False) -> None:
         self.model, self.config = model, config
         self._pairs = _learnable_pairs(model)
         self._weights = list(model.parameters())
         layers = [weight for weight in self._weights if weight is not model.embeddings]
         groups: list[dict[str, Any]] = [
-            {"params": [model.embeddings]},
+            {"params": [] if sparse_updates else [model.embeddings]},
             {"params": layers, "lr": config.learning_rate * config.layer_rate},
         ]
-        self._optimiser = torch.optim.Adam(groups, config.learning_rate, fused=True)
+        self._optimisers: list[torch.optim.Optimizer] = [
+            torch.optim.Adam(groups, config.learning_rate, fused=True)
+        ]
+        if sparse_updates:
+            self._optimisers.append(torch.optim.SparseAdam([model.embeddings], config.learning_rate))
         side_rate = config.learning_rate * config.side_rate
         self._side_optimiser = torch.optim.Adam(self._weights, side_rate, fused=True)
         self._means = [weight.detach().clone() for weight in self._weights if config.averaging]
@@ -62,9 +67,15 @@ class Trainer(ABC):
             pairs = _in_shuffled_runs(pairs, self.config.run_length)
         return list(pairs.tensor_split(self.steps_per_epoch))
 
-    @abstractmethod
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
-        """One step on a batch of pairs."""
+        """One step on a batch of pairs. A team's members each take a share of it."""
+        with team.share_of(batch) as (own, weight):
+            terms = self.losses(own, depths)
+        return self._descend({name: weight * term for name, term in terms.items()})
+
+    @abstractmethod
+    def losses(self, batch: Tensor, depths: Tensor) -> dict[str, Tensor]:
+        """The terms to minimise, each a mean over the pairs."""
 
     @abstractmethod
     def step_on_triples(self, nodes: Tensor, depths: Tensor) -> Terms:
@@ -81,7 +92,7 @@ class Trainer(ABC):
         """Train the model's second task, if it has one, and refresh what it derives."""
         self.model.train().epoch += 1
         losses = [
-            _minimise(self._side_optimiser, {"side": loss})["side"]
+            self._minimise([self._side_optimiser], {"side": loss})["side"]
             for loss in self.model.side_losses(steps)
         ]
         with self.averaged():
@@ -116,7 +127,7 @@ class Trainer(ABC):
             "weights": self.model.state_dict(),
             "edge_weights": dict(self.model.edge_weights()),
             "means": self._means,
-            "optimisers": [*map(optimiser_state, (self._optimiser, self._side_optimiser))],
+            "optimisers": [*map(optimiser_state, (*self._optimisers, self._side_optimiser))],
             "steps": self._steps,
             "epoch": self.model.epoch,
         }
@@ -126,7 +137,7 @@ class Trainer(ABC):
         self.model.epoch, self._steps = state["epoch"], state["steps"]
         for mean, stored in zip(self._means, state["means"], strict=True):
             mean.copy_(stored)
-        optimisers = self._optimiser, self._side_optimiser
+        optimisers = *self._optimisers, self._side_optimiser
         for optimiser, stored in zip(optimisers, state["optimisers"], strict=True):
             restore_optimiser(optimiser, stored)
         with self.averaged():
@@ -135,29 +146,45 @@ class Trainer(ABC):
             weights.copy_(state["edge_weights"][name])
 
     def _descend(self, terms: dict[str, Tensor]) -> Terms:
-        values = _minimise(self._optimiser, terms | self.model.penalties())
         self._steps += 1
+        return self._minimise(self._optimisers, terms | self.model.penalties(), self._update_means)
+
+    def _minimise(
+        self,
+        optimisers: list[torch.optim.Optimizer],
+        terms: dict[str, Tensor],
+        after_step: Callable[[], None] = lambda: None,
+    ) -> Terms:
+        values = torch.stack([*terms.values()])
+        reported = dict(zip(terms, team.mean(values.detach()).tolist(), strict=True))
+        for name, value in reported.items():
+            if not math.isfinite(value):
+                raise NonFiniteLoss(f"the {name} loss became {value}")
+        self._shared(values.sum()).backward()
+        for optimiser in optimisers:
+            optimiser.step()
+        after_step()
+        self.model.zero_grad()
+        return reported
+
+    @cached_property
+    def _shared(self) -> Callable[[Tensor], Tensor]:
+        return team.sharing_gradients(self.model)
+
+    @torch.no_grad()
+    def _update_means(self) -> None:
         # A short memory at first, or the random start would weigh on the mean for epochs.
         decay = min(self.config.averaging, self._steps / (self._steps + 9))
         for mean, weight in zip(self._means, self._weights, strict=False):
-            mean.lerp_(weight.detach(), 1 - decay)
-        return values
+            if weight.grad is not None and weight.grad.is_sparse:
+                rows = weight.grad.coalesce().indices()[0]
+                mean[rows] = mean[rows].lerp_(weight[rows], 1 - decay)
+            else:
+                mean.lerp_(weight, 1 - decay)
 
     def _swap_means(self) -> None:
         for mean, weight in zip(self._means, self._weights, strict=False):
             mean.data, weight.data = weight.data, mean.data
-
-
-def _minimise(optimiser: torch.optim.Optimizer, terms: dict[str, Tensor]) -> Terms:
-    values = torch.stack([*terms.values()])
-    reported = dict(zip(terms, team.mean(values.detach()).tolist(), strict=True))
-    for name, value in reported.items():
-        if not math.isfinite(value):
-            raise NonFiniteLoss(f"the {name} loss became {value}")
-    values.sum().backward()
-    optimiser.step()
-    optimiser.zero_grad()
-    return reported
 
 
 def _in_shuffled_runs(pairs: Tensor, run_length: int) -> Tensor:

@@ -1,0 +1,41 @@
+"""``kgrec models``"""
+
+from typing import Any
+
+import click
+
+from kgrec_dpao.commands.options import json_option, print_json
+from kgrec_dpao.commands.printing import print_table
+
+
+@click.command()
+@json_option
+def models(as_json: bool) -> None:
+    """List the models, with their papers and what each supports."""
+    from kgrec_dpao.models.registry import AUTO, MODELS
+
+    rows: list[dict[str, Any]] = [
+        {
+            "name": name,
+            "kg": "needs" if model.needs_facts else "uses" if model.uses_facts else "no",
+            "dpao": list(model.depth_sides),
+            "new_users": model.takes_new_users,
+            "new_items": model.takes_new_items,
+            "paper": model.paper,
+        }
+        for name, model in MODELS.items()
+    ]
+    blend = {"name": AUTO, "kg": "uses", "paper": "A blend of a closed-form and a graph model"}
+    rows.append(next(row for row in rows if row["name"] == "kgin") | blend)
+    if as_json:
+        print_json({"models": rows})
+        return
+    cells = (
+        [
+            *(row["name"], row["kg"], ", ".join(f"{side}s" for side in row["dpao"]) or "no"),
+            *("yes" if row[key] else "no" for key in ("new_users", "new_items")),
+            row["paper"],
+        ]
+        for row in rows
+    )
+    print_table([["model", "KG", "DPAO", "new users", "new items", "paper"], *cells])

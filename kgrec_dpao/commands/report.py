@@ -1,0 +1,56 @@
+"""``kgrec report``"""
+
+from pathlib import Path
+
+import click
+
+from kgrec_dpao.commands.options import compute_options, force_option, json_option, print_json
+
+
+@click.command()
+@click.argument("folder", metavar="RUN_OR_STUDY", type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="FILE.html",
+    help="[default: report.html in that folder]",
+)
+@click.option(
+    "--tables",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="Also write each table there as CSV, Markdown and LaTeX.",
+)
+@compute_options
+@force_option
+@json_option
+def report(
+    folder: Path,
+    out: Path | None,
+    tables: Path | None,
+    seed: int,
+    threads: int | None,
+    device: str,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Write one self-contained HTML page about a run or a study."""
+    from kgrec_dpao.experiments.study import STUDY_FORMAT, read_results
+    from kgrec_dpao.machine import using_threads
+    from kgrec_dpao.reports.of_runs import run_page
+    from kgrec_dpao.reports.of_studies import study_page
+    from kgrec_dpao.runs.run import load_run
+
+    if STUDY_FORMAT.holds(folder):
+        with STUDY_FORMAT.reading(folder):
+            page = study_page(read_results(folder))
+    else:
+        with using_threads(threads):
+            page = run_page(load_run(folder, device))
+    path = out or folder / "report.html"
+    page.write_html(path, force or out is None)
+    if tables:
+        page.write_tables(tables, force)
+    click.echo(f"Wrote {path}", err=True)
+    if as_json:
+        print_json({"out": str(path), "verdict": page.verdict})

@@ -1,0 +1,116 @@
+"""A study's folder. Each finished job is a file in it, so the same command goes on from there."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kgrec_dpao.errors import DataError
+from kgrec_dpao.experiments.workers import Finding, Setup, Task, Workers, started
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.machine import find_device
+from kgrec_dpao.storage import (
+    FolderFormat,
+    json_array,
+    locked,
+    read_arrays,
+    read_json,
+    staged,
+    write_arrays,
+    write_json,
+)
+
+logger = logging.getLogger(__name__)
+STUDY_FORMAT = FolderFormat("study", version=1)
+Results = dict[str, Any]
+In, Out = TypeVar("In"), TypeVar("Out")
+_RESULTS = "results.json"
+_MOST_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    kind: str
+    ckg: CKG
+    workers: Workers
+
+    def known(self, name: str) -> Finding | None:
+        if not (path := self._path(name)).exists():
+            return None
+        with STUDY_FORMAT.reading(self.folder):
+            arrays = read_arrays(path)
+            return Finding(json.loads(arrays.pop("json").tobytes()), arrays)
+
+    def find(self, name: str, task: Task) -> Finding:
+        """What the job of that name found, running it unless it has run before."""
+        if finding := self.known(name):
+            return finding
+        finding = self.workers.run(task)
+        self.keep(name, finding)
+        logger.info("Finished %s in %.1f s.", name, finding.record["seconds"])
+        return finding
+
+    def keep(self, name: str, finding: Finding) -> None:
+        with staged(self._path(name)) as draft:
+            write_arrays(draft, finding.arrays | {"json": json_array(finding.record)})
+
+    def conclude(self, results: Results) -> Results:
+        results = {"study": self.kind, "dataset": self.ckg.name} | results
+        with staged(self.folder / _RESULTS) as draft:
+            write_json(draft, results, indent=1)
+        return results
+
+    def _path(self, name: str) -> Path:
+        return self.folder / "jobs" / f"{name}.npz"
+
+
+@contextmanager
+def open_study(
+    folder: Path,
+    kind: str,
+    question: Mapping[str, Any],
+    setup: Setup,
+    jobs: int = 1,
+    ray_address: str | None = None,
+    force: bool = False,
+) -> Iterator[Study]:
+    """Start a study, or go on with one. ``question`` has all that its findings depend on."""
+    if not ray_address:
+        find_device(setup.device)
+    asked = json.loads(json.dumps({"study": kind, "graph": setup.ckg.fingerprint, **question}))
+    if STUDY_FORMAT.holds(folder):
+        with locked(folder, wait=False):
+            pass  # not even --force takes a folder from under a running study
+    if force or not STUDY_FORMAT.holds(folder):
+        with STUDY_FORMAT.writing(folder, {"question": asked}, force):
+            pass
+    with STUDY_FORMAT.reading(folder) as manifest:
+        stored = manifest["question"]
+    if changed := [key for key in asked if stored.get(key) != asked[key]]:
+        raise DataError(
+            f"{folder} holds a study with another {changed[0].replace('_', ' ')}; choose another "
+            "--out, or pass --force to start afresh."
+        )
+    with locked(folder, wait=False), started(setup, jobs, ray_address) as workers:
+        yield Study(folder, kind, setup.ckg, workers)
+
+
+def read_results(folder: Path) -> Results:
+    with STUDY_FORMAT.reading(folder):
+        if not (folder / _RESULTS).exists():
+            raise DataError(f"The study in {folder} is unfinished; run its command again.")
+        return read_json(folder / _RESULTS)
+
+
+def side_by_side(function: Callable[[In], Out], inputs: Iterable[In]) -> list[Out]:
+    """``map`` in threads, which spend their time waiting for workers."""
+    pool = ThreadPoolExecutor(_MOST_AT_ONCE)
+    try:
+        return list(pool.map(function, inputs))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,66 @@
+"""From the findings of several seeds to means, intervals and paired differences."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from kgrec_dpao.evaluation.significance import LEVEL, estimate, holm
+from kgrec_dpao.experiments.workers import Finding
+
+Row = dict[str, Any]
+_AVERAGED = ("seconds", "peak_mb", "valid", "coverage", "novelty", "popularity_bias")
+_ALSO_AVERAGED = ("policy_seconds", "sampled_edges")
+_FROM_THE_FIRST = ("curve", "sample", "depths", "depth_check", "policy_history")
+
+
+def score_table(findings: Sequence[Finding], name: str = "scores") -> np.ndarray:
+    """(seeds, users)"""
+    return np.stack([finding.arrays[name] for finding in findings])
+
+
+def summarise(name: str, findings: Sequence[Finding]) -> Row:
+    records, table = [finding.record for finding in findings], score_table(findings)
+    first, overall = records[0], estimate(table)
+    row = {
+        "name": name,
+        "seeds": len(records),
+        "score": overall.mean,
+        "margin": overall.margin,
+        "deviation": float(table.mean(1).std(ddof=1)) if len(records) > 1 else None,
+        "test": {key: fmean(record["test"][key] for record in records) for key in first["test"]},
+    }
+    for key in (*_AVERAGED, *_ALSO_AVERAGED):
+        if first.get(key) is not None:
+            row[key] = fmean(record[key] for record in records)
+    for key in ("by_activity", "by_popularity"):
+        row[key] = [
+            groups[0] | {"score": fmean(group["score"] for group in groups)}
+            for groups in zip(*(record[key] for record in records), strict=True)
+        ]
+    return row | {key: first[key] for key in _FROM_THE_FIRST if key in first}
+
+
+def differences(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, Row]:
+    """For each pair of score tables, the first less the second. p is corrected by Holm's method.
+
+    A model that draws nothing at random has one row, which stands for every seed.
+    """
+    estimates = {name: estimate(first - second) for name, (first, second) in pairs.items()}
+    corrected = holm([found.p for found in estimates.values()])
+    rows = {}
+    for (name, found), p in zip(estimates.items(), corrected, strict=True):
+        base = float(pairs[name][1].mean())
+        sign = int(np.sign(found.mean)) if p < LEVEL else 0
+        relative = found.mean / base if base else None
+        rows[name] = asdict(found) | {"p": p, "relative": relative, "sign": sign}
+    return rows
+
+
+def in_words(difference: Row) -> str:
+    """Such as "+0.0040 ± 0.0021, +1.2%"."""
+    margin = "" if difference["margin"] is None else f" ± {difference['margin']:.4f}"
+    relative = "" if difference["relative"] is None else f", {difference['relative']:+.1%}"
+    return f"{difference['mean']:+.4f}{margin}{relative}"

@@ -1,0 +1,183 @@
+"""Where a study's jobs run: each in a process of its own, here or on a Ray cluster.
+
+A job that runs out of memory then ends only itself, and its peak memory is its own.
+"""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from kgrec_dpao.errors import KgrecError, TrainingError, UsageError
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.machine import peak_megabytes
+
+LOCAL_CLUSTER = "local"
+_DIED = "Its process died, most likely for lack of memory."
+
+
+class Finding(NamedTuple):
+    record: dict[str, Any]  # JSON values
+    arrays: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What every job of a study is given."""
+
+    ckg: CKG
+    threads: int | None = None
+    device: str = "cpu"
+
+
+Task = Callable[[Setup], Finding]
+
+
+class JobFailed(TrainingError):
+    """One job of a study did not end well."""
+
+
+class Workers(Protocol):
+    shares_disk: bool
+
+    def run(self, task: Task) -> Finding:
+        """Wait for a free worker, and then for the task. Threads may call this side by side."""
+
+
+@contextmanager
+def started(setup: Setup, jobs: int, ray_address: str | None) -> Iterator[Workers]:
+    workers = _Ray(setup, ray_address) if ray_address else _Processes(setup, jobs)
+    try:
+        yield workers
+    finally:
+        workers.stop()
+
+
+def _attempt(task: Task, setup: Setup) -> Finding | str:
+    """The finding, or in words why there is none."""
+    logging.getLogger("kgrec_dpao").setLevel(logging.ERROR)
+    tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a kill would leak
+    try:
+        record, arrays = task(setup)
+    except Exception as error:
+        return str(error) if isinstance(error, KgrecError) else f"{type(error).__name__}: {error}"
+    return Finding(record | {"peak_mb": peak_megabytes()}, arrays)
+
+
+def _checked(answer: Finding | str) -> Finding:
+    if isinstance(answer, str):
+        raise JobFailed(answer)
+    return answer
+
+
+def _answer(task: Task, setup: Setup, pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    pipe.send(_attempt(task, setup))
+
+
+class _Processes:
+    shares_disk = True
+
+    def __init__(self, setup: Setup, jobs: int) -> None:
+        self._setup, self._free = setup, threading.Semaphore(jobs)
+        self._children: set[BaseProcess] = set()
+        self._starting, self._is_stopped = threading.Lock(), False
+        can_fork = "forkserver" in multiprocessing.get_all_start_methods()
+        self._context: Any = multiprocessing.get_context("forkserver" if can_fork else "spawn")
+        # torch's first optimiser would otherwise spend seconds on imports in every job.
+        self._context.set_forkserver_preload([f"{__package__}.jobs", "optuna", "torch._dynamo"])
+
+    def run(self, task: Task) -> Finding:
+        with self._free:
+            inbox, outbox = self._context.Pipe(duplex=False)
+            child = self._context.Process(target=_answer, args=(task, self._setup, outbox))
+            with self._starting, outbox:
+                if self._is_stopped:
+                    raise KeyboardInterrupt
+                child.start()
+                self._children.add(child)
+            try:
+                return _checked(inbox.recv())
+            except EOFError:
+                raise KeyboardInterrupt if self._is_stopped else JobFailed(_DIED) from None
+            finally:
+                inbox.close()
+                child.kill()
+                child.join()
+                self._children.discard(child)
+
+    def stop(self) -> None:
+        with self._starting:
+            self._is_stopped = True
+        for child in list(self._children):
+            child.kill()
+
+
+class _Ray:
+    shares_disk = False
+
+    def __init__(self, setup: Setup, address: str) -> None:
+        try:
+            import ray
+        except ImportError as error:
+            raise UsageError("--ray needs Ray: pip install '.[ray]' in the checkout.") from error
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        own = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+        options: dict[str, Any] = own if address == LOCAL_CLUSTER else {}
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        except (ConnectionError, ValueError) as error:
+            raise UsageError(
+                f"No Ray cluster answers at {address}; start one, or pass --ray {LOCAL_CLUSTER}."
+            ) from error
+        self._ray: Any = ray
+        threads = setup.threads or torch.get_num_threads()
+        largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes())
+        needs = {"num_cpus": min(threads, largest), "num_gpus": int(setup.device != "cpu")}
+        if needs["num_gpus"] > ray.cluster_resources().get("GPU", 0):
+            ray.shutdown()
+            raise UsageError("The Ray cluster has no GPU; use --device cpu.")
+        self._setup = ray.put(Setup(setup.ckg, threads, setup.device.partition(":")[0]))
+        self._attempt = self._ray.remote(max_calls=1, max_retries=0, **needs)(_attempt_on_ray)
+        self._running: set[Any] = set()
+        self._stopping = threading.Condition()
+        self._is_stopped = False
+
+    def run(self, task: Task) -> Finding:
+        with self._stopping:
+            if self._is_stopped:
+                raise KeyboardInterrupt
+            self._running.add(pending := self._attempt.remote(task, self._setup))
+        try:
+            return _checked(self._ray.get(pending))
+        except self._ray.exceptions.RayError as error:
+            raise KeyboardInterrupt if self._is_stopped else JobFailed(_DIED) from error
+        finally:
+            with self._stopping:
+                self._running.discard(pending)
+                self._stopping.notify_all()
+
+    def stop(self) -> None:
+        with self._stopping:
+            self._is_stopped = True
+            for pending in self._running:
+                self._ray.cancel(pending, force=True)
+            self._stopping.wait_for(lambda: not self._running, timeout=10)
+        self._ray.shutdown()
+
+
+def _attempt_on_ray(task: Task, setup: Setup) -> Finding | str:
+    import torch._dynamo  # noqa: F401  (outside the job's clock)
+
+    return _attempt(task, setup)
