@@ -39,7 +39,10 @@ def main() -> None:
             [
                 *(name, fixed["name"], recall_and_ndcg(fixed["test"])),
                 *(recall_and_ndcg(dpao["test"]), gap(fixed["dpao_ahead_by"])),
-                *(gap(arms["shuffled"]["dpao_ahead_by"]), f"{study['fallbacks']} of {dpao['seeds']}"),
+                *(
+                    gap(arms["shuffled"]["dpao_ahead_by"]),
+                    f"{study['fallbacks']} of {dpao['seeds']}",
+                ),
             ]
         )
         every_depth = sum(arm["seconds"] for key, arm in arms.items() if key.startswith("depth-"))

@@ -1,5 +1,6 @@
 """Versioned folders of JSON and plain arrays, written whole or not at all. Nothing is pickled."""
 
+import ctypes
 import filecmp
 import json
 import os
@@ -18,6 +19,7 @@ import numpy as np
 from kgrec_dpao.errors import DataError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+_HERE, _EXCHANGE = -100, 2  # renameat2's AT_FDCWD and RENAME_EXCHANGE
 
 
 @contextmanager
@@ -75,6 +77,8 @@ def _put_folder(draft: Path, target: Path, aside: Path) -> None:
     if not target.is_dir():
         draft.replace(target)
         return
+    if _exchanged(draft, target):
+        return
     # A rename cannot replace a full folder. The old one waits outside the scratch folder, so that
     # it survives a failure between the two renames.
     target.rename(aside)
@@ -84,6 +88,12 @@ def _put_folder(draft: Path, target: Path, aside: Path) -> None:
         aside.rename(target)
         raise
     shutil.rmtree(aside)
+
+
+def _exchanged(one: Path, other: Path) -> bool:
+    """Swap two folders in one step, where Linux and the file system can."""
+    swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    return swap is not None and swap(_HERE, bytes(one), _HERE, bytes(other), _EXCHANGE) == 0
 
 
 @dataclass(frozen=True)
@@ -99,9 +109,12 @@ class FolderFormat:
     def holds(self, folder: Path) -> bool:
         return self.manifest_path(folder).is_file()
 
+    def is_empty(self, folder: Path) -> bool:
+        return not any(folder.iterdir())
+
     def check_writable(self, folder: Path, force: bool) -> None:
         """Refuse to replace anything but an empty folder or, with ``force``, one of this kind."""
-        if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        if not folder.exists() or (folder.is_dir() and self.is_empty(folder)):
             return
         if not self.holds(folder):
             raise DataError(f"{folder} exists and is not a {self.kind}; choose another path.")

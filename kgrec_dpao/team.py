@@ -17,7 +17,7 @@ from torch import Tensor, nn
 @contextmanager
 def joined(device: str) -> Iterator[str]:
     """Join the team, if ``torchrun`` started one, and yield this member's device."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if int(os.environ.get("WORLD_SIZE", 1)) == size():  # alone, or joined by the caller
         yield device
         return
     on_gpus = device.lower().startswith("cuda") and torch.cuda.is_available()
@@ -39,6 +39,11 @@ def rank() -> int:
     return dist.get_rank() if size() > 1 else 0
 
 
+def neighbours() -> int:
+    """How many members share this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if size() > 1 else 1
+
+
 def agreed(values: Tensor) -> Tensor:
     """The first member's ``values``, where rounding or a clock might set the members apart."""
     if size() > 1:
@@ -52,13 +57,6 @@ def agreed_array(values: np.ndarray) -> np.ndarray:
 
 def leaders(value: float) -> float:
     return value if size() == 1 else agreed(torch.tensor(value, dtype=torch.float64)).item()
-
-
-def leaders_text(text: str) -> str:
-    if size() == 1:
-        return text
-    codes = np.frombuffer(text.encode(), dtype=np.uint8)
-    return agreed_array(np.resize(codes, int(leaders(len(codes))))).tobytes().decode()
 
 
 def mean(values: Tensor) -> Tensor:
@@ -80,7 +78,9 @@ def share_of(batch: Tensor) -> Iterator[tuple[Tensor, float]]:
         yield batch, 1.0
         return
     own, seed = batch.tensor_split(size())[rank()], int(torch.randint(2**31, ())) + rank()
-    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+    with torch.random.fork_rng(
+        [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    ):
         torch.manual_seed(seed)
         yield own, len(own) * size() / len(batch)
 

@@ -1,12 +1,20 @@
+import json
+import os
+import shutil
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from kgrec_dpao.commands.main import main
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,6 +32,38 @@ def data_dir(tmp_path, monkeypatch):
 def kgrec():
     """Run the program in this process: ``kgrec("info", "--json")`` gives click's ``Result``."""
     return lambda *args: CliRunner().invoke(main, [str(arg) for arg in args], prog_name="kgrec")
+
+
+@pytest.fixture
+def answer(kgrec):
+    """The JSON of a command that must succeed."""
+
+    def run(*args):
+        result = kgrec(*args, "--json")
+        assert result.exit_code == 0, result.stderr
+        return json.loads(result.stdout)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """A phone-sized page. The test fails if a script errs, or opens a dialog."""
+    page, problems = browser.new_page(viewport={"width": 375, "height": 700}), []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("dialog", lambda dialog: (problems.append(dialog), dialog.dismiss()))
+    yield page
+    page.close()
+    assert not problems
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,10 @@
 """Small graphs and comparisons that several test files share."""
 
+import os
+import signal
+from dataclasses import replace
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import torch
@@ -7,11 +12,15 @@ from hypothesis import strategies as st
 
 import kgrec_dpao as kg
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.commands.main import main
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models import LayeredBackbone
+from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.registry import MODELS
 
 BACKBONES = sorted(name for name, model in MODELS.items() if issubclass(model, LayeredBackbone))
+SAMPLED = [name for name in BACKBONES if not MODELS[name].why_not_sampled]
+TRAINED = sorted(name for name, model in MODELS.items() if issubclass(model, TrainedModel))
 N_ETYPES = 4
 QUICK_DPAO = {"rounds": 4, "walks": 16, "q_updates": 2}
 
@@ -78,3 +87,26 @@ def build(pairs, facts=None, test=None):
         triples=table(facts, "head", "relation", "tail"),
         test=table(test, "user", "item"),
     )
+
+
+def run_command(arguments, started):
+    """The target of a child process."""
+    os.environ["KGREC_DATA_DIR"] = "datasets"
+    import_module("kgrec_dpao.runs.finishing")
+    started.set()
+    main([str(argument) for argument in arguments])
+
+
+def die(_):
+    """A job that ends as one does when memory runs out."""
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def with_markup():
+    """A graph in which every name would run as a script or a formula, if it could."""
+    names = [f"<img src=x onerror=alert({n})> $\\oops$ & {n}" for n in range(12)]
+    pairs = [(f"=<b>{u}</b>", names[(u + i * i) % 12]) for u in range(24) for i in range(6)]
+    ckg = build(
+        pairs, [(name, "<i>kind</i>", f"</td><script>{n % 3}") for n, name in enumerate(names)]
+    )
+    return replace(ckg, name="<h1>shop")

@@ -12,7 +12,7 @@ from kgrec_dpao.errors import UsageError, unknown_name
 logger = logging.getLogger(__name__)
 
 
-def _column_kinds(
+def column_kinds(
     _: click.Context, __: click.Parameter, values: tuple[str, ...]
 ) -> dict[str, str] | None:
     if any("=" not in value for value in values):
@@ -56,7 +56,7 @@ def _column_kinds(
     "item_attrs",
     metavar="COLUMN=KIND",
     multiple=True,
-    callback=_column_kinds,
+    callback=column_kinds,
     help="How to use a column of --items: id, label, category, list[:SEP], bins[:N] or ignore.",
 )
 @click.option(
@@ -64,7 +64,7 @@ def _column_kinds(
     "user_attrs",
     metavar="COLUMN=KIND",
     multiple=True,
-    callback=_column_kinds,
+    callback=column_kinds,
     help="The same for --users.",
 )
 @click.option("--min-rating", type=float, help="Keep interactions rated at least this.")

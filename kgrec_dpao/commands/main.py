@@ -4,6 +4,7 @@ Command modules import the library inside their functions, which keeps ``--help`
 """
 
 import logging
+import re
 import sys
 from typing import Any, NoReturn
 
@@ -12,15 +13,19 @@ import click
 from kgrec_dpao import __version__
 from kgrec_dpao.commands.build_ckg import build_ckg
 from kgrec_dpao.commands.evaluate import evaluate
+from kgrec_dpao.commands.explain import explain
 from kgrec_dpao.commands.info import info
-from kgrec_dpao.commands.recommend import recommend
+from kgrec_dpao.commands.items import add_items, export, similar
 from kgrec_dpao.commands.models import models
+from kgrec_dpao.commands.recommend import recommend
 from kgrec_dpao.commands.report import report
+from kgrec_dpao.commands.serve import serve
 from kgrec_dpao.commands.studies import compare, depth_study, kg_test, tune
 from kgrec_dpao.commands.train import train
 from kgrec_dpao.errors import KgrecError
 
 INTERRUPTED = 130
+_OUT_OF_MEMORY = re.compile("CUDA out of memory|can't allocate memory")  # torch's words
 
 
 class _StderrLog(logging.Handler):
@@ -58,6 +63,9 @@ class _Program(click.Group):
         cmd.params.append(_debug_option())
         super().add_command(cmd, name)
 
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order in which they are needed
+
     def invoke(self, ctx: click.Context) -> Any:
         logger, handler = logging.getLogger("kgrec_dpao"), _StderrLog()
         logger.setLevel(logging.INFO)
@@ -76,6 +84,10 @@ class _Program(click.Group):
                 raise
             if isinstance(error, KgrecError):
                 _fail(str(error), error.exit_code)
+            if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+                _fail(
+                    "Out of memory; lower --set batch_size or --set dim, or use a smaller model.", 1
+                )
             if isinstance(error, OSError):
                 _fail(f"{error}. Check the path, its permissions and the free disk space.", 1)
             _fail(f"{type(error).__name__}: {error}. Pass --debug to see the traceback.", 1)
@@ -93,10 +105,9 @@ def main() -> None:
     """Recommend with knowledge graphs: build a graph, train a model, get recommendations."""
 
 
-main.add_command(build_ckg)
-main.add_command(info)
-main.add_command(train)
-main.add_command(evaluate)
-main.add_command(recommend)
-for command in (models, tune, compare, kg_test, depth_study, report):
+for command in (
+    *(build_ckg, info, models, train, evaluate),
+    *(recommend, explain, similar, export, add_items, serve),
+    *(tune, compare, kg_test, depth_study, report),
+):
     main.add_command(command)

@@ -1,6 +1,7 @@
 """Options and output that the commands share."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,6 +32,12 @@ def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> 
         if "=" not in pair:
             raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
     return {key: value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def finite_seconds(_: click.Context, __: click.Parameter, seconds: float | None) -> float | None:
+    if seconds is not None and not math.isfinite(seconds):
+        raise click.BadParameter("give a positive number of seconds.")
+    return seconds
 
 
 set_option = click.option(

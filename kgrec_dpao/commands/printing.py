@@ -14,6 +14,12 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
     click.echo("\n".join(lines))
 
 
+def print_frame(table: Any) -> None:
+    """A DataFrame with a column of scores."""
+    rows = table.assign(score=table["score"].map("{:.4f}".format)).itertuples(index=False)
+    print_table([list(table.columns), *rows])
+
+
 def print_metrics(results: Mapping[str, Any]) -> None:
     """What ``Run.evaluate`` returns."""
     parts = ("valid", "test")

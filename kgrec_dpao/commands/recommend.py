@@ -1,52 +1,101 @@
 """``kgrec recommend``"""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from kgrec_dpao.commands.options import compute_options, force_option, json_option, print_json
-from kgrec_dpao.commands.printing import print_table
+from kgrec_dpao.commands.options import (
+    compute_options,
+    force_option,
+    json_option,
+    print_json,
+    run_argument,
+)
+from kgrec_dpao.commands.printing import print_frame
+
+if TYPE_CHECKING:
+    from kgrec_dpao.runs.run import Run
+
+_FILE = click.Path(path_type=Path)
 
 
 @click.command()
-@click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+@run_argument
 @click.option("--user", "users", multiple=True, metavar="ID", help="A user; may be repeated.")
+@click.option("--history", multiple=True, metavar="ID", help="A new user's item; may be repeated.")
+@click.option(
+    "--histories", type=_FILE, metavar="FILE", help="A table of new users and their items."
+)
 @click.option("--all", "everyone", is_flag=True, help="Every user.")
 @click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Items per user.")
-@click.option("--out", type=click.Path(path_type=Path), help="Write a .csv, .tsv or .parquet file.")
+@click.option("--only", multiple=True, metavar="ID", help="List only these items.")
+@click.option("--only-from", type=_FILE, metavar="FILE", help="The same, from a table of items.")
+@click.option("--never", multiple=True, metavar="ID", help="Never list these items.")
+@click.option("--never-from", type=_FILE, metavar="FILE", help="The same, from a table of items.")
+@click.option(
+    "--where",
+    multiple=True,
+    metavar="RELATION=VALUE",
+    help="List only items with this fact. Of one relation's values, any will do.",
+)
+@click.option("--encoding", default="utf-8", metavar="NAME", help="Of those tables.")
+@click.option("--out", type=_FILE, help="Write a .csv, .tsv or .parquet file.")
 @compute_options
 @force_option
 @json_option
 def recommend(
     folder: Path,
     users: list[str],
+    history: list[str],
+    histories: Path | None,
     everyone: bool,
     k: int,
     out: Path | None,
-    seed: int,
-    threads: int | None,
-    device: str,
-    force: bool,
-    as_json: bool,
+    **options: Any,
 ) -> None:
     """List the best items that a user has not had yet."""
-    if bool(users) == everyone:
-        raise click.UsageError("Give either --user ID or --all.")
+    if sum(map(bool, (users, history, histories, everyone))) != 1:
+        raise click.UsageError(
+            "Give one of --user ID or --all, or for new users --history ID or --histories FILE."
+        )
+    from kgrec_dpao.data import notes
+    from kgrec_dpao.data.readers import read_interactions
     from kgrec_dpao.inference.export import write_tables
     from kgrec_dpao.machine import reusing_memory, using_threads
     from kgrec_dpao.runs.run import load_run
 
-    with using_threads(threads), reusing_memory():
-        run = load_run(folder, device)
+    with using_threads(options["threads"]), reusing_memory(), notes.recording() as noted:
+        run = load_run(folder, options["device"])
+        new = (
+            read_interactions(histories, encoding=options["encoding"])
+            if histories
+            else history or None
+        )
+        asked: dict[str, Any] = {"users": users or None, "k": k, "history": new} | _filters(
+            run, options
+        )
         if out:
-            write_tables(run.iter_recommendations(users or None, k), out, force)
+            write_tables(run.iter_recommendations(**asked), out, options["force"])
             click.echo(f"Wrote {out}", err=True)
-            if as_json:
+            if options["as_json"]:
                 print_json({"out": str(out)})
             return
-        table = run.recommend(users or None, k)
-    if as_json:
-        print_json({"recommendations": table.to_dict("records")})
+        table = run.recommend(**asked)
+    if options["as_json"]:
+        print_json({"recommendations": table.to_dict("records"), "warnings": noted.warnings})
     else:
-        rows = table.assign(score=table["score"].map("{:.4f}".format)).itertuples(index=False)
-        print_table([list(table.columns), *rows])
+        print_frame(table)
+
+
+def _filters(run: "Run", options: dict[str, Any]) -> dict[str, Any]:
+    from kgrec_dpao.data.attributes import open_sheet
+    from kgrec_dpao.inference.names import parse_where
+
+    filters: dict[str, Any] = {"where": parse_where(options["where"])}
+    for name in ("only", "never"):
+        ids = [*options[name]]
+        if path := options[f"{name}_from"]:
+            ids += [*open_sheet(path, "item", None, [*run.ckg.items], options["encoding"]).ids]
+        filters[name] = ids if ids or path else None
+    return filters

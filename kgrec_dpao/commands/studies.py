@@ -1,7 +1,6 @@
 """The commands that run many trainings: ``tune``, ``compare``, ``kg-test`` and ``depth-study``."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import sha256
@@ -14,6 +13,7 @@ from kgrec_dpao.commands.options import (
     Command,
     compute_options,
     dataset_option,
+    finite_seconds,
     force_option,
     json_option,
     print_json,
@@ -40,12 +40,6 @@ def _metric(_: click.Context, __: click.Parameter, text: str | None) -> str | No
         raise click.BadParameter(f"{error}.") from error
 
 
-def _finite(_: click.Context, __: click.Parameter, seconds: float | None) -> float | None:
-    if seconds is not None and not math.isfinite(seconds):
-        raise click.BadParameter("give a number of seconds.")
-    return seconds
-
-
 def _study_options(budget_help: str) -> Callable[[Command], Command]:
     options = [
         dataset_option,
@@ -58,7 +52,7 @@ def _study_options(budget_help: str) -> Callable[[Command], Command]:
         click.option(
             "--time-budget",
             type=click.FloatRange(0, min_open=True),
-            callback=_finite,
+            callback=finite_seconds,
             metavar="SECONDS",
             help=budget_help,
         ),

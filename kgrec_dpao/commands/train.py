@@ -1,21 +1,38 @@
 """``kgrec train``"""
 
+import json
+import logging
+import os
+import re
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import click
+from click.core import ParameterSource
 
-from kgrec_dpao.commands.options import compute_options, dataset_option, force_option, json_option, print_json, set_option
+from kgrec_dpao.commands.options import (
+    compute_options,
+    dataset_option,
+    finite_seconds,
+    force_option,
+    json_option,
+    print_json,
+    set_option,
+)
 from kgrec_dpao.commands.printing import print_metrics, print_table
 from kgrec_dpao.errors import TrainingError
 
 if TYPE_CHECKING:
+    from kgrec_dpao.runs.folders import Request, Unfinished
     from kgrec_dpao.runs.run import Run
 
+logger = logging.getLogger(__name__)
+_BESIDE_RESUME = ("resume", "as_json", "debug")
 _SUMMARY_KEYS = ("dataset", "backbone", "epochs", "seconds", "seconds_per_epoch")
-_LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check")
+_LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check", "blend")
 
 
 @click.command()
@@ -25,7 +42,7 @@ _LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check")
     default="kgin",
     show_default=True,
     metavar="NAME",
-    help="kgin, kgat, lightgcn, ease, itemknn, pop, or another that 'kgrec models' lists.",
+    help="auto, kgin, kgat, lightgcn, ease, itemknn, pop, or another that 'kgrec models' lists.",
 )
 @click.option("--dpao", is_flag=True, help="Learn a depth for each user and item.")
 @dataset_option
@@ -42,6 +59,7 @@ _LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check")
 @click.option(
     "--time-budget",
     type=click.FloatRange(0, min_open=True),
+    callback=finite_seconds,
     metavar="SECONDS",
     help="For all of training, DPAO and the refit included.",
 )
@@ -52,45 +70,109 @@ _LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check")
     type=click.Path(dir_okay=False, path_type=Path),
     help="Settings in a TOML, YAML or JSON file. Flags win over it.",
 )
+@click.option(
+    "--resume",
+    type=click.Path(path_type=Path),
+    metavar="RUN",
+    help="Go on with an unfinished run, as it was started.",
+)
 @compute_options
 @force_option
 @json_option
 def train(
-    dataset: str | None,
     out: Path | None,
     epochs: int | None,
     depth: int | None,
     overrides: dict[str, str],
     config: Path | None,
+    resume: Path | None,
     force: bool,
     as_json: bool,
-    backbone: str,
-    dpao: bool,
     **options: Any,
 ) -> None:
     """Train a model, score it and save the run."""
-    from kgrec_dpao.machine import using_threads
-    from kgrec_dpao.runs.fitting import REPORTED_CUTOFFS, Diverged, carry_out
-    from kgrec_dpao.runs.plan import make_plan
-    from kgrec_dpao.runs.run import RUN_FORMAT
+    from kgrec_dpao.runs import folders
+
+    is_first = os.environ.get("RANK", "0") == "0"  # of torchrun's processes; it alone writes
+    claim: AbstractContextManager[Unfinished]
+    if resume:
+        _refuse_other_flags()
+        if folders.RUN_FORMAT.holds(resume) and not folders.is_unfinished(resume):
+            return _report_finished(resume, as_json) if is_first else None
+        claim = folders.resuming(resume) if is_first else nullcontext(folders.Unfinished.at(resume))
+    else:
+        flags = {key: value for key, value in {"epochs": epochs, "depth": depth}.items() if value}
+        request = _request(config, overrides | flags, options)
+        folder = out or _new_folder(request)
+        others = nullcontext(folders.Unfinished(folder, request))
+        claim = folders.starting(folder, request, force) if is_first else others
+    with claim as unfinished:
+        _train_and_save(unfinished, is_first, as_json)
+
+
+def _refuse_other_flags() -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if source == ParameterSource.COMMANDLINE and option.name not in _BESIDE_RESUME:
+            raise click.UsageError(
+                f"--resume keeps the run's own flags; leave out {option.opts[0]}."
+            )
+
+
+def _request(config: Path | None, settings: dict[str, Any], options: dict[str, Any]) -> "Request":
+    from kgrec_dpao.runs.folders import Request
     from kgrec_dpao.settings import read_settings
 
-    flags = {key: value for key, value in {"epochs": epochs, "depth": depth}.items() if value}
-    plan = make_plan(backbone, dpao, (read_settings(config) if config else {}) | overrides | flags)
-    if out:
-        RUN_FORMAT.check_writable(out, force)  # now, not after an hour of training
-    try:
-        run = carry_out(plan, dataset, **options)
-    except Diverged as error:
-        # Never in place of a finished run, even with --force.
-        folder = out if out and not RUN_FORMAT.holds(out) else _new_folder(error.run)
-        error.run.save(folder)
-        raise TrainingError(f"{error} The best epoch before it is saved in {folder}.") from error
+    dataset = options["dataset"]
+    if dataset and Path(dataset, "ckg.json").exists():  # it may be resumed from another folder
+        options = options | {"dataset": str(Path(dataset).resolve())}
+    given = (read_settings(config) if config else {}) | settings
+    # What JSON cannot hold is no valid value either, and the plan will say so.
+    plain = json.loads(json.dumps(given, default=str), parse_constant=str)
+    return Request(settings=plain, **options)
 
-    with using_threads(options["threads"]):
-        results = run.evaluate(REPORTED_CUTOFFS)
-    folder = out or _new_folder(run)
-    run.save(folder, force)
+
+def _train_and_save(unfinished: "Unfinished", is_first: bool, as_json: bool) -> None:
+    from kgrec_dpao.runs.finishing import train_on
+    from kgrec_dpao.runs.fitting import Diverged
+    from kgrec_dpao.runs.folders import RUN_FORMAT
+
+    folder = unfinished.folder
+    try:
+        run = train_on(unfinished)
+    except Diverged as error:
+        if RUN_FORMAT.holds(folder):  # never in place of a finished run, even with --force
+            folder = _new_folder(unfinished.request)
+        if is_first:
+            error.run.save(folder, force=True)
+        raise TrainingError(f"{error} The best epoch before it is saved in {folder}.") from error
+    except (KeyboardInterrupt, OSError):
+        logger.info("To go on: kgrec train --resume %s", folder)
+        raise
+    if is_first:
+        results = _evaluated(run)
+        run.save(folder, force=True)  # the folder has been ours since the start
+        _report(run, results, folder, as_json)
+
+
+def _evaluated(run: "Run") -> dict[str, Any]:
+    from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
+    from kgrec_dpao.machine import using_threads
+
+    with using_threads(run.record["threads"]):
+        return run.evaluate(REPORTED_CUTOFFS)
+
+
+def _report_finished(folder: Path, as_json: bool) -> None:
+    from kgrec_dpao.runs.run import load_run
+
+    logger.info("That run is finished.")
+    run = load_run(folder)
+    _report(run, _evaluated(run), folder, as_json)
+
+
+def _report(run: "Run", results: dict[str, Any], folder: Path, as_json: bool) -> None:
     summary = {key: run.record[key] for key in _SUMMARY_KEYS + _LAYERED_KEYS if key in run.record}
     if as_json:
         print_json({"run": str(folder)} | summary | results)
@@ -98,10 +180,12 @@ def train(
         _print_summary(summary, results, folder)
 
 
-def _new_folder(run: "Run") -> Path:
-    name = Path(run.ckg.name or "graph").name
-    model = run.record["backbone"] + ("-dpao" if run.record["dpao"] else "")
-    return Path("runs", f"{name}-{model}-{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:4]}")
+def _new_folder(request: "Request") -> Path:
+    from kgrec_dpao.graph.store import last_built
+
+    dataset = Path(request.dataset or last_built() or "demo").name.removesuffix(".ckg")
+    name = re.sub(r"[^\w.-]", "", f"{dataset}-{request.backbone}{'-dpao' * request.dpao}".lower())
+    return Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:4]}")
 
 
 def _print_summary(summary: dict[str, Any], results: dict[str, Any], folder: Path) -> None:
@@ -109,6 +193,11 @@ def _print_summary(summary: dict[str, Any], results: dict[str, Any], folder: Pat
     if summary["epochs"]:
         click.echo(
             "Kept epoch {best_epoch} of {epochs}; stopped by {stopped_by}.".format(**summary)
+        )
+    if blend := summary.get("blend"):
+        click.echo(
+            "Validation {metric}: {closed_form:.4f} for the closed-form model, {graph:.4f} for the "
+            "graph model, {chosen:.4f} for their blend.".format(**blend, **blend["valid"])
         )
     if depths := summary.get("depths"):
         click.echo()

@@ -33,6 +33,14 @@ class Attributes(NamedTuple):
     labels: dict[str, str]
 
 
+class Sheet(NamedTuple):
+    table: Table
+    id_column: str
+    ids: pd.Series  # by row
+    columns: dict[str, pd.Series]  # the cells that are filled, by row
+    kinds: dict[str, str]  # as given, and the column of titles
+
+
 def read_attributes(
     source: TableSource,
     of: Literal["item", "user"] = "item",
@@ -48,6 +56,30 @@ def read_attributes(
     ``label``, ``category``, ``list``, ``list:SEPARATOR``, ``bins``, ``bins:COUNT`` or ``ignore``.
     ``known_ids``, those of the interactions, help to find the column of ids.
     """
+    table, id_column, ids, columns, kinds = open_sheet(source, of, kinds, known_ids, encoding)
+    facts, labels, uses = [], {}, [f"{id_column!r} holds the ids"]
+    for name, values in columns.items():
+        if kinds.get(name) == "label":
+            labels, use = values.groupby(ids).min().to_dict(), "is the label"
+        elif table.has_header and name not in kinds and _is_unnamed(name, table):
+            use = "is ignored (no name of its own)"
+        else:
+            values, use = _entities(values, name, kinds.get(name), ids, table, date_order)
+            relation = name.lower()
+            owners, entities = ids[values.index].array, (f"{relation}=" + values).array
+            facts.append(make_facts(of, owners, relation, "entity", entities).drop_duplicates())
+        uses.append(f"{name!r} {use}")
+    notes.chose(f"{table.source}: {'; '.join(uses)}. Override with --{of}-attr COLUMN=KIND.")
+    return Attributes(join_facts(facts), distinct_ids([ids]), labels)
+
+
+def open_sheet(
+    source: TableSource,
+    of: Literal["item", "user"],
+    kinds: Mapping[str, str] | None,
+    known_ids: Iterable[str],
+    encoding: str,
+) -> Sheet:
     kinds, known = dict(kinds or {}), distinct_ids([pd.Series(known_ids)])
     id_role = replace({"item": ITEM, "user": USER}[of], remedy=f"choose with --{of}-attr COLUMN=id")
     roles = [id_role, ROW_ID, TITLE, *(Role(name, ()).named(name) for name in kinds)]
@@ -65,22 +97,8 @@ def read_attributes(
     if of == "item" and "label" not in kinds.values():
         free = {name: values for name, values in columns.items() if name not in kinds}
         kinds |= dict.fromkeys(_find_title(free, ids), "label")
-
-    facts, labels, uses = [], {}, [f"{id_column!r} holds the ids"]
-    for name, values in columns.items():
-        values = values.str.replace(r"\s+", " ", regex=True)
-        if kinds.get(name) == "label":
-            labels, use = values.groupby(ids).min().to_dict(), "is the label"
-        elif table.has_header and name not in kinds and _is_unnamed(name, table):
-            use = "is ignored (no name of its own)"
-        else:
-            values, use = _entities(values, name, kinds.get(name), ids, table, date_order)
-            relation = name.lower()
-            owners, entities = ids[values.index].array, (f"{relation}=" + values).array
-            facts.append(make_facts(of, owners, relation, "entity", entities).drop_duplicates())
-        uses.append(f"{name!r} {use}")
-    notes.chose(f"{table.source}: {'; '.join(uses)}. Override with --{of}-attr COLUMN=KIND.")
-    return Attributes(join_facts(facts), distinct_ids([ids]), labels)
+    columns = {name: v.str.replace(r"\s+", " ", regex=True) for name, v in columns.items()}
+    return Sheet(table, id_column, ids, columns, kinds)
 
 
 def _with_index(source: TableSource) -> TableSource:
@@ -170,7 +188,7 @@ def _entities(
         return values, f"has {values.nunique():,} values, the names in its records"
     is_code = re.fullmatch(_CODE_NAME, name_key(name)) or values.str.fullmatch(r"0\d+").any()
     if method == "bins" or not (method or is_code):
-        quantities = _quantities(values, table, date_order)
+        quantities = as_quantities(values, table, date_order)
         if quantities is not None:
             n_bins = int(argument or MOST_BINS) if method else None
             return _binned(values, quantities, ids, n_bins, table)
@@ -178,7 +196,7 @@ def _entities(
             raise DataError(f"{table.source}: {name!r} holds no numbers or dates to put in bins.")
     separator = argument or _list_separator(values) or ("," if method else None)
     if separator:
-        values = _split(values, separator)
+        values = split_lists(values, separator)
     if not method and _is_unshared(values, ids):
         return values[:0], "is ignored (hardly any value is shared)"
     if not is_code:
@@ -187,7 +205,7 @@ def _entities(
     return values, f"has {values.nunique():,} values{lists}"
 
 
-def _quantities(values: pd.Series, table: Table, date_order: str | None) -> pd.Series | None:
+def as_quantities(values: pd.Series, table: Table, date_order: str | None) -> pd.Series | None:
     if is_date(values).mean() >= _MOSTLY:
         parsed = parse_dates(values, table, date_order).dt.normalize()
     else:
@@ -231,11 +249,11 @@ def _list_separator(values: pd.Series) -> str | None:
         return ","
     # Prose has semicolons too, and so has &amp;.
     parted = values[values.str.contains(";", regex=False) & ~values.str.contains(r"&#?\w+;")]
-    if len(parted) >= 0.1 * len(values) and _split(parted, ";").str.len().mean() < 25:
+    if len(parted) >= 0.1 * len(values) and split_lists(parted, ";").str.len().mean() < 25:
         return ";"
     for separator in ";,":
         # In a list the same value turns up first and further on; in "Portland, OR" it does not.
-        parts = _split(values.drop_duplicates(), separator)
+        parts = split_lists(values.drop_duplicates(), separator)
         is_later = parts.index.duplicated()
         recurs = pd.Index(parts[~is_later].unique()).get_indexer(parts[is_later]) >= 0
         if is_later.any() and recurs.mean() >= 0.25:
@@ -243,7 +261,7 @@ def _list_separator(values: pd.Series) -> str | None:
     return None
 
 
-def _split(values: pd.Series, separator: str) -> pd.Series:
+def split_lists(values: pd.Series, separator: str) -> pd.Series:
     is_printed_list = values.str.fullmatch(r"\[.*\]").all()  # as in ['Action', 'Comedy']
     parts = values.str.split(separator, regex=False).explode().astype("str")
     parts = parts.str.strip(" []'\"" if is_printed_list else None)
@@ -253,5 +271,9 @@ def _split(values: pd.Series, separator: str) -> pd.Series:
 def _commonest_spelling(values: pd.Series) -> pd.Series:
     """Make ``Shoes``, ``shoes`` and ``SHOES.`` one value."""
     spellings = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
-    folded = spellings.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    return values.map(spellings.to_series().groupby(folded).transform("first")).astype("str")
+    commonest = spellings.to_series().groupby(folded(spellings.to_series())).transform("first")
+    return values.map(commonest).astype("str")
+
+
+def folded(values: pd.Series) -> pd.Series:
+    return values.str.normalize("NFKC").str.casefold().str.rstrip(".")

@@ -1,5 +1,6 @@
 """What the agents see of a node."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -10,7 +11,10 @@ from torch import Tensor
 
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.scorers import EmbeddingScorer
 
+# From histories, embeddings and (users, depths, width) final vectors.
+NewUserStates = Callable[[sparse.csr_array, Tensor, Tensor], Tensor]
 State = Literal["embedding", "structure", "both"]
 _PANEL = 32
 _CHUNK = 1 << 15
@@ -35,8 +39,8 @@ class States:
         walks = [np.ones(reach.shape[0])]
         for _ in range(hops):
             walks.append(reach @ walks[-1])
-        growth = np.diff(np.log(walks)[:, :size], axis=0)
-        self._counts = np.vstack([np.log1p([degrees, facts]), growth]).T
+        self._item_walks = [counts[data.n_users : size].copy() for counts in walks[:-1]]
+        self._counts = _counts(degrees, facts, [counts[:size] for counts in walks])
         self._panels = [
             side.start + np.argsort(-degrees[side.start : side.stop], kind="stable")[:_PANEL]
             for side in self._sides[::-1]
@@ -46,21 +50,53 @@ class States:
         """A row for each user, then for each item."""
         if self._kind == "embedding":
             return embeddings
-        sides = zip(self._sides, self._panels, strict=True)
-        structure = torch.cat([self._structure(side, panel, snapshot) for side, panel in sides])
+        sides = (self._structure(side, snapshot) for side in range(2))
+        return self._joined(torch.cat([_scaling(own)(own) for own in sides]), embeddings)
+
+    def for_new_users(self, snapshot: Snapshot) -> NewUserStates:
+        """States on the scale of the snapshot's users. Its nodes are all at the deepest."""
+        scaled = _scaling(self._structure(0, snapshot))
+        panel = snapshot.readout.scorer(snapshot.tensor(snapshot.greedy))
+        assert isinstance(panel, EmbeddingScorer)
+        items = panel.items[snapshot.tensor(self._panels[0] - snapshot.n_users)]
+
+        def states(histories: sparse.csr_array, embeddings: Tensor, vectors: Tensor) -> Tensor:
+            if self._kind == "embedding":
+                return embeddings
+            walks = [np.ones(len(vectors))]
+            for of_items in self._item_walks:
+                walks.append(walks[-1] + histories @ of_items)
+            counts = _counts(np.diff(histories.indptr), np.zeros(len(vectors)), walks)
+            return self._joined(scaled(_features(counts, vectors @ items.T)), embeddings)
+
+        return states
+
+    def _joined(self, structure: Tensor, embeddings: Tensor) -> Tensor:
         if self._kind == "structure":
             return structure
         return torch.cat([structure, F.normalize(embeddings)], dim=1)
 
-    def _structure(self, side: range, panel: np.ndarray, snapshot: Snapshot) -> Tensor:
+    def _structure(self, side: int, snapshot: Snapshot) -> Tensor:
+        panel, nodes = self._panels[side], np.array(self._sides[side])
         others = snapshot.at(panel, np.full(len(panel), snapshot.max_depth))
-        parts = []
-        for start in range(side.start, side.stop, _CHUNK):
-            nodes = np.arange(start, min(start + _CHUNK, side.stop))
-            scores = snapshot.grid(nodes, others)
-            means = scores.mean(2)
-            shapes = F.normalize(scores - means[:, :, None], dim=2)
-            agreement = (shapes[:, 1:] * shapes[:, :-1]).sum(2)
-            parts.append(torch.cat([snapshot.tensor(self._counts[nodes]), means, agreement], 1))
-        features = torch.cat(parts)
-        return (features - features.mean(0)) / (features.std(0, correction=0) + 1e-6)
+        parts = np.split(nodes, range(_CHUNK, len(nodes), _CHUNK))
+        return torch.cat(
+            [_features(self._counts[own], snapshot.grid(own, others)) for own in parts]
+        )
+
+
+def _counts(degrees: np.ndarray, facts: np.ndarray, walks: list[np.ndarray]) -> np.ndarray:
+    return np.vstack([np.log1p([degrees, facts]), np.diff(np.log(walks), axis=0)]).T
+
+
+def _features(counts: np.ndarray, scores: Tensor) -> Tensor:
+    """``scores`` is (nodes, depths, panel)."""
+    means = scores.mean(2)
+    shapes = F.normalize(scores - means[:, :, None], dim=2)
+    agreement = (shapes[:, 1:] * shapes[:, :-1]).sum(2)
+    return torch.cat([torch.tensor(counts).to(means), means, agreement], 1)
+
+
+def _scaling(population: Tensor) -> Callable[[Tensor], Tensor]:
+    mean, deviation = population.mean(0), population.std(0, correction=0) + 1e-6
+    return lambda features: (features - mean) / deviation

@@ -3,6 +3,7 @@
 import numpy as np
 
 METRICS = ("recall", "ndcg", "precision", "hit_rate", "mrr", "map")
+REPORTED_CUTOFFS = (10, 20)
 
 
 def metric_name(text: str) -> str:

@@ -58,7 +58,10 @@ def depth_study(
     shutil.rmtree(study.folder / "rounds", ignore_errors=True)
     findings = {name: [found[name] for found in by_seed] for name in by_seed[0]}
     for name in (name for name in arms if name in BASELINES):
-        tuning, budget = Tuning(Entry.named(name, metric), metric), Budget(seconds, _BASELINE_TRIALS)
+        tuning, budget = (
+            Tuning(Entry.named(name, metric), metric),
+            Budget(seconds, _BASELINE_TRIALS),
+        )
         try:
             findings[name] = tuned_findings(study, tuning, budget, 1)[1]
         except JobFailed as error:

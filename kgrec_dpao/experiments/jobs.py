@@ -9,7 +9,7 @@ import numpy as np
 
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.evaluation.breakdown import breakdown
-from kgrec_dpao.evaluation.metrics import cutoff_of
+from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.experiments.workers import Finding, Setup
 from kgrec_dpao.graph.ckg import CKG
@@ -18,7 +18,7 @@ from kgrec_dpao.machine import computing, find_device, using_threads
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.registry import AUTO, find_model
 from kgrec_dpao.models.scorers import Scorer
-from kgrec_dpao.runs.fitting import REPORTED_CUTOFFS, Diverged, train
+from kgrec_dpao.runs.fitting import Diverged, train
 from kgrec_dpao.runs.plan import Plan, make_plan
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job

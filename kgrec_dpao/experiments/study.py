@@ -27,7 +27,8 @@ from kgrec_dpao.storage import (
 logger = logging.getLogger(__name__)
 STUDY_FORMAT = FolderFormat("study", version=1)
 Results = dict[str, Any]
-In, Out = TypeVar("In"), TypeVar("Out")
+In = TypeVar("In")
+Out = TypeVar("Out")
 _RESULTS = "results.json"
 _MOST_AT_ONCE = 64
 

@@ -43,6 +43,8 @@ def _write_parquet(tables: Iterable[pd.DataFrame], path: Path) -> None:
 def _write_text(tables: Iterable[pd.DataFrame], path: Path, separator: str) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         for index, table in enumerate(tables):
+            if "vector" in table:  # as pgvector reads it
+                table = table.assign(vector=[f"[{','.join(map(str, v))}]" for v in table["vector"]])
             inert(table).to_csv(file, sep=separator, index=False, header=index == 0)
 
 

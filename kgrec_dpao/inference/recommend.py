@@ -1,70 +1,112 @@
 """Recommendations in the user's own ids."""
 
-import logging
-from collections.abc import Iterator, Sequence
-
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
+from torch import Tensor
 
-from kgrec_dpao.errors import DataError
-from kgrec_dpao.evaluation.ranking import NO_ITEM, Lists, ranked_lists
+from kgrec_dpao.data import notes
+from kgrec_dpao.evaluation.ranking import NO_ITEM, ranked_lists
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.models.scorers import ConstantScorer, Scorer
+from kgrec_dpao.inference.names import item_name
+from kgrec_dpao.models.scorers import Arrays, ConstantScorer, Scorer
 
-logger = logging.getLogger(__name__)
+Columns: TypeAlias = dict[str, Any]  # equally long arrays: a table, without a DataFrame's overhead
 _ROWS_PER_TABLE = 1 << 19
 
 
-def user_positions(ckg: CKG, users: Sequence[str]) -> np.ndarray:
-    positions = ckg.users.positions(users)
-    if (positions < 0).any():
-        unknown = users[int(positions.argmin())]
-        raise DataError(
-            f"Unknown user {unknown!r}; give an id as the data spells it, such as {ckg.users[0]!r}."
-        )
-    return positions
+def records(columns: Columns) -> list[dict[str, Any]]:
+    """The rows, as JSON values."""
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def recommendations(
-    ckg: CKG, scorer: Scorer, seen: sparse.csr_array, users: np.ndarray, k: int
-) -> Iterator[pd.DataFrame]:
-    """Tables of user, item, rank and score, with a label where items have one, in users' order.
+class Recommender:
+    """Lists come as tables of user, item, rank and score, with a label where items have one."""
 
-    A user with nothing in ``seen`` is unknown to the model, and gets the most popular items.
-    """
-    has_history = np.diff(seen.indptr) > 0
-    popular = ConstantScorer(torch.from_numpy(seen.sum(axis=0)))
-    labels = None if ckg.item_labels is None else pd.array(ckg.item_labels, dtype="str")
-    if len(newcomers := users[~has_history[users]]):
-        logger.warning(
-            "%d of these users, such as %r, have no training history and get popular items.",
-            len(newcomers),
-            ckg.users[newcomers[0]],
-        )
-    k = min(k, len(ckg.items))
-    users_per_table = max(1, _ROWS_PER_TABLE // k)
-    for batch in np.split(users, range(users_per_table, len(users), users_per_table)):
-        shape = len(batch), k
-        lists = Lists(batch, np.empty(shape, dtype=np.int64), np.empty(shape, dtype=np.float32))
-        for source, rows in ((scorer, has_history[batch]), (popular, ~has_history[batch])):
-            if parts := list(ranked_lists(source, batch[rows], seen, k)):
-                lists.items[rows] = np.concatenate([part.items for part in parts])
-                lists.scores[rows] = np.concatenate([part.scores for part in parts])
-        rows, ranks = (lists.items != NO_ITEM).nonzero()
-        items = lists.items[rows, ranks]
-        table = pd.DataFrame(
-            {
-                "user": ckg.users.ids(batch[rows]),
-                "item": ckg.items.ids(items),
-                "rank": ranks + 1,
-                "score": lists.scores[rows, ranks],
-            }
-        )
-        yield table if labels is None else table.assign(label=labels[items])
+    def __init__(self, ckg: CKG, scorer: Scorer, seen: sparse.csr_array) -> None:
+        self._ckg, self._scorer, self._seen = ckg, scorer, seen
+        self._has_history = np.diff(seen.indptr) > 0
+        self._popular = ConstantScorer(torch.from_numpy(seen.sum(axis=0)))
+        self._labels = None if ckg.item_labels is None else pd.array(ckg.item_labels, dtype="str")
+
+    def for_users(self, users: np.ndarray, k: int, allowed: np.ndarray | None) -> Iterator[Columns]:
+        """A user without a history is unknown to the model, and gets the most popular items."""
+        if len(newcomers := users[~self._has_history[users]]):
+            notes.warn(
+                f"{len(newcomers):,} of these users, such as {self._ckg.users[newcomers[0]]!r}, "
+                "have no training history and get popular items."
+            )
+        lists = self._lists(self._scorer, self._seen, self._has_history, users, k, allowed)
+        return ({"user": self._ckg.users.ids(owners)} | columns for owners, columns in lists)
+
+    def for_histories(
+        self,
+        users: pd.Index,
+        rows: sparse.csr_array,
+        score: Callable[[sparse.csr_array], Tensor],
+        k: int,
+        allowed: np.ndarray | None,
+    ) -> Iterator[Columns]:
+        """The same, with a column that says whose list is one of popular items."""
+        usable = rows[:, : len(self._ckg.items) - self._ckg.test_only_items]
+        has_history = np.diff(usable.indptr) > 0
+        if count := (~has_history).sum():
+            notes.warn(f"{count:,} of the histories have no usable item, and get popular items.")
+        sources = pd.array(["popular", "model"], dtype="str")[has_history.astype(int)]
+        scorer, everyone = _RowScorer(usable, score), np.arange(len(users))
+        lists = self._lists(scorer, rows, has_history, everyone, k, allowed)
+        return ({"user": users[own]} | part | {"source": sources[own]} for own, part in lists)
+
+    def best(self, scores: Tensor, but: int, k: int) -> Columns:
+        """The best items by one row of ``scores``, without the column of users."""
+        own = sparse.csr_array(([1], ([0], [but])), shape=(1, len(scores)))
+        [lists] = ranked_lists(ConstantScorer(scores), np.zeros(1, dtype=int), own, k)
+        return self._columns(lists.items, lists.scores)[1]
+
+    def _lists(
+        self,
+        scorer: Scorer,
+        seen: sparse.csr_array,
+        is_known: np.ndarray,
+        users: np.ndarray,
+        k: int,
+        allowed: np.ndarray | None,
+    ) -> Iterator[tuple[np.ndarray, Columns]]:
+        k = min(k, len(self._ckg.items))
+        users_per_table = max(1, _ROWS_PER_TABLE // k)
+        for batch in np.split(users, range(users_per_table, len(users), users_per_table)):
+            items, scores = (np.empty((len(batch), k), dtype) for dtype in (np.int64, np.float32))
+            for source, rows in ((scorer, is_known[batch]), (self._popular, ~is_known[batch])):
+                if parts := list(ranked_lists(source, batch[rows], seen, k, allowed=allowed)):
+                    items[rows] = np.concatenate([part.items for part in parts])
+                    scores[rows] = np.concatenate([part.scores for part in parts])
+            rows, columns = self._columns(items, scores)
+            yield batch[rows], columns
+
+    def _columns(self, lists: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, Columns]:
+        rows, ranks = (lists != NO_ITEM).nonzero()
+        items = lists[rows, ranks]
+        columns = {"item": self._ckg.items.ids(items), "rank": ranks + 1}
+        columns["score"] = scores[rows, ranks]
+        return rows, columns if self._labels is None else columns | {"label": self._labels[items]}
+
+
+@dataclass(frozen=True, eq=False)
+class _RowScorer(Scorer):
+    rows: sparse.csr_array
+    score_rows: Callable[[sparse.csr_array], Tensor]
+
+    def score(self, users: np.ndarray) -> Tensor:
+        return self.score_rows(self.rows[users])
+
+    def to_arrays(self) -> Arrays:
+        return {}
 
 
 def sample_lists(
@@ -81,7 +123,3 @@ def sample_lists(
         }
         for row in rows
     ]
-
-
-def item_name(ckg: CKG, item: int) -> str:
-    return (ckg.item_labels and ckg.item_labels[item]) or ckg.items[item]

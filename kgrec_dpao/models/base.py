@@ -25,6 +25,8 @@ SOFTMAX_SEARCH: Search = {
     "depth": [1, 2, 3, 4],
     "dim": [64, 128],
 }
+# With one negative per pair, small starting vectors and a gentle rate fit far better.
+GENTLE_START = {"init_scale": 0.01, "learning_rate": 0.01, "run_length": 1}
 PAIR_SEARCH: Search = {"learning_rate": LogRange(0.002, 0.05), "l2": LogRange(1e-5, 0.1)}
 
 
@@ -185,6 +187,20 @@ class LayeredBackbone(TrainedModel):
 
     def edge_weights(self) -> Mapping[str, Tensor]:
         return {name: data for name, data in self.graph.edata.items() if data.is_floating_point()}
+
+    def equip(self, block: dgl.DGLGraph, sources: Tensor, h: Tensor) -> None:
+        """Give a block of typed edges into new nodes what ``propagate`` reads.
+
+        Its source nodes are the new nodes and then ``sources``; ``h`` is their layer 0.
+        """
+        if "degree" in self.graph.ndata:
+            block.dstdata["degree"] = own = block.in_degrees()
+            others = self.graph.ndata["degree"][sources].clamp(min=1)
+            block.srcdata["degree"] = torch.cat([own, others])
+
+    def edge_strengths(self) -> Tensor:
+        """How much of each edge's message its destination takes, for explanations."""
+        return 1 / self.graph.in_degrees()[self.graph.edges()[1]]
 
     def forward(self, nodes: Tensor, hops: int) -> Layers:
         """Layers 0 to ``hops`` of distinct, ascending users and items, from the whole graph."""

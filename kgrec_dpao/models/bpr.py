@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import EmbeddingConfig
+from kgrec_dpao.models.base import GENTLE_START, EmbeddingConfig
 from kgrec_dpao.models.pairwise import VectorModel
 from kgrec_dpao.models.readout import At
 
@@ -12,7 +12,7 @@ class BPR(VectorModel):
     """Matrix factorisation under Bayesian personalised ranking, without biases."""
 
     paper = "Rendle et al., arXiv:1205.2618"
-    recipes = {"default": {"l2": 0.02, "run_length": 1}}
+    recipes = {"default": {**GENTLE_START, "l2": 0.02}}
 
     def __init__(self, data: TrainingGraph, config: EmbeddingConfig) -> None:
         super().__init__(data, config, data.n_users + data.n_items)

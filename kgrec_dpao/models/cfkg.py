@@ -29,7 +29,7 @@ class CFKG(VectorModel):
     Config = CFKGConfig
     paper = "Zhang et al., arXiv:1803.06540"
     needs_facts = True
-    recipes = {"default": {"l2": 0.003, "run_length": 1}}
+    recipes = {"default": {"l2": 1e-4, "run_length": 1}}
     search = {**PAIR_SEARCH, "margin": [0.5, 1.0, 2.0]}
 
     def __init__(self, data: TrainingGraph, config: CFKGConfig) -> None:

@@ -70,7 +70,7 @@ class CGKR(VectorModel):
     needs_facts = True
     depth_sides = SIDES
     recipes = {
-        "default": {"l2": 0.01, "run_length": 1, "side_rate": 0.5},
+        "default": {"l2": 0.003, "run_length": 1, "side_rate": 0.5},
         "paper": {"l2": 0.0, "side_rate": 10.0, "edited_pairs": 2048},
     }
     search = {**PAIR_SEARCH, "positive_weight": [0.05, 0.2, 1.0], "edit_slots": [1, 2, 4]}

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
+from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
 from kgrec_dpao.models.facts import Facts, by_relation, draw_facts, relation_matrices
 from kgrec_dpao.models.pairwise import Batch, VectorModel, bpr, rows_of
 from kgrec_dpao.models.readout import At
@@ -26,7 +26,7 @@ class CKE(VectorModel):
     Config = CKEConfig
     paper = "Zhang et al., KDD 2016"
     needs_facts = True
-    recipes = {"default": {"l2": 0.02, "run_length": 1}}
+    recipes = {"default": {**GENTLE_START, "l2": 0.02}}
     search = {**PAIR_SEARCH, "relation_dim": [16, 32, 64, 128]}
 
     def __init__(self, data: TrainingGraph, config: CKEConfig) -> None:

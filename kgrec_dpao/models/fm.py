@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from kgrec_dpao.graph.messages import bipartite
 from kgrec_dpao.graph.operators import weighted_sum
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
-from kgrec_dpao.models.base import EmbeddingConfig
-from kgrec_dpao.models.pairwise import PairModel, VectorModel
+from kgrec_dpao.models.base import GENTLE_START, EmbeddingConfig
+from kgrec_dpao.models.pairwise import Batch, PairModel, VectorModel
 from kgrec_dpao.models.readout import At
 
 
@@ -46,12 +46,17 @@ class FeatureModel(PairModel):
         self.features = bipartite(src, dst, data.n_nodes, data.n_items)
         self.features.edata["value"] = torch.ones(self.features.num_edges())
         self.features.edata["value"][: len(items)] = torch.as_tensor(values)
+        # A graph of its own, since what is derived from weights is kept for one set per graph.
+        self.squared_features = bipartite(src, dst, data.n_nodes, data.n_items)
+
+    def penalised(self, batch: Batch) -> list[Tensor]:
+        return [*super().penalised(batch), self.embeddings[self.data.item_nodes.stop :]]
 
     def item_parts(self) -> ItemParts:
         values = self.features.edata["value"].to(self.embeddings.dtype)
         vectors = weighted_sum(self.features, self.embeddings, values)
         weights = weighted_sum(self.features, self.weights, values)
-        squares = weighted_sum(self.features, self.embeddings.square(), values.square())
+        squares = weighted_sum(self.squared_features, self.embeddings.square(), values.square())
         return ItemParts(vectors, (vectors.square() - squares) / 2, weights)
 
 
@@ -64,7 +69,7 @@ class FM(FeatureModel, VectorModel):
     """
 
     paper = "Rendle, ICDM 2010"
-    recipes = {"default": {"l2": 0.02, "run_length": 1}, "paper": {"tail_values": "ones"}}
+    recipes = {"default": {**GENTLE_START, "l2": 0.02}, "paper": {"tail_values": "ones"}}
 
     def vectors(self, at: At) -> Tensor:
         users, items = self.embeddings[: self.data.n_users], self.item_parts()

@@ -81,9 +81,7 @@ class KGAT(LayeredBackbone):
         if config.init == "normal":  # a layer starts by passing its input on
             for conv in convs:
                 nn.init.eye_(conv.linear.weight)
-        # Until the first refresh, a node's edges of one type share a weight of 1.
-        _, group, sizes = self._heads_and_types().unique(return_inverse=True, return_counts=True)
-        self.graph.edata["attention"] = 1 / sizes[group]
+        self.graph.edata["attention"] = self._starting_weights(self.graph)
         self.graph.ndata["degree"] = self.graph.in_degrees()
 
     def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
@@ -109,12 +107,22 @@ class KGAT(LayeredBackbone):
             etypes = self.graph.edata[dgl.ETYPE]
             self.graph.edata["attention"] = self.attention(self.graph, self.embeddings, etypes)
 
+    def equip(self, block: dgl.DGLGraph, sources: Tensor, h: Tensor) -> None:
+        super().equip(block, sources, h)
+        if self.config.attention == "on":
+            block.edata["attention"] = self.attention(block, h, block.edata[dgl.ETYPE]).detach()
+        else:
+            block.edata["attention"] = self._starting_weights(block)
+
+    def edge_strengths(self) -> Tensor:
+        return self.graph.edata["attention"]
+
     def side_losses(self, steps: int) -> Iterator[Tensor]:
         """TransR on ``transr_share`` of the edges, in that share of ``steps`` steps."""
         share, device = self.config.transr_share, self.embeddings.device
         if not share:
             return
-        tails, keys = self.graph.edges()[0].cpu(), self._heads_and_types()
+        tails, keys = self.graph.edges()[0].cpu(), self._heads_and_types(self.graph)
         edges = torch.randperm(len(keys))[: math.ceil(share * len(keys))]
         for batch in edges.chunk(math.ceil(share * steps)):
             batch = batch.sort().values  # in edge order, the searches below stay in the cache
@@ -142,11 +150,18 @@ class KGAT(LayeredBackbone):
             weights = weights * kept[graph.edges()[0]]
         return F.dropout(weights, self.config.edge_dropout, self.training)
 
-    def _heads_and_types(self) -> Tensor:
+    def _starting_weights(self, graph: dgl.DGLGraph) -> Tensor:
+        """Until the first refresh, a node's edges of one type share a weight of 1."""
+        _, group, sizes = self._heads_and_types(graph).unique(
+            return_inverse=True, return_counts=True
+        )
+        return (1 / sizes[group]).to(graph.device)
+
+    def _heads_and_types(self, graph: dgl.DGLGraph) -> Tensor:
         """A number for each edge that stands for its head and its type."""
-        return (self.graph.edges()[1].long() * self._n_etypes + self.graph.edata[dgl.ETYPE]).cpu()
+        return (graph.edges()[1].long() * self._n_etypes + graph.edata[dgl.ETYPE]).cpu()
 
     @cached_property
     def _absent_tails(self) -> AbsentColumns:
         tails = self.graph.edges()[0].cpu()
-        return AbsentColumns(self._heads_and_types(), tails, self.graph.num_nodes())
+        return AbsentColumns(self._heads_and_types(self.graph), tails, self.graph.num_nodes())

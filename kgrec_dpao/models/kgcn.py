@@ -11,7 +11,7 @@ from kgrec_dpao.graph.messages import fan_in
 from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.operators import weighted_sum
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import PAIR_SEARCH, BackboneConfig
+from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, BackboneConfig
 from kgrec_dpao.models.pairwise import PairModel, logistic, tiles
 from kgrec_dpao.models.readout import At
 
@@ -41,9 +41,7 @@ class KGCN(PairModel):
     depth_sides = ("item",)
     dpao_depth = 2
     ranking_loss = staticmethod(logistic)
-    recipes = {
-        "default": {"l2": 0.01, "run_length": 1, "layer_rate": 0.1, "validation_users": 1000}
-    }
+    recipes = {"default": {**GENTLE_START, "l2": 0.02, "layer_rate": 0.1, "validation_users": 1000}}
     search = {**PAIR_SEARCH, "neighbours": [4, 8, 16], "aggregator": ["sum", "concat"]}
     neighbours: Tensor  # (nodes, K)
     neighbour_relations: Tensor

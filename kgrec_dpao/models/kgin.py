@@ -103,6 +103,17 @@ class KGIN(LayeredBackbone):
         loss = independence_loss(self.intent.logits, self.config.independence)
         return {"independence": self.config.independence_weight * loss}
 
+    def edge_strengths(self) -> Tensor:
+        """A mean's share, times the length of the relation's vector."""
+        lengths = self.relational.relations.detach().norm(dim=1)
+        lengths = F.pad(lengths / lengths.mean(), (0, 1), value=1)
+        return super().edge_strengths() * lengths[self.graph.edata[dgl.ETYPE]]
+
+    def intents_of(self, user: Tensor) -> tuple[Tensor, Tensor]:
+        """An embedding's share of each intent, and each intent's of each relation, either way."""
+        shares = (self.intent.keys @ user).softmax(0)
+        return shares, self.intent.logits.softmax(1).unflatten(1, (2, -1)).sum(1)
+
     def _finish(self, h: Tensor) -> Tensor:
         return unit_rows(F.dropout(h, self.config.message_dropout, self.training))
 

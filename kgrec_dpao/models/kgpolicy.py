@@ -11,7 +11,7 @@ from kgrec_dpao.graph.messages import bipartite, fan_in
 from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.operators import edge_dots, weighted_sum
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
+from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
 from kgrec_dpao.models.bpr import BPR
 from kgrec_dpao.models.pairwise import Batch, rows_of
 from kgrec_dpao.models.readout import At
@@ -21,7 +21,7 @@ _SLOPE, _DISCOUNT, _DROPOUT = 0.2, 0.99, 0.5
 
 
 class KGPolicyConfig(EmbeddingConfig):
-    pretrain_epochs: NonNegativeInt = 15  # on uniform negatives
+    pretrain_epochs: NonNegativeInt = 25  # on uniform negatives
     explorations: int = Field(2, ge=1, le=8)
     neighbours: int = Field(64, ge=1, le=1024)
     random_moves: int = Field(64, ge=0, le=1024)
@@ -41,7 +41,7 @@ class KGPolicy(BPR):
     paper = "Wang et al., arXiv:2003.05753"
     needs_facts = True
     recipes = {
-        "default": {"l2": 0.02, "run_length": 1},
+        "default": {**GENTLE_START, "l2": 0.02},
         "paper": {"learning_rate": 1e-4, "batch_size": 1024, "guided_pairs": 1024, "epochs": 400},
     }
     search = {**PAIR_SEARCH, "explorations": [1, 2, 3], "candidates": [16, 32, 64]}

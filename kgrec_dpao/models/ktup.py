@@ -36,7 +36,7 @@ class KTUP(PairModel):
     paper = "Cao et al., arXiv:1902.06236"
     needs_facts = True
     recipes = {
-        "default": {"l2": 0.01, "run_length": 1, "validation_users": 1000},
+        "default": {"l2": 0.03, "run_length": 1, "validation_users": 1000},
         "paper": {"fact_epochs": 5, "l2": 0.0},
     }
     search = {**PAIR_SEARCH, "preference": ["hard", "soft"], "fact_epochs": [1, 2, 5]}

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from kgrec_dpao.graph.negatives import AbsentColumns
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
+from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
 from kgrec_dpao.models.bpr import BPR
 from kgrec_dpao.models.pairwise import Batch, logistic, rows_of
 
@@ -24,7 +24,7 @@ class LINE(BPR):
 
     Config = LINEConfig
     paper = "Tang et al., arXiv:1503.03578"
-    recipes = {"default": {"l2": 0.02, "run_length": 1}}
+    recipes = {"default": {**GENTLE_START, "l2": 0.06, "learning_rate": 0.005}}
     search = {**PAIR_SEARCH, "second_order": [0.0, 0.3, 0.6, 1.0]}
 
     def __init__(self, data: TrainingGraph, config: LINEConfig) -> None:

@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import PAIR_SEARCH
+from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH
 from kgrec_dpao.models.fm import FeatureModel, FMConfig, ItemParts
 from kgrec_dpao.models.pairwise import tiles
 from kgrec_dpao.models.readout import At
@@ -29,7 +29,7 @@ class NFM(FeatureModel):
     Config = NFMConfig
     paper = "He and Chua, arXiv:1708.05027"
     recipes = {
-        "default": {"l2": 0.02, "run_length": 1, "layer_rate": 0.1, "validation_users": 1000},
+        "default": {**GENTLE_START, "l2": 0.02, "layer_rate": 0.1, "validation_users": 1000},
         "paper": {"tail_values": "ones"},
     }
     search = {**PAIR_SEARCH, "hidden_layers": [1, 2], "dropout": [0.0, 0.1, 0.3, 0.5]}

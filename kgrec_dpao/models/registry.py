@@ -2,12 +2,13 @@
 
 from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.models.base import Model
+from kgrec_dpao.models.blend import BlendScorer
 from kgrec_dpao.models.bpr import BPR
 from kgrec_dpao.models.cfkg import CFKG
 from kgrec_dpao.models.cgkr import CGKR
 from kgrec_dpao.models.cke import CKE
 from kgrec_dpao.models.dgcf import DGCF
-from kgrec_dpao.models.ease import EASE
+from kgrec_dpao.models.ease import EASE, UserSideScorer
 from kgrec_dpao.models.fm import FM
 from kgrec_dpao.models.gfcf import GFCF, FilterScorer
 from kgrec_dpao.models.itemknn import ItemKNN
@@ -63,7 +64,15 @@ MODELS: dict[str, type[Model]] = {
 }
 SCORERS: dict[str, type[ArrayScorer]] = {
     scorer.kind: scorer
-    for scorer in (EmbeddingScorer, ConstantScorer, DenseItemScorer, SparseItemScorer, FilterScorer)
+    for scorer in (
+        EmbeddingScorer,
+        ConstantScorer,
+        DenseItemScorer,
+        SparseItemScorer,
+        FilterScorer,
+        UserSideScorer,
+        BlendScorer,
+    )
 }
 
 
@@ -71,6 +80,8 @@ def find_model(backbone: str | type[Model]) -> tuple[str, type[Model]]:
     """The name and the class of a registered model, or of a caller's own class."""
     if not isinstance(backbone, str):
         return backbone.__name__.lower(), backbone
+    if _letters(backbone) == AUTO:
+        raise UsageError("auto is a blend that tunes itself; use it with train or compare.")
     for name, model in MODELS.items():
         if _letters(name) == _letters(backbone):
             return name, model

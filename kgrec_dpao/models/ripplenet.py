@@ -41,7 +41,7 @@ class RippleNet(PairModel):
     dpao_depth = 3
     ranking_loss = staticmethod(logistic)
     recipes = {
-        "default": {"l2": 1e-3, "validation_users": 1000},
+        "default": {"l2": 0.01, "validation_users": 1000},
         "paper": {"l2": 1e-7, "learning_rate": 0.02, "batch_size": 1024},
     }
     search = {**PAIR_SEARCH, "memories": [16, 32, 64], "depth": [1, 2, 3], "dim": [16, 32]}

@@ -91,7 +91,20 @@ class HistoryScorer(ArrayScorer):
         return self.score_histories(self.history[users])
 
     @abstractmethod
-    def score_histories(self, rows: sparse.csr_array) -> Tensor: ...
+    def score_histories(self, rows: sparse.csr_array) -> Tensor:
+        """Linear in ``rows``."""
+
+    def row_of(self, items: np.ndarray) -> sparse.csr_array:
+        """The history of a user who has those of ``items`` that the model knows."""
+        marks = np.isin(np.arange(self.history.shape[1]), items)
+        return sparse.csr_array(marks[None], dtype=np.float32)
+
+    def weights_into(self, item: int, sources: np.ndarray) -> np.ndarray:
+        """What having each of ``sources`` adds to the score of ``item``."""
+        each_alone = sparse.eye_array(self.history.shape[1], dtype=np.float32, format="csr")
+        parts = np.array_split(sources, 1 + len(sources) // 128)
+        columns = [self.score_histories(each_alone[part])[:, item].clone() for part in parts]
+        return torch.cat(columns).numpy(force=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +116,9 @@ class DenseItemScorer(HistoryScorer):
 
     def score_histories(self, rows: sparse.csr_array) -> Tensor:
         return times_dense(rows, self.weights)
+
+    def weights_into(self, item: int, sources: np.ndarray) -> np.ndarray:
+        return self.weights[torch.tensor(sources), item].numpy(force=True)
 
     def to_arrays(self) -> Arrays:
         return {"weights": self.weights.numpy(force=True)}

@@ -23,7 +23,7 @@ View = list[dgl.DGLGraph]  # a graph per hop
 class SGLConfig(BackboneConfig):
     augmentation: Literal["edge", "node", "walk"] = "edge"  # walk drops edges anew at each hop
     drop_share: Share = 0.1  # ρ
-    contrast_weight: NonNegativeFloat = 0.1  # γ
+    contrast_weight: NonNegativeFloat = 0.02  # γ
     contrast_temperature: PositiveFloat = 0.2  # τ
     contrast_anchors: PositiveInt = 512  # of the batch's users, and as many of its items
 
@@ -41,9 +41,15 @@ class SGL(LightGCN):
     why_not_sampled = "it contrasts each node with all others of its type"
     recipes = {
         "default": {"learning_rate": 0.05},
-        "paper": {"init": "xavier", "l2": 1e-4, "l2_on": "embeddings", "contrast_anchors": 2048},
+        "paper": {
+            "init": "xavier",
+            "l2": 1e-4,
+            "l2_on": "embeddings",
+            "contrast_anchors": 2048,
+            "contrast_weight": 0.1,
+        },
     }
-    search = {**SOFTMAX_SEARCH, "contrast_weight": LogRange(0.02, 1.0)}
+    search = {**SOFTMAX_SEARCH, "contrast_weight": LogRange(0.005, 0.5)}
 
     def __init__(self, data: TrainingGraph, config: SGLConfig) -> None:
         super().__init__(data, config)

@@ -68,9 +68,10 @@ def depth_distribution(counts: Mapping[str, Mapping[str, int]], title: str) -> P
 
 def _heat_map(panel: Axes, scores: np.ndarray, digits: int) -> None:
     """``scores`` is (user depths, item depths), with NaN where nothing was measured."""
-    image = panel.imshow(scores.T, origin="lower", cmap="Blues", aspect="auto")
+    panel.imshow(scores.T, origin="lower", cmap="Blues", aspect="auto")
+    dark_from = 0.4 * np.nanmin(scores) + 0.6 * np.nanmax(scores)
     for user, item in np.argwhere(np.isfinite(scores)):
-        colour = "white" if image.norm(scores[user, item]) > 0.6 else "black"
+        colour = "white" if scores[user, item] > dark_from else "black"
         text = f"{scores[user, item]:.{digits}f}"
         panel.text(user, item, text, ha="center", va="center", color=colour, size=4 + 1.5 * digits)
     for axis, size in zip((panel.xaxis, panel.yaxis), scores.shape, strict=True):
@@ -129,7 +130,9 @@ def paths_picture(paths: Sequence[Row]) -> Picture:
     heaviest, middle = max(abs(path["weight"]) for path in paths) or 1, (len(paths) - 1) / 2
     colours = {"user": "#fde3c8", "item": "#d6e6f5", "entity": "#dcefd8"}
     for row, path in enumerate(paths):
-        places = np.column_stack([np.linspace(0, 3, len(path["nodes"])), [row] * len(path["nodes"])])
+        places = np.column_stack(
+            [np.linspace(0, 3, len(path["nodes"])), [row] * len(path["nodes"])]
+        )
         places[[0, -1], 1] = middle
         panel.plot(*places.T, color="#9aa7b5", linewidth=0.7 + 5 * abs(path["weight"]) / heaviest)
         boxes = [

@@ -9,7 +9,7 @@ from kgrec_dpao.dpao.choice import depth_pairs
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.experiments.jobs import scored
 from kgrec_dpao.experiments.summaries import Row, differences, in_words, summarise
-from kgrec_dpao.inference.recommend import item_name
+from kgrec_dpao.inference.names import item_name
 from kgrec_dpao.models.readout import At, Readout
 from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.models.scorers import ConstantScorer
@@ -18,7 +18,7 @@ from kgrec_dpao.reports.page import Page, Picture, Table
 from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, with_margin
 from kgrec_dpao.runs.depths import describe_check
 from kgrec_dpao.runs.restoring import stored_plan, trained_part
-from kgrec_dpao.runs.run import Run
+from kgrec_dpao.runs.run import Run, advisor_of
 from kgrec_dpao.training.steps import make_trainer
 
 _HEAT_MAP_USERS = 1000
@@ -74,12 +74,14 @@ def _read_at_all_depths(run: Run, metric: str) -> list[Picture]:
     kind = MODELS.get(trained_part(run.record)["backbone"])
     if kind is None or not kind.depth_sides:
         return []
-    model: Any = run._restored.model
+    model: Any = advisor_of(run).model
     config: Any = stored_plan(run.record).training
     readout, pictures = make_trainer(model, config).readout(model.max_depth), []
     valid = held_out_part(run.ckg, "valid").sample(_HEAT_MAP_USERS)
     if len(valid.users) and not (run.record["refit"] or "depth_check" in run.record):
-        scorers = ((pair, readout.scorer(model.paired_depths(*pair))) for pair in depth_pairs(model))
+        scorers = (
+            (pair, readout.scorer(model.paired_depths(*pair))) for pair in depth_pairs(model)
+        )
         pairs = [
             {"user": user, "item": item, "score": valid.scores(scorer, metric).mean()}
             for (user, item), scorer in scorers

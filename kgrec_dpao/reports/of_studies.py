@@ -39,7 +39,9 @@ def _tuning(results: Results) -> list[Table | Picture]:
         ]
         for trial in trials
     ]
-    return [Table("Trials", ["Trial", f"Validation {metric}", "State", "Seconds", "Settings"], rows)]
+    return [
+        Table("Trials", ["Trial", f"Validation {metric}", "State", "Seconds", "Settings"], rows)
+    ]
 
 
 def _comparison(results: Results) -> list[Table | Picture]:
@@ -124,7 +126,9 @@ def _graph_study(results: Results) -> list[Table | Picture]:
     )
     parts: list[Table | Picture] = [Table("With and without the graph", header, rows, note)]
     if results["relations"]:
-        rows = [[r["name"], f"{r['triples']:,}", *gap_cells(r["gain"])] for r in results["relations"]]
+        rows = [
+            [r["name"], f"{r['triples']:,}", *gap_cells(r["gain"])] for r in results["relations"]
+        ]
         header = ["Relation", "Triples", "Gain over leaving it out", "%", "p"]
         parts.append(Table("Relation by relation", header, rows, NOISE))
     return parts

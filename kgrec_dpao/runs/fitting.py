@@ -8,20 +8,22 @@ import torch
 
 from kgrec_dpao import __version__
 from kgrec_dpao.errors import TrainingError, UsageError
+from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.store import default_ckg, load_ckg
 from kgrec_dpao.machine import computing, find_device
 from kgrec_dpao.models.base import Model
-from kgrec_dpao.runs.phases import fit_model, refit_model
+from kgrec_dpao.models.registry import AUTO
+from kgrec_dpao.models.scorers import Scorer
+from kgrec_dpao.runs.auto import AutoPlan, fit_blend
+from kgrec_dpao.runs.phases import Fitted, fit_model, refit_model, sized_once
 from kgrec_dpao.runs.plan import Plan, make_plan
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.storage import PathLike
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
-
-REPORTED_CUTOFFS = (10, 20)
 
 
 class Diverged(TrainingError):
@@ -48,18 +50,23 @@ def train(
 
     Args:
         ckg: A graph, or a built one's name or folder. By default, the one built last.
-        backbone: A model's name, or a ``LayeredBackbone`` or ``ClosedFormModel`` subclass.
+        backbone: A model's name, ``auto``, or a subclass of ``LayeredBackbone``.
         dpao: Learn a depth for each user and item.
         time_budget: Seconds for all phases together. Each phase takes at least one step.
         refit: Train again on the training and validation pairs, with what validation chose.
         settings: Those of the model, the trainer and DPAO, such as ``epochs`` and ``depth``.
     """
-    plan = make_plan(backbone, dpao, settings)
+    plan = plan_for(backbone, dpao, settings)
     return carry_out(plan, ckg, time_budget, refit, seed, threads, device)
 
 
+def plan_for(backbone: str | type[Model], dpao: bool, settings: dict[str, Any]) -> Plan | AutoPlan:
+    is_auto = isinstance(backbone, str) and backbone.strip().lower() == AUTO
+    return AutoPlan.of(settings) if is_auto else make_plan(backbone, dpao, settings)
+
+
 def carry_out(
-    plan: Plan,
+    plan: Plan | AutoPlan,
     ckg: CKG | PathLike | None,
     time_budget: float | None,
     refit: bool,
@@ -74,35 +81,40 @@ def carry_out(
             f"The time budget must be a positive number of seconds, not {time_budget}."
         )
     ckg = find_graph(ckg)
-    plan.check_suits(ckg)
     job = Job(place, Deadline.after(time_budget), checkpoints or Checkpoints())
-    data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
-    plan = plan.sized_for(data)
+    scorer: Scorer
     with computing(seed, threads, place):
-        scorer, fitted = fit_model(plan, data, valid, job.part("fit", 0.5 if refit else 1))
-        refit, metrics = refit and not fitted.problem, {}
-        if refit:
-            metrics["valid"] = valid.evaluate(scorer, REPORTED_CUTOFFS)
-            del scorer  # two of EASE's matrices may not fit in memory
-            everything = ckg.training_graph(with_validation=True)
-            scorer, fitted = refit_model(plan, everything, fitted, job.part("refit"))
+        if isinstance(plan, AutoPlan):
+            scorer, fitted, outline = fit_blend(plan, ckg, job)
+        else:
+            scorer, fitted, outline = _fit_one(plan, ckg, refit, job)
         record = {
             "dataset": ckg.name,
-            "backbone": plan.backbone,
-            "dpao": plan.dpao is not None,
-            "refit": bool(refit),
+            **outline,
             "seed": int(seed),
             "threads": torch.get_num_threads(),
             "time_budget": time_budget and float(time_budget),
-            "settings": plan.settings(),
             "versions": _versions(),
             "seconds": job.deadline.elapsed,
-            "metrics": metrics,
         }
     run = Run(ckg, scorer, record | fitted.record, fitted.arrays)
     if fitted.problem:
         raise Diverged(fitted.problem, run)
     return run
+
+
+def _fit_one(plan: Plan, ckg: CKG, refit: bool, job: Job) -> tuple[Scorer, Fitted, dict[str, Any]]:
+    plan.check_suits(ckg)
+    data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
+    plan = sized_once(plan, data, job)
+    scorer, fitted = fit_model(plan, data, valid, job.part("fit", 0.5 if refit else 1))
+    refit, metrics = refit and not fitted.problem, {}
+    if refit:
+        metrics["valid"] = valid.evaluate(scorer, REPORTED_CUTOFFS)
+        del scorer, data  # two of EASE's matrices may not fit in memory
+        everything = ckg.training_graph(with_validation=True)
+        scorer, fitted = refit_model(plan, everything, fitted, job.part("refit"))
+    return scorer, fitted, plan.outline() | {"refit": bool(refit), "metrics": metrics}
 
 
 def find_graph(ckg: CKG | PathLike | None) -> CKG:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any
 
@@ -31,6 +31,19 @@ class Fitted:
     record: dict[str, Any]
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     problem: str | None = None  # why training broke off
+
+
+def sized_once(plan: Plan, data: TrainingGraph, job: Job) -> Plan:
+    """``plan.sized_for``. A resumed run keeps its choices, whatever memory is free by then."""
+    if plan.training is None:
+        return plan
+    if state := job.checkpoints.load("sizes"):
+        return replace(plan, training=plan.training.pick(state["training"]))
+    sized = plan.sized_for(data)
+    assert sized.training
+    training = sized.training.model_dump()
+    job.checkpoints.save("sizes", lambda: {"training": training}, ended=True)
+    return sized
 
 
 def fit_model(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> tuple[Scorer, Fitted]:

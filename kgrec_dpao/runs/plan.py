@@ -8,14 +8,17 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from kgrec_dpao import team
 from kgrec_dpao.dpao.config import DPAO_RECIPES, DPAOConfig
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import LayeredBackbone, Model, TrainedModel
+from kgrec_dpao.machine import available_memory
+from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Model, TrainedModel
 from kgrec_dpao.models.registry import find_model
 from kgrec_dpao.settings import Settings
 from kgrec_dpao.training.config import TRAINING_RECIPES, Schedule, TrainingConfig
+from kgrec_dpao.training.memory import Footprint
 from kgrec_dpao.training.steps import make_trainer
 from kgrec_dpao.training.trainer import Trainer
 
@@ -38,6 +41,10 @@ class Plan:
         values = {key: value for group in groups for key, value in group.model_dump().items()}
         return {"recipe": self.recipe} | values
 
+    def outline(self) -> dict[str, Any]:
+        """What a run's record needs to make this plan again."""
+        return {"backbone": self.backbone, "dpao": bool(self.dpao), "settings": self.settings()}
+
     def check_suits(self, ckg: CKG) -> None:
         if self.model.needs_facts and len(ckg.triples) == 0:
             raise DataError(
@@ -46,8 +53,14 @@ class Plan:
             )
 
     def sized_for(self, data: TrainingGraph) -> Self:
-        """Fill in the settings that follow the size of the data."""
-        return replace(self, training=self.training and self.training.sized_for(data))
+        """Fill in the settings that follow the size of the data, and the memory that is free."""
+        training, config = self.training, self.config
+        if isinstance(training, TrainingConfig) and isinstance(config, BackboneConfig):
+            footprint = Footprint(data, self.model, config, self.dpao is not None)
+            training = footprint.fitted(
+                training, team.leaders(available_memory()) / team.neighbours()
+            )
+        return replace(self, training=training and training.sized_for(data))
 
     def trainer(
         self, data: TrainingGraph, device: torch.device, weights: Mapping[str, Tensor] | None = None
@@ -71,7 +84,7 @@ def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, An
     name, model = find_model(backbone)
     if dpao and not model.depth_sides:
         raise UsageError(f"{name} has no layers for DPAO to choose from; leave out --dpao.")
-    given = {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
+    given = tidy_keys(settings)
     recipe = str(given.pop("recipe", "default")).lower()
     if recipe not in TRAINING_RECIPES:
         raise UsageError(unknown_name("recipe", recipe, TRAINING_RECIPES))
@@ -102,6 +115,10 @@ def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, An
         )
     policy = DPAOConfig.pick(values) if dpao else None
     return Plan(name, model, recipe, model.Config.pick(values), training, policy)
+
+
+def tidy_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
 
 
 def _schedule_of(model: type[Model]) -> type[Schedule] | None:

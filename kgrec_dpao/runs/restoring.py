@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from kgrec_dpao.errors import UsageError
+from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import seeded
 from kgrec_dpao.models.base import TrainedModel
@@ -15,13 +15,21 @@ from kgrec_dpao.models.scorers import Arrays
 from kgrec_dpao.runs.plan import Plan, make_plan
 
 
+def trained_part(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The backbone and settings of the model whose weights the run holds."""
+    return record.get("graph_part", record)
+
+
 def stored_plan(record: Mapping[str, Any]) -> Plan:
-    if record["backbone"] not in MODELS:
+    part = trained_part(record)
+    if part["backbone"] not in MODELS:
         raise UsageError(
-            f"This needs the code of {record['backbone']}, which is not one of the package's "
+            f"This needs the code of {part['backbone']}, which is not one of the package's "
             "models. The run still evaluates, and recommends to the users that it was trained on."
         )
-    return make_plan(record["backbone"], record["dpao"], record["settings"])
+    # In format 1 the agents saw the embedding, and no setting said so.
+    unsaid = {"state": "embedding"} if part["dpao"] else {}
+    return make_plan(part["backbone"], part["dpao"], unsaid | part["settings"])
 
 
 def restore_model(
@@ -33,7 +41,7 @@ def restore_model(
         try:
             model.load_state_dict(tensors_under("backbone.", arrays))
         except RuntimeError as error:
-            raise ValueError(f"the weights do not fit the model: {error}") from error
+            raise DataError(f"The run's weights do not fit its model: {error}") from error
         model.refresh()
     return model.eval().requires_grad_(False)
 

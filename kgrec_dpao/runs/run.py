@@ -1,7 +1,7 @@
 """A trained model with all that it needs to evaluate and recommend."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
@@ -12,21 +12,26 @@ import numpy as np
 import pandas as pd
 import torch
 
+from kgrec_dpao.data.tables import TableSource
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.metrics import cutoff_of
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.new_items import read_new_items
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
-from kgrec_dpao.inference.recommend import recommendations, user_positions
+from kgrec_dpao.inference.histories import Histories
+from kgrec_dpao.inference.names import Ids, Where
 from kgrec_dpao.machine import find_device, reusing_memory
 from kgrec_dpao.models.pairwise import PairScorer
 from kgrec_dpao.models.registry import SCORERS
 from kgrec_dpao.models.scorers import Scorer
-from kgrec_dpao.runs.restoring import restore_model, stored_plan
-from kgrec_dpao.storage import FolderFormat, PathLike, read_arrays, write_arrays
+from kgrec_dpao.runs.advisor import Advisor
+from kgrec_dpao.runs.folders import RUN_FORMAT, is_unfinished
+from kgrec_dpao.runs.growing import with_new_items
+from kgrec_dpao.runs.restoring import restore_model, stored_plan, trained_part
+from kgrec_dpao.storage import PathLike, read_arrays, write_arrays
 
 logger = logging.getLogger(__name__)
-RUN_FORMAT = FolderFormat("run", version=2)
 
 
 @dataclass(eq=False, repr=False)
@@ -65,28 +70,82 @@ class Run:
             measured.setdefault(part, {}).update(metrics)
         return results | {"counts": {"valid": valid.counts(), "test": self._test.counts()}}
 
-    def recommend(self, users: Iterable[str] | str | None = None, k: int = 10) -> pd.DataFrame:
+    def recommend(
+        self,
+        users: Ids | None = None,
+        k: int = 10,
+        *,
+        history: Histories | None = None,
+        only: Ids | None = None,
+        never: Ids | None = None,
+        where: Where | None = None,
+    ) -> pd.DataFrame:
         """The ``k`` best items for each of ``users``, by default everyone.
 
         The columns are user, item, rank and score, then label where items have titles. A user's
         training and validation items are left out; test items are not.
+
+        Args:
+            history: In place of ``users``, a new user's items; or those of many, as a mapping or a
+                table of users and items. The column source then says "model" or "popular".
+            only: The items that may be listed.
+            never: Items that may not.
+            where: Facts that an item must have, such as ``{"genre": ["Comedy", "Drama"]}``.
         """
-        return pd.concat(self.iter_recommendations(users, k), ignore_index=True)
+        parts = self.iter_recommendations(
+            users, k, history=history, only=only, never=never, where=where
+        )
+        return pd.concat(parts, ignore_index=True)
 
     def iter_recommendations(
-        self, users: Iterable[str] | str | None = None, k: int = 10
+        self,
+        users: Ids | None = None,
+        k: int = 10,
+        *,
+        history: Histories | None = None,
+        only: Ids | None = None,
+        never: Ids | None = None,
+        where: Where | None = None,
     ) -> Iterator[pd.DataFrame]:
         """``recommend`` in pieces, for lists too long to hold."""
-        if users is None:
-            positions = np.arange(len(self.ckg.users))
-        else:
-            ids = [str(users)] if isinstance(users, str | Integral) else [*map(str, users)]
-            positions = user_positions(self.ckg, ids)
-        return recommendations(self.ckg, self.scorer, self._test.seen, positions, _cutoff(k))
+        allowed = self._advisor.names.allowed(only, never, where)
+        return map(pd.DataFrame, self._advisor.recommend(users, history, _cutoff(k), allowed))
+
+    def similar(self, item: str, k: int = 10) -> pd.DataFrame:
+        """The ``k`` items most like ``item``: columns item, rank, score and, with titles, label."""
+        return pd.DataFrame(self._advisor.similar(str(item), _cutoff(k)))
+
+    def explain(
+        self, user: str | None, item: str, k: int = 5, *, history: Ids | None = None
+    ) -> dict[str, Any]:
+        """Up to ``k`` paths over training edges to ``item``, from a user or a new user's items."""
+        if (user is None) == (history is None):
+            raise UsageError("Give either a user or a history.")
+        if history is not None:
+            return self._advisor.explain_for_history(history, str(item), _cutoff(k))
+        return self._advisor.explain(str(user), str(item), _cutoff(k))
+
+    def embeddings(self) -> pd.DataFrame:
+        """The vectors whose dot products are the scores: columns type, id and vector."""
+        return self._advisor.embeddings()
+
+    def with_items(
+        self,
+        items: TableSource | None = None,
+        triples: TableSource | None = None,
+        links: TableSource | None = None,
+        *,
+        item_attrs: Mapping[str, str] | None = None,
+        encoding: str = "utf-8",
+    ) -> "Run":
+        """A run that also ranks new items, from their facts. The tables are as in ``build_ckg``."""
+        self._advisor.check_takes("items")
+        new = read_new_items(self.ckg, items, triples, links, item_attrs, encoding)
+        return Run(*with_new_items(self._advisor, new))
 
     def depths(self) -> pd.DataFrame:
         """Each user's and item's number of hops: columns type, id and depth."""
-        if "depths" not in self._arrays or "depth" not in self.record["settings"]:
+        if "depths" not in self._arrays or "depth" not in trained_part(self.record)["settings"]:
             raise UsageError(f"{self.record['backbone']} has no layers, and so no depths.")
         data = self.ckg.training_graph()
         users, items = list(self.ckg.users)[: data.n_users], list(self.ckg.items)[: data.n_items]
@@ -105,10 +164,21 @@ class Run:
     def _test(self) -> HeldOut:
         return held_out_part(self.ckg, "test")
 
+    @cached_property
+    def _advisor(self) -> Advisor:
+        return Advisor(self.ckg, self.scorer, self.record, self._arrays, self._test.seen)
+
+
+def advisor_of(run: Run) -> Advisor:
+    """For the package's own commands and server, which need no DataFrames."""
+    return run._advisor
+
 
 def load_run(path: PathLike, device: str = "cpu") -> Run:
     """Open a run's folder."""
     folder, place = Path(path), find_device(device)
+    if is_unfinished(folder) and not RUN_FORMAT.holds(folder):
+        raise DataError(f"The run at {folder} is unfinished; run: kgrec train --resume {folder}")
     with RUN_FORMAT.reading(folder) as manifest:
         ckg = read_ckg(folder / "graph")
         if ckg.fingerprint != manifest["fingerprint"]:

@@ -25,9 +25,9 @@ TRAINING_RECIPES: dict[str, dict[str, Any]] = {
         "side_rate": 1.0,
     },
 }
+SMALLEST_BATCH = 256
 _STEPS_PER_EPOCH = 16
 _NEGATIVES_PER_PAIR = 256
-_LARGEST_FULL_PASS = 50_000_000  # interactions and facts
 
 
 class Schedule(Settings):
@@ -54,7 +54,7 @@ class Schedule(Settings):
         """Fill in what was left open."""
         n_pairs = len(data.pairs)
         # A step over whole tables costs much the same for any batch, so an epoch takes few.
-        batch_size = min(max(math.ceil(n_pairs / _STEPS_PER_EPOCH), 256), 1 << 20)
+        batch_size = max(math.ceil(n_pairs / _STEPS_PER_EPOCH), SMALLEST_BATCH)
         # Few validation pairs give a noisy curve, and their epochs are cheap.
         patience = 5 if n_pairs > 200_000 else 10 if n_pairs > 5_000 else 30
         sized = {"batch_size": self.batch_size or batch_size, "patience": self.patience or patience}
@@ -83,7 +83,6 @@ class TrainingConfig(Schedule):
 
     def sized_for(self, data: TrainingGraph) -> Self:
         n_pairs = len(data.pairs)
-        by_size = "sampled" if n_pairs + len(data.triples) > _LARGEST_FULL_PASS else "full"
         # The more items compete, the sharper the softmax has to be to tell them apart.
         temperature = round(max(min(0.9 * data.n_items**-0.2, 0.25), self.min_temperature), 3)
         # Negatives are scored once per run of pairs, so the longer the runs, the more can be had.
@@ -92,6 +91,6 @@ class TrainingConfig(Schedule):
         sized = {
             "negatives": self.negatives or negatives,
             "temperature": self.temperature or temperature,
-            "execution": by_size if self.execution == "auto" else self.execution,
+            "execution": "full" if self.execution == "auto" else self.execution,
         }
         return super().sized_for(data).model_copy(update=sized)

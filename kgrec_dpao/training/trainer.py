@@ -46,7 +46,9 @@ class Trainer(ABC):
             torch.optim.Adam(groups, config.learning_rate, fused=True)
         ]
         if sparse_updates:
-            self._optimisers.append(torch.optim.SparseAdam([model.embeddings], config.learning_rate))
+            self._optimisers.append(
+                torch.optim.SparseAdam([model.embeddings], config.learning_rate)
+            )
         side_rate = config.learning_rate * config.side_rate
         self._side_optimiser = torch.optim.Adam(self._weights, side_rate, fused=True)
         self._means = [weight.detach().clone() for weight in self._weights if config.averaging]

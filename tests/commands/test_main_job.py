@@ -1,6 +1,5 @@
 """train, evaluate and recommend, as a user types them."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -16,16 +15,6 @@ from tests.support import QUICK_DPAO, build, two_tastes
 
 CLI = Path(__file__).resolve().parents[2] / "cli.py"
 QUICK = ["--epochs", 2, *(f"--set={key}={value}" for key, value in QUICK_DPAO.items())]
-
-
-@pytest.fixture
-def answer(kgrec):
-    def run(*args):
-        result = kgrec(*args, "--json")
-        assert result.exit_code == 0, result.stderr
-        return json.loads(result.stdout)
-
-    return run
 
 
 @pytest.fixture
@@ -134,6 +123,24 @@ def test_lists_depend_on_neither_the_hash_seed_nor_the_data_folder(answer, data_
         ("train --config absent.toml", 1, "check the path"),
         ("train --device tpu", 2, "use cpu"),
         ("train --out run", 1, "--force"),
+        ("train --backbone dgcf --set execution=sampled", 2, "cannot run on sampled"),
+        ("train --backbone auto --set closed_form=eas", 2, "Did you mean 'ease'"),
+        ("train --resume absent", 1, "No unfinished run"),
+        ("train --resume run --epochs 3", 2, "leave out --epochs"),
+        ("tune --backbone auto", 2, "tunes itself"),
+        ("compare --models ease,kgni", 2, "Did you mean 'kgin'"),
+        ("compare --metric auc", 2, "METRIC@K"),
+        ("depth-study --backbone ease", 2, "no layers"),
+        ("depth-study --arms shufled", 2, "Did you mean 'shuffled'"),
+        ("kg-test --backbone lightgcn", 2, "does not read the graph"),
+        ("report absent", 1, "run.json"),
+        ("similar run --item nothing", 1, "Unknown item 'nothing'"),
+        ("explain run --item item-1", 2, "--user ID or --history"),
+        ("export run --out vectors.csv", 2, "no embeddings"),
+        ("add-items run --items new.csv --out more", 2, "cannot take new items"),
+        ("recommend run --all --where shelf", 2, "RELATION=VALUE"),
+        ("recommend run --all --where shelv=1", 2, "Did you mean 'shelf'"),
+        ("recommend run --all --where shelf=shelf-9", 1, "nearest values"),
         ("evaluate absent", 1, "run.json"),
         ("evaluate run -k 0", 2, "--help"),
         ("recommend run", 2, "--user ID or --all"),
@@ -142,15 +149,30 @@ def test_lists_depend_on_neither_the_hash_seed_nor_the_data_folder(answer, data_
     ],
 )
 def test_a_mistake_gets_one_line_that_says_what_to_do(kgrec, run, command, status, advice):
+    if command.startswith(("tune", "compare", "depth", "kg")):
+        command += " --dataset run/graph"
     result = kgrec(*command.split())
     assert (result.exit_code, result.stdout) == (status, "")
     [line] = result.stderr.splitlines()
+    assert not any(Path("runs").glob("*"))
     assert advice in line
 
 
-def test_help_loads_no_heavy_library_and_names_every_model():
+def test_help_loads_no_heavy_library():
     done = in_new_process("-X", "importtime", CLI, "train", "--help")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
     assert not imported & {"torch", "dgl", "pandas", "numpy"}
-    assert all(name in done.stdout for name in MODELS)
+
+
+def test_models_lists_every_model_with_what_it_supports(answer, kgrec):
+    listed = {row.pop("name"): row for row in answer("models")["models"]}
+    assert list(listed) == [*MODELS, "auto"]
+    assert listed["kgcn"] | {"paper": ""} == {
+        "kg": "needs",
+        "dpao": ["item"],
+        "new_users": False,
+        "new_items": False,
+        "paper": "",
+    }
+    assert len(kgrec("models").stdout.splitlines()) == len(listed) + 1

@@ -1,10 +1,16 @@
+from itertools import pairwise
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+import kgrec_dpao as kg
+from kgrec_dpao._dgl import dgl
 from kgrec_dpao.dpao.agent import Agent, ReplayMemory, Transitions
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.policy import PolicyLearner, prepare_reward
+from kgrec_dpao.graph.builders import assemble, split_interactions
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models import BackboneConfig, LayeredBackbone, message_graph
 from kgrec_dpao.training.config import TrainingConfig
@@ -89,3 +95,49 @@ def test_the_replay_memory_keeps_the_latest():
     for part in torch.arange(9).split(3):
         memory.add(Transitions(part, part, part, part))
     assert set(memory.sample(500).nodes.tolist()) == {4, 5, 6, 7, 8}
+
+
+class AlongFacts(LayeredBackbone):
+    """A node reads only what lies exactly its depth away, and only the tastes have a vector."""
+
+    def __init__(self, data, config):
+        graph = message_graph(data)
+        along = graph.edata[dgl.ETYPE] < data.n_relations
+        super().__init__(data, config, dgl.edge_subgraph(graph, along, relabel_nodes=False))
+        self.embeddings.data *= 0.1
+        self.embeddings.data[-N_TASTES:] = torch.eye(config.dim)[:N_TASTES]
+
+    def propagate(self, hop, graph, h):
+        return dgl.ops.copy_u_sum(graph, h)
+
+    def pool(self, layers, depths):
+        return torch.stack(layers)[depths, range(len(depths))]
+
+
+def test_train_recovers_the_depths_that_a_generated_graph_needs():
+    """A chain of its own, of the planted length, leads from each user and item to its taste."""
+    half = N_NODES // 2
+    names = [f"{node:03}" for node in range(N_NODES)]
+    facts = []
+    for node, name in enumerate(names):
+        chain = [
+            name,
+            *(f"link-{name}-{hop}" for hop in range(1, PLANTED[node])),
+            f"taste-{TASTE[node]}",
+        ]
+        kinds = ["user" if node < half else "item", *["entity"] * DEPTHS]
+        facts += [
+            (kind, head, "next", "entity", tail)
+            for kind, (head, tail) in zip(kinds, pairwise(chain), strict=False)
+        ]
+    alike = np.argwhere(TASTE[:half, None] == TASTE[half:]) + np.array([0, half])
+    pairs = pd.DataFrame(np.take(names, alike), columns=["user", "item"])
+    table = pd.DataFrame(facts, columns=["head_type", "head", "relation", "tail_type", "tail"])
+    ckg = assemble(split_interactions(pairs), table)
+
+    run = kg.train(
+        ckg, AlongFacts, dpao=True, learning_rate=1e-9, epochs=4, dim=8, backbone_steps=0
+    )
+    found = run.depths()["depth"].to_numpy() == PLANTED
+    assert min(found[:half].mean(), found[half:].mean()) >= 0.9
+    assert run.record["depth_check"]["kept"] == "learned"

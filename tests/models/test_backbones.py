@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph import sampling
 from kgrec_dpao.models import LayeredBackbone
 from kgrec_dpao.models.registry import MODELS
-from tests.support import BACKBONES, assert_same, random_training_graph
+from tests.support import BACKBONES, SAMPLED, assert_same, random_training_graph
 
 DATA = random_training_graph()
 EVERYONE = torch.arange(DATA.n_users + DATA.n_items)
@@ -16,7 +17,9 @@ EVERYONE = torch.arange(DATA.n_users + DATA.n_items)
 
 def backbone(name, data=DATA, **settings):
     torch.manual_seed(0)
-    return MODELS[name](data, MODELS[name].Config(dim=6, **settings)).double()
+    return (
+        MODELS[name](data, MODELS[name].Config(**{"dim": 8, "depth": 3} | settings)).double().eval()
+    )
 
 
 def vectors(model, nodes=EVERYONE, depths=None, fanout=None):
@@ -24,7 +27,7 @@ def vectors(model, nodes=EVERYONE, depths=None, fanout=None):
     return model.pool(model.layers(nodes, depths, fanout), depths[nodes])
 
 
-@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize("name", SAMPLED)
 @pytest.mark.parametrize("user_facts", [False, True])
 @pytest.mark.parametrize("seed", range(3))
 def test_blocks_with_every_neighbour_equal_the_full_pass(name, user_facts, seed):
@@ -37,12 +40,33 @@ def test_blocks_with_every_neighbour_equal_the_full_pass(name, user_facts, seed)
     assert_same(sampled, full, list(model.parameters()))
 
 
-@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize("name", SAMPLED)
 @pytest.mark.parametrize("hops", [1, 3])
 def test_a_backbones_own_pass_equals_hop_after_hop(name, hops):
     model, nodes = backbone(name), EVERYONE[::2]
     fast, plain = model(nodes, hops), LayeredBackbone.forward(model, nodes, hops)
     assert_same(torch.cat(fast, 1), torch.cat(plain, 1), list(model.parameters()))
+
+
+@pytest.mark.parametrize("name", SAMPLED)
+def test_layer_by_layer_equals_the_full_pass(name, monkeypatch):
+    monkeypatch.setattr(sampling, "_BLOCK_SIZE", 16)
+    model = backbone(name, random_training_graph(user_facts=True))
+    model.refresh()
+    layers = [layer[EVERYONE] for layer in model.layer_by_layer(3)]
+    torch.testing.assert_close(layers, model(EVERYONE, 3))
+
+
+@pytest.mark.parametrize("name", SAMPLED)
+def test_sparse_gradients_equal_dense_ones(name):
+    def gradient(is_sparse):
+        model = backbone(name)
+        model.sparse_gradients = is_sparse
+        vectors(model, EVERYONE[::5], fanout=-1).square().sum().backward()
+        assert model.embeddings.grad.is_sparse == is_sparse
+        return model.embeddings.grad.to_dense()
+
+    torch.testing.assert_close(gradient(True), gradient(False))
 
 
 @pytest.mark.parametrize("name", BACKBONES)
@@ -66,7 +90,7 @@ def test_lightgcn_is_the_mean_of_powers_of_the_adjacency():
     scale = adjacency.sum(1).clamp(min=1).rsqrt()
     powers = sum((scale[:, None] * adjacency * scale).matrix_power(hop) for hop in range(4))
     assert_same(vectors(model), powers @ model.embeddings / 4, [model.embeddings])
-    assert sum(p.numel() for p in model.parameters()) == len(EVERYONE) * 6
+    assert sum(p.numel() for p in model.parameters()) == len(EVERYONE) * 8
 
 
 def test_a_kgin_head_gathers_its_tail_and_the_tail_has_the_inverse_relation():

@@ -1,26 +1,33 @@
 """What every registered model promises, tested through the public interface."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import kgrec_dpao as kg
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.models import LayeredBackbone, message_graph, sum_pool
+from kgrec_dpao.models import LayeredBackbone, message_graph, pairwise, sum_pool
 from kgrec_dpao.models.registry import MODELS
-from tests.support import BACKBONES, QUICK_DPAO, build, two_tastes
+from tests.support import QUICK_DPAO, SAMPLED, TRAINED, build, two_tastes
 
 TASTES = two_tastes()
 every_model = pytest.mark.parametrize("name", sorted(MODELS))
 
 
 def quick(ckg, name, **settings):
-    return kg.train(ckg, name, **({"epochs": 2} if name in BACKBONES else {}) | settings)
+    brief = {"epochs": 2} if name in TRAINED else {}
+    if "pretrain_epochs" in MODELS[name].Config.model_fields:
+        brief["pretrain_epochs"] = 1
+    return kg.train(ckg, name, **brief | settings)
 
 
 @pytest.mark.parametrize("name", sorted(set(MODELS) - {"pop"}))
 def test_defaults_find_planted_tastes(name):
-    pop, own = (kg.train(TASTES, model).evaluate(10)["test"] for model in ("pop", name))
+    runs = (kg.train(TASTES, model, time_budget=20) for model in ("pop", name))
+    pop, own = (run.evaluate(10)["test"] for run in runs)
     assert own["recall@10"] > 1.5 * pop["recall@10"]
 
 
@@ -50,9 +57,73 @@ def test_the_test_part_has_no_say_in_the_model(name):
     pd.testing.assert_frame_equal(one.recommend(["u1", "u2"], 5), other.recommend(["u1", "u2"], 5))
 
 
-@pytest.mark.parametrize("name", BACKBONES)
+@every_model
+def test_one_seed_gives_one_result(name):
+    assert quick(TASTES, name, seed=1).recommend().equals(quick(TASTES, name, seed=1).recommend())
+
+
+@every_model
+def test_chunks_and_isolated_nodes_score_as_the_whole(name, monkeypatch):
+    alone = replace(
+        TASTES, train=TASTES.train[(TASTES.train != 0).all(1)], triples=TASTES.triples[1:]
+    )
+    scorer, users = quick(alone, name).scorer, np.arange(len(TASTES.users))
+    whole = scorer.score(users)
+    monkeypatch.setattr(pairwise, "_TILE_FLOATS", 3000)
+    assert whole.isfinite().all()
+    in_chunks = torch.cat([scorer.score(part) for part in np.array_split(users, 7)])
+    torch.testing.assert_close(in_chunks, whole)
+
+
+@every_model
+def test_dpao_trains_where_there_are_depths_and_is_refused_elsewhere(name):
+    if sides := MODELS[name].depth_sides:
+        assert tuple(quick(TASTES, name, dpao=True, **QUICK_DPAO).record["depths"]) == sides
+    else:
+        with pytest.raises(kg.KgrecError, match="no layers"):
+            kg.train(TASTES, name, dpao=True)
+
+
+@every_model
+def test_without_a_graph_a_model_trains_or_says_that_it_needs_one(name):
+    bare = replace(TASTES, triples=TASTES.triples[:0])
+    if MODELS[name].needs_facts:
+        with pytest.raises(kg.KgrecError, match="needs a knowledge graph"):
+            kg.train(bare, name)
+    else:
+        assert len(quick(bare, name).recommend("user-1", 3)) == 3
+
+
+@every_model
+def test_a_model_does_what_it_claims_for_newcomers(name):
+    run, model = quick(TASTES, name), MODELS[name]
+    new_item = pd.DataFrame([["new", "shelf", "shelf-0"]], columns=["head", "relation", "tail"])
+    tasks = (
+        (model.takes_new_users, lambda: run.recommend(history=["item-0"], k=40)["item"], 39),
+        (model.takes_new_items, lambda: run.with_items(triples=new_item).ckg.items, 41),
+    )
+    for is_claimed, task, size in tasks:
+        if is_claimed:
+            assert len(task()) == size
+        else:
+            with pytest.raises(kg.KgrecError, match="cannot take new"):
+                task()
+    assert run.explain("user-0", "item-0")["paths"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@every_model
+def test_a_gpu_scores_as_the_cpu_does(name, tmp_path):
+    options = QUICK_DPAO | {"dpao": True} if MODELS[name].depth_sides else {}
+    run, users = quick(TASTES, name, device="cuda", **options), np.arange(len(TASTES.users))
+    run.save(tmp_path / "run")
+    on_cpu = kg.load_run(tmp_path / "run").scorer.score(users)
+    torch.testing.assert_close(run.scorer.score(users).cpu(), on_cpu, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", SAMPLED)
 @pytest.mark.parametrize("execution", ["full", "sampled"])
-def test_a_seed_fixes_the_result(name, execution):
+def test_a_seed_fixes_the_result_of_dpao(name, execution):
     def lists(seed):
         settings = QUICK_DPAO | {"execution": execution, "fanout": 3}
         return quick(TASTES, name, dpao=True, seed=seed, **settings).recommend()
@@ -61,7 +132,12 @@ def test_a_seed_fixes_the_result(name, execution):
     assert not lists(1).equals(lists(2))
 
 
-@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize("name", sorted(set(TRAINED) - set(SAMPLED)))
+def test_the_papers_recipe_trains(name):
+    assert quick(TASTES, name, recipe="paper").scorer.is_finite()
+
+
+@pytest.mark.parametrize("name", SAMPLED)
 def test_the_papers_recipe_trains_with_dpao(name):
     settings = QUICK_DPAO | {"walk_length": 8, "warm_up": 2}
     record = quick(TASTES, name, dpao=True, recipe="paper", **settings).record

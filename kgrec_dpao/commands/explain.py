@@ -1,0 +1,81 @@
+"""``kgrec explain``"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kgrec_dpao.commands.options import (
+    compute_options,
+    force_option,
+    json_option,
+    print_json,
+    run_argument,
+)
+from kgrec_dpao.commands.printing import print_lines
+from kgrec_dpao.errors import DataError
+
+_PICTURES = ("svg", "png", "pdf")
+
+
+@click.command()
+@run_argument
+@click.option("--user", metavar="ID")
+@click.option("--history", multiple=True, metavar="ID", help="In its place, a new user's items.")
+@click.option("--item", required=True, metavar="ID")
+@click.option("-k", type=click.IntRange(1, 100), default=5, show_default=True, help="Paths.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), help="Draw them: a .svg, .png or .pdf file."
+)
+@compute_options
+@force_option
+@json_option
+def explain(
+    folder: Path,
+    user: str | None,
+    history: list[str],
+    item: str,
+    k: int,
+    out: Path | None,
+    **options: Any,
+) -> None:
+    """Show the paths through the graph that lead a user to an item."""
+    if (user is None) != bool(history):
+        raise click.UsageError("Give either --user ID or --history ID.")
+    if out and out.suffix.lower()[1:] not in _PICTURES:
+        raise click.UsageError(f"Cannot tell the format of {out}; name it .svg, .png or .pdf.")
+    from kgrec_dpao.machine import using_threads
+    from kgrec_dpao.runs.run import load_run
+
+    with using_threads(options["threads"]):
+        answer = load_run(folder, options["device"]).explain(user, item, k, history=history or None)
+    if out:
+        _draw(answer, out, options["force"])
+    if options["as_json"]:
+        print_json(answer)
+    else:
+        print_lines(_lines(answer))
+
+
+def _draw(answer: dict[str, Any], out: Path, force: bool) -> None:
+    from kgrec_dpao.reports.figures import paths_picture
+    from kgrec_dpao.storage import new_file
+
+    if not answer["paths"]:
+        raise DataError(f"Nothing to draw. {answer['summary']}")
+    with new_file(out, force) as draft:
+        draft.write_bytes(paths_picture(answer["paths"]).image(out.suffix.lower()[1:]))
+    click.echo(f"Wrote {out}", err=True)
+
+
+def _lines(answer: dict[str, Any]) -> list[str]:
+    lines = [f"{path['weight']:+.4f}  {path['text']}" for path in answer["paths"]]
+    lines += ["", answer["summary"]] if lines else [answer["summary"]]
+    if depths := answer.get("depths"):
+        lines.append(
+            "The user is read at depth {user}, and the item at depth {item}.".format(**depths)
+        )
+    for intent in answer.get("intents", ()):
+        leading = ", ".join(f"{r['name']} {r['weight']:.0%}" for r in intent["relations"])
+        lines.append(f"Intent {intent['intent']} has {intent['share']:.0%} of the user: {leading}.")
+    return lines

@@ -1,0 +1,95 @@
+"""The commands about a run's items: ``similar``, ``export`` and ``add-items``."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kgrec_dpao.commands.build_ckg import column_kinds
+from kgrec_dpao.commands.options import (
+    compute_options,
+    force_option,
+    json_option,
+    print_json,
+    run_argument,
+)
+from kgrec_dpao.commands.printing import print_frame
+
+logger = logging.getLogger(__name__)
+
+
+@click.command()
+@run_argument
+@click.option("--item", required=True, metavar="ID")
+@click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Items to list.")
+@compute_options
+@json_option
+def similar(folder: Path, item: str, k: int, **options: Any) -> None:
+    """List the items that the model finds most like one item."""
+    from kgrec_dpao.machine import using_threads
+    from kgrec_dpao.runs.run import load_run
+
+    with using_threads(options["threads"]):
+        table = load_run(folder, options["device"]).similar(item, k)
+    if options["as_json"]:
+        print_json({"similar": table.to_dict("records")})
+    else:
+        print_frame(table)
+
+
+@click.command()
+@run_argument
+@click.option(
+    "--out", required=True, type=click.Path(path_type=Path), help="A .parquet, .csv or .tsv file."
+)
+@click.option("--of", type=click.Choice(["items", "users"]), help="[default: both]")
+@force_option
+@json_option
+def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) -> None:
+    """Write the embeddings with their ids, for a vector database. Search them by inner product."""
+    from kgrec_dpao.inference.export import write_tables
+    from kgrec_dpao.runs.run import load_run
+
+    run = load_run(folder)
+    table = run.embeddings()
+    table = table[table["type"] + "s" == of] if of else table
+    if "blend" in run.record:
+        logger.warning("These are the vectors of the blend's graph model, which ranks otherwise.")
+    write_tables([table], out, force)
+    click.echo(f"Wrote {out}", err=True)
+    if as_json:
+        print_json({"out": str(out), "rows": len(table), "dim": len(table["vector"].iloc[0])})
+
+
+@click.command("add-items")
+@run_argument
+@click.option("--items", metavar="FILE", help="Further rows of the items table.")
+@click.option("--triples", metavar="FILE", help="Triples about new items.")
+@click.option("--links", metavar="FILE", help="New item ids, and their names among the triples.")
+@click.option(
+    "--item-attr",
+    "item_attrs",
+    metavar="COLUMN=KIND",
+    multiple=True,
+    callback=column_kinds,
+    help="Say which column of --items is the id or the label, or one to ignore.",
+)
+@click.option("--encoding", default="utf-8", metavar="NAME", help="Of the text tables.")
+@click.option(
+    "--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="The new run."
+)
+@force_option
+@json_option
+def add_items(folder: Path, out: Path, force: bool, as_json: bool, **tables: Any) -> None:
+    """Make a run that also ranks new items, from their facts and without retraining."""
+    from kgrec_dpao.runs.run import load_run
+
+    run = load_run(folder)
+    grown = run.with_items(**tables)
+    grown.save(out, force)
+    count = grown.record["added_items"] - run.record.get("added_items", 0)
+    if as_json:
+        print_json({"run": str(out), "added_items": count})
+    else:
+        click.echo(f"Added {count:,} items, and saved the run in {out}")

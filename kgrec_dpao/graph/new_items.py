@@ -1,0 +1,119 @@
+"""Items that arrive after a graph is built, joined to the nodes that it has."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kgrec_dpao.data import notes
+from kgrec_dpao.data.attributes import open_sheet
+from kgrec_dpao.data.facts import ENDS, NODE_TYPES, join_facts, link_items
+from kgrec_dpao.data.ids import as_text, distinct_ids
+from kgrec_dpao.data.known_values import match_sheet
+from kgrec_dpao.data.readers import read_links, read_triples
+from kgrec_dpao.data.tables import TableSource
+from kgrec_dpao.data.vocabulary import Vocabulary
+from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.graph.ckg import CKG
+
+
+class NewItems(NamedTuple):
+    ids: pd.Index
+    facts: pd.DataFrame  # each between a new item and a known node, under a known relation
+    labels: Mapping[str, str]
+
+
+def read_new_items(
+    ckg: CKG,
+    items: TableSource | None,
+    triples: TableSource | None,
+    links: TableSource | None,
+    kinds: Mapping[str, str] | None,
+    encoding: str,
+) -> NewItems:
+    """New are the sheet's and the links' unknown items; given neither, the unknown heads."""
+    if items is None and triples is None:
+        raise UsageError("Nothing to add; give --items FILE or --triples FILE.")
+    known = pd.Index(list(ckg.items)[: len(ckg.items) - ckg.test_only_items], dtype="str")
+    tables, named, labels = [], [], {}
+    if items is not None:
+        sheet = match_sheet(open_sheet(items, "item", kinds, (), encoding), _tails_by_relation(ckg))
+        tables, named, labels = [sheet.facts], [sheet.ids], sheet.labels
+    if triples is not None:
+        rows = read_triples(triples, encoding=encoding)
+        linked = None if links is None else read_links(links, encoding=encoding)
+        if linked is not None:
+            named.append(distinct_ids([linked["item"]]))
+        elif not named:
+            heads = distinct_ids([rows["head"]])
+            named.append(heads[ckg.entities.positions(heads) < 0])
+        tables.append(link_items(rows, distinct_ids([known, *named]), linked))
+    ids = distinct_ids(named).difference(known)
+    notes.dropped(len(distinct_ids(named)) - len(ids), "items that the run has already")
+    if ids.empty:
+        raise DataError("The run has all of these items already; give items with new ids.")
+
+    facts = join_facts(tables)
+    is_new = [(facts[f"{end}_type"] == "item") & as_text(facts[end]).isin(ids) for end in ENDS]
+    is_known = [_nodes(ckg, facts, end) >= 0 for end in ENDS]
+    usable = (is_new[0] & is_known[1] & ~is_new[1]) | (is_new[1] & is_known[0] & ~is_new[0])
+    usable &= ckg.relations.positions(as_text(facts["relation"])) >= 0
+    notes.dropped((~usable).sum(), "triples that do not join a new item to what the model knows")
+    joined = distinct_ids(facts[end][usable & new] for end, new in zip(ENDS, is_new, strict=True))
+    if len(lost := ids.difference(joined)):
+        problem = f"{len(lost):,} of the new items, such as {lost[0]!r}, have no known fact"
+        if joined.empty:
+            raise DataError(f"{problem}; spell relations and values as in the graph's own data.")
+        notes.warn(f"{problem}, and are left out.")
+    return NewItems(joined, facts[usable], labels)
+
+
+def extended(ckg: CKG, new: NewItems) -> CKG:
+    """The new items follow the known ones, so only the test part's own items and entities move."""
+    old, n_known = pd.Index(list(ckg.items), dtype="str"), len(ckg.items) - ckg.test_only_items
+    test_only = old[n_known:].difference(new.ids, sort=False)
+    items = Vocabulary(old[:n_known].append([new.ids, test_only]))
+    triples, test = ckg.triples.copy(), ckg.test.copy()
+    nodes = triples[:, ::2]
+    nodes[nodes >= len(ckg.users) + len(old)] += len(items) - len(old)
+    test[:, 1] = items.positions(old)[test[:, 1]]
+    titles = dict(zip(old, ckg.item_labels or (), strict=False)) | {
+        item: title for item, title in new.labels.items() if item in new.ids
+    }
+    grown = replace(
+        ckg,
+        items=items,
+        test=np.unique(test, axis=0),
+        test_only_items=len(test_only),
+        item_labels=tuple(titles.get(item, "") for item in items) if titles else None,
+        name=None,  # it is no longer the graph that is stored under that name
+    )
+    relations = ckg.relations.positions(as_text(new.facts["relation"]))
+    added = np.column_stack(
+        [_nodes(grown, new.facts, "head"), relations, _nodes(grown, new.facts, "tail")]
+    )
+    return replace(grown, triples=np.unique(np.vstack([triples, added]), axis=0).astype(np.int32))
+
+
+def _nodes(ckg: CKG, facts: pd.DataFrame, end: str) -> np.ndarray:
+    """The number of that end of each fact, or -1 for one that no model of the graph has seen."""
+    numbers, first = np.full(len(facts), -1), 0
+    vocabularies = ckg.users, ckg.items, ckg.entities
+    unseen = ckg.test_only_users, ckg.test_only_items, 0
+    for kind, ids, n_unseen in zip(NODE_TYPES, vocabularies, unseen, strict=True):
+        places = ids.positions(as_text(facts[end]))
+        found = (
+            (facts[f"{end}_type"] == kind).to_numpy()
+            & (places >= 0)
+            & (places < len(ids) - n_unseen)
+        )
+        numbers[found], first = first + places[found], first + len(ids)
+    return numbers
+
+
+def _tails_by_relation(ckg: CKG) -> dict[str, pd.Series]:
+    rows = pd.DataFrame(ckg.triples[:, 1:] - [0, len(ckg.users) + len(ckg.items)]).drop_duplicates()
+    groups = rows[rows[1] >= 0].groupby(0)[1]
+    return {ckg.relations[r]: pd.Series(ckg.entities.ids(tails.to_numpy())) for r, tails in groups}

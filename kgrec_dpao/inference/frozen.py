@@ -1,0 +1,55 @@
+"""A trained backbone with all its layers at hand, so that one node costs only its own edges."""
+
+import torch
+from torch import Tensor
+
+from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.messages import bipartite
+from kgrec_dpao.models.base import LayeredBackbone, Layers
+from kgrec_dpao.models.readout import At
+from kgrec_dpao.nn.functional import unit_rows
+
+
+class Frozen:
+    def __init__(self, model: LayeredBackbone, depths: Tensor, by_cosine: bool) -> None:
+        self.model, self.by_cosine, self.device = model, by_cosine, model.embeddings.device
+        self.depths, self.layers = depths.to(self.device), model.layer_by_layer(model.max_depth)
+
+    def pooled(self, layers: Layers, depths: Tensor) -> Tensor:
+        """The vectors whose dot products are the scores."""
+        vectors = self.model.pool(layers, depths)
+        return unit_rows(vectors) if self.by_cosine else vectors
+
+    def vectors(self, at: At) -> Tensor:
+        return self.pooled([layer[at.nodes] for layer in self.layers], at.depths)
+
+    def vectors_of(self, nodes: Tensor) -> Tensor:
+        return self.vectors(At(nodes, self.depths[nodes]))
+
+    def attached(
+        self,
+        embeddings: Tensor,
+        sources: Tensor,
+        owners: Tensor,
+        etypes: Tensor,
+        gates: Tensor | None = None,
+    ) -> Layers:
+        """The layers of nodes outside the graph, which hear from it but do not speak to it.
+
+        Each edge leads from one of ``sources`` to a row of ``embeddings``. ``gates`` scale the
+        messages of the edges.
+        """
+        count = len(embeddings)
+        if gates is None:
+            sources, places = sources.unique(return_inverse=True)
+            gates = embeddings.new_ones(len(sources))
+        else:
+            places = torch.arange(len(sources), device=self.device)
+        block = bipartite(count + places, owners, count + len(sources), count)
+        block.edata[dgl.ETYPE] = etypes
+        self.model.equip(block, sources, torch.cat([embeddings, self.layers[0][sources]]))
+        layers = [embeddings]
+        for hop, layer in enumerate(self.layers[:-1]):
+            h = torch.cat([layers[-1], layer[sources] * gates[:, None]])
+            layers.append(self.model.propagate(hop, block, h))
+        return layers

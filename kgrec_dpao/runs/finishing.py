@@ -1,0 +1,29 @@
+"""Taking an unfinished run to its end, alone or in a team."""
+
+import logging
+
+from kgrec_dpao import team
+from kgrec_dpao.graph.ckg_format import CKG_FORMAT
+from kgrec_dpao.graph.store import read_ckg
+from kgrec_dpao.runs.fitting import carry_out, find_graph, plan_for
+from kgrec_dpao.runs.folders import Unfinished
+from kgrec_dpao.runs.run import Run
+from kgrec_dpao.training.checkpoints import Checkpoints
+
+
+def train_on(unfinished: Unfinished) -> Run:
+    """Go on from the checkpoints, if there are any. Only a team's first member writes them."""
+    request, copy = unfinished.request, unfinished.state / "graph"
+    plan = plan_for(request.backbone, request.dpao, request.settings)
+    with team.joined(request.device) as device:
+        is_first = team.rank() == 0
+        if not is_first:
+            logging.getLogger("kgrec_dpao").setLevel(logging.ERROR)
+        # The run keeps a copy, since the graph of that name may be rebuilt before it is resumed.
+        has_copy = team.leaders(CKG_FORMAT.holds(copy))
+        ckg = read_ckg(copy) if has_copy else find_graph(request.dataset)
+        if is_first and not has_copy:
+            ckg.save(copy)
+        checkpoints = Checkpoints(unfinished.state, writes=is_first)
+        options = request.time_budget, request.refit, request.seed, request.threads, device
+        return carry_out(plan, ckg, *options, checkpoints)

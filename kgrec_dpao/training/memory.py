@@ -1,0 +1,91 @@
+"""What training a layered backbone will take, and the execution and batch that therefore fit."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from kgrec_dpao.errors import TrainingError
+from kgrec_dpao.graph.sampling import ALL_NEIGHBOURS
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import BackboneConfig, Model
+from kgrec_dpao.training.config import SMALLEST_BATCH, TrainingConfig
+
+logger = logging.getLogger(__name__)
+# Fitted to measured peaks; benchmarks/scaling.py prints the estimates beside them.
+_TABLES = 7  # weights, gradient, Adam's two, the running mean, the best weights and their vectors
+_BYTES_PER_EDGE, _DPAO_BYTES_PER_EDGE, _BYTES_PER_PAIR = 50, 25, 150
+_COPIES_PER_HOP = 3  # of a node's row, kept for the gradient
+_MOST_FULL_PASSES = 128  # in an epoch; with more, blocks are the faster
+
+
+@dataclass(frozen=True)
+class Footprint:
+    data: TrainingGraph
+    model: type[Model]
+    config: BackboneConfig
+    dpao: bool
+
+    def bytes_for(self, training: TrainingConfig) -> float:
+        data, training = self.data, training.sized_for(self.data)
+        assert training.batch_size
+        reads_facts, depth = self.model.needs_facts or self.model.uses_facts, self.config.depth
+        nodes = data.n_nodes if reads_facts else data.n_users + data.n_items
+        edges, row = 2 * (len(data.pairs) + reads_facts * len(data.triples)), 4 * self.config.dim
+        held = _TABLES * nodes * row + edges * (_BYTES_PER_EDGE + self.dpao * _DPAO_BYTES_PER_EDGE)
+
+        batch = min(training.batch_size, len(data.pairs))
+        run_length = min(training.run_length, max(len(data.pairs) / data.n_users, 1))
+        users = min(batch / run_length, data.n_users)
+        negatives = min(training.negatives or 1, data.n_items) if training.loss == "softmax" else 1
+        reached = nodes
+        if training.execution == "sampled" and training.fanout != ALL_NEIGHBOURS:
+            seeds = users + batch + negatives * (1 + users / 256)
+            reached = int(min(seeds * training.fanout**depth / depth, nodes))
+        step = reached * row * depth * _COPIES_PER_HOP + users * negatives * 4
+        reading = nodes * row * (depth + 2)  # every layer, once per epoch
+        return held + max(step + batch * _BYTES_PER_PAIR, reading)
+
+    def fitted(self, training: TrainingConfig, free: float) -> TrainingConfig:
+        """The first of the options that fits in ``free`` bytes."""
+        for rank, option in enumerate(self._options(training)):
+            if (needed := self.bytes_for(option)) <= free:
+                if rank or needed > free / 4:
+                    plan = f"{option.execution} execution and batches of {option.batch_size:,}"
+                    logger.info("Training needs about %.1f GB, with %s.", needed / 1e9, plan)
+                return option
+        least = min(map(self.bytes_for, self._options(training)))
+        raise TrainingError(
+            f"Training needs about {least / 1e9:.1f} GB and {free / 1e9:.1f} GB is free; "
+            f"{self._remedy(training, free)}."
+        )
+
+    def _options(self, training: TrainingConfig) -> Iterator[TrainingConfig]:
+        """What the settings leave open, the fastest first: full passes, then blocks."""
+        for execution in ("full", "sampled"):
+            if training.execution not in ("auto", execution):
+                continue
+            is_last = execution == "sampled" or training.execution == "full"
+            smallest = SMALLEST_BATCH if is_last else len(self.data.pairs) / _MOST_FULL_PASSES
+            batch = training.sized_for(self.data).batch_size or SMALLEST_BATCH
+            while True:
+                yield training.model_copy(update={"execution": execution, "batch_size": batch})
+                if training.batch_size or (batch := batch // 2) < max(smallest, SMALLEST_BATCH):
+                    break
+
+    def _remedy(self, training: TrainingConfig, free: float) -> str:
+        def fitting(footprint: Footprint) -> TrainingConfig | None:
+            can_sample = not getattr(self.model, "why_not_sampled", None)
+            freed = {"batch_size": None, "execution": "auto" if can_sample else "full"}
+            options = footprint._options(training.model_copy(update=freed))
+            return next((o for o in options if footprint.bytes_for(o) <= free), None)
+
+        dim = self.config.dim
+        while dim >= 8:
+            if found := fitting(replace(self, config=self.config.model_copy(update={"dim": dim}))):
+                narrower = f"--set dim={dim} " if dim < self.config.dim else ""
+                return (
+                    f"it would fit with {narrower}--set execution={found.execution} "
+                    f"--set batch_size={found.batch_size}"
+                )
+            dim //= 2
+        return "keep fewer users and items with build-ckg --core, or use --backbone itemknn"

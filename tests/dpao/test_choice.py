@@ -1,0 +1,39 @@
+import numpy as np
+import torch
+
+from kgrec_dpao.dpao.choice import choose
+from kgrec_dpao.models.lightgcn import LightGCN
+from kgrec_dpao.runs.depths import describe_check
+from kgrec_dpao.training.clock import Deadline
+from tests.support import random_training_graph
+
+MODEL = LightGCN(random_training_graph(), LightGCN.Config(depth=4))
+PAIR = MODEL.paired_depths(3, 2)
+OWN = torch.arange(len(PAIR)) % 4 + 1
+
+
+def chosen(ideal, hop_cost=0.0, loss=0.5):
+    """The agents want ``OWN``; each node that is not at its ``ideal`` depth loses some score."""
+    values = torch.eye(4)[OWN - 1]
+
+    def judge(depths):
+        return 1 - loss * (depths != ideal).numpy().astype(np.float64)
+
+    return choose(MODEL, values, judge, hop_cost, Deadline.after(None))
+
+
+def test_learned_depths_that_are_better_are_kept():
+    choice = chosen(OWN)
+    assert choice.keeps_learned
+    assert choice.learned.depths.equal(OWN)
+    assert "noise" not in describe_check(choice.record())
+
+
+def test_otherwise_the_best_pair_is_kept_and_called_a_fallback():
+    choice = chosen(PAIR)
+    assert (choice.keeps_learned, choice.pair) == (False, (3, 2))
+    assert describe_check(choice.record()).startswith("DPAO fell back to depth 3 for users and 2")
+
+
+def test_a_hop_that_earns_less_than_it_costs_is_not_taken():
+    assert chosen(PAIR, hop_cost=0.01, loss=0.001).pair == (1, 1)

@@ -1,0 +1,149 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kgrec_dpao as kg
+from kgrec_dpao.experiments import graph_study, jobs, workers
+from kgrec_dpao.experiments.depth_arms import ARMS, run_arm
+from kgrec_dpao.experiments.study import Study
+from tests.support import QUICK_DPAO, build, die, random_training_graph, two_tastes
+
+DATA = "--dataset", "tastes", "--threads", 1
+
+
+@pytest.fixture(autouse=True)
+def tastes():
+    two_tastes().save("tastes")
+
+
+def without_costs(trials):
+    return [{k: v for k, v in trial.items() if k not in ("seconds", "peak_mb")} for trial in trials]
+
+
+def test_tuning_is_the_same_in_turn_side_by_side_and_resumed(answer, kgrec):
+    command = "tune", *DATA, "--backbone", "lightgcn", "--set", "epochs=12", "--trials"
+    whole = answer(*command, 7, "--out", "whole")
+    answer(*command, 3, "--out", "parts", "--jobs", 2)
+    resumed = answer(*command, 7, "--out", "parts", "--jobs", 2)
+    assert without_costs(resumed["trials"]) == without_costs(whole["trials"])
+    assert {trial["state"] for trial in whole["trials"]} == {"complete", "pruned"}
+    assert "Finished" not in kgrec(*command, 7, "--out", "parts").stderr
+
+    trained = answer("train", *DATA, "--backbone", "lightgcn", "--config", whole["config"])
+    assert trained["valid"]["ndcg@20"] == pytest.approx(whole["best"]["score"])
+
+
+def test_ray_finds_what_one_machine_finds(answer):
+    pytest.importorskip("ray")
+    command = "tune", *DATA, "--backbone", "bpr", "--set", "epochs=3", "--trials", 3
+    here, on_ray = answer(*command, "--out", "a"), answer(*command, "--out", "b", "--ray", "local")
+    assert without_costs(on_ray["trials"]) == without_costs(here["trials"])
+
+
+def test_a_folder_of_another_study_is_replaced_only_by_force(answer, kgrec):
+    command = "tune", *DATA, "--trials", 1, "--out", "study", "--backbone"
+    answer(*command, "ease")
+    assert "another model" in kgrec(*command, "itemknn").stderr
+    assert answer(*command, "itemknn", "--force")["name"] == "itemknn"
+    Path("study/jobs/itemknn/trial-0.npz").write_text("cut")
+    assert "damaged" in kgrec(*command, "itemknn").stderr
+
+
+def test_a_comparison_outlives_a_failing_model_and_keeps_its_work(answer, kgrec):
+    replace(two_tastes(), triples=two_tastes().triples[:0]).save("tastes", force=True)
+    command = "compare", *DATA, "--trials", 2, "--seeds", 2, "--out", "study", "--models"
+    found = answer(*command, "pop,EASE,kgin,lightgcn")
+    rows = {row["name"]: row for row in found["models"]}
+    assert "needs a knowledge graph" in rows["kgin"]["error"]
+    assert (rows["lightgcn"]["seeds"], rows["ease"]["trials"]) == (2, 2)
+    assert rows["pop"]["to_best"]["sign"] == -1
+    assert rows["pop"]["test"] == pytest.approx(
+        kg.train("tastes", "pop").evaluate([10, 20])["test"]
+    )
+    assert rows["pop"]["peak_mb"] > 0
+    assert len(found["pairs"]) == 3
+
+    again = kgrec(*command, "pop,ease,lightgcn")
+    assert "Finished" not in again.stderr
+    assert "Ship" in again.stdout
+    assert {path.suffix for path in Path("study/tables").iterdir()} == {".csv", ".md", ".tex"}
+
+
+def test_the_papers_preset_takes_its_metric_and_grids(answer):
+    found = answer("compare", *DATA, "--preset", "paper", "--models", "ease")
+    assert (found["metric"], found["models"][0]["trials"]) == ("ndcg@10", 7)
+
+
+def test_a_killed_job_is_a_failure_of_that_job_alone():
+    with workers.started(workers.Setup(two_tastes()), 1, None) as pool:
+        with pytest.raises(workers.JobFailed, match="memory"):
+            pool.run(die)
+
+
+def test_a_depth_study_has_every_arm_and_a_verdict(answer):
+    settings = QUICK_DPAO | {"epochs": 2, "depth": 2}
+    flags = [f"--set={key}={value}" for key, value in settings.items()]
+    found = answer("depth-study", *DATA, "--backbone", "lightgcn", "--seeds", 2, *flags)
+    arms = {arm["name"]: arm for arm in found["arms"]}
+    assert list(arms) == ["depth-1", "depth-2", *ARMS, "pop", "itemknn", "ease"]
+    assert arms["shuffled"]["depths"] == arms["learned"]["depths"]
+    assert arms[found["best_fixed"]]["valid"] == max(arms[f"depth-{d}"]["valid"] for d in (1, 2))
+    assert arms["depth-1"]["sampled_edges"] < arms["depth-2"]["sampled_edges"]
+    assert found["verdict"][0] == "No evidence that DPAO beats the best fixed depth here."
+
+
+def test_the_dpao_arm_is_what_train_gives_whether_or_not_its_rounds_are_shared(tmp_path):
+    entry = jobs.Entry.named("kgin+dpao", "ndcg@20").given(QUICK_DPAO | {"epochs": 2})
+    setup = workers.Setup(two_tastes())
+    expected = jobs.assess(entry, 1, None, "ndcg@20", setup).arrays["scores"]
+    for _ in range(2):
+        assert (run_arm("dpao", entry, 1, None, tmp_path, setup).arrays["scores"] == expected).all()
+
+
+def test_a_shuffled_graph_keeps_every_degree():
+    data = random_training_graph(user_facts=True)
+    shuffled = graph_study.shuffled_facts(data, np.random.default_rng(0))
+    assert (np.sort(shuffled, axis=0) == np.sort(data.triples, axis=0)).all()
+    assert (shuffled != data.triples).any(1).mean() > 0.5
+
+
+def generated(seed, follows_graph):
+    """Each of 200 users takes six of a brand's 20 items. The graph has the brands, or noise."""
+    rng = np.random.default_rng(seed)
+    pairs = [(u, 20 * (u % 20) + i) for u in range(200) for i in rng.choice(20, 6, replace=False)]
+    brands = np.arange(400) // 20 if follows_graph else rng.integers(20, size=400)
+    return build(pairs, [(item, "brand", f"b{brand}") for item, brand in enumerate(brands)])
+
+
+class InThisProcess:
+    def __init__(self, ckg):
+        self.setup = workers.Setup(ckg, threads=1)
+
+    def run(self, task):
+        return task(self.setup)
+
+
+@pytest.mark.parametrize(("follows_graph", "expected"), [(True, "helps"), (False, "no evidence")])
+def test_the_kg_test_tells_a_useful_graph_from_noise(
+    follows_graph, expected, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        graph_study, "side_by_side", lambda function, inputs: [*map(function, inputs)]
+    )
+    entry = jobs.Entry.named("kgin", "ndcg@20").given({"epochs": 4, "dim": 16, "depth": 2})
+    answers = []
+    for seed in range(10):
+        ckg = generated(seed, follows_graph)
+        study = Study(tmp_path / str(seed), "kg-test", ckg, InThisProcess(ckg))
+        answers.append(graph_study.graph_study(study, entry, range(3), None, False)["answer"])
+    assert answers.count(expected) >= 9
+
+
+def test_the_kg_test_by_relation(kgrec):
+    result = kgrec(
+        "kg-test", *DATA, "--set", "epochs=2", "--seeds", 1, "--by-relation", "--out", "kg"
+    )
+    assert "kgin overall" in result.stdout
+    assert "shelf,40," in Path("kg/tables/relation-by-relation.csv").read_text()

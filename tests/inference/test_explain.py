@@ -1,0 +1,75 @@
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kgrec_dpao as kg
+from kgrec_dpao.graph.builders import demo_ckg
+from tests.support import QUICK_DPAO, build, with_markup
+
+
+def trained(pairs, facts, name="kgin"):
+    ckg = build(pairs, facts, test=[("late user", "late item")])
+    everything = np.unique(np.concatenate([ckg.train, ckg.valid]), axis=0)
+    return kg.train(replace(ckg, train=everything, valid=ckg.valid[:0]), name, epochs=3)
+
+
+@pytest.mark.parametrize("name", ["kgin", "kgat", "lightgcn", "ease"])
+def test_the_one_path_is_found_or_said_to_be_missing(name):
+    run = trained([("u", "a"), ("v", "c")], [("a", "by", "d"), ("b", "by", "d")], name)
+    [path] = run.explain("u", "b")["paths"]
+    assert path["nodes"] == ["u", "a", "d", "b"]
+    assert path["relations"] == ["interacts", "by", "by_inverse"]
+    assert path["text"] == "u had a, which shares its by, d, with b."
+    assert ("does not follow" in run.explain("u", "b")["summary"]) == (name in ("lightgcn", "ease"))
+    for user, item in (("u", "c"), ("late user", "a"), ("u", "late item")):
+        assert run.explain(user, item)["paths"] == []
+        assert "no path" in run.explain(user, item)["summary"]
+
+
+@pytest.mark.parametrize("name", ["kgin", "kgat", "lightgcn", "bpr", "auto"])
+def test_paths_run_over_training_edges_alone(name):
+    ckg = demo_ckg()
+    run = kg.train(
+        ckg, name, epochs=1, **(QUICK_DPAO | {"temperature": 0.2} if name == "auto" else {})
+    )
+    known = replace(ckg, train=np.concatenate([ckg.train, ckg.valid])) if name == "auto" else ckg
+    graph = known.to_networkx().to_undirected()
+    for user, item in ckg.test[::150]:
+        paths = run.explain(ckg.users[user], ckg.items[item], k=20)["paths"]
+        assert paths == sorted(paths, key=lambda path: -path["weight"])
+        for path in paths:
+            nodes = list(zip(path["types"], path["nodes"], strict=True))
+            assert len(set(nodes)) == len(nodes)
+            assert all(graph.has_edge(*edge) for edge in pairwise(nodes))
+
+
+def test_eases_paths_carry_its_item_weights():
+    run = kg.train(demo_ckg(), "ease")
+    best = run.recommend("alice", 1).iloc[0]
+    path = run.explain("alice", best["item"])["paths"][0]
+    start, end = run.ckg.items.positions(path["nodes"][1::2])
+    assert path["weight"] == pytest.approx(float(run.scorer.weights[start, end]), rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["kgin", "kgat"])
+def test_a_hub_does_not_crowd_out_a_specific_reason(name):
+    facts = [(f"i{item}", "language", "English") for item in range(2000)]
+    facts += [("i0", "director", "Ada"), ("i99", "director", "Ada")]
+    run = trained([("u", f"i{item}") for item in range(10)], facts, name)
+    bridges = [path["nodes"][2] for path in run.explain("u", "i99")["paths"]]
+    assert bridges[0] == "Ada"
+    assert bridges.count("English") <= 2
+
+
+def test_the_command_shows_depths_intents_and_a_picture(kgrec, answer):
+    run = kg.train(with_markup(), "kgin", dpao=True, epochs=2, **QUICK_DPAO)
+    run.save("run")
+    user, item = run.ckg.users[0], run.ckg.items[0]
+    assert answer("explain", "run", "--user", user, "--item", item) == run.explain(user, item)
+    text = kgrec("explain", "run", "--user", user, "--item", item, "--out", "why.svg").stdout
+    assert f"read at depth {run.depths()['depth'][0]}" in text
+    assert text.count("Intent") == 4
+    assert "<img" not in Path("why.svg").read_text()

@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import kgrec_dpao as kg
+from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.graph.builders import demo_ckg
+from kgrec_dpao.models.blend import Blend, BlendScorer
+from kgrec_dpao.models.scorers import EmbeddingScorer
+from kgrec_dpao.runs import auto
+from kgrec_dpao.runs.blending import choose_blend
+from tests.support import QUICK_DPAO, two_tastes
+
+
+def test_auto_is_an_ordinary_refitted_run(answer):
+    two_tastes().save("tastes")
+    flags = [f"--set={key}={value}" for key, value in QUICK_DPAO.items()]
+    trained = answer("train", "--dataset", "tastes", "--backbone", "AUTO", "--epochs", 2, *flags)
+    run, scores = kg.load_run(trained["run"]), trained["blend"]["valid"]
+    assert scores["chosen"] >= max(scores["closed_form"], scores["graph"])
+    assert {trial["backbone"] for trial in trained["blend"]["trials"]} == {"ease", "kgin"}
+    assert run.scorer.linear.history.nnz == len(run.ckg.train) + len(run.ckg.valid)
+    assert answer("evaluate", trained["run"])["test"] == trained["test"]
+    assert answer("report", trained["run"])["verdict"][0].startswith("auto reaches")
+
+
+def test_without_a_graph_or_room_for_ease_auto_takes_other_parts(monkeypatch):
+    monkeypatch.setattr(auto, "available_memory", lambda: 0)
+    bare = replace(two_tastes(), triples=two_tastes().triples[:0])
+    settings = kg.train(bare, "auto", epochs=1, temperature=0.2, **QUICK_DPAO).record["settings"]
+    assert (settings["closed_form"], settings["graph_model"]) == ("itemknn", "lightgcn")
+
+
+def test_a_blend_is_judged_as_a_full_ranking_would_judge_it_and_drops_a_useless_part():
+    ckg = demo_ckg()
+    linear, valid = kg.train(ckg, "ease").scorer, held_out_part(ckg, "valid")
+    torch.manual_seed(0)
+    noise = EmbeddingScorer(torch.randn(600, 8) / 3, torch.randn(400, 8) / 3)
+    blend, scores = choose_blend(BlendScorer(linear, noise, Blend()), valid, "ndcg@20")
+    in_full = valid.scores(BlendScorer(linear, noise, blend), "ndcg@20").mean()
+    assert blend.weight < 0.3
+    assert scores["chosen"] == pytest.approx(in_full, rel=0.01)
+    assert scores["closed_form"] == pytest.approx(valid.scores(linear, "ndcg@20").mean())
+
+
+def test_the_blend_follows_its_formula():
+    run, users = kg.train(two_tastes(), "ease"), np.arange(5)
+    graph = EmbeddingScorer(torch.randn(80, 4), torch.randn(40, 4))
+    x, y = run.scorer.score(users), (graph.score(users) / 2).exp()
+    x, y = (scores / scores.std(1, correction=0, keepdim=True) for scores in (x, y))
+    a, p = (torch.tensor(run.scorer.history.sum(axis)) + 1 for axis in (1, 0))
+    a, p = (a / a.mean())[users, None], p / p.mean()
+    blended = BlendScorer(run.scorer, graph, Blend(3, 2, 0.1, 0.2, 0.3)).score(users)
+    torch.testing.assert_close(blended, (p**0.2 * x + 3 * a**0.1 * p**0.3 * y) / 4)

@@ -1,0 +1,193 @@
+"""Runs and graphs outlive a kill, Ctrl-C and a full disk."""
+
+import errno
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import kgrec_dpao as kg
+from kgrec_dpao.graph.builders import demo_ckg
+from kgrec_dpao.runs.folders import is_unfinished
+from kgrec_dpao.storage import locked
+from kgrec_dpao.training import checkpoints
+from kgrec_dpao.training.trainer import Trainer
+from tests.support import QUICK_DPAO, TRAINED, run_command, two_tastes
+
+ROOT = Path(__file__).resolve().parents[2]
+DPAO = ["--dpao", *(f"--set={key}={value}" for key, value in QUICK_DPAO.items())]
+TRAIN = ["train", "--dataset", "tastes", "--threads", "1", "--epochs", "4"]
+LONG_WAY = [*TRAIN, *DPAO, "--refit", "--set=message_dropout=0.2", "--set=edge_dropout=0.2"]
+
+
+@pytest.fixture(autouse=True)
+def tastes(monkeypatch):
+    monkeypatch.setattr(checkpoints, "_WORK_PER_WRITE", 0)
+    two_tastes().save("tastes")
+
+
+def outcome(folder):
+    """All that a run stores, but for its times."""
+
+    def untimed(fields):
+        return {key: value for key, value in fields.items() if "seconds" not in key}
+
+    stored = {name: dict(np.load(Path(folder, name))) for name in ("model.npz", "scorer.npz")}
+    return json.loads(Path(folder, "run.json").read_text(), object_hook=untimed), stored
+
+
+def assert_same_run(one, other):
+    np.testing.assert_equal(outcome(one), outcome(other))
+    assert not Path(one, "unfinished").exists()
+
+
+def failing_at(monkeypatch, owner, name, call, error):
+    real, calls = getattr(owner, name), iter(range(1, 10**6))
+
+    def replacement(*args, **keywords):
+        if next(calls) == call:
+            raise error
+        return real(*args, **keywords)
+
+    monkeypatch.setattr(owner, name, replacement)
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_every_model_resumes_exactly_after_ctrl_c(name, kgrec, answer, monkeypatch):
+    command = [
+        *TRAIN,
+        "--backbone",
+        name,
+        *["--set=pretrain_epochs=1"] * (name in ("cgkr", "kgpolicy")),
+    ]
+    answer(*command, "--out", "whole")
+    failing_at(monkeypatch, Trainer, "step", 8, KeyboardInterrupt)
+    result = kgrec(*command, "--out", "broken")
+    assert (result.exit_code, "--resume broken" in result.stderr) == (130, True)
+    assert Path("broken/unfinished/state/fit/epochs.npz").exists()
+    answer("train", "--resume", "broken")
+    assert_same_run("broken", "whole")
+
+
+@pytest.mark.parametrize(
+    ("flags", "write"),
+    [
+        *(([], write) for write in (1, 4, 6, 9, 12)),
+        (["--set=execution=sampled", "--backbone=kgat"], 9),
+        (["--set=reward=paper", "--set=walk_length=8", "--set=agents=shared"], 4),
+        (["--backbone=auto"], 15),
+    ],
+)
+def test_a_full_disk_loses_nothing(flags, write, kgrec, answer, monkeypatch):
+    answer(*LONG_WAY, *flags, "--out", "whole")
+    failing_at(monkeypatch, checkpoints, "write_arrays", write, OSError(errno.ENOSPC, "Disk full"))
+    assert "Disk full" in kgrec(*LONG_WAY, *flags, "--out", "broken").stderr
+    assert "--resume broken" in kgrec("evaluate", "broken").stderr
+    assert "--resume broken" in kgrec(*LONG_WAY, "--out", "broken").stderr
+    answer("train", "--resume", "broken")
+    assert_same_run("broken", "whole")
+
+
+def killed_after(seconds, *command):
+    """Whether the kill came before the command's end, and for how long it ran."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["kgrec_dpao.experiments.jobs", "optuna", "torch._dynamo"])
+    started = context.Event()
+    child = context.Process(target=run_command, args=(command, started))
+    child.start()
+    started.wait()
+    start = time.monotonic()
+    child.join(seconds)
+    child.kill()
+    child.join()
+    assert child.exitcode in (0, -9)
+    return child.exitcode != 0, time.monotonic() - start
+
+
+def test_forty_kills_of_training(answer):
+    rng, kills, count = np.random.default_rng(0), 0, 0
+    _, duration = killed_after(None, *LONG_WAY, "--out", "whole")
+    while kills < 40:
+        folder, count = Path(f"run-{count}"), count + 1
+        for _ in range(3):  # a resumed run is killed too
+            command = (
+                ["train", "--resume", folder]
+                if is_unfinished(folder)
+                else [*LONG_WAY, "--out", folder]
+            )
+            if not (folder / "run.json").exists():
+                kills += killed_after(duration * rng.random() * 0.8, *command)[0]
+        has_begun = is_unfinished(folder) or (folder / "run.json").exists()
+        answer(*(["train", "--resume", folder] if has_begun else [*LONG_WAY, "--out", folder]))
+        assert_same_run(folder, "whole")
+
+
+def test_ten_kills_of_building(data_dir):
+    rng, kills = np.random.default_rng(0), 0
+    whole = {demo_ckg(seed=seed).fingerprint for seed in (0, 1)}
+    _, duration = killed_after(None, "build-ckg", "--dataset", "demo")
+    while kills < 10:
+        command = "build-ckg", "--dataset", "demo", "--force", "--seed", rng.integers(2)
+        kills += killed_after(duration * rng.uniform(0.3, 1), *command)[0]
+        assert kg.load_ckg(data_dir / "demo.ckg").fingerprint in whole
+
+
+@pytest.fixture
+def broken(kgrec, monkeypatch):
+    failing_at(monkeypatch, Trainer, "step", 8, KeyboardInterrupt)
+    kg.train("tastes", "pop").save("run")
+    kgrec(*TRAIN, "--out", "run", "--force")
+    return Path("run/unfinished")
+
+
+def test_a_forced_run_replaces_the_old_one_only_when_it_ends(broken, answer):
+    assert kg.load_run("run").record["backbone"] == "pop"
+    two_tastes(seed=1).save("tastes", force=True)
+    assert answer("train", "--resume", "run") == answer("train", "--resume", "run")
+    assert kg.load_run("run").ckg.fingerprint == two_tastes().fingerprint
+
+
+def test_two_commands_cannot_write_one_run(broken, kgrec):
+    with locked(broken):
+        for command in (["train", "--resume", "run"], [*TRAIN, "--out", "run", "--force"]):
+            assert "Another command is writing" in kgrec(*command).stderr
+    assert (broken / "state/fit/epochs.npz").exists()
+
+
+def test_a_damaged_or_newer_checkpoint_is_named_as_such(broken, kgrec):
+    (broken / "state/fit/epochs.npz").write_bytes(b"PK\x03\x04")
+    assert "epochs.npz is damaged" in kgrec("train", "--resume", "run").stderr
+    (broken / "training.json").write_text('{"format_version": 99}')
+    assert "upgrade" in kgrec("train", "--resume", "run").stderr
+
+
+def torchrun(*arguments):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
+    script = Path(__file__).with_name("team_member.py")
+    return subprocess.run(
+        [*command, script, *arguments], env=environment, capture_output=True, text=True, timeout=200
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_two_processes_train_as_one_and_survive_a_lost_worker():
+    from tests.runs.team_member import gradients
+
+    lost = torchrun("first", *LONG_WAY)
+    assert lost.returncode != 0
+    torch.testing.assert_close(torch.load("gradients.pt"), gradients())
+    assert Path("broken/unfinished/state/fit/epochs.npz").exists()
+    assert lost.stdout.count("Saved the run in whole") == 1
+
+    resumed = torchrun("second")
+    assert resumed.returncode == 0, resumed.stderr
+    assert_same_run("broken", "whole")

@@ -1,0 +1,55 @@
+import re
+
+import numpy as np
+import pytest
+
+import kgrec_dpao as kg
+from kgrec_dpao.errors import TrainingError
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.runs import plan
+from tests.support import two_tastes
+
+
+def graph(n_pairs):
+    pairs, triples = np.broadcast_to(0, (n_pairs, 2)), np.broadcast_to(0, (n_pairs // 5, 3))
+    return TrainingGraph(n_pairs // 20, n_pairs // 100, n_pairs // 20, 5, pairs, triples)
+
+
+def sized(monkeypatch, free, n_pairs=10**7, **settings):
+    monkeypatch.setattr(plan, "available_memory", lambda: free)
+    return plan.make_plan("kgin", False, settings).sized_for(graph(n_pairs)).training
+
+
+def test_an_epoch_has_as_many_passes_at_any_size(monkeypatch):
+    for n_pairs in (10**6, 10**8):
+        training = sized(monkeypatch, 1e12, n_pairs)
+        assert (training.execution, n_pairs / training.batch_size) == ("full", 16)
+
+
+def test_with_less_memory_come_smaller_batches_then_blocks_then_a_refusal(monkeypatch):
+    stages = []
+    for free in np.geomspace(2e10, 1e9, 200):
+        try:
+            training = sized(monkeypatch, free)
+            stages.append((training.execution, training.batch_size == 10**7 // 16))
+        except TrainingError:
+            stages.append("refused")
+    assert list(dict.fromkeys(stages)) == [
+        ("full", True),
+        ("full", False),
+        ("sampled", False),
+        "refused",
+    ]
+
+
+@pytest.mark.parametrize("settings", [{}, {"execution": "full", "batch_size": 10**7}])
+def test_a_refusal_names_flags_that_fit(monkeypatch, settings):
+    with pytest.raises(TrainingError, match=r"needs about .* 3.0 GB is free") as refusal:
+        sized(monkeypatch, 3e9, **settings)
+    flags = dict(re.findall(r"--set (\w+)=(\w+)", str(refusal.value)))
+    assert sized(monkeypatch, 3e9, **flags).batch_size == int(flags["batch_size"])
+
+
+def test_blocks_with_sparse_updates_learn():
+    run = kg.train(two_tastes(), "kgin", execution="sampled", fanout=3, epochs=10)
+    assert run.evaluate(10)["test"]["recall@10"] > 0.7
