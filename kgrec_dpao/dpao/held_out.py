@@ -155,8 +155,11 @@ class RankingReward(HeldOutReward):
         return scores.topk(min(_TOP_RIVALS, scores.shape[2]), sorted=False).values
 
     def _ranks(self, scores: Tensor, best: Tensor) -> Tensor:
-        """From 1. A score between two sampled rivals is taken to lie midway."""
-        return self._rank_below((best > scores[:, :, None]).sum(2))
+        """From 1. A score between two sampled rivals is taken to lie midway.
+
+        A tie is a loss, or a depth that scores all items alike would rank each one first.
+        """
+        return self._rank_below((best >= scores[:, :, None]).sum(2))
 
     def _rank_below(self, n_rivals: Tensor) -> Tensor:
         return (n_rivals + 0.5) * max(self._data.n_items / _RIVALS, 1) + 0.5

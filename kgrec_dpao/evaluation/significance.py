@@ -34,15 +34,17 @@ def estimate(values: np.ndarray) -> Estimate:
         return Estimate(mean, None, 1.0)
     by_seed, by_user = values.mean(1), values.mean(0)
     parts = [(by_user.var(ddof=1) / n_users, n_users - 1)]  # variance, degrees of freedom
+    variance = parts[0][0]
     if n_seeds > 1:
+        parts.append((by_seed.var(ddof=1) / n_seeds, n_seeds - 1))
         # What varies with seed and user together is in both variances, and counts once.
         residuals = values - by_seed[:, None] - by_user + mean
         shared = (residuals**2).sum() / ((n_seeds - 1) * (n_users - 1) * values.size)
-        parts.append((max(by_seed.var(ddof=1) / n_seeds - shared, 0), n_seeds - 1))
-    variance = sum(part for part, _ in parts)
+        variance += max(parts[1][0] - shared, 0)
     if variance == 0:
         return Estimate(mean, 0.0, float(mean == 0))
-    freedom = 1 / sum((part / variance) ** 2 / df for part, df in parts)  # Satterthwaite
+    # Satterthwaite's degrees of freedom would be too many whenever few seeds happen to agree.
+    freedom = sum(part for part, _ in parts) / sum(part / df for part, df in parts)
     error = math.sqrt(variance)
     margin = stats.t.ppf(1 - LEVEL / 2, freedom) * error
     return Estimate(mean, float(margin), float(2 * stats.t.sf(abs(mean) / error, freedom)))

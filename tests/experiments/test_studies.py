@@ -77,9 +77,9 @@ def test_the_papers_preset_takes_its_metric_and_grids(answer):
 
 
 def test_a_killed_job_is_a_failure_of_that_job_alone():
-    with workers.started(workers.Setup(two_tastes()), 1, None) as pool:
-        with pytest.raises(workers.JobFailed, match="memory"):
-            pool.run(die)
+    started = workers.started(workers.Setup(two_tastes()), 1, None)
+    with started as pool, pytest.raises(workers.JobFailed, match="memory"):
+        pool.run(die)
 
 
 def test_a_depth_study_has_every_arm_and_a_verdict(answer):

@@ -62,7 +62,7 @@ def test_sparse_gradients_equal_dense_ones(name):
     def gradient(is_sparse):
         model = backbone(name)
         model.sparse_gradients = is_sparse
-        vectors(model, EVERYONE[::5], fanout=-1).square().sum().backward()
+        vectors(model, EVERYONE[::5].clone(), fanout=-1).square().sum().backward()
         assert model.embeddings.grad.is_sparse == is_sparse
         return model.embeddings.grad.to_dense()
 

@@ -226,7 +226,7 @@ def test_kgpolicy_finds_negatives_two_hops_away_and_leaves_the_recommender_alone
     triples = np.array([[12 + item, 0, 27 + item // 4] for item in range(8)])
     data = replace(DATA, pairs=np.array([[0, 14]]), triples=triples)
     own = model("kgpolicy", data, random_moves=0, neighbours=1, explorations=1)
-    found, loss = own.explore(USERS[:8].repeat(4), ITEMS[:8].repeat(4))
+    found, _ = own.explore(USERS[:8].repeat(4), ITEMS[:8].repeat(4))
     assert ((found - 12) // 4).equal(torch.arange(8).repeat(4) // 4)
     own = model("kgpolicy")
     moved = moved_by(own.explore(batch().users.nodes, batch().items.nodes)[1], own)
