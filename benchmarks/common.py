@@ -27,14 +27,18 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
 
 def kgrec(*args: object) -> Result:
     """Run a command in a process of its own: its JSON, with its peak memory as ``peak_mb``."""
-    command = [sys.executable, str(HERE.parent / "cli.py"), *map(str, args), "--json"]
+    return child(HERE.parent / "cli.py", *args, "--json")
+
+
+def child(script: Path | str, *args: object) -> Result:
+    command = [sys.executable, *map(str, (script, *args))]
     environment = os.environ | {"KGREC_DATA_DIR": str(WORK)}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as child:
-        assert child.stdout is not None
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"Failed: kgrec {' '.join(command[2:])}")
+        sys.exit(f"Failed: {' '.join(command[1:])}")
     kilobytes = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1)
     return json.loads(output) | {"peak_mb": kilobytes / 1024}
 

@@ -12,8 +12,7 @@ from common import Result, built_graph, kgrec, make_parser, print_table, recall_
 CASES = [
     "ml-100k --backbone lightgcn",
     "ml-latest-small --backbone kgin --arms shuffled,hop-cost",
-    "ml-100k --backbone kgat --arms shuffled",
-    "yelp2018-part --backbone kgin --arms shuffled,hop-cost --seeds 3",
+    "yelp2018-part --backbone kgin --arms shuffled --seeds 3",
 ]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from kgrec_dpao.commands.main import main
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.graph import builders
 from kgrec_dpao.models.registry import MODELS
@@ -24,25 +25,39 @@ def page(name):
     return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
 
 
+def examples(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+def run_python(name):
+    names = {}
+    for block in examples(name, "python"):
+        exec(block, names)
+    return names
+
+
 @pytest.mark.parametrize(
-    ("name", "result"), [("quickstart", "run"), ("builders", "smaller"), ("architecture", "h")]
+    ("name", "result"), [("quickstart", "run"), ("builders", "smaller"), ("models", "h")]
 )
 def test_the_python_examples_run(name, result):
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", page(name), re.DOTALL):
-        exec(block, names)
-    assert result in names
+    assert result in run_python(name)
 
 
-def test_the_quick_starts_commands_run(kgrec):
-    for command in re.findall(r"^kgrec (.*)", page("quickstart"), re.MULTILINE):
-        result = kgrec(*shlex.split(command))
-        assert result.exit_code == 0, result.stderr
+def test_the_commands_run_in_the_manuals_order(kgrec):
+    for name in ("quickstart", "training", "models", "dpao", "comparing", "serving"):
+        commands = re.findall(r"^kgrec (.*)", "".join(examples(name, "sh")), re.MULTILINE)
+        assert commands
+        for command in commands:
+            result = kgrec(*shlex.split(command))
+            assert result.exit_code == 0, (command, result.stderr)
     assert Path("lists.csv").read_text().startswith("user,item,rank,score,label\n")
+    assert "run" in run_python("serving")
 
 
-def test_every_builder_model_and_setting_is_in_the_manual():
+def test_every_command_builder_model_and_setting_is_in_the_manual():
     groups = TrainingConfig, DPAOConfig, *(model.Config for model in MODELS.values())
-    names = {*builders.__all__, *MODELS, *(name for group in groups for name in group.model_fields)}
-    quoted = set(re.findall(r"`(\w+)", page("builders") + page("training") + page("dpao")))
-    assert names <= quoted
+    settings = (name for group in groups for name in group.model_fields)
+    pages = "".join(map(page, ("index", "builders", "training", "models", "dpao")))
+    assert {*main.commands, *builders.__all__, *MODELS, *settings} <= {
+        *re.findall(r"`([\w-]+)", pages)
+    }

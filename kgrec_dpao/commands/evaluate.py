@@ -19,17 +19,24 @@ from kgrec_dpao.commands.printing import print_metrics
     metavar="K",
     help="List length; may be repeated.  [default: 10, 20]",
 )
+@click.option("--max-users", type=click.IntRange(1), help="Score a fixed sample of the users.")
 @compute_options
 @json_option
 def evaluate(
-    folder: Path, cutoffs: list[int], seed: int, threads: int | None, device: str, as_json: bool
+    folder: Path,
+    cutoffs: list[int],
+    max_users: int | None,
+    seed: int,
+    threads: int | None,
+    device: str,
+    as_json: bool,
 ) -> None:
     """Score a run on the validation and test parts, ranking all items."""
     from kgrec_dpao.machine import using_threads
     from kgrec_dpao.runs.run import load_run
 
     with using_threads(threads):
-        results = load_run(folder, device).evaluate(cutoffs)
+        results = load_run(folder, device).evaluate(cutoffs, max_users)
     if as_json:
         print_json({"run": str(folder)} | results)
     else:

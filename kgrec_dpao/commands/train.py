@@ -158,10 +158,11 @@ def _train_and_save(unfinished: "Unfinished", is_first: bool, as_json: bool) -> 
 
 def _evaluated(run: "Run") -> dict[str, Any]:
     from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
+    from kgrec_dpao.evaluation.splits import affordable_users
     from kgrec_dpao.machine import using_threads
 
     with using_threads(run.record["threads"]):
-        return run.evaluate(REPORTED_CUTOFFS)
+        return run.evaluate(REPORTED_CUTOFFS, affordable_users(len(run.ckg.items)))
 
 
 def _report_finished(folder: Path, as_json: bool) -> None:

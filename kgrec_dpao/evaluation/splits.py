@@ -17,6 +17,8 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.models.scorers import Scorer
 
+_AFFORDABLE_SCORES = 10**10
+
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
@@ -82,6 +84,11 @@ class HeldOut:
             "skipped_users_without_pairs": self.seen.shape[0] - with_pairs,
             "pairs_with_cold_items": int(cold_items[self.relevant[self.users].indices].sum()),
         }
+
+
+def affordable_users(n_items: int) -> int:
+    """How many a training scores at its end: users times items is not linear in the data."""
+    return max(_AFFORDABLE_SCORES // n_items, 10_000)
 
 
 def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:

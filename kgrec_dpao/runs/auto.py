@@ -10,7 +10,7 @@ import torch
 from kgrec_dpao import team
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
-from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
@@ -97,7 +97,8 @@ def fit_blend(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[BlendScorer, Fitted, 
 
     parts = BlendScorer(linear.scorer, graph.scorer, Blend())
     blend, scores = choose_blend(parts, valid, metric)
-    metrics = {"valid": valid.evaluate(replace(parts, blend=blend), REPORTED_CUTOFFS)}
+    reported = valid.sample(affordable_users(len(ckg.items)))
+    metrics = {"valid": reported.evaluate(replace(parts, blend=blend), REPORTED_CUTOFFS)}
     linear, graph = linear._replace(scorer=None), graph._replace(scorer=None)
     del parts
 

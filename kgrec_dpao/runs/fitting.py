@@ -9,7 +9,7 @@ import torch
 from kgrec_dpao import __version__
 from kgrec_dpao.errors import TrainingError, UsageError
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
-from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.store import default_ckg, load_ckg
 from kgrec_dpao.machine import computing, find_device
@@ -110,7 +110,9 @@ def _fit_one(plan: Plan, ckg: CKG, refit: bool, job: Job) -> tuple[Scorer, Fitte
     scorer, fitted = fit_model(plan, data, valid, job.part("fit", 0.5 if refit else 1))
     refit, metrics = refit and not fitted.problem, {}
     if refit:
-        metrics["valid"] = valid.evaluate(scorer, REPORTED_CUTOFFS)
+        metrics["valid"] = valid.sample(affordable_users(len(ckg.items))).evaluate(
+            scorer, REPORTED_CUTOFFS
+        )
         del scorer, data  # two of EASE's matrices may not fit in memory
         everything = ckg.training_graph(with_validation=True)
         scorer, fitted = refit_model(plan, everything, fitted, job.part("refit"))

@@ -51,24 +51,32 @@ class Run:
         dpao = " with DPAO" if self.record["dpao"] else ""
         return f"Run({self.record['backbone']}{dpao} on {self.ckg.name or 'an unnamed graph'})"
 
-    def evaluate(self, k: int | Sequence[int] = 20) -> dict[str, Any]:
+    def evaluate(self, k: int | Sequence[int] = 20, max_users: int | None = None) -> dict[str, Any]:
         """Metrics at each cutoff under ``valid`` and ``test``, and who counted under ``counts``.
 
         A refitted model has learned the validation pairs, so its ``valid`` repeats what was
-        measured before the refit, at the cutoffs that were measured then.
+        measured before the refit, at the cutoffs that were measured then. ``max_users`` scores a
+        fixed sample of the users.
         """
         ks = sorted({_cutoff(value) for value in (k if isinstance(k, Iterable) else [k])})
         valid, measured = held_out_part(self.ckg, "valid"), self.record["metrics"]
+        parts = {"valid": valid, "test": self._test}
+        counts = {name: part.counts() for name, part in parts.items()}
+        if max_users is not None and _cutoff(max_users, "max_users") < len(self._test.users):
+            logger.info("Scoring a sample of %d users.", max_users)
+            parts = {name: part.sample(max_users) for name, part in parts.items()}
+            for name, part in parts.items():
+                counts[name]["evaluated_users"] = len(part.users)
         with reusing_memory():
             if self.record["refit"]:
                 before = measured["valid"].items()
                 results = {"valid": {m: x for m, x in before if cutoff_of(m) in ks}}
             else:
-                results = {"valid": valid.evaluate(self.scorer, ks)}
-            results["test"] = self._test.evaluate(self.scorer, ks)
-        for part, metrics in results.items():
-            measured.setdefault(part, {}).update(metrics)
-        return results | {"counts": {"valid": valid.counts(), "test": self._test.counts()}}
+                results = {"valid": parts["valid"].evaluate(self.scorer, ks)}
+            results["test"] = parts["test"].evaluate(self.scorer, ks)
+        for name, metrics in results.items():
+            measured.setdefault(name, {}).update(metrics)
+        return results | {"counts": counts}
 
     def recommend(
         self,
@@ -203,7 +211,7 @@ def load_run(path: PathLike, device: str = "cpu") -> Run:
     return run
 
 
-def _cutoff(k: object) -> int:
+def _cutoff(k: object, name: str = "k") -> int:
     if not isinstance(k, Integral) or int(k) < 1:
-        raise UsageError(f"k must be a whole number from 1 up, not {k!r}.")
+        raise UsageError(f"{name} must be a whole number from 1 up, not {k!r}.")
     return int(k)

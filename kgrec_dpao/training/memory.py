@@ -11,7 +11,7 @@ from kgrec_dpao.models.base import BackboneConfig, Model
 from kgrec_dpao.training.config import SMALLEST_BATCH, TrainingConfig
 
 logger = logging.getLogger(__name__)
-# Fitted to measured peaks; benchmarks/scaling.py prints the estimates beside them.
+# Fitted to the peaks that benchmarks/scaling.py measures.
 _TABLES = 7  # weights, gradient, Adam's two, the running mean, the best weights and their vectors
 _BYTES_PER_EDGE, _DPAO_BYTES_PER_EDGE, _BYTES_PER_PAIR = 50, 25, 150
 _COPIES_PER_HOP = 3  # of a node's row, kept for the gradient

@@ -1,5 +1,9 @@
+from math import log2
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kgrec_dpao.evaluation.metrics import user_metrics
 
@@ -21,3 +25,20 @@ def test_the_ideal_list_counts_items_that_were_not_found():
 
 def test_a_list_without_hits_scores_zero():
     assert set(metrics([0, 0], 3, k=5).values()) == {0}
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=12), st.integers(0, 5), st.integers(1, 15))
+def test_the_metrics_equal_their_definitions(hits, missed, k):
+    n_relevant = max(sum(hits) + missed, 1)
+    ranks, ideal = [r for r, hit in enumerate(hits[:k], 1) if hit], min(k, n_relevant)
+    assert metrics(hits, n_relevant, k) == pytest.approx(
+        {
+            "recall": len(ranks) / n_relevant,
+            "precision": len(ranks) / k,
+            "hit_rate": min(len(ranks), 1),
+            "mrr": 1 / ranks[0] if ranks else 0,
+            "map": sum(found / rank for found, rank in enumerate(ranks, 1)) / ideal,
+            "ndcg": sum(1 / log2(r + 1) for r in ranks)
+            / sum(1 / log2(r + 2) for r in range(ideal)),
+        }
+    )

@@ -1,11 +1,17 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.negatives import AbsentColumns
+from kgrec_dpao.graph.neighbours import spread_sample
 from kgrec_dpao.graph.sampling import DepthSampler
+
+EDGES = st.lists(st.tuples(st.integers(0, 7), st.integers(0, 7)), min_size=1, max_size=30)
 
 
 def test_a_seed_is_expanded_only_as_far_as_its_depth():
@@ -31,3 +37,32 @@ def test_negatives_are_uniform_over_the_absent_columns():
     for row, expected in enumerate([{1, 3}, {0, 1, 2, 3, 4}, {0, 2, 3, 4}]):
         counts = Counter(absent.draw(torch.full((6000,), row)).tolist())
         assert counts == pytest.approx(dict.fromkeys(expected, 6000 / len(expected)), rel=0.1)
+
+
+@given(EDGES, st.lists(st.integers(1, 3), min_size=8, max_size=8), st.sampled_from([-1, 1, 2]))
+def test_blocks_hold_real_edges_and_reach_each_seeds_depth(edges, depths, fanout):
+    graph, seeds = dgl.graph(tuple(zip(*edges, strict=True)), num_nodes=8), torch.tensor([0, 3, 5])
+    _, _, blocks = DepthSampler(torch.tensor(depths), [fanout] * 3).sample_blocks(graph, seeds)
+    assert len(blocks) == max(depths[seed] for seed in seeds)
+    for hop, block in enumerate(blocks, 1):
+        sources, targets = block.srcdata[dgl.NID], block.dstdata[dgl.NID]
+        assert {seed for seed in seeds.tolist() if depths[seed] >= hop} <= set(targets.tolist())
+        src, dst = block.edges()
+        assert Counter(zip(sources[src].tolist(), targets[dst].tolist(), strict=True)) <= Counter(
+            edges
+        )
+        assert block.in_degrees().equal(graph.in_degrees(targets).clamp(max=fanout % 100))
+
+
+@given(EDGES)
+def test_a_negative_is_never_a_pair(edges):
+    rows, columns = torch.tensor(edges).T
+    drawn = AbsentColumns(rows, columns, 9).draw(rows.repeat(20))
+    assert not set(zip(rows.repeat(20).tolist(), drawn.tolist(), strict=True)) & set(edges)
+    assert 0 <= drawn.min() <= drawn.max() < 9
+
+
+@given(st.integers(1, 30), st.integers(1, 12))
+def test_a_spread_sample_repeats_only_where_it_must(size, count):
+    [places] = spread_sample(np.array([size]), count, np.random.default_rng(size))
+    assert len(set(places) & set(range(size))) == min(size, count)

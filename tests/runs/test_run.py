@@ -36,6 +36,8 @@ def test_runs_of_every_released_format_open(stored):
     recorded = dict(run.record["metrics"]["test"])
     assert run.evaluate([10, 20])["test"] == pytest.approx(recorded)
     assert len(run.depths()) == len(run.ckg.users) + len(run.ckg.items)
+    assert len(run.recommend(history=[run.ckg.items[0]], k=3)) == 3
+    assert run.explain(run.ckg.users[0], run.ckg.items[0])["paths"]
 
 
 def test_another_run_is_replaced_only_by_force(folder):
@@ -87,3 +89,8 @@ def test_a_user_without_history_gets_popular_items_and_a_warning(caplog):
 def test_k_is_a_positive_whole_number(run, k):
     with pytest.raises(UsageError, match="k must be"):
         run.recommend("user-1", k)
+
+
+def test_a_sample_of_users_is_counted_as_such(run):
+    assert run.evaluate(20, max_users=10)["counts"]["test"]["evaluated_users"] == 10
+    assert run.evaluate(20, max_users=10**6) == run.evaluate(20)

@@ -1,0 +1,118 @@
+"""A trained model at work: whether its explanations are faithful, and how well it folds users in.
+
+python benchmarks/at_work.py --data FOLDER [--parts faithfulness fold-in]
+"""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from common import built_graph, make_parser, print_table
+
+import kgrec_dpao as kg
+from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.machine import using_threads
+from kgrec_dpao.runs.advisor import Advisor
+from kgrec_dpao.runs.restoring import restore_model, stored_plan
+from kgrec_dpao.runs.run import advisor_of
+
+PATHS, PAIRS = 3, 40
+
+
+def score_without(advisor: Advisor, paths: list[list[int]], user: int, item: int) -> float:
+    """The score from the same weights, or from EASE solved again, without the paths' edges."""
+    data, plan, cpu = advisor.data, stored_plan(advisor.record), torch.device("cpu")
+    gone = [min(edge) * data.n_nodes + max(edge) for path in paths for edge in pairwise(path)]
+
+    def is_kept(ends: np.ndarray) -> np.ndarray:
+        return ~np.isin(ends.min(1) * data.n_nodes + ends.max(1), gone)
+
+    pairs = data.pairs[is_kept(data.pairs + np.array([0, data.n_users]))]
+    data = replace(data, pairs=pairs, triples=data.triples[is_kept(data.triples[:, ::2])])
+    if plan.training is None:
+        return float(plan.model(plan.config).fit(data, cpu).score(np.array([user]))[0, item])
+    model, nodes = (
+        restore_model(plan, data, advisor.arrays, cpu),
+        torch.tensor([user, data.n_users + item]),
+    )
+    own, other = advisor.frozen.pooled(model(nodes, model.max_depth), advisor.frozen.depths[nodes])
+    return float(own @ other)
+
+
+def faithfulness(run: kg.Run) -> list[object]:
+    """How far a first recommendation's score falls without the shown paths, and without others."""
+    advisor, ckg, rng, drops = advisor_of(run), run.ckg, np.random.default_rng(0), []
+    explainer, data = advisor.explainer, advisor.data
+    firsts = {"user": (0, ckg.users), "item": (data.n_users, ckg.items)}
+    firsts["entity"] = data.item_nodes.stop, ckg.entities
+    for user in rng.choice(data.n_users, PAIRS, replace=False):
+        best = run.recommend(ckg.users[user], 1).iloc[0]
+        item, subject = int(ckg.items.positions([best["item"]])[0]), explainer.known(user)
+        shown = [
+            [firsts[kind][0] + firsts[kind][1].positions([id_])[0] for kind, id_ in nodes]
+            for path in run.explain(best["user"], best["item"], PATHS)["paths"]
+            for nodes in [zip(path["types"], path["nodes"], strict=True)]
+        ]
+        paths, src = (
+            explainer.weighted_paths(explainer.main, subject, item)[0],
+            explainer.main.finder.edges.src,
+        )
+        others = [
+            [user, subject.sources[start], src[middle], *([src[end]] if end >= 0 else [])]
+            for start, middle, end in rng.permutation(np.column_stack(paths[:3]))[: 2 * PATHS]
+        ]
+        others = [[*map(int, path)] for path in others if path not in shown][: len(shown)]
+        if shown and len(others) == len(shown):
+            drops.append(
+                [best["score"] - score_without(advisor, p, user, item) for p in (shown, others)]
+            )
+    top, other = np.mean(drops, axis=0)
+    return [run.record["backbone"], len(drops), f"{top:.4f}", f"{other:.4f}", f"{top / other:.1f}"]
+
+
+def fold_in(ckg: kg.CKG, backbone: str, dpao: bool, seconds: float) -> list[object]:
+    """A tenth of the users, scored by a model that trained on them and by one that did not."""
+    test = held_out_part(ckg, "test").sample(len(ckg.users) // 10)
+    parts = {name: getattr(ckg, name) for name in ("train", "valid")}
+    without = replace(ckg, **{k: v[~np.isin(v[:, 0], test.users)] for k, v in parts.items()})
+    known, blind = (
+        kg.train(graph, backbone, dpao, time_budget=seconds) for graph in (ckg, without)
+    )
+    history, lists = ckg.training_graph().interactions, []
+    for user in test.users:  # both see the training items, and neither lists validation items
+        had, seen = (ckg.items.ids(matrix[[user]].indices) for matrix in (history, test.seen))
+        lists.append(ckg.items.positions(blind.recommend(history=had, never=seen, k=20)["item"]))
+    trained = test.scores(known.scorer, "ndcg@20").mean()
+    folded = test.metrics(np.array(lists), [20])["ndcg@20"].mean()
+    return [
+        backbone + " --dpao" * dpao,
+        f"{trained:.4f}",
+        f"{folded:.4f}",
+        f"{folded / trained:.0%}",
+    ]
+
+
+def main() -> None:
+    parser, parts = make_parser(__doc__), ["faithfulness", "fold-in"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--seconds", type=float, default=40, help="for each training")
+    args = parser.parse_args()
+    with using_threads(args.threads):
+        if "faithfulness" in args.parts:
+            graph = built_graph("ml-100k", args.data)
+            runs = (
+                kg.train(graph, name, time_budget=args.seconds / 2)
+                for name in ("kgin", "kgat", "ease")
+            )
+            header = ["Model", "Pairs", "Fall without the top paths", "Without others", "Ratio"]
+            print_table(header, map(faithfulness, runs))
+        if "fold-in" in args.parts:
+            ckg = kg.load_ckg(built_graph("ml-1m-dbpedia", args.data))
+            cases = [("kgin", True), ("kgat", False), ("lightgcn", False), ("ease", False)]
+            rows = (fold_in(ckg, *case, args.seconds) for case in cases)
+            print_table(["Model", "Trained on", "Folded in", "Share"], rows)
+
+
+if __name__ == "__main__":
+    main()

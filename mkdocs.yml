@@ -1,0 +1,34 @@
+site_name: kgrec-dpao
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            heading_level: 3
+            members_order: source
+            docstring_options:
+              warnings: false
+nav:
+  - Home: index.md
+  - Quick start: quickstart.md
+  - Your own data: data.md
+  - Building graphs in Python: builders.md
+  - Training and evaluation: training.md
+  - Models: models.md
+  - DPAO: dpao.md
+  - Comparing: comparing.md
+  - Serving: serving.md
+  - Scaling: scaling.md
+  - Benchmarks: benchmarks.md
+  - API reference: api.md
+  - Architecture and contributing: architecture.md
