@@ -90,9 +90,7 @@ def sharing_gradients(model: nn.Module) -> Callable[[Tensor], Tensor]:
     if size() == 1:
         return lambda loss: loss
     # Which parameters a step uses depends on its depths and on its task.
-    return nn.parallel.DistributedDataParallel(
-        _Loss(model), find_unused_parameters=True, broadcast_buffers=False
-    )
+    return nn.parallel.DistributedDataParallel(_Loss(model), find_unused_parameters=True)
 
 
 class _Loss(nn.Module):
@@ -101,6 +99,8 @@ class _Loss(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.weights = nn.ParameterList(model.parameters())
+        # Or torch would warn, after a step that uses them all, that the search is needless.
+        self.unused = nn.Parameter(self.weights[0].new_zeros(1))
 
     def forward(self, loss: Tensor) -> Tensor:
         return loss

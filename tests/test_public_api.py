@@ -19,7 +19,8 @@ def signature(name, function):
     """A line per parameter, so that a new one changes no other's."""
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         by_place = f"{place}: " * (parameter.kind == parameter.POSITIONAL_OR_KEYWORD)
-        yield f"{name}({by_place}{parameter.name}{'' if parameter.default is parameter.empty else '='})"
+        is_optional = parameter.default is not parameter.empty
+        yield f"{name}({by_place}{parameter.name}{'=' * is_optional})"
 
 
 def python_lines():

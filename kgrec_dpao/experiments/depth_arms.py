@@ -86,7 +86,7 @@ ARMS = {
     "uniform-negatives": Arm(
         "that with uniform negatives", _learned, _PAPER | {"reward_negatives": "uniform"}
     ),
-    "hop-cost": Arm("DPAO where a hop must earn 1% of the score", settings={"hop_cost": 0.01}),
+    "hop-cost": Arm("DPAO where a hop must earn 3% of the score", settings={"hop_cost": 0.03}),
 }
 
 

@@ -33,9 +33,8 @@ class Part(NamedTuple):
 class Explainer:
     """A path starts with one of the user's edges, and has a share of what that edge adds.
 
-    The shares follow the strengths of the paths' other edges. A hub gives each of its many
-    neighbours little weight, so it gives way to more specific reasons; nor is any node shown more
-    than twice.
+    The shares follow the strengths of the paths' other edges. A fact that n nodes share says
+    little about two of them, so its paths count 1 / log₂ n; nor is any node shown more than twice.
     """
 
     def __init__(
@@ -86,7 +85,7 @@ class Explainer:
         found.sort(key=lambda path: -path["weight"])
         if found and found[0]["weight"] < 0:
             summary += " None of the paths speaks for the item."
-        answer["paths"] = ([path for path in found if path["weight"] >= 0] or found)[:k]
+        answer["paths"] = found[:k]
         answer["summary"] = summary if found else NO_PATH
         if node in user.sources:
             answer["summary"] += " The user has this item already."
@@ -103,7 +102,12 @@ class Explainer:
             return paths, np.zeros(0), ""
         added, basis = pulls(part.scorer, self._frozen, user, item, self._data.n_users)
         totals = np.bincount(paths.starts, paths.flows)[paths.starts]
-        return paths, added[paths.starts] * paths.flows / totals.clip(min=1e-30), basis
+        weights = added[paths.starts] * paths.flows / totals.clip(min=1e-30)
+        bridges = part.finder.edges.src[paths.middles]
+        sizes = np.where(
+            (bridges < self._data.n_users) | (paths.ends < 0), 2, part.finder.degrees[bridges]
+        )
+        return paths, weights / np.log2(sizes.clip(min=2)), basis
 
     def _slopes(self, user: Subject, item: int) -> tuple[float, ...]:
         if not (isinstance(self._scorer, BlendScorer) and self._frozen):
@@ -124,7 +128,7 @@ class Explainer:
         best: list[dict[str, Any]] = []
         uses = Counter[int]()
         for group in np.lexsort([firsts, -totals])[:_MOST_CONSIDERED]:
-            if len(best) == k or (best and totals[group] < 0):
+            if len(best) == k:
                 break
             start, *steps = (int(column[by_flow[firsts[group]]]) for column in paths[:3])
             steps = [step for step in steps if step >= 0]

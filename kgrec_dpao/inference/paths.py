@@ -33,6 +33,7 @@ class PathFinder:
         self.edges = Edges(src, dst, graph.edata[dgl.ETYPE].numpy(force=True), strengths)
         nodes = np.arange(graph.num_nodes() + 2)
         self._into = np.searchsorted(dst, nodes)  # a message graph is sorted by destination
+        self.degrees = np.diff(self._into)
         self._by_src = src.argsort(kind="stable")
         self._out_of = np.searchsorted(src[self._by_src], nodes)
 

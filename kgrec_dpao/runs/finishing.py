@@ -5,6 +5,7 @@ import logging
 from kgrec_dpao import team
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT
 from kgrec_dpao.graph.store import read_ckg
+from kgrec_dpao.machine import find_device
 from kgrec_dpao.runs.fitting import carry_out, find_graph, plan_for
 from kgrec_dpao.runs.folders import Unfinished
 from kgrec_dpao.runs.run import Run
@@ -16,6 +17,7 @@ def train_on(unfinished: Unfinished) -> Run:
     request, copy = unfinished.request, unfinished.state / "graph"
     plan = plan_for(request.backbone, request.dpao, request.settings)
     with team.joined(request.device) as device:
+        find_device(device)
         is_first = team.rank() == 0
         if not is_first:
             logging.getLogger("kgrec_dpao").setLevel(logging.ERROR)

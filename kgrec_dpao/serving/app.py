@@ -31,7 +31,10 @@ PathCount = Annotated[int, Field(ge=1, le=MAX_PATHS, description="Paths to list.
 
 
 class _Asked(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    # With a maximum length, pydantic also refuses text that is not Unicode.
+    model_config = ConfigDict(
+        extra="forbid", coerce_numbers_to_str=True, str_max_length=MAX_BODY_BYTES
+    )
 
 
 class _Filters(_Asked):

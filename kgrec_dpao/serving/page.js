@@ -33,7 +33,7 @@ async function reasons(row, history) {
   const request = history ? ask("explain", {}, { history, item }) : ask("explain", { user, item });
   const answer = await request.catch((error) => ({ paths: [], summary: error.message }));
   const paths = element("ul");
-  paths.append(...answer.paths.map((path) => element("li", path.text)));
+  paths.append(...answer.paths.map(({ text, weight }) => element("li", weight < 0 ? `Against: ${text}` : text)));
   const depths = answer.depths ? ` Depths: user ${answer.depths.user}, item ${answer.depths.item}.` : "";
   return [paths, element("p", answer.summary + depths, { className: "quiet" })];
 }

@@ -5,7 +5,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -52,6 +51,7 @@ class Trainer(ABC):
         side_rate = config.learning_rate * config.side_rate
         self._side_optimiser = torch.optim.Adam(self._weights, side_rate, fused=True)
         self._means = [weight.detach().clone() for weight in self._weights if config.averaging]
+        self._shared = team.sharing_gradients(model)
         self._steps = 0
 
     @property
@@ -168,10 +168,6 @@ class Trainer(ABC):
         after_step()
         self.model.zero_grad()
         return reported
-
-    @cached_property
-    def _shared(self) -> Callable[[Tensor], Tensor]:
-        return team.sharing_gradients(self.model)
 
     @torch.no_grad()
     def _update_means(self) -> None:

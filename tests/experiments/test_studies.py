@@ -110,10 +110,10 @@ def test_a_shuffled_graph_keeps_every_degree():
 
 
 def generated(seed, follows_graph):
-    """Each of 200 users takes six of a brand's 20 items. The graph has the brands, or noise."""
+    """Five users take six each of a brand's 20 items. The graph has the brands, or noise."""
     rng = np.random.default_rng(seed)
-    pairs = [(u, 20 * (u % 20) + i) for u in range(200) for i in rng.choice(20, 6, replace=False)]
-    brands = np.arange(400) // 20 if follows_graph else rng.integers(20, size=400)
+    pairs = [(u, 20 * (u % 40) + i) for u in range(200) for i in rng.choice(20, 6, replace=False)]
+    brands = np.arange(800) // 20 if follows_graph else rng.integers(40, size=800)
     return build(pairs, [(item, "brand", f"b{brand}") for item, brand in enumerate(brands)])
 
 

@@ -11,7 +11,12 @@ from tests.support import QUICK_DPAO, build, with_markup
 
 
 def trained(pairs, facts, name="kgin"):
-    ckg = build(pairs, facts, test=[("late user", "late item")])
+    items = sorted({head for head, _, _ in facts})
+    ckg = build(
+        [*pairs, *(("w", item) for item in items if item not in {i for _, i in pairs})],
+        facts,
+        test=[("late user", "late item")],
+    )
     everything = np.unique(np.concatenate([ckg.train, ckg.valid]), axis=0)
     return kg.train(replace(ckg, train=everything, valid=ckg.valid[:0]), name, epochs=3)
 
@@ -56,12 +61,15 @@ def test_eases_paths_carry_its_item_weights():
 
 @pytest.mark.parametrize("name", ["kgin", "kgat"])
 def test_a_hub_does_not_crowd_out_a_specific_reason(name):
-    facts = [(f"i{item}", "language", "English") for item in range(2000)]
-    facts += [("i0", "director", "Ada"), ("i99", "director", "Ada")]
-    run = trained([("u", f"i{item}") for item in range(10)], facts, name)
-    bridges = [path["nodes"][2] for path in run.explain("u", "i99")["paths"]]
-    assert bridges[0] == "Ada"
-    assert bridges.count("English") <= 2
+    facts = [
+        (f"i{item}", hub, f"the {hub}") for item in range(400) for hub in ("land", "era", "age")
+    ]
+    facts += [(f"i{item}", "director", f"d{item // 5}") for item in range(400)]
+    fans = [(f"fan-{item // 5}", f"i{item}") for item in range(400)]
+    run = trained([*fans, *(("u", f"i{item}") for item in range(0, 50, 5))], facts, name)
+    bridges = [path["nodes"][2] for path in run.explain("u", "i1", 10)["paths"]]
+    assert not any(hub.startswith("the ") for hub in bridges[: bridges.index("d0")])
+    assert bridges.count("the land") <= 2
 
 
 def test_the_command_shows_depths_intents_and_a_picture(kgrec, answer):

@@ -18,7 +18,9 @@ def gradients():
     """Of one step on a batch of odd size. With all items as negatives, nothing is drawn."""
     data, found = two_tastes().training_graph(), []
     torch.manual_seed(0)
-    trainer = make_plan("kgin", False, {"l2": 0.1}).sized_for(data).trainer(data, "cpu")
+    trainer = (
+        make_plan("kgin", False, {"independence_weight": 0.1}).sized_for(data).trainer(data, "cpu")
+    )
     trainer._update_means = lambda: found.extend(p.grad.clone() for p in trainer.model.parameters())
     trainer.step(trainer.batches()[0][:101], trainer.model.constant_depths())
     return found

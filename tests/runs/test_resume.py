@@ -183,7 +183,7 @@ def test_two_processes_train_as_one_and_survive_a_lost_worker():
     from tests.runs.team_member import gradients
 
     lost = torchrun("first", *LONG_WAY)
-    assert lost.returncode != 0
+    assert "SIGKILL" in lost.stderr
     torch.testing.assert_close(torch.load("gradients.pt"), gradients())
     assert Path("broken/unfinished/state/fit/epochs.npz").exists()
     assert lost.stdout.count("Saved the run in whole") == 1

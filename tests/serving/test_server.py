@@ -96,7 +96,7 @@ def test_the_page_shows_lists_and_reasons_with_markup_as_text(server, folder, pa
     best = run.recommend(USER, 1)["item"][0]
     expect(page.locator("summary").first).to_contain_text(best)
     page.locator("summary").first.click()
-    expect(page.locator("details li").first).to_have_text(
+    expect(page.locator("details li").first).to_contain_text(
         run.explain(USER, best)["paths"][0]["text"]
     )
 
@@ -107,7 +107,7 @@ def test_the_page_shows_lists_and_reasons_with_markup_as_text(server, folder, pa
     expect(page.locator("#list > li")).to_have_count(10)
     page.locator("summary").first.click()
     reason = run.explain(None, best, history=history)["paths"][0]["text"]
-    expect(page.locator("details li").first).to_have_text(reason)
+    expect(page.locator("details li").first).to_contain_text(reason)
 
     page.fill("#user", "<b>nobody")
     page.press("#user", "Enter")
