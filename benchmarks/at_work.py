@@ -4,7 +4,7 @@ python benchmarks/at_work.py --data FOLDER [--parts faithfulness fold-in]
 """
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import torch
@@ -40,6 +40,11 @@ def score_without(advisor: Advisor, paths: list[list[int]], user: int, item: int
     return float(own @ other)
 
 
+def as_told(path: list[int], n_users: int) -> list[int]:
+    """An explanation tells all paths from one item over other users as one."""
+    return path[:2] if path[2] < n_users else path
+
+
 def faithfulness(run: kg.Run) -> list[object]:
     """How far a first recommendation's score falls without the shown paths, and without others."""
     advisor, ckg, rng, drops = advisor_of(run), run.ckg, np.random.default_rng(0), []
@@ -54,21 +59,20 @@ def faithfulness(run: kg.Run) -> list[object]:
             for path in run.explain(best["user"], best["item"], PATHS)["paths"]
             for nodes in [zip(path["types"], path["nodes"], strict=True)]
         ]
-        paths, src = (
-            explainer.weighted_paths(explainer.main, subject, item)[0],
-            explainer.main.finder.edges.src,
-        )
-        others = [
+        paths = explainer.weighted_paths(explainer.main, subject, item)[0]
+        src, told = explainer.main.finder.edges.src, [as_told(path, data.n_users) for path in shown]
+        every = (
             [user, subject.sources[start], src[middle], *([src[end]] if end >= 0 else [])]
-            for start, middle, end in rng.permutation(np.column_stack(paths[:3]))[: 2 * PATHS]
-        ]
-        others = [[*map(int, path)] for path in others if path not in shown][: len(shown)]
+            for start, middle, end in rng.permutation(np.column_stack(paths[:3])).tolist()
+        )
+        unshown = ([*map(int, path)] for path in every if as_told(path, data.n_users) not in told)
+        others = list(islice(unshown, len(shown)))
         if shown and len(others) == len(shown):
             drops.append(
                 [best["score"] - score_without(advisor, p, user, item) for p in (shown, others)]
             )
     top, other = np.mean(drops, axis=0)
-    return [run.record["backbone"], len(drops), f"{top:.4f}", f"{other:.4f}", f"{top / other:.1f}"]
+    return [run.record["backbone"], len(drops), f"{top:.4f}", f"{other:.4f}", f"{top / abs(other):.1f}"]
 
 
 def fold_in(ckg: kg.CKG, backbone: str, dpao: bool, seconds: float) -> list[object]:

@@ -98,7 +98,8 @@ def _verdict(rows: dict[str, Row], controls: list[str], n_fallbacks: int) -> lis
     dpao, fixed = rows["dpao"], rows[controls[0]]
     signs = {name: rows[name]["dpao_ahead_by"]["sign"] for name in controls}
     unbeaten = [name for name, sign in signs.items() if sign <= 0]
-    if signs[fixed["name"]] < 0:
+    gap = fixed["dpao_ahead_by"]
+    if gap["mean"] + (gap["margin"] or 0) < 0:  # uncorrected: more controls must not hide a loss
         first = "DPAO is worse than the best fixed depth here."
     elif signs[fixed["name"]] == 0:
         first = "No evidence that DPAO beats the best fixed depth here."

@@ -12,7 +12,7 @@ class BPR(VectorModel):
     """Matrix factorisation under Bayesian personalised ranking, without biases."""
 
     paper = "Rendle et al., arXiv:1205.2618"
-    recipes = {"default": {**GENTLE_START, "l2": 0.02}}
+    recipes = {"default": {**GENTLE_START, "l2": 0.015, "learning_rate": 0.005}}
 
     def __init__(self, data: TrainingGraph, config: EmbeddingConfig) -> None:
         super().__init__(data, config, data.n_users + data.n_items)
