@@ -72,7 +72,13 @@ def faithfulness(run: kg.Run) -> list[object]:
                 [best["score"] - score_without(advisor, p, user, item) for p in (shown, others)]
             )
     top, other = np.mean(drops, axis=0)
-    return [run.record["backbone"], len(drops), f"{top:.4f}", f"{other:.4f}", f"{top / abs(other):.1f}"]
+    return [
+        run.record["backbone"],
+        len(drops),
+        f"{top:.4f}",
+        f"{other:.4f}",
+        f"{top / abs(other):.1f}",
+    ]
 
 
 def fold_in(ckg: kg.CKG, backbone: str, dpao: bool, seconds: float) -> list[object]:

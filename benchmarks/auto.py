@@ -72,7 +72,7 @@ def main() -> None:
         if args.cold:
             ckg = with_cold_items(kg.load_ckg(built_graph("ml-1m-dbpedia", args.data)))
             header = ["Model", "Cold items", "Recall@20 among them", "At random", "Ratio"]
-            print_table(header, (among_cold_items(ckg, name) for name in ("kgin", "ease")))
+            print_table(header, [among_cold_items(ckg, "kgin")])
             return
         header = ["Data", "Seconds", "λ tried", "EASE", "KGIN with DPAO", "auto"]
         rows = (against_its_parts(case, args.data) for case in args.cases)

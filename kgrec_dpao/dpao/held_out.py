@@ -38,9 +38,9 @@ class HeldOutReward:
         self, data: TrainingGraph, held_out: np.ndarray, warm_up: int, rng: np.random.Generator
     ) -> None:
         self._held_out = partner_matrix(held_out, data)
-        self._visible = partner_matrix(data.pairs, data)
-        self._known = self._visible + self._held_out
+        self._known = partner_matrix(data.pairs, data) + self._held_out
         self._sizes = np.diff(self._held_out.indptr)
+        self._degrees = np.diff(self._known.indptr) - self._sizes
         self._data, self._warm_up, self._rng = data, warm_up, rng
 
     def __call__(self, own: Walks, other: Walks, snapshot: Snapshot) -> Rewarded | None:
@@ -55,7 +55,7 @@ class HeldOutReward:
 
         positive = snapshot.pairs(nodes[partners.rows], snapshot.at(partners.nodes))
         negative = snapshot.grid(nodes, snapshot.at(strangers))
-        allowed = snapshot.tensor(1 - self._known[nodes][:, strangers].toarray())
+        allowed = snapshot.tensor(1.0 - self._known[nodes][:, strangers].toarray())
         allowed /= allowed.sum(1, keepdim=True).clamp(min=1)
         agreement = (positive[:, :, None] - negative[rows]).sign_() @ allowed[rows, :, None]
         quality = (1 + _mean_by_row(agreement.squeeze(2), partners, len(nodes), snapshot)) / 2
@@ -101,7 +101,7 @@ class RankingReward(HeldOutReward):
             gains = quality = self._user_gains(nodes, rivals, snapshot)
         else:
             # Per interaction, or the hubs' rewards would drown the others'.
-            weights = snapshot.tensor(1 / (1 + np.diff(self._visible.indptr)[nodes]))[:, None]
+            weights = snapshot.tensor(1 / (1 + self._degrees[nodes]))[:, None]
             gains = weights * self._item_gains(nodes, rivals, snapshot)
             quality = gains - weights * self._item_costs(nodes, rivals, snapshot)
         rewards = (quality - quality.mean(1, keepdim=True)) / gains.mean().clamp(min=1e-4)
@@ -135,7 +135,7 @@ class RankingReward(HeldOutReward):
         ranks = self._ranks_for(users, scores[:, None], rivals, snapshot).squeeze(1)
         lost = self._gain(ranks) - self._gain(ranks + 1)
         lost *= snapshot.tensor(n_pairs / len(entries) / self._sizes[users])
-        lost = lost * snapshot.tensor(1 - self._known[items][:, users].toarray())
+        lost = lost * snapshot.tensor(1.0 - self._known[items][:, users].toarray())
         above = snapshot.grid(items, at_users) > scores
         return (above.to(lost.dtype) @ lost[:, :, None]).squeeze(2)
 

@@ -141,7 +141,9 @@ class PolicyLearner:
         """The agents' states, and what the rewards read."""
         readout = self._trainer.readout(self._max_depth)
         with self._trainer.averaged():
-            embeddings = self._trainer.model.states().clone()
+            embeddings = self._trainer.model.states()
+            if self._config.state != "structure":  # which needs only their number
+                embeddings = embeddings.clone()
         deepest = np.full(len(embeddings), self._max_depth)
         snapshot = Snapshot(readout, deepest, self._max_depth, self._data.n_users, self._device)
         states = self._states(embeddings, snapshot)

@@ -30,8 +30,8 @@ class Reward(Protocol):
 def partner_matrix(pairs: np.ndarray, data: TrainingGraph) -> sparse.csr_array:
     """Symmetric, over users and items as node numbers."""
     size = data.n_users + data.n_items
-    edges = pairs + np.array([0, data.n_users])
-    return pair_matrix(np.concatenate([edges, edges[:, ::-1]]), size, size)
+    one_way = pair_matrix(pairs + np.array([0, data.n_users]), size, size).astype(bool)
+    return one_way + one_way.T
 
 
 def margin_shares(margins: Tensor) -> Tensor:

@@ -5,12 +5,14 @@ per destination node: zeros where no edge arrives. All come down to one DGL mess
 ``u_mul_e`` reduced by ``sum``.
 """
 
+from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from kgrec_dpao._dgl import dgl, fn
 from kgrec_dpao.graph.messages import bipartite
@@ -18,6 +20,7 @@ from kgrec_dpao.graph.views import derived_once
 
 _ENTRIES_WORTH_CUTTING = 1_000_000  # below this, joining the pieces costs more than it saves
 _PIECES = 12
+_EDGES_PER_PIECE = 1 << 20
 
 
 def weighted_sum(graph: dgl.DGLGraph, feat: Tensor, weights: Tensor) -> Tensor:
@@ -50,10 +53,15 @@ def relational_mean(graph: dgl.DGLGraph, feat: Tensor, etypes: Tensor, relations
 
     The relation factors out of a sum, so it is applied once per group of edges, not per edge.
     """
-    gather, scatter, group_etypes = _relation_groups(graph, etypes, feat.dtype)
-    grouped = weighted_sum(gather, feat, gather.edata["w"])
-    related = grouped * relations.index_select(0, group_etypes)
-    return weighted_sum(scatter, related, scatter.edata["w"])
+    first, *rest = _relation_groups(graph, etypes, feat.dtype)
+    if not rest:
+        return first.means(feat, relations)
+    # A row per group and hop would outweigh all else, so they are computed again for the gradient.
+    parts = (
+        checkpoint(piece.means, feat, relations, use_reentrant=False, preserve_rng_state=False)
+        for piece in (first, *rest)
+    )
+    return reduce(Tensor.add_, parts)
 
 
 def edge_dots(graph: dgl.DGLGraph, sources: Tensor, destinations: Tensor) -> Tensor:
@@ -195,12 +203,27 @@ class _RelationGroups(NamedTuple):
     scatter: dgl.DGLGraph  # groups to destinations
     etypes: Tensor  # of each group
 
+    def means(self, feat: Tensor, relations: Tensor) -> Tensor:
+        grouped = weighted_sum(self.gather, feat, self.gather.edata["w"])
+        related = grouped * relations.index_select(0, self.etypes)
+        return weighted_sum(self.scatter, related, self.scatter.edata["w"])
+
 
 @derived_once
-def _relation_groups(graph: dgl.DGLGraph, etypes: Tensor, dtype: torch.dtype) -> _RelationGroups:
+def _relation_groups(
+    graph: dgl.DGLGraph, etypes: Tensor, dtype: torch.dtype
+) -> list[_RelationGroups]:
+    """In pieces of a bounded number of edges."""
+    (src, dst), shares = graph.edges(), graph.in_degrees().to(dtype).reciprocal()
+    size = max(_EDGES_PER_PIECE, graph.num_dst_nodes())  # each piece writes to every destination
+    pieces = etypes.argsort(stable=True).split(size) if len(etypes) > 2 * size else [slice(None)]
+    return [_grouped(graph, src[e].long(), dst[e].long(), etypes[e].long(), shares) for e in pieces]
+
+
+def _grouped(
+    graph: dgl.DGLGraph, src: Tensor, dst: Tensor, etypes: Tensor, shares: Tensor
+) -> _RelationGroups:
     """Group each relation's edges by whichever end has fewer distinct nodes."""
-    src, dst = (end.long() for end in graph.edges())
-    etypes = etypes.long()
     stride = max(graph.num_src_nodes(), graph.num_dst_nodes(), 1)
 
     def distinct_per_relation(nodes: Tensor) -> Tensor:
@@ -226,6 +249,6 @@ def _relation_groups(graph: dgl.DGLGraph, etypes: Tensor, dtype: torch.dtype) ->
         len(keys),
         graph.num_dst_nodes(),
     )
-    gather.edata["w"] = torch.ones(gather.num_edges(), dtype=dtype, device=graph.device)
-    scatter.edata["w"] = graph.in_degrees().to(dtype).reciprocal()[scatter.edges()[1]]
+    gather.edata["w"] = shares.new_ones(gather.num_edges())
+    scatter.edata["w"] = shares[scatter.edges()[1]]
     return _RelationGroups(gather, scatter, group_etypes)

@@ -10,7 +10,8 @@ from scipy import sparse
 def pair_matrix(pairs: np.ndarray, n_users: int, n_items: int) -> sparse.csr_array:
     """The binary user × item matrix of distinct ``(user, item)`` rows, with sorted columns."""
     ones = np.ones(len(pairs), dtype=np.float32)
-    return sparse.csr_array((ones, (pairs[:, 0], pairs[:, 1])), shape=(n_users, n_items))
+    users, items = (column.astype(np.int32) for column in pairs.T)  # SciPy keeps their type
+    return sparse.csr_array((ones, (users, items)), shape=(n_users, n_items))
 
 
 @dataclass(frozen=True, eq=False)

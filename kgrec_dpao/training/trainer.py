@@ -71,7 +71,7 @@ class Trainer(ABC):
 
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
         """One step on a batch of pairs. A team's members each take a share of it."""
-        with team.share_of(batch) as (own, weight):
+        with team.share_of(batch.long()) as (own, weight):
             terms = self.losses(own, depths)
         return self._descend({name: weight * term for name, term in terms.items()})
 
@@ -206,4 +206,4 @@ def _learnable_pairs(model: TrainedModel) -> Tensor:
         )
     if has_all.any():
         logger.warning("%d users have every item and are left out of the loss.", has_all.sum())
-    return learnable
+    return learnable.int()

@@ -1,9 +1,11 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import given
 
 from kgrec_dpao.graph import operators
-from tests.support import assert_same, features, typed_graphs
+from tests.support import N_ETYPES, assert_same, features, typed_graphs
 
 
 def by_messages(graph, x, weights):
@@ -42,3 +44,13 @@ def test_pair_dots():
     table, (left, right) = features(9, 4), torch.randint(7, (2, 30))
     plain = (table[left] * table[right]).sum(1)
     assert_same(operators.pair_dots(table, left, right), plain, [table])
+
+
+@given(typed_graphs())
+def test_a_relational_mean_in_pieces_equals_the_whole(case):
+    graph, etypes, _ = case
+    x, relations = features(graph.num_src_nodes(), 3), features(N_ETYPES, 3)
+    whole = operators.relational_mean(graph, x, etypes, relations)
+    with patch.object(operators, "_EDGES_PER_PIECE", 1):
+        in_pieces = operators.relational_mean(graph.local_var(), x, etypes, relations)
+    assert_same(in_pieces, whole, [x, relations])
