@@ -1,6 +1,6 @@
 """``auto`` against its own tuned and refitted parts, and KG models on items that nobody has had.
 
-python benchmarks/auto.py --data FOLDER [DATASET:SECONDS ...] [--cold]
+python benchmarks/auto.py --data FOLDER [DATASET:SECONDS[:KEY=VALUE] ...] [--cold]
 """
 
 import logging
@@ -17,15 +17,19 @@ from kgrec_dpao.experiments.graph_study import item_slices
 from kgrec_dpao.graph.builders import assemble, split_interactions
 from kgrec_dpao.machine import using_threads
 
-CASES = ["ml-100k:120", "ml-1m-dbpedia:300", "yelp2018-part:600", "alibaba-fashion:1500"]
+CASES = [
+    "ml-100k:120",
+    "ml-1m-dbpedia:240",
+    "yelp2018-part:700",
+    "alibaba-fashion:2000:temperature=0.15",
+]
 TEST_USERS = 20_000
 
 
 def against_its_parts(case: str, data: Path | None) -> list[object]:
-    dataset, seconds = case.split(":")
-    run = kg.train(
-        built_graph(dataset, data), "auto", time_budget=float(seconds), closed_form="ease"
-    )
+    dataset, seconds, *pairs = case.split(":")
+    settings = dict(pair.split("=") for pair in pairs) | {"closed_form": "ease"}
+    run = kg.train(built_graph(dataset, data), "auto", time_budget=float(seconds), **settings)
     test = held_out_part(run.ckg, "test").sample(TEST_USERS)
     scorers = run.scorer.linear, run.scorer.graph, run.scorer
     linear, graph, blend = (test.scores(scorer, "ndcg@20") for scorer in scorers)

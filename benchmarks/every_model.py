@@ -18,11 +18,14 @@ def measure(graph: str, seconds: str, threads: str, users: str, name: str, *pair
     import kgrec_dpao as kg
     from kgrec_dpao.evaluation.splits import held_out_part
     from kgrec_dpao.machine import using_threads
+    from kgrec_dpao.models.base import TrainedModel
     from kgrec_dpao.models.registry import MODELS
 
     settings = dict(pair.split("=") for pair in pairs)
     if "pretrain_epochs" in MODELS[name].Config.model_fields:  # or the time would end before it
-        settings = {"pretrain_epochs": "2"} | settings
+        settings = {"pretrain_epochs": "1"} | settings
+    if issubclass(MODELS[name], TrainedModel):  # or validation would take most of the time
+        settings = {"validation_users": "200"} | settings
     with using_threads(int(threads)):
         run = kg.train(graph, name, time_budget=float(seconds), **settings)
         test, start = held_out_part(run.ckg, "test").sample(int(users)), time.perf_counter()
@@ -34,8 +37,8 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE")
     parser.add_argument("--dataset", default="alibaba-fashion")
-    parser.add_argument("--seconds", type=float, default=30)
-    parser.add_argument("--users", type=int, default=3000)
+    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--users", type=int, default=2000)
     args = parser.parse_args()
     graph = built_graph(args.dataset, args.data)
     listed = [model["name"] for model in kgrec("models")["models"] if model["name"] != "auto"]

@@ -22,7 +22,7 @@ BACKBONES = sorted(name for name, model in MODELS.items() if issubclass(model, L
 SAMPLED = [name for name in BACKBONES if not MODELS[name].why_not_sampled]
 TRAINED = sorted(name for name, model in MODELS.items() if issubclass(model, TrainedModel))
 N_ETYPES = 4
-QUICK_DPAO = {"rounds": 4, "walks": 16, "q_updates": 2}
+QUICK_DPAO = {"rounds": 4, "walks": 16, "q_updates": 2, "backbone_steps": 4}
 
 
 @st.composite

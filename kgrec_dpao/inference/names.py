@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from functools import cached_property, lru_cache
+from functools import cache, cached_property
+from itertools import islice
 from numbers import Integral
 from typing import TypeAlias
 from urllib.parse import unquote
@@ -47,7 +48,7 @@ def parse_where(conditions: Iterable[str]) -> dict[str, list[str]]:
 class Names:
     def __init__(self, ckg: CKG) -> None:
         self.ckg = ckg
-        self._with_fact = lru_cache(256)(self._find_items_with)
+        self._facts_of = cache(self._find_facts)
 
     def users(self, users: Ids | None) -> np.ndarray:
         """Their positions; by default everyone's."""
@@ -118,27 +119,32 @@ class Names:
             notes.warn(f"{count:,} of the items {purpose}, such as {first!r}, are unknown.")
         return np.bincount(positions[positions >= 0], minlength=len(self.ckg.items)) > 0
 
-    def _find_items_with(self, relation: str, value: str) -> np.ndarray:
+    def _with_fact(self, relation: str, value: str) -> np.ndarray:
+        items, others, nodes_named = self._facts_of(relation)
+        if value.casefold() not in nodes_named:
+            names = list(islice(nodes_named, 2000))
+            like = ", ".join(map(repr, get_close_matches(value[:100].casefold(), names, cutoff=0)))
+            raise UnknownId(f"No item has the {relation} {value!r}; the nearest values are {like}.")
+        found = items[np.isin(others, nodes_named[value.casefold()])]
+        return np.bincount(found, minlength=len(self.ckg.items)) > 0
+
+    def _find_facts(self, relation: str) -> tuple[np.ndarray, np.ndarray, dict[str, list[int]]]:
+        """The item and the other end of each of a relation's facts, and those ends by name."""
         ckg = self.ckg
         spellings = [{name.casefold(), readable(name).casefold()} for name in ckg.relations]
         relations = [number for number, names in enumerate(spellings) if relation in names]
+        if not spellings:
+            raise UsageError("This graph has no facts to filter by.")
         if not relations:
-            known = {readable(name) for name in ckg.relations}
-            raise UsageError(
-                unknown_name("relation", relation, known)
-                if known
-                else "This graph has no facts to filter by."
-            )
+            raise UsageError(unknown_name("relation", relation, {*map(readable, ckg.relations)}))
         ends = ckg.triples[np.isin(ckg.triples[:, 1], relations), ::2]
         items, others = np.vstack([ends, ends[:, ::-1]]).T - [[len(ckg.users)], [0]]
         is_item = (items >= 0) & (items < len(ckg.items))
-        named = {node: self.node(node)[1:] for node in np.unique(others[is_item]).tolist()}
-        wanted = [n for n, names in named.items() if value.casefold() in map(str.casefold, names)]
-        if not wanted:
-            labels = [label for _, label in named.values()]
-            like = ", ".join(map(repr, get_close_matches(value, labels[:10_000], cutoff=0)))
-            raise UnknownId(f"No item has the {relation} {value!r}; the nearest values are {like}.")
-        return np.bincount(items[is_item & np.isin(others, wanted)], minlength=len(ckg.items)) > 0
+        nodes_named: dict[str, list[int]] = {}
+        for node in np.unique(others[is_item]).tolist():
+            for name in self.node(node)[1:]:
+                nodes_named.setdefault(name.casefold(), []).append(node)
+        return items[is_item], others[is_item], nodes_named
 
     @cached_property
     def _item_texts(self) -> pd.Series:

@@ -84,8 +84,10 @@ def starting(folder: Path, request: Request, force: bool) -> Iterator[Unfinished
         try:
             _TRAINING_FORMAT.write_manifest(own, {"request": asdict(request)})
             yield unfinished
-        except KgrecError:  # going on would only meet it again
-            unfinished.discard()
+        except KgrecError as error:
+            if isinstance(error, DataError) and any(unfinished.state.rglob("epochs.npz")):
+                raise  # the training is sound, and can be saved once the folder is put right
+            unfinished.discard()  # going on would only meet the error again
             if is_new:
                 with suppress(OSError):
                     folder.rmdir()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import kgrec_dpao as kg
-from kgrec_dpao.experiments import graph_study, jobs, workers
+from kgrec_dpao.experiments import depth_study, graph_study, jobs, workers
 from kgrec_dpao.experiments.depth_arms import ARMS, run_arm
 from kgrec_dpao.experiments.study import Study
 from tests.support import QUICK_DPAO, build, die, random_training_graph, two_tastes
@@ -85,13 +85,35 @@ def test_a_killed_job_is_a_failure_of_that_job_alone():
 def test_a_depth_study_has_every_arm_and_a_verdict(answer):
     settings = QUICK_DPAO | {"epochs": 2, "depth": 2}
     flags = [f"--set={key}={value}" for key, value in settings.items()]
-    found = answer("depth-study", *DATA, "--backbone", "lightgcn", "--seeds", 2, *flags)
+    found = answer("depth-study", *DATA, "--backbone", "lightgcn", "--seeds", 1, *flags)
     arms = {arm["name"]: arm for arm in found["arms"]}
     assert list(arms) == ["depth-1", "depth-2", *ARMS, "pop", "itemknn", "ease"]
     assert arms["shuffled"]["depths"] == arms["learned"]["depths"]
     assert arms[found["best_fixed"]]["valid"] == max(arms[f"depth-{d}"]["valid"] for d in (1, 2))
     assert arms["depth-1"]["sampled_edges"] < arms["depth-2"]["sampled_edges"]
-    assert found["verdict"][0] == "No evidence that DPAO beats the best fixed depth here."
+    assert (
+        found["verdict"][2]
+        == f"It fell back to a fixed pair of depths in {found['fallbacks']} of 1 seeds."
+    )
+
+
+@pytest.mark.parametrize(
+    ("over_fixed", "over_shuffled", "kept", "verdict"),
+    [
+        (0.1, 0.1, "learned", "DPAO's depths help"),
+        (0.1, 0.1, "fixed", "DPAO beats the best fixed depth, but"),
+        (0.1, 0.0, "learned", "DPAO beats the best fixed depth, but"),
+        (0.0, 0.1, "learned", "No evidence"),
+        (-0.1, 0.1, "learned", "DPAO is worse"),
+    ],
+)
+def test_the_verdict_on_dpao(over_fixed, over_shuffled, kept, verdict):
+    record = {"test": {}, "by_activity": [], "by_popularity": [], "seconds": 1, "valid": 0.5}
+    record |= {"depth_check": {"kept": kept}, "depths": {}}
+    noise = np.tile([0.01, -0.01], 20)
+    scores = {"depth-1": noise - over_fixed, "shuffled": noise - over_shuffled, "dpao": 0 * noise}
+    findings = {name: [workers.Finding(record, {"scores": 0.5 + s})] for name, s in scores.items()}
+    assert depth_study._analysed(findings)["verdict"][0].startswith(verdict)
 
 
 def test_the_dpao_arm_is_what_train_gives_whether_or_not_its_rounds_are_shared(tmp_path):

@@ -26,7 +26,8 @@ def quick(ckg, name, **settings):
 
 @pytest.mark.parametrize("name", sorted(set(MODELS) - {"pop"}))
 def test_defaults_find_planted_tastes(name):
-    runs = (kg.train(TASTES, model, time_budget=20) for model in ("pop", name))
+    slow = {"epochs": 30} if name in ("cgkr", "kgpolicy") else {}
+    runs = kg.train(TASTES, "pop"), kg.train(TASTES, name, **slow)
     pop, own = (run.evaluate(10)["test"] for run in runs)
     assert own["recall@10"] > 1.5 * pop["recall@10"]
 

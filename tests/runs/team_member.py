@@ -30,7 +30,7 @@ def die_in_the_third_epoch():
     real, steps = Trainer.step, iter(range(10**6))
 
     def step(*arguments):
-        if next(steps) == 55 and team.rank() == 1:
+        if next(steps) == 23 and team.rank() == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         return real(*arguments)
 
