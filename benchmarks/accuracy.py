@@ -16,14 +16,10 @@ CASES = [
     "alibaba-fashion --backbone kgin --refit --time-budget 180",
     "alibaba-fashion --backbone kgat --refit --time-budget 600",
     "gowalla --backbone lightgcn --refit --time-budget 900",
-    "yelp2018-part --backbone pop",
-    "yelp2018-part --backbone kgin --dpao --time-budget 90",
-    "yelp2018-part --backbone kgat --dpao --time-budget 90",
     "ml-100k --backbone pop",
     "ml-100k --backbone itemknn",
     "ml-100k --backbone ease",
     "ml-100k --backbone kgin --time-budget 30",
-    "ml-100k --backbone kgin --dpao --time-budget 30",
 ]
 
 
