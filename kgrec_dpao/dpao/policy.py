@@ -11,7 +11,7 @@ from kgrec_dpao.dpao.agent import Agent, Transitions
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.held_out import HeldOutReward, RankingReward
 from kgrec_dpao.dpao.next_state import NextState, reach_matrix
-from kgrec_dpao.dpao.rewards import PaperReward, Reward, Rewarded, UniformNegativesReward
+from kgrec_dpao.dpao.rewards import PaperReward, Reward, Rewarded, Triples, UniformNegativesReward
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.states import States
 from kgrec_dpao.dpao.walks import Walks, explore, start_pairs, walk
@@ -86,8 +86,10 @@ class PolicyLearner:
             while not ended:
                 index = len(history)
                 epsilon = 1 - max(index / rounds, deadline.spent_share if index else 0)
-                record = self._round(index, epsilon, states, snapshot)
-                del snapshot  # two may not fit in memory
+                record, triples = self._train_agents(index, epsilon, states, snapshot)
+                greedy = snapshot.greedy
+                del snapshot  # it holds every layer, and the backbone's steps need the room
+                self._train_backbone(triples, greedy, epsilon)
                 states, snapshot = self._look()
                 history.append(record | {"seconds": deadline.elapsed})
                 ended = len(history) == rounds or deadline.remaining <= 0
@@ -100,12 +102,13 @@ class PolicyLearner:
         }
         return Policy(self._values(states), q_weights, history)
 
-    def _round(
+    def _train_agents(
         self, index: int, epsilon: float, states: Tensor, snapshot: Snapshot
-    ) -> dict[str, float]:
-        config, trainer = self._config, self._trainer
+    ) -> tuple[dict[str, float], list[Triples]]:
+        """One round's walks: their figures, and the triples that the backbone is to learn."""
+        config = self._config
 
-        def choose_depths(nodes: np.ndarray | slice, epsilon: float = epsilon) -> np.ndarray:
+        def choose_depths(nodes: np.ndarray) -> np.ndarray:
             return explore(snapshot.greedy[nodes], epsilon, self._max_depth, self._rng)
 
         starts = start_pairs(self._data.interactions, config.walks, self._rng)
@@ -125,17 +128,20 @@ class PolicyLearner:
             agent.learn(states)
             if index % config.target_interval == 0:
                 agent.sync_target()
+        return record, triples
 
+    def _train_backbone(self, triples: list[Triples], greedy: np.ndarray, epsilon: float) -> None:
+        config, trainer = self._config, self._trainer
         if triples:
             nodes, depths = (self._tensor(np.hstack(part)) for part in zip(*triples, strict=True))
             trainer.step_on_triples(nodes, depths)
         at_random = 1 if config.backbone_depths == "random" else epsilon
         for _ in range(config.backbone_steps):
             self._batches = self._batches or trainer.batches()
-            trainer.step(self._batches.pop(), self._tensor(choose_depths(slice(None), at_random)))
+            depths = self._tensor(explore(greedy, at_random, self._max_depth, self._rng))
+            trainer.step(self._batches.pop(), depths)
             if not self._batches:
                 trainer.end_epoch(trainer.steps_per_epoch)
-        return record
 
     def _look(self) -> tuple[Tensor, Snapshot]:
         """The agents' states, and what the rewards read."""

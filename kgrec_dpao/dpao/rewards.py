@@ -12,6 +12,8 @@ from kgrec_dpao.dpao.walks import Walks
 from kgrec_dpao.graph.negatives import AbsentColumns
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 
+Triples = tuple[np.ndarray, np.ndarray]  # nodes and their depths, each (3, n)
+
 
 class Rewarded(NamedTuple):
     """The steps of some walks that earned a reward."""
@@ -19,7 +21,7 @@ class Rewarded(NamedTuple):
     steps: tuple[np.ndarray, np.ndarray]  # walk and step of each
     rewards: Tensor  # (steps, depths): what each depth would have earned
     quality: Tensor  # (steps, depths): the measure that the rewards derive from
-    triples: tuple[np.ndarray, np.ndarray] | None = None  # (3, n) nodes and depths to train on
+    triples: Triples | None = None  # for the backbone to train on
 
 
 class Reward(Protocol):
