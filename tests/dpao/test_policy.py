@@ -59,7 +59,7 @@ def test_the_agents_find_planted_depths(settings):
     pairs = np.argwhere(TASTE[:half, None] == TASTE[half:])
     pairs = np.unique([*pairs, *rng.integers(half, size=(300, 2))], axis=0)
     data = TrainingGraph(half, half, 0, 0, pairs, np.empty((0, 3), dtype=int))
-    config = DPAOConfig(rounds=25, backbone_steps=0, state="embedding", **settings)
+    config = DPAOConfig(backbone_steps=0, state="embedding", **settings)
     reward, visible = prepare_reward(data, config, rng)
     trainer = BackboneTrainer(Planted(visible), TrainingConfig(learning_rate=1e-9).sized_for(data))
 
