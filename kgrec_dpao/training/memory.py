@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 _TABLES = 7  # weights, gradient, Adam's two, the running mean, the best weights and their vectors
 _BYTES_PER_EDGE, _DPAO_BYTES_PER_EDGE, _BYTES_PER_PAIR = 50, 25, 150
 _COPIES_PER_HOP = 3  # of a node's row, kept for the gradient
+_FACTS_AT_ONCE = 1 << 21  # the most whose messages ``relational_mean`` holds
+_SLACK = 1.2  # freed blocks that the allocator cannot reuse
 _MOST_FULL_PASSES = 128  # in an epoch; with more, blocks are the faster
 
 
@@ -30,7 +32,8 @@ class Footprint:
         assert training.batch_size
         reads_facts, depth = self.model.needs_facts or self.model.uses_facts, self.config.depth
         nodes = data.n_nodes if reads_facts else data.n_users + data.n_items
-        edges, row = 2 * (len(data.pairs) + reads_facts * len(data.triples)), 4 * self.config.dim
+        facts = 2 * reads_facts * len(data.triples)
+        edges, row = 2 * len(data.pairs) + facts, 4 * self.config.dim
         held = _TABLES * nodes * row + edges * (_BYTES_PER_EDGE + self.dpao * _DPAO_BYTES_PER_EDGE)
 
         batch = min(training.batch_size, len(data.pairs))
@@ -41,9 +44,10 @@ class Footprint:
         if training.execution == "sampled" and training.fanout != ALL_NEIGHBOURS:
             seeds = users + batch + negatives * (1 + users / 256)
             reached = int(min(seeds * training.fanout**depth / depth, nodes))
-        step = reached * row * depth * _COPIES_PER_HOP + users * negatives * 4
+        rows = reached * depth + min(facts * reached / nodes, _FACTS_AT_ONCE)
+        step = rows * row * _COPIES_PER_HOP + users * negatives * 4
         reading = nodes * row * (depth + 2)  # every layer, once per epoch
-        return held + max(step + batch * _BYTES_PER_PAIR, reading)
+        return _SLACK * (held + max(step + batch * _BYTES_PER_PAIR, reading))
 
     def fitted(self, training: TrainingConfig, free: float) -> TrainingConfig:
         """The first of the options that fits in ``free`` bytes."""
