@@ -11,6 +11,7 @@ from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.facts import join_facts, make_facts
 from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.tables import Table
+from kgrec_dpao.data.values import parse_dates, parse_numbers
 
 
 def match_sheet(sheet: Sheet, entities: Mapping[str, pd.Series]) -> Attributes:
@@ -56,13 +57,13 @@ def _in_bins(cells: pd.Series, bins: pd.Series, table: Table) -> pd.Series:
     """For each number or date, the label in ``bins`` of the range that is nearest to it."""
     ends = bins.str.partition(" to ")
     lows = as_quantities(ends[0], table, None) if len(cells) and (ends[1] != "").any() else None
-    quantities = None if lows is None else as_quantities(cells, table, None)
-    if (
-        lows is None
-        or quantities is None
-        or (lows.dtype.kind == "M") != (quantities.dtype.kind == "M")
-    ):
+    if lows is None:
         return pd.Series([], dtype="int64")
+    # The bins say which it is, so a stray cell costs only itself, however few the cells are.
+    if lows.dtype.kind == "M":
+        quantities = parse_dates(cells, table, None).dt.normalize().dropna()
+    else:
+        quantities = parse_numbers(cells, table).dropna()
     highs = as_quantities(ends[2].where(ends[1] != "", ends[0])[lows.index], table, None)
     assert highs is not None
     column = quantities.to_numpy()[:, None]

@@ -137,6 +137,25 @@ def test_new_rows_are_read_in_the_graphs_own_terms(answer):
     assert grown.recommend("1", only=old)["item"].equals(run.recommend("1", only=old)["item"])
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "tails"),
+    [
+        (range(0, 300, 10), "55", ["size=0 to 50"]),
+        (pd.date_range("2020-01-01", periods=30), "2020-01-02", ["size=2020-01-01 to 2020-01-06"]),
+        (pd.date_range("2020-01-01", periods=30), "55", []),
+    ],
+)
+def test_a_stray_cell_in_new_rows_costs_only_itself(answer, old, new, tails):
+    sheet = pd.DataFrame({"sku": range(30), "size": old, "brand": "a"})
+    pairs = [(u, (u + i) % 30) for u in range(30) for i in range(5)]
+    ckg = kg.build_ckg(pd.DataFrame(pairs, columns=["user", "item"]), sheet)
+    kg.train(ckg, "kgin", epochs=1).save("run")
+    Path("new.csv").write_text(f"sku,size,brand\nx,on request,a\ny,{new},a\n")
+    answer("add-items", "run", "--items", "new.csv", "--out", "more")
+    graph = kg.load_run("more").ckg.to_networkx()
+    assert {tail for _, tail in graph["item", "y"]} == {"brand=a", *tails}
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_exported_vectors_give_the_scores(answer, suffix):
     films_run().save("run")
