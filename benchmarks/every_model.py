@@ -1,4 +1,4 @@
-"""Every model on one large data set, each in its own process and for the same few seconds.
+"""Every model on one large data set, each in its own process and for the same short time.
 
     python benchmarks/every_model.py --data FOLDER [CASE ...]
 
@@ -37,7 +37,7 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE")
     parser.add_argument("--dataset", default="alibaba-fashion")
-    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--users", type=int, default=2000)
     args = parser.parse_args()
     graph = built_graph(args.dataset, args.data)
