@@ -20,6 +20,7 @@ from kgrec_dpao.inference.names import item_name, parse_where
 from kgrec_dpao.inference.recommend import records
 from kgrec_dpao.runs.advisor import Advisor
 from kgrec_dpao.runs.run import Run, advisor_of
+from kgrec_dpao.serving.batching import Batcher
 
 MAX_K, MAX_PATHS, MAX_BODY_BYTES = 1000, 100, 1 << 20
 _SUGGESTIONS = 10
@@ -63,7 +64,7 @@ def make_app(run: Run) -> FastAPI:
     _warm_up(advisor)
     # Quick answers are given on the event loop. Those that run the model's layers take turns in
     # a thread, so that they hold up neither the quick ones nor each other's caches.
-    model_in_use = Lock()
+    model_in_use, batcher = Lock(), Batcher(advisor)
 
     def lists(user: str | None, history: Histories | None, asked: _Filters) -> Response:
         with notes.recording() as noted:
@@ -74,6 +75,9 @@ def make_app(run: Run) -> FastAPI:
     @app.get("/recommend")
     async def recommend(asked: Annotated[KnownUser, Query()]) -> Response:
         """The best items that a known user has not had."""
+        is_plain = asked.only is None and not asked.never and not asked.where
+        if is_plain and (rows := await batcher.list_for(asked.user, asked.k)):
+            return JSONResponse({"recommendations": rows, "warnings": []})
         return lists(asked.user, None, asked)
 
     @app.post("/recommend")

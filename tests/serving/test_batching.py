@@ -1,0 +1,43 @@
+import asyncio
+from dataclasses import replace
+from unittest.mock import Mock
+
+import pandas as pd
+import pytest
+
+import kgrec_dpao as kg
+from kgrec_dpao.runs.run import advisor_of
+from kgrec_dpao.serving.batching import Batcher
+from tests.support import with_markup
+
+CKG = with_markup()
+NEWCOMER, *USERS = list(CKG.users)[:4]
+
+
+@pytest.fixture(scope="module")
+def run():
+    parts = {name: getattr(CKG, name) for name in ("train", "valid")}
+    ckg = replace(CKG, **{name: pairs[pairs[:, 0] != 0] for name, pairs in parts.items()})
+    return kg.train(ckg, "kgin", epochs=2)
+
+
+def together(advisor, requests):
+    async def ask():
+        return await asyncio.gather(*(batcher.list_for(*request) for request in requests))
+
+    batcher = Batcher(advisor)
+    return asyncio.run(ask())
+
+
+def test_requests_share_a_pass_and_get_the_lists_that_they_would_alone(run):
+    advisor = Mock(wraps=advisor_of(run))
+    requests = [(user, k) for user in [*USERS, USERS[0]] for k in (2, 5)]
+    for (user, k), rows in zip(requests, together(advisor, requests), strict=True):
+        alone = run.recommend(user, k)
+        pd.testing.assert_frame_equal(pd.DataFrame(rows), alone, check_dtype=False, rtol=1e-5)
+    assert advisor.recommend.call_count == 2
+
+
+@pytest.mark.parametrize("odd_one", ["nobody", NEWCOMER])
+def test_after_an_error_or_a_warning_each_must_ask_alone(run, odd_one):
+    assert together(advisor_of(run), [(USERS[0], 3), (odd_one, 3)]) == [None, None]
