@@ -9,6 +9,7 @@ from pathlib import Path
 from common import built_graph, make_parser, print_table
 
 import kgrec_dpao as kg
+from kgrec_dpao.evaluation.splits import held_out_part
 
 
 def score(case: str, settings: str, data: Path | None, threads: int) -> str:
@@ -17,6 +18,9 @@ def score(case: str, settings: str, data: Path | None, threads: int) -> str:
     values = dict(pair.split("=") for pair in settings.split())
     dpao, seed = bool(int(values.pop("dpao", 0))), int(values.pop("seed", 0))
     run = kg.train(built_graph(dataset, data), backbone, dpao, seed=seed, threads=threads, **values)
+    if "history" not in run.record:  # a closed-form model has no epochs
+        valid = held_out_part(run.ckg, "valid").scores(run.scorer, "ndcg@20").mean()
+        return f"{valid:.4f} ({run.record['seconds']:.0f} s)"
     best = run.record["history"][run.record["best_epoch"] - 1]
     return "{valid:.4f} (epoch {epoch}, {seconds:.0f} s)".format(**best)
 

@@ -15,9 +15,9 @@ _BLOCK_ENTRIES = 1 << 22
 
 
 class SparseEASEConfig(Settings):
-    l2: PositiveFloat = 4.0  # λ, on the scaled matrix
+    l2: PositiveFloat = 12.0  # λ, on the scaled matrix
     neighbours: PositiveInt = 100  # the items from which each item is predicted
-    scaling: float = Field(0.75, ge=0, le=1)  # α: 0 keeps covariances, 1 makes correlations
+    scaling: float = Field(0.5, ge=0, le=1)  # α: 0 keeps covariances, 1 makes correlations
     centre: bool = True
 
 
@@ -30,7 +30,7 @@ class SparseEASE(ClosedFormModel):
 
     Config = SparseEASEConfig
     paper = "Steck, arXiv:1910.09645"
-    search = {"l2": LogRange(0.5, 50.0), "scaling": [0.5, 0.75, 1.0]}
+    search = {"l2": LogRange(1.0, 200.0), "scaling": [0.25, 0.5, 0.75]}
 
     def fit(self, data: TrainingGraph, device: torch.device) -> SparseItemScorer:
         covariance = _Covariance(data.interactions, self.config)
