@@ -21,7 +21,7 @@ CASES = [
     "ml-100k:120",
     "ml-1m-dbpedia:240",
     "yelp2018-part:700",
-    "alibaba-fashion:2000:temperature=0.15",
+    "alibaba-fashion:1800:temperature=0.15",
 ]
 TEST_USERS = 20_000
 
