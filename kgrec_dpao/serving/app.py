@@ -62,9 +62,10 @@ class NewUserAndItem(_Asked):
 def make_app(run: Run) -> FastAPI:
     app, advisor = FastAPI(title="kgrec-dpao", version=__version__), advisor_of(run)
     _warm_up(advisor)
+    batcher = Batcher(advisor)
     # Quick answers are given on the event loop. Those that run the model's layers take turns in
     # a thread, so that they hold up neither the quick ones nor each other's caches.
-    model_in_use, batcher = Lock(), Batcher(advisor)
+    model_in_use = Lock()
 
     def lists(user: str | None, history: Histories | None, asked: _Filters) -> Response:
         with notes.recording() as noted:
