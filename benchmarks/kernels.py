@@ -16,11 +16,11 @@ from torch.autograd.profiler_util import EventList
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.ranking import ranked_lists
 from kgrec_dpao.graph.messages import edges_between, message_graph
-from kgrec_dpao.graph.operators import neighbour_mean
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import reusing_memory, using_threads
 from kgrec_dpao.models.scorers import EmbeddingScorer
-from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.sparse import neighbour_mean
 from kgrec_dpao.runs.plan import make_plan
 from kgrec_dpao.training.trainer import Trainer
 

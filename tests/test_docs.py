@@ -10,7 +10,7 @@ from kgrec_dpao.commands.main import main
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.graph import builders
 from kgrec_dpao.models.registry import MODELS
-from kgrec_dpao.training.config import TrainingConfig
+from kgrec_dpao.training.config import BackboneTrainerConfig
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -55,7 +55,7 @@ def test_the_commands_run_in_the_manuals_order(kgrec):
 
 
 def test_every_command_builder_model_and_setting_is_in_the_manual():
-    groups = TrainingConfig, DPAOConfig, *(model.Config for model in MODELS.values())
+    groups = BackboneTrainerConfig, DPAOConfig, *(model.Config for model in MODELS.values())
     settings = (name for group in groups for name in group.model_fields)
     pages = "".join(map(page, ("index", "builders", "training", "models", "dpao")))
     assert {*main.commands, *builders.__all__, *MODELS, *settings} <= {

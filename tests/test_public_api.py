@@ -9,7 +9,7 @@ import kgrec_dpao as kg
 from kgrec_dpao.commands.main import main
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.models.registry import MODELS
-from kgrec_dpao.training.config import TrainingConfig
+from kgrec_dpao.training.config import BackboneTrainerConfig
 from tests.support import two_tastes
 
 MODULES = "kgrec_dpao", "kgrec_dpao.graph.builders", "kgrec_dpao.models", "kgrec_dpao.nn"
@@ -44,7 +44,7 @@ def python_lines():
 def command_lines():
     for name, command in main.commands.items():
         yield from (f"kgrec {name} {flag}" for option in command.params for flag in option.opts)
-    groups = {"trainer": TrainingConfig, "dpao": DPAOConfig}
+    groups = {"trainer": BackboneTrainerConfig, "dpao": DPAOConfig}
     for name, group in (groups | {name: model.Config for name, model in MODELS.items()}).items():
         yield f"settings of {name}"
         yield from (f"settings of {name}: {key}" for key in group.model_fields)

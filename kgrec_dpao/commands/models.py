@@ -17,7 +17,7 @@ def models(as_json: bool) -> None:
     rows: list[dict[str, Any]] = [
         {
             "name": name,
-            "kg": "needs" if model.needs_facts else "uses" if model.uses_facts else "no",
+            "kg": "needs" if model.needs_triples else "uses" if model.uses_triples else "no",
             "dpao": list(model.depth_sides),
             "new_users": model.takes_new_users,
             "new_items": model.takes_new_items,

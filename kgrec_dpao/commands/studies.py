@@ -181,7 +181,7 @@ def kg_test(
     from kgrec_dpao.experiments.graph_study import graph_study
 
     entry, seconds = _entry(backbone, dpao, overrides, options), options["time_budget"]
-    if not (entry.plan().model.needs_facts or entry.plan().model.uses_facts):
+    if not (entry.plan().model.needs_triples or entry.plan().model.uses_triples):
         raise UsageError(f"{entry.backbone} does not read the graph; try --backbone kgin.")
     ckg = _graph(options, "valid", "test")
     if len(ckg.triples) == 0:

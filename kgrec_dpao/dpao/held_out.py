@@ -13,7 +13,7 @@ from kgrec_dpao.dpao.rewards import Rewarded, partner_matrix
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.walks import Walks
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.readout import At
+from kgrec_dpao.models.readout import NodesAtDepth
 
 _PARTNERS = 16  # of one node, in one round
 _STRANGERS = 256
@@ -107,14 +107,14 @@ class RankingReward(HeldOutReward):
         rewards = (quality - quality.mean(1, keepdim=True)) / gains.mean().clamp(min=1e-4)
         return Rewarded(steps, rewards, quality)
 
-    def _user_gains(self, users: np.ndarray, rivals: At, snapshot: Snapshot) -> Tensor:
+    def _user_gains(self, users: np.ndarray, rivals: NodesAtDepth, snapshot: Snapshot) -> Tensor:
         partners = self._partners(users)
         scores = snapshot.pairs(users[partners.rows], snapshot.at(partners.nodes))
         best = self._best(users, rivals, snapshot.grid(users, rivals), snapshot)
         ranks = self._ranks(scores, best[snapshot.tensor(partners.rows)])
         return _mean_by_row(self._gain(ranks), partners, len(users), snapshot)
 
-    def _item_gains(self, items: np.ndarray, rivals: At, snapshot: Snapshot) -> Tensor:
+    def _item_gains(self, items: np.ndarray, rivals: NodesAtDepth, snapshot: Snapshot) -> Tensor:
         partners = self._partners(items)
         if len(partners.rows) == 0:
             return snapshot.tensor(np.zeros((len(items), snapshot.max_depth)))
@@ -125,7 +125,7 @@ class RankingReward(HeldOutReward):
         ]
         return _mean_by_row(gains, partners, len(items), snapshot)
 
-    def _item_costs(self, items: np.ndarray, rivals: At, snapshot: Snapshot) -> Tensor:
+    def _item_costs(self, items: np.ndarray, rivals: NodesAtDepth, snapshot: Snapshot) -> Tensor:
         """What the items take from others, judged by a sample of the held-out pairs."""
         n_pairs = self._held_out.nnz // 2  # the users' rows come first
         entries = self._rng.choice(n_pairs, min(_WITNESSES, n_pairs), replace=False)
@@ -140,7 +140,7 @@ class RankingReward(HeldOutReward):
         return (above.to(lost.dtype) @ lost[:, :, None]).squeeze(2)
 
     def _ranks_for(
-        self, users: np.ndarray, scores: Tensor, rivals: At, snapshot: Snapshot
+        self, users: np.ndarray, scores: Tensor, rivals: NodesAtDepth, snapshot: Snapshot
     ) -> Tensor:
         """Where ``scores`` would rank in the lists of ``users``, who are at their greedy depths."""
         distinct, rows = np.unique(users, return_inverse=True)
@@ -148,7 +148,9 @@ class RankingReward(HeldOutReward):
         best = self._best(distinct, rivals, grid, snapshot)
         return self._ranks(scores, best[snapshot.tensor(rows)])
 
-    def _best(self, users: np.ndarray, rivals: At, scores: Tensor, snapshot: Snapshot) -> Tensor:
+    def _best(
+        self, users: np.ndarray, rivals: NodesAtDepth, scores: Tensor, snapshot: Snapshot
+    ) -> Tensor:
         """The highest of (users, depths, rivals) scores, among items that the user lacks."""
         rows, columns = self._known[users][:, rivals.nodes.numpy(force=True).copy()].nonzero()
         scores[snapshot.tensor(rows), :, snapshot.tensor(columns)] = -torch.inf

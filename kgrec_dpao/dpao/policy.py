@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kgrec_dpao import team
+from kgrec_dpao import distributed
 from kgrec_dpao.dpao.agent import Agent, Transitions
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.held_out import HeldOutReward, RankingReward
@@ -172,7 +172,7 @@ class PolicyLearner:
         for side, agent in self._agents.items():
             nodes = slice(self._nodes[side].start, self._nodes[side].stop)
             values[nodes] = torch.cat([*map(agent.q, states[nodes].split(_NODES_AT_ONCE))])
-        return team.agreed(values)
+        return distributed.broadcast(values)
 
     def _remember(self, agent: Agent, walks: Walks, rewarded: Rewarded) -> dict[str, float]:
         """Store the rewarded steps, and sum them up for the history."""

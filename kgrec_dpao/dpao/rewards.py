@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.walks import Walks
-from kgrec_dpao.graph.negatives import AbsentColumns
+from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 
 Triples = tuple[np.ndarray, np.ndarray]  # nodes and their depths, each (3, n)
@@ -96,8 +96,8 @@ class UniformNegativesReward(PaperReward):
     def __init__(self, data: TrainingGraph, warm_up: int, rng: np.random.Generator) -> None:
         super().__init__(data, warm_up, rng)
         users, items = torch.from_numpy(data.pairs).T
-        self._absent_items = AbsentColumns(users, items, data.n_items)
-        self._absent_users = AbsentColumns(items, users, data.n_users)
+        self._absent_items = NegativeSampler(users, items, data.n_items)
+        self._absent_users = NegativeSampler(items, users, data.n_users)
 
     def _replace_negatives(self, nodes: np.ndarray, depths: np.ndarray, greedy: np.ndarray) -> None:
         anchors = torch.from_numpy(nodes[0]).long()

@@ -6,8 +6,8 @@ from kgrec_dpao.data.filters import filter_core, filter_rating
 from kgrec_dpao.data.readers import read_interactions, read_links, read_triples
 from kgrec_dpao.data.splits import Split, keep_split, split_interactions
 from kgrec_dpao.graph.assembly import assemble
+from kgrec_dpao.graph.build import build_ckg, demo_ckg
 from kgrec_dpao.graph.exchange import from_networkx, write_kgat, write_recbole
-from kgrec_dpao.graph.pipeline import build_ckg, demo_ckg
 
 __all__ = [
     "Split",

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-class AbsentColumns:
+class NegativeSampler:
     """Draws, for a row, a uniform column that is not paired with it. No draw is ever rejected."""
 
     def __init__(self, rows: Tensor, columns: Tensor, n_columns: int) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from kgrec_dpao.data.catalogue import CATALOGUE
 from kgrec_dpao.data.folder import data_folder, dataset_name, is_dataset_name
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
+from kgrec_dpao.graph.build import DEMO, demo_ckg
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT, peek_manifest, read_fields
-from kgrec_dpao.graph.pipeline import DEMO, demo_ckg
 from kgrec_dpao.storage import PathLike, staged
 
 logger = logging.getLogger(__name__)

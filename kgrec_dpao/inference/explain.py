@@ -15,7 +15,7 @@ from kgrec_dpao.inference.paths import PathFinder, Paths
 from kgrec_dpao.inference.pulls import Subject, pulls, slopes
 from kgrec_dpao.inference.wording import Narrator
 from kgrec_dpao.models.blend import BlendScorer
-from kgrec_dpao.models.kgin import KGIN
+from kgrec_dpao.models.kg.kgin import KGIN
 from kgrec_dpao.models.scorers import Scorer
 
 NO_PATH = "There is no path of two or three training edges from this user to this item."

@@ -6,8 +6,8 @@ from torch import Tensor
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.messages import bipartite
 from kgrec_dpao.models.base import LayeredBackbone, Layers
-from kgrec_dpao.models.readout import At
-from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.models.readout import NodesAtDepth
+from kgrec_dpao.ops.dense import unit_rows
 
 
 class Frozen:
@@ -20,11 +20,11 @@ class Frozen:
         vectors = self.model.pool(layers, depths)
         return unit_rows(vectors) if self.by_cosine else vectors
 
-    def vectors(self, at: At) -> Tensor:
+    def vectors(self, at: NodesAtDepth) -> Tensor:
         return self.pooled([layer[at.nodes] for layer in self.layers], at.depths)
 
     def vectors_of(self, nodes: Tensor) -> Tensor:
-        return self.vectors(At(nodes, self.depths[nodes]))
+        return self.vectors(NodesAtDepth(nodes, self.depths[nodes]))
 
     def attached(
         self,

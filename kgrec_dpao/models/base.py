@@ -35,8 +35,8 @@ class Model:
 
     Config: ClassVar[type[Settings]] = Settings
     paper: ClassVar[str] = ""
-    needs_facts: ClassVar[bool] = False
-    uses_facts: ClassVar[bool] = False  # where there are any, without needing them
+    needs_triples: ClassVar[bool] = False
+    uses_triples: ClassVar[bool] = False  # where there are any, without needing them
     depth_sides: ClassVar[tuple[str, ...]] = ()  # whose depths DPAO can choose
     dpao_depth: ClassVar[int] = 4  # the most that it may give a node, unless the user says
     takes_new_users: ClassVar[bool] = False  # from a history, without retraining

@@ -9,8 +9,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from kgrec_dpao.models.ease import UserSideScorer
-from kgrec_dpao.models.gfcf import FilterScorer
+from kgrec_dpao.models.linear.ease import UserSideScorer
+from kgrec_dpao.models.linear.gfcf import FilterScorer
 from kgrec_dpao.models.scorers import (
     Arrays,
     ArrayScorer,

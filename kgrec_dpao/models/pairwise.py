@@ -11,31 +11,31 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.operators import pair_dots
 from kgrec_dpao.models.base import PAIR_SEARCH, TrainedModel
-from kgrec_dpao.models.readout import At, Readout, VectorReadout
+from kgrec_dpao.models.readout import NodesAtDepth, Readout, VectorReadout
 from kgrec_dpao.models.scorers import Arrays, Scorer
+from kgrec_dpao.ops.sparse import pair_dots
 
 _TILE_FLOATS = 1 << 21  # a tile's temporaries then stay in the cache
 
 
 class Batch(NamedTuple):
-    users: At
-    items: At
-    negatives: At  # for each pair, a uniform item that the user does not have
+    users: NodesAtDepth
+    items: NodesAtDepth
+    negatives: NodesAtDepth  # for each pair, a uniform item that the user does not have
 
     def some(self, count: int) -> "Batch":
         """At most ``count`` of the pairs, at random."""
         rows = torch.randperm(len(self.users.nodes))[:count].to(self.users.nodes.device)
         return Batch(*(part.take(rows) for part in self))
 
-    def both(self) -> tuple[At, At]:
+    def both(self) -> tuple[NodesAtDepth, NodesAtDepth]:
         """The users twice, beside the items and then the negatives."""
         return _joined(self.users, self.users), _joined(self.items, self.negatives)
 
 
-def _joined(*parts: At) -> At:
-    return At(*map(torch.cat, zip(*parts, strict=True)))
+def _joined(*parts: NodesAtDepth) -> NodesAtDepth:
+    return NodesAtDepth(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def rows_of(table: Tensor, rows: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ class PairModel(TrainedModel):
     search = PAIR_SEARCH
 
     @abstractmethod
-    def score(self, users: At, items: At) -> Tensor:
+    def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         """(pairs,): each user with the item beside it."""
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -76,7 +76,7 @@ class PairModel(TrainedModel):
         """The embeddings of ``nodes``, in their shape."""
         return rows_of(self.embeddings, nodes)
 
-    def grid(self, users: At, items: At) -> Tensor:
+    def grid(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         """(users, items). Override it where a user's or an item's work can be shared."""
         n_users, n_items = len(users.nodes), len(items.nodes)
         scores = self.embeddings.new_empty(n_users * n_items)
@@ -110,10 +110,10 @@ class VectorModel(PairModel):
     """The score is the dot product of two vectors. A subclass defines ``vectors``."""
 
     @abstractmethod
-    def vectors(self, at: At) -> Tensor:
+    def vectors(self, at: NodesAtDepth) -> Tensor:
         """A row for each of some users and items, in any order."""
 
-    def score(self, users: At, items: At) -> Tensor:
+    def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         own, others = self.vectors(_joined(users, items)).chunk(2)
         return (own * others).sum(1)
 
@@ -127,14 +127,16 @@ class VectorModel(PairModel):
         depths = torch.empty_like(nodes).scatter_(0, rows, joined.depths)
         users, others = rows.tensor_split([len(batch.users.nodes)])
         positive, negative = pair_dots(
-            self.vectors(At(nodes, depths)), users.repeat(2), others
+            self.vectors(NodesAtDepth(nodes, depths)), users.repeat(2), others
         ).chunk(2)
         return positive, negative
 
     def readout(self) -> Readout:
         everyone = torch.arange(len(self.constant_depths()), device=self.embeddings.device)
         hops = range(1, self.max_depth + 1)
-        table = torch.stack([self.vectors(At(everyone, self.constant_depths(h))) for h in hops])
+        table = torch.stack(
+            [self.vectors(NodesAtDepth(everyone, self.constant_depths(h))) for h in hops]
+        )
         return VectorReadout(lambda at: table[at.depths - 1, at.nodes], self.data.n_users)
 
 
@@ -150,7 +152,9 @@ class PairScorer(Scorer):
         data, device = self.model.data, self.depths.device
         own = torch.tensor(users, dtype=torch.long, device=device)
         items = torch.arange(data.n_users, data.n_users + data.n_items, device=device)
-        return self.model.grid(At(own, self.depths[own]), At(items, self.depths[items]))
+        return self.model.grid(
+            NodesAtDepth(own, self.depths[own]), NodesAtDepth(items, self.depths[items])
+        )
 
     def is_finite(self) -> bool:
         return all(weight.isfinite().all() for weight in self.model.parameters())

@@ -12,21 +12,21 @@ from kgrec_dpao.models.scorers import EmbeddingScorer, Scorer
 _NODES_AT_ONCE = 1 << 16
 
 
-class At(NamedTuple):
+class NodesAtDepth(NamedTuple):
     """Node numbers, each with the depth at which it is read."""
 
     nodes: Tensor
     depths: Tensor
 
-    def take(self, rows: Tensor | slice) -> "At":
-        return At(self.nodes[rows], self.depths[rows])
+    def take(self, rows: Tensor | slice) -> "NodesAtDepth":
+        return NodesAtDepth(self.nodes[rows], self.depths[rows])
 
 
 class Readout(Protocol):
-    def score(self, users: At, items: At) -> Tensor:
+    def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         """(pairs,): each user with the item beside it."""
 
-    def grid(self, users: At, items: At) -> Tensor:
+    def grid(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         """(users, items): every user with every item."""
 
     def scorer(self, depths: Tensor) -> Scorer:
@@ -37,17 +37,17 @@ class Readout(Protocol):
 class VectorReadout:
     """For models whose score is a dot product."""
 
-    vectors: Callable[[At], Tensor]
+    vectors: Callable[[NodesAtDepth], Tensor]
     n_users: int
 
-    def score(self, users: At, items: At) -> Tensor:
+    def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         return (self.vectors(users) * self.vectors(items)).sum(1)
 
-    def grid(self, users: At, items: At) -> Tensor:
+    def grid(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         return self.vectors(users) @ self.vectors(items).T
 
     def scorer(self, depths: Tensor) -> EmbeddingScorer:
-        everyone = At(torch.arange(len(depths), device=depths.device), depths)
+        everyone = NodesAtDepth(torch.arange(len(depths), device=depths.device), depths)
         width = self.vectors(everyone.take(slice(1))).shape[1]
         vectors = torch.empty(len(depths), width, device=depths.device)
         for start in range(0, len(depths), _NODES_AT_ONCE):

@@ -3,28 +3,30 @@
 from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.models.base import Model
 from kgrec_dpao.models.blend import BlendScorer
-from kgrec_dpao.models.bpr import BPR
-from kgrec_dpao.models.cfkg import CFKG
-from kgrec_dpao.models.cgkr import CGKR
-from kgrec_dpao.models.cke import CKE
-from kgrec_dpao.models.dgcf import DGCF
-from kgrec_dpao.models.ease import EASE, UserSideScorer
-from kgrec_dpao.models.fm import FM
-from kgrec_dpao.models.gfcf import GFCF, FilterScorer
-from kgrec_dpao.models.itemknn import ItemKNN
-from kgrec_dpao.models.kgat import KGAT
-from kgrec_dpao.models.kgcn import KGCN
-from kgrec_dpao.models.kgin import KGIN
-from kgrec_dpao.models.kgnnls import KGNNLS
-from kgrec_dpao.models.kgpolicy import KGPolicy
-from kgrec_dpao.models.ktup import KTUP
-from kgrec_dpao.models.lightgcn import LightGCN
-from kgrec_dpao.models.line import LINE
-from kgrec_dpao.models.mkr import MKR
-from kgrec_dpao.models.nfm import NFM
-from kgrec_dpao.models.ngcf import NGCF
-from kgrec_dpao.models.pop import Pop
-from kgrec_dpao.models.ripplenet import RippleNet
+from kgrec_dpao.models.cf.bpr import BPR
+from kgrec_dpao.models.cf.dgcf import DGCF
+from kgrec_dpao.models.cf.lightgcn import LightGCN
+from kgrec_dpao.models.cf.line import LINE
+from kgrec_dpao.models.cf.ngcf import NGCF
+from kgrec_dpao.models.cf.sgl import SGL
+from kgrec_dpao.models.kg.cfkg import CFKG
+from kgrec_dpao.models.kg.cgkr import CGKR
+from kgrec_dpao.models.kg.cke import CKE
+from kgrec_dpao.models.kg.fm import FM
+from kgrec_dpao.models.kg.kgat import KGAT
+from kgrec_dpao.models.kg.kgcn import KGCN
+from kgrec_dpao.models.kg.kgin import KGIN
+from kgrec_dpao.models.kg.kgnnls import KGNNLS
+from kgrec_dpao.models.kg.kgpolicy import KGPolicy
+from kgrec_dpao.models.kg.ktup import KTUP
+from kgrec_dpao.models.kg.mkr import MKR
+from kgrec_dpao.models.kg.nfm import NFM
+from kgrec_dpao.models.kg.ripplenet import RippleNet
+from kgrec_dpao.models.linear.ease import EASE, UserSideScorer
+from kgrec_dpao.models.linear.gfcf import GFCF, FilterScorer
+from kgrec_dpao.models.linear.itemknn import ItemKNN
+from kgrec_dpao.models.linear.pop import Pop
+from kgrec_dpao.models.linear.sparse_ease import SparseEASE
 from kgrec_dpao.models.scorers import (
     ArrayScorer,
     ConstantScorer,
@@ -32,8 +34,6 @@ from kgrec_dpao.models.scorers import (
     EmbeddingScorer,
     SparseItemScorer,
 )
-from kgrec_dpao.models.sgl import SGL
-from kgrec_dpao.models.sparse_ease import SparseEASE
 
 AUTO = "auto"  # not one model, but a blend of several
 MODELS: dict[str, type[Model]] = {

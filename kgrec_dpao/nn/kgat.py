@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl, fn
 from kgrec_dpao.graph.messages import bipartite, fan_in
-from kgrec_dpao.graph.operators import weighted_sum
 from kgrec_dpao.graph.views import derived_once
+from kgrec_dpao.ops.sparse import weighted_sum
 
 Aggregator = Literal["gcn", "graphsage", "bi"]
 _SLOPE = 0.2

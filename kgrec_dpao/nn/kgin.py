@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.operators import neighbour_mean, relational_mean
+from kgrec_dpao.ops.sparse import neighbour_mean, relational_mean
 
 Independence = Literal["distance", "cosine", "mi"]
 _MI_TEMPERATURE = 0.2

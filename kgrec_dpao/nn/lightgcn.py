@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.operators import weighted_sum
 from kgrec_dpao.graph.views import derived_once
+from kgrec_dpao.ops.sparse import weighted_sum
 
 
 class LightConv(nn.Module):

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from kgrec_dpao.dpao.choice import depth_pairs
+from kgrec_dpao.dpao.selection import depth_pairs
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.experiments.jobs import scored
 from kgrec_dpao.experiments.summaries import Row, differences, in_words, summarise
 from kgrec_dpao.inference.names import item_name
-from kgrec_dpao.models.readout import At, Readout
+from kgrec_dpao.models.readout import NodesAtDepth, Readout
 from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.models.scorers import ConstantScorer
 from kgrec_dpao.reports import figures
@@ -99,5 +99,5 @@ def _read_at_all_depths(run: Run, metric: str) -> list[Picture]:
 
 def _by_depth(readout: Readout, model: Any, user: int, item: int) -> np.ndarray:
     depths = torch.arange(1, model.max_depth + 1, device=model.embeddings.device)
-    ends = (At(torch.full_like(depths, node), depths) for node in (user, item))
+    ends = (NodesAtDepth(torch.full_like(depths, node), depths) for node in (user, item))
     return readout.grid(*ends).numpy(force=True)

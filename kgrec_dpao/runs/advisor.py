@@ -137,5 +137,5 @@ class Advisor:
     def explainer(self) -> Explainer:
         frozen = self.frozen if self.vectors and self.takes("users") else None
         depths = self.arrays["depths"] if self.kind.depth_sides or self.record["dpao"] else None
-        reads_facts = self.kind.needs_facts or self.kind.uses_facts
+        reads_facts = self.kind.needs_triples or self.kind.uses_triples
         return Explainer(self.names, self.data, self.scorer, frozen, depths, reads_facts)

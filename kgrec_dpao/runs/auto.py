@@ -7,16 +7,16 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from kgrec_dpao import team
+from kgrec_dpao import distributed
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
-from kgrec_dpao.models import ease
 from kgrec_dpao.models.base import LayeredBackbone
 from kgrec_dpao.models.blend import Blend, BlendScorer
+from kgrec_dpao.models.linear import ease
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.models.scorers import EmbeddingScorer
 from kgrec_dpao.runs.blending import choose_blend
@@ -80,7 +80,7 @@ def fit_blend(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[BlendScorer, Fitted, 
         def attempt(value: float) -> _Trial:
             varied = make_plan(first.backbone, bool(first.dpao), first.settings() | {key: value})
             scorer, fitted = fit_model(varied, data, valid, own.part(f"trial-{len(trials)}"))
-            score = team.leaders(float(sample.scores(scorer, metric).mean()))
+            score = distributed.broadcast_value(float(sample.scores(scorer, metric).mean()))
             logger.info(
                 "%s at %s=%s: validation %s %.4f.", first.backbone, key, value, metric, score
             )
@@ -125,7 +125,9 @@ def _affordable(data: TrainingGraph, job: Job) -> str:
         return state["name"]
     seconds = ease.matrix_size(data) ** 3 / (_EASE_FLOPS * torch.get_num_threads())
     in_time = seconds <= min(job.deadline.remaining, _LONGEST_EASE)
-    fits = team.leaders(in_time and 2.5 * ease.bytes_needed(data) < available_memory())
+    fits = distributed.broadcast_value(
+        in_time and 2.5 * ease.bytes_needed(data) < available_memory()
+    )
     name = "ease" if fits else "itemknn"
     job.checkpoints.save("closed-form", lambda: {"name": name}, ended=True)
     return name

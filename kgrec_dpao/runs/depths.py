@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kgrec_dpao import team
-from kgrec_dpao.dpao.choice import Choice, Judge, choose
+from kgrec_dpao import distributed
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.policy import Policy, PolicyLearner, prepare_reward
+from kgrec_dpao.dpao.selection import Choice, Judge, choose
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -54,7 +54,9 @@ class Learned:
         trainer = self.trainer()
         readout, monitor = trainer.readout(self.model.max_depth), trainer.config.monitor
         sample = valid.sample(min(self.config.check_users, trainer.config.validation_users))
-        return lambda depths: team.agreed_array(sample.scores(readout.scorer(depths), monitor))
+        return lambda depths: distributed.broadcast_array(
+            sample.scores(readout.scorer(depths), monitor)
+        )
 
     def record(self) -> dict[str, Any]:
         record = {

@@ -1,8 +1,8 @@
-"""Taking an unfinished run to its end, alone or in a team."""
+"""Taking an unfinished run to its end, in one process or under torchrun."""
 
 import logging
 
-from kgrec_dpao import team
+from kgrec_dpao import distributed
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT
 from kgrec_dpao.graph.store import read_ckg
 from kgrec_dpao.machine import find_device
@@ -13,16 +13,16 @@ from kgrec_dpao.training.checkpoints import Checkpoints
 
 
 def train_on(unfinished: Unfinished) -> Run:
-    """Go on from the checkpoints, if there are any. Only a team's first member writes them."""
+    """Go on from the checkpoints, if there are any. Only rank 0 writes them."""
     request, copy = unfinished.request, unfinished.state / "graph"
     plan = plan_for(request.backbone, request.dpao, request.settings)
-    with team.joined(request.device) as device:
+    with distributed.process_group(request.device) as device:
         find_device(device)
-        is_first = team.rank() == 0
+        is_first = distributed.rank() == 0
         if not is_first:
             logging.getLogger("kgrec_dpao").setLevel(logging.ERROR)
         # The run keeps a copy, since the graph of that name may be rebuilt before it is resumed.
-        has_copy = team.leaders(CKG_FORMAT.holds(copy))
+        has_copy = distributed.broadcast_value(CKG_FORMAT.holds(copy))
         ckg = read_ckg(copy) if has_copy else find_graph(request.dataset)
         if is_first and not has_copy:
             ckg.save(copy)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from kgrec_dpao import team
+from kgrec_dpao import distributed
 from kgrec_dpao.dpao.config import DPAO_RECIPES, DPAOConfig
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.graph.ckg import CKG
@@ -17,7 +17,7 @@ from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Model, TrainedModel
 from kgrec_dpao.models.registry import find_model
 from kgrec_dpao.settings import Settings
-from kgrec_dpao.training.config import TRAINING_RECIPES, Schedule, TrainingConfig
+from kgrec_dpao.training.config import TRAINING_RECIPES, BackboneTrainerConfig, TrainerConfig
 from kgrec_dpao.training.memory import Footprint
 from kgrec_dpao.training.steps import make_trainer
 from kgrec_dpao.training.trainer import Trainer
@@ -32,7 +32,7 @@ class Plan:
     model: type[Model]
     recipe: str
     config: Settings
-    training: Schedule | None  # None for a model without epochs
+    training: TrainerConfig | None  # None for a model without epochs
     dpao: DPAOConfig | None
 
     def settings(self) -> dict[str, Any]:
@@ -46,7 +46,7 @@ class Plan:
         return {"backbone": self.backbone, "dpao": bool(self.dpao), "settings": self.settings()}
 
     def check_suits(self, ckg: CKG) -> None:
-        if self.model.needs_facts and len(ckg.triples) == 0:
+        if self.model.needs_triples and len(ckg.triples) == 0:
             raise DataError(
                 f"{self.backbone} needs a knowledge graph and this data has no triples; build it "
                 "with --items or --triples, or use --backbone lightgcn."
@@ -55,10 +55,11 @@ class Plan:
     def sized_for(self, data: TrainingGraph) -> Self:
         """Fill in the settings that follow the size of the data, and the memory that is free."""
         training, config = self.training, self.config
-        if isinstance(training, TrainingConfig) and isinstance(config, BackboneConfig):
+        if isinstance(training, BackboneTrainerConfig) and isinstance(config, BackboneConfig):
             footprint = Footprint(data, self.model, config, self.dpao is not None)
             training = footprint.fitted(
-                training, team.leaders(available_memory()) / team.neighbours()
+                training,
+                distributed.broadcast_value(available_memory()) / distributed.local_world_size(),
             )
         return replace(self, training=training and training.sized_for(data))
 
@@ -102,7 +103,7 @@ def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, An
         raise UsageError(unknown_name(f"{name} setting", key, known))
 
     values = {
-        **({"init": "xavier"} if recipe == "paper" and schedule is Schedule else {}),
+        **({"init": "xavier"} if recipe == "paper" and schedule is TrainerConfig else {}),
         **(TRAINING_RECIPES[recipe] if schedule else {}),
         **model.recipes.get(recipe, {}),
         **({"depth": model.dpao_depth} | DPAO_RECIPES[recipe] if dpao else {}),
@@ -121,15 +122,15 @@ def tidy_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
 
 
-def _schedule_of(model: type[Model]) -> type[Schedule] | None:
+def _schedule_of(model: type[Model]) -> type[TrainerConfig] | None:
     if issubclass(model, LayeredBackbone):
-        return TrainingConfig
-    return Schedule if issubclass(model, TrainedModel) else None
+        return BackboneTrainerConfig
+    return TrainerConfig if issubclass(model, TrainedModel) else None
 
 
 def _pick_schedule(
-    name: str, model: type[Model], schedule: type[Schedule], values: Mapping[str, Any]
-) -> Schedule:
+    name: str, model: type[Model], schedule: type[TrainerConfig], values: Mapping[str, Any]
+) -> TrainerConfig:
     if issubclass(model, LayeredBackbone) and model.why_not_sampled:
         if values.get("execution") == "sampled":
             raise UsageError(f"{name} cannot run on sampled blocks: {model.why_not_sampled}.")

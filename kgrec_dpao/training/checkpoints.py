@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kgrec_dpao import team
+from kgrec_dpao import distributed
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.storage import json_array, read_arrays, staged, write_arrays
 from kgrec_dpao.training import clock
@@ -40,7 +40,7 @@ class Checkpoints:
         if self._folder is None:
             return None
         path = self._folder / f"{loop}.npz"
-        if not team.leaders(path.exists()):
+        if not distributed.broadcast_value(path.exists()):
             return None
         try:
             state = _unpack(read_arrays(path))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from time import monotonic as now
 from typing import Self
 
-from kgrec_dpao import team
+from kgrec_dpao import distributed
 
 
 @dataclass
@@ -13,7 +13,9 @@ class _Clock:
     skipped: float = 0.0  # the seconds that a resumed run had spent before
 
     def read(self) -> float:
-        return team.leaders(now()) + self.skipped  # a team's members must stop at the same step
+        return (
+            distributed.broadcast_value(now()) + self.skipped
+        )  # all ranks must stop at the same step
 
 
 @dataclass(frozen=True)

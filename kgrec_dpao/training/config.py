@@ -30,7 +30,7 @@ _STEPS_PER_EPOCH = 16
 _NEGATIVES_PER_PAIR = 256
 
 
-class Schedule(Settings):
+class TrainerConfig(Settings):
     """The settings of every trained model."""
 
     l2: NonNegativeFloat = 0.0
@@ -61,7 +61,7 @@ class Schedule(Settings):
         return self.model_copy(update=sized)
 
 
-class TrainingConfig(Schedule):
+class BackboneTrainerConfig(TrainerConfig):
     """Those of a layered backbone, which takes its loss from the trainer."""
 
     loss: Literal["softmax", "bpr"] = "softmax"

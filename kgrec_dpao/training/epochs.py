@@ -9,14 +9,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from kgrec_dpao import team
+from kgrec_dpao import distributed
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.progress import progress_bar
 from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
-from kgrec_dpao.training.config import Schedule
+from kgrec_dpao.training.config import TrainerConfig
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer
 
@@ -37,7 +37,7 @@ class Fit:
     problem: str | None = None  # what diverged
 
 
-def validator(valid: HeldOut, config: Schedule) -> Validate | None:
+def validator(valid: HeldOut, config: TrainerConfig) -> Validate | None:
     """The monitored metric on one fixed sample of users; None if no user can be scored."""
     if len(valid.users) == 0:
         return None
@@ -89,7 +89,7 @@ def fit(
                 progress.stop, problem = "divergence", f"In epoch {epoch} {error}"
                 break
             if validate:
-                record["valid"] = team.leaders(validate(scorer))
+                record["valid"] = distributed.broadcast_value(validate(scorer))
             if not validate or record["valid"] > progress.best_score:
                 progress.best_score = -math.inf if is_warm_up else record.get("valid", 0)
                 progress.best_epoch, progress.best_weights = epoch, trainer.weights()

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kgrec_dpao.graph.negatives import AbsentColumns
-from kgrec_dpao.graph.operators import pair_dots
+from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.nn.functional import unit_rows
-from kgrec_dpao.training.config import TrainingConfig
+from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.sparse import pair_dots
+from kgrec_dpao.training.config import BackboneTrainerConfig
 
 # From node numbers to a table of their distinct vectors, and each argument's rows in it.
 Encode = Callable[..., tuple[Tensor, list[Tensor]]]
@@ -27,7 +27,7 @@ class RankingLoss(Protocol):
         """Pooled vectors in the form whose dot products this loss trains."""
 
 
-def make_loss(data: TrainingGraph, config: TrainingConfig) -> RankingLoss:
+def make_loss(data: TrainingGraph, config: BackboneTrainerConfig) -> RankingLoss:
     if config.loss == "bpr":
         return BPR(data)
     assert config.temperature is not None
@@ -47,7 +47,7 @@ class BPR:
 
     def __init__(self, data: TrainingGraph) -> None:
         users, items = torch.from_numpy(data.pairs).T
-        self._unseen = AbsentColumns(users, items, data.n_items)
+        self._unseen = NegativeSampler(users, items, data.n_items)
         self._first_item = data.n_users
 
     def __call__(self, encode: Encode, users: Tensor, items: Tensor) -> Tensor:

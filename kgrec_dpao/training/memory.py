@@ -8,7 +8,7 @@ from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.sampling import ALL_NEIGHBOURS
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import BackboneConfig, Model
-from kgrec_dpao.training.config import SMALLEST_BATCH, TrainingConfig
+from kgrec_dpao.training.config import SMALLEST_BATCH, BackboneTrainerConfig
 
 logger = logging.getLogger(__name__)
 # Fitted to the peaks that benchmarks/scaling.py measures.
@@ -27,10 +27,10 @@ class Footprint:
     config: BackboneConfig
     dpao: bool
 
-    def bytes_for(self, training: TrainingConfig) -> float:
+    def bytes_for(self, training: BackboneTrainerConfig) -> float:
         data, training = self.data, training.sized_for(self.data)
         assert training.batch_size
-        reads_facts, depth = self.model.needs_facts or self.model.uses_facts, self.config.depth
+        reads_facts, depth = self.model.needs_triples or self.model.uses_triples, self.config.depth
         nodes = data.n_nodes if reads_facts else data.n_users + data.n_items
         facts = 2 * reads_facts * len(data.triples)
         edges, row = 2 * len(data.pairs) + facts, 4 * self.config.dim
@@ -49,7 +49,7 @@ class Footprint:
         reading = nodes * row * (depth + 2)  # every layer, once per epoch
         return _SLACK * (held + max(step + batch * _BYTES_PER_PAIR, reading))
 
-    def fitted(self, training: TrainingConfig, free: float) -> TrainingConfig:
+    def fitted(self, training: BackboneTrainerConfig, free: float) -> BackboneTrainerConfig:
         """The first of the options that fits in ``free`` bytes."""
         for rank, option in enumerate(self._options(training)):
             if (needed := self.bytes_for(option)) <= free:
@@ -63,7 +63,7 @@ class Footprint:
             f"{self._remedy(training, free)}."
         )
 
-    def _options(self, training: TrainingConfig) -> Iterator[TrainingConfig]:
+    def _options(self, training: BackboneTrainerConfig) -> Iterator[BackboneTrainerConfig]:
         """What the settings leave open, the fastest first: full passes, then blocks."""
         for execution in ("full", "sampled"):
             if training.execution not in ("auto", execution):
@@ -76,8 +76,8 @@ class Footprint:
                 if training.batch_size or (batch := batch // 2) < max(smallest, SMALLEST_BATCH):
                     break
 
-    def _remedy(self, training: TrainingConfig, free: float) -> str:
-        def fitting(footprint: Footprint) -> TrainingConfig | None:
+    def _remedy(self, training: BackboneTrainerConfig, free: float) -> str:
+        def fitting(footprint: Footprint) -> BackboneTrainerConfig | None:
             can_sample = not getattr(self.model, "why_not_sampled", None)
             freed = {"batch_size": None, "execution": "auto" if can_sample else "full"}
             options = footprint._options(training.model_copy(update=freed))

@@ -3,19 +3,19 @@
 import torch
 from torch import Tensor
 
-from kgrec_dpao import team
+from kgrec_dpao import distributed
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.negatives import AbsentColumns
+from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.models.base import LayeredBackbone, Layers, TrainedModel
 from kgrec_dpao.models.pairwise import Batch, PairModel, bpr
-from kgrec_dpao.models.readout import At, Readout, VectorReadout
-from kgrec_dpao.training.config import Schedule, TrainingConfig
+from kgrec_dpao.models.readout import NodesAtDepth, Readout, VectorReadout
+from kgrec_dpao.training.config import BackboneTrainerConfig, TrainerConfig
 from kgrec_dpao.training.losses import bpr_loss, make_loss
 from kgrec_dpao.training.trainer import Terms, Trainer
 
 
-def make_trainer(model: TrainedModel, config: Schedule) -> Trainer:
-    if isinstance(model, LayeredBackbone) and isinstance(config, TrainingConfig):
+def make_trainer(model: TrainedModel, config: TrainerConfig) -> Trainer:
+    if isinstance(model, LayeredBackbone) and isinstance(config, BackboneTrainerConfig):
         return BackboneTrainer(model, config)
     assert isinstance(model, PairModel)
     return PairTrainer(model, config)
@@ -25,11 +25,15 @@ class BackboneTrainer(Trainer):
     """Applies the configured ranking loss to a layered backbone's pooled vectors."""
 
     model: LayeredBackbone
-    config: TrainingConfig
+    config: BackboneTrainerConfig
 
-    def __init__(self, model: LayeredBackbone, config: TrainingConfig) -> None:
+    def __init__(self, model: LayeredBackbone, config: BackboneTrainerConfig) -> None:
         # DistributedDataParallel sends sparse gradients only for an nn.Embedding.
-        is_sparse = config.execution == "sampled" and config.sparse_updates and team.size() == 1
+        is_sparse = (
+            config.execution == "sampled"
+            and config.sparse_updates
+            and distributed.world_size() == 1
+        )
         super().__init__(model, config, is_sparse)
         model.sparse_gradients = is_sparse
         self.loss = make_loss(model.data, config)
@@ -69,7 +73,7 @@ class BackboneTrainer(Trainer):
             else:
                 layers = self.model(nodes, hops)
 
-        def vectors(at: At) -> Tensor:
+        def vectors(at: NodesAtDepth) -> Tensor:
             own = [layer.index_select(0, at.nodes) for layer in layers]
             with self.averaged():
                 return self.loss.for_scoring(self.model.pool(own, at.depths))
@@ -88,16 +92,16 @@ class PairTrainer(Trainer):
 
     model: PairModel
 
-    def __init__(self, model: PairModel, config: Schedule) -> None:
+    def __init__(self, model: PairModel, config: TrainerConfig) -> None:
         super().__init__(model, config)
         users, items = torch.from_numpy(model.data.pairs).T
-        self._unseen = AbsentColumns(users, items, model.data.n_items)
+        self._unseen = NegativeSampler(users, items, model.data.n_items)
 
     def losses(self, batch: Tensor, depths: Tensor) -> dict[str, Tensor]:
         users, items = batch.T.contiguous()
         negatives = self._unseen.draw(users) + self.model.data.n_users
         columns = (nodes.to(depths.device) for nodes in (users, items, negatives))
-        triples = Batch(*(At(nodes, depths[nodes]) for nodes in columns))
+        triples = Batch(*(NodesAtDepth(nodes, depths[nodes]) for nodes in columns))
         terms = self.model.train().losses(triples)
         if self.config.l2:
             squares = sum(part.square().sum() for part in self.model.penalised(triples))
@@ -108,7 +112,9 @@ class PairTrainer(Trainer):
         # Each anchor with its positive, then with its negative; the user has the lower number.
         pairs, order = torch.stack([nodes[0].repeat(2), nodes[1:].flatten()]).sort(0)
         at = torch.stack([depths[0].repeat(2), depths[1:].flatten()]).gather(0, order)
-        scores = self.model.train().score(At(pairs[0], at[0]), At(pairs[1], at[1]))
+        scores = self.model.train().score(
+            NodesAtDepth(pairs[0], at[0]), NodesAtDepth(pairs[1], at[1])
+        )
         return self._descend({"ranking": bpr(*scores.chunk(2))})
 
     def readout(self, hops: int) -> Readout:

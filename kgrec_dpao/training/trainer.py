@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kgrec_dpao import team
+from kgrec_dpao import distributed
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.readout import Readout
 from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.training.checkpoints import State, optimiser_state, restore_optimiser
-from kgrec_dpao.training.config import Schedule
+from kgrec_dpao.training.config import TrainerConfig
 
 logger = logging.getLogger(__name__)
 Terms = dict[str, float]
@@ -32,7 +32,9 @@ class NonFiniteLoss(ArithmeticError):
 class Trainer(ABC):
     """``depths`` has an entry for each user, then for each item."""
 
-    def __init__(self, model: TrainedModel, config: Schedule, sparse_updates: bool = False) -> None:
+    def __init__(
+        self, model: TrainedModel, config: TrainerConfig, sparse_updates: bool = False
+    ) -> None:
         self.model, self.config = model, config
         self._pairs = _learnable_pairs(model)
         self._weights = list(model.parameters())
@@ -51,7 +53,7 @@ class Trainer(ABC):
         side_rate = config.learning_rate * config.side_rate
         self._side_optimiser = torch.optim.Adam(self._weights, side_rate, fused=True)
         self._means = [weight.detach().clone() for weight in self._weights if config.averaging]
-        self._shared = team.sharing_gradients(model)
+        self._shared = distributed.gradient_sync(model)
         self._steps = 0
 
     @property
@@ -70,8 +72,8 @@ class Trainer(ABC):
         return list(pairs.tensor_split(self.steps_per_epoch))
 
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
-        """One step on a batch of pairs. A team's members each take a share of it."""
-        with team.share_of(batch.long()) as (own, weight):
+        """One step on a batch of pairs. Under torchrun, each rank takes a shard of it."""
+        with distributed.shard(batch.long()) as (own, weight):
             terms = self.losses(own, depths)
         return self._descend({name: weight * term for name, term in terms.items()})
 
@@ -158,7 +160,9 @@ class Trainer(ABC):
         after_step: Callable[[], None] = lambda: None,
     ) -> Terms:
         values = torch.stack([*terms.values()])
-        reported = dict(zip(terms, team.mean(values.detach()).tolist(), strict=True))
+        reported = dict(
+            zip(terms, distributed.all_reduce_mean(values.detach()).tolist(), strict=True)
+        )
         for name, value in reported.items():
             if not math.isfinite(value):
                 raise NonFiniteLoss(f"the {name} loss became {value}")

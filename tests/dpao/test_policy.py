@@ -13,7 +13,7 @@ from kgrec_dpao.dpao.policy import PolicyLearner, prepare_reward
 from kgrec_dpao.graph.builders import assemble, split_interactions
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models import BackboneConfig, LayeredBackbone, message_graph
-from kgrec_dpao.training.config import TrainingConfig
+from kgrec_dpao.training.config import BackboneTrainerConfig
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.steps import BackboneTrainer
 
@@ -61,7 +61,9 @@ def test_the_agents_find_planted_depths(settings):
     data = TrainingGraph(half, half, 0, 0, pairs, np.empty((0, 3), dtype=int))
     config = DPAOConfig(backbone_steps=0, state="embedding", **settings)
     reward, visible = prepare_reward(data, config, rng)
-    trainer = BackboneTrainer(Planted(visible), TrainingConfig(learning_rate=1e-9).sized_for(data))
+    trainer = BackboneTrainer(
+        Planted(visible), BackboneTrainerConfig(learning_rate=1e-9).sized_for(data)
+    )
 
     policy = PolicyLearner(trainer, reward, config, rng).learn(Job(torch.device("cpu")))
     found = policy.depths.numpy() == PLANTED

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.negatives import AbsentColumns
+from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.neighbours import spread_sample
 from kgrec_dpao.graph.sampling import DepthSampler
 
@@ -33,7 +33,7 @@ def test_a_fanout_bounds_the_edges_into_a_node():
 
 def test_negatives_are_uniform_over_the_absent_columns():
     torch.manual_seed(0)
-    absent = AbsentColumns(torch.tensor([0, 0, 0, 2, 2]), torch.tensor([0, 2, 4, 1, 1]), 5)
+    absent = NegativeSampler(torch.tensor([0, 0, 0, 2, 2]), torch.tensor([0, 2, 4, 1, 1]), 5)
     for row, expected in enumerate([{1, 3}, {0, 1, 2, 3, 4}, {0, 2, 3, 4}]):
         counts = Counter(absent.draw(torch.full((6000,), row)).tolist())
         assert counts == pytest.approx(dict.fromkeys(expected, 6000 / len(expected)), rel=0.1)
@@ -57,7 +57,7 @@ def test_blocks_hold_real_edges_and_reach_each_seeds_depth(edges, depths, fanout
 @given(EDGES)
 def test_a_negative_is_never_a_pair(edges):
     rows, columns = torch.tensor(edges).T
-    drawn = AbsentColumns(rows, columns, 9).draw(rows.repeat(20))
+    drawn = NegativeSampler(rows, columns, 9).draw(rows.repeat(20))
     assert not set(zip(rows.repeat(20).tolist(), drawn.tolist(), strict=True)) & set(edges)
     assert 0 <= drawn.min() <= drawn.max() < 9
 

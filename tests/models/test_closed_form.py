@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from kgrec_dpao.errors import TrainingError
-from kgrec_dpao.models import ease, itemknn
+from kgrec_dpao.models.linear import ease, itemknn
 from kgrec_dpao.models.registry import MODELS, SCORERS
 from tests.support import random_training_graph
 

@@ -88,7 +88,7 @@ def test_dpao_trains_where_there_are_depths_and_is_refused_elsewhere(name):
 @every_model
 def test_without_a_graph_a_model_trains_or_says_that_it_needs_one(name):
     bare = replace(TASTES, triples=TASTES.triples[:0])
-    if MODELS[name].needs_facts:
+    if MODELS[name].needs_triples:
         with pytest.raises(kg.KgrecError, match="needs a knowledge graph"):
             kg.train(bare, name)
     else:

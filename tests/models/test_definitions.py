@@ -8,10 +8,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from kgrec_dpao.models.facts import by_relation, draw_facts
-from kgrec_dpao.models.mkr import CrossUnit
+from kgrec_dpao.models.kg.mkr import CrossUnit
+from kgrec_dpao.models.kg.triples import by_relation, draw_facts
 from kgrec_dpao.models.pairwise import Batch, PairModel
-from kgrec_dpao.models.readout import At
+from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.models.registry import MODELS
 from tests.support import assert_same, features, random_training_graph
 
@@ -28,7 +28,7 @@ def model(name, data=DATA, **settings):
 
 def at(nodes, depth=1):
     nodes = torch.as_tensor(nodes)
-    return At(nodes, torch.full_like(nodes, depth))
+    return NodesAtDepth(nodes, torch.full_like(nodes, depth))
 
 
 def batch(depth=1):

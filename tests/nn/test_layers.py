@@ -10,7 +10,7 @@ from hypothesis import given
 
 from kgrec_dpao import nn
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.ops.dense import unit_rows
 from tests.support import N_ETYPES, assert_same, features, two_tastes, typed_graphs
 
 DIM = 5

@@ -180,7 +180,7 @@ def torchrun(*arguments):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
-    script = Path(__file__).with_name("team_member.py")
+    script = Path(__file__).with_name("distributed_worker.py")
     return subprocess.run(
         [*command, script, *arguments], env=environment, capture_output=True, text=True, timeout=200
     )
@@ -188,7 +188,7 @@ def torchrun(*arguments):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_two_processes_train_as_one_and_survive_a_lost_worker():
-    from tests.runs.team_member import gradients
+    from tests.runs.distributed_worker import gradients
 
     lost = torchrun("first", *LONG_WAY)
     assert "SIGKILL" in lost.stderr

@@ -8,9 +8,9 @@ import torch
 
 import kgrec_dpao as kg
 from kgrec_dpao.errors import TrainingError
-from kgrec_dpao.models.lightgcn import LightGCN
+from kgrec_dpao.models.cf.lightgcn import LightGCN
 from kgrec_dpao.training import clock
-from kgrec_dpao.training.config import TrainingConfig
+from kgrec_dpao.training.config import BackboneTrainerConfig
 from kgrec_dpao.training.steps import BackboneTrainer
 from tests.support import QUICK_DPAO, build, two_tastes
 
@@ -26,7 +26,7 @@ def all_for_training(pairs):
 def trainer(**settings):
     data = TASTES.training_graph()
     return BackboneTrainer(
-        LightGCN(data, LightGCN.Config()), TrainingConfig(**settings).sized_for(data)
+        LightGCN(data, LightGCN.Config()), BackboneTrainerConfig(**settings).sized_for(data)
     )
 
 

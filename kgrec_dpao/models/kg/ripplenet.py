@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import PAIR_SEARCH, BackboneConfig
-from kgrec_dpao.models.facts import by_relation, relation_matrices
+from kgrec_dpao.models.kg.triples import by_relation, relation_matrices
 from kgrec_dpao.models.pairwise import Batch, PairModel, logistic, rows_of, tiles
-from kgrec_dpao.models.readout import At
+from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.settings import Width
 
 _RUN = 32  # pairs of one user that are scored in one product
@@ -36,7 +36,7 @@ class RippleNet(PairModel):
 
     Config = RippleNetConfig
     paper = "Wang et al., arXiv:1803.03467"
-    needs_facts = True
+    needs_triples = True
     depth_sides = ("user",)
     dpao_depth = 3
     ranking_loss = staticmethod(logistic)
@@ -68,7 +68,7 @@ class RippleNet(PairModel):
     def take_weights(self, weights: Mapping[str, Tensor]) -> None:
         super().take_weights({**weights, **dict(self.named_buffers())})  # ripples follow the pairs
 
-    def score(self, users: At, items: At) -> Tensor:
+    def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         # Laid out in runs of one user at one depth, so that a run shares its user's memories.
         stride = self.max_depth + 1
         keys, order = (users.nodes * stride + users.depths).sort(stable=True)
@@ -79,11 +79,11 @@ class RippleNet(PairModel):
         places = ((starts.cumsum(0) - 1) * _RUN + columns)[order.argsort()]
         candidates = self.embeddings.new_zeros(int(starts.sum()) * _RUN, self.config.dim)
         candidates = candidates.index_copy(0, places, self.rows(items.nodes))
-        owners = At(keys[starts] // stride, keys[starts] % stride)
+        owners = NodesAtDepth(keys[starts] // stride, keys[starts] % stride)
         scores = self._respond(owners, self._memories(owners), candidates.unflatten(0, (-1, _RUN)))
         return scores.flatten().index_select(0, places)
 
-    def grid(self, users: At, items: At) -> Tensor:
+    def grid(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         candidates, (keys, values) = self.rows(items.nodes), self._memories(users)
         scores = candidates.new_empty(len(users.nodes), len(candidates))
         width = 4 * max(self.config.memories, self.config.dim)
@@ -104,7 +104,7 @@ class RippleNet(PairModel):
         memories = self.ripples[batch.users.nodes.unique()][..., ::2]
         return [self.rows(nodes) for nodes in (batch.items.nodes, batch.negatives.nodes, memories)]
 
-    def _memories(self, users: At) -> tuple[Tensor, Tensor]:
+    def _memories(self, users: NodesAtDepth) -> tuple[Tensor, Tensor]:
         """``M_r e_h`` and ``e_t``, each (users, hops, memories, dim)."""
         distinct, rows = users.nodes.unique(return_inverse=True)
         heads, relations, tails = self.ripples[distinct].unbind(3)
@@ -112,7 +112,9 @@ class RippleNet(PairModel):
         values = self.rows(tails) * self.has_ripples[distinct, None, None, None]
         return keys.view_as(values).index_select(0, rows), values.index_select(0, rows)
 
-    def _respond(self, users: At, memories: tuple[Tensor, Tensor], candidates: Tensor) -> Tensor:
+    def _respond(
+        self, users: NodesAtDepth, memories: tuple[Tensor, Tensor], candidates: Tensor
+    ) -> Tensor:
         """Scores of (users, n, dim) candidates. With n last, every softmax is vectorised."""
         query, total = candidates.mT, torch.zeros(())
         keys, values = (part.unbind(1) for part in memories)

@@ -6,13 +6,13 @@ from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.messages import message_graph
-from kgrec_dpao.graph.operators import edge_dots, weighted_sum
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import mean_pool
 from kgrec_dpao.nn import LightConv
-from kgrec_dpao.nn.functional import unit_rows
 from kgrec_dpao.nn.kgin import distance_correlations
+from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.sparse import edge_dots, weighted_sum
 
 _CORRELATED_NODES = 128
 

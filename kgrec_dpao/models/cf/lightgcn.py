@@ -11,7 +11,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import mean_pool
 from kgrec_dpao.nn import LightConv
-from kgrec_dpao.nn.functional import tap_rows
+from kgrec_dpao.ops.dense import tap_rows
 
 
 class LightGCN(LayeredBackbone):

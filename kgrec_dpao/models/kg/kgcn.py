@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from kgrec_dpao.graph.messages import fan_in
 from kgrec_dpao.graph.neighbours import Adjacency
-from kgrec_dpao.graph.operators import weighted_sum
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, BackboneConfig
 from kgrec_dpao.models.pairwise import PairModel, logistic, tiles
-from kgrec_dpao.models.readout import At
+from kgrec_dpao.models.readout import NodesAtDepth
+from kgrec_dpao.ops.sparse import weighted_sum
 
 
 class KGCNConfig(BackboneConfig):
@@ -37,7 +37,7 @@ class KGCN(PairModel):
 
     Config = KGCNConfig
     paper = "Wang et al., arXiv:1904.12575"
-    needs_facts = True
+    needs_triples = True
     depth_sides = ("item",)
     dpao_depth = 2
     ranking_loss = staticmethod(logistic)
@@ -65,7 +65,7 @@ class KGCN(PairModel):
     def floats_per_pair(self) -> int:
         return self.config.dim * self.config.neighbours ** (self.max_depth - 1)
 
-    def score(self, users: At, items: At) -> Tensor:
+    def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         own = self.rows(users.nodes)
         scores = own.new_zeros(len(own))
         for depth in items.depths.unique().tolist():  # each depth is a pass of its own
@@ -100,7 +100,7 @@ class KGCN(PairModel):
             below = [(x, torch.arange(len(x), device=x.device)) for x in levels[1:]]
         return levels[0]
 
-    def grid(self, users: At, items: At) -> Tensor:
+    def grid(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         if (items.depths > 1).any():
             return super().grid(users, items)
         # At depth 1 the layer is linear in π up to its tanh, so it is applied once per neighbour.

@@ -6,7 +6,7 @@ import sys
 
 import torch
 
-from kgrec_dpao import team
+from kgrec_dpao import distributed
 from kgrec_dpao.commands.main import main
 from kgrec_dpao.runs.plan import make_plan
 from kgrec_dpao.training import checkpoints
@@ -30,7 +30,7 @@ def die_in_the_third_epoch():
     real, steps = Trainer.step, iter(range(10**6))
 
     def step(*arguments):
-        if next(steps) == 23 and team.rank() == 1:
+        if next(steps) == 23 and distributed.rank() == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         return real(*arguments)
 
@@ -42,9 +42,9 @@ if __name__ == "__main__":
     checkpoints._WORK_PER_WRITE = 0
     if stage == "second":
         main(["train", "--resume", "broken"])
-    with team.joined("cpu"):
+    with distributed.process_group("cpu"):
         found = gradients()
-        if team.rank() == 1:
+        if distributed.rank() == 1:
             torch.save(found, "gradients.pt")
         main([*command, "--out", "whole"], standalone_mode=False)
         sys.stdout.flush()

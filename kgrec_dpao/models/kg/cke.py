@@ -6,10 +6,10 @@ from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
-from kgrec_dpao.models.facts import Facts, by_relation, draw_facts, relation_matrices
+from kgrec_dpao.models.kg.triples import Facts, by_relation, draw_facts, relation_matrices
 from kgrec_dpao.models.pairwise import Batch, VectorModel, bpr, rows_of
-from kgrec_dpao.models.readout import At
-from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.models.readout import NodesAtDepth
+from kgrec_dpao.ops.dense import unit_rows
 from kgrec_dpao.settings import Width
 
 
@@ -25,7 +25,7 @@ class CKE(VectorModel):
 
     Config = CKEConfig
     paper = "Zhang et al., KDD 2016"
-    needs_facts = True
+    needs_triples = True
     recipes = {"default": {**GENTLE_START, "l2": 0.02}}
     search = {**PAIR_SEARCH, "relation_dim": [16, 32, 64, 128]}
 
@@ -36,7 +36,7 @@ class CKE(VectorModel):
         self.relations = nn.Parameter(torch.empty(len(self.projections), config.relation_dim))
         nn.init.xavier_uniform_(self.relations)
 
-    def vectors(self, at: At) -> Tensor:
+    def vectors(self, at: NodesAtDepth) -> Tensor:
         offsets = F.pad(self.offsets, (0, 0, self.data.n_users, 0))
         return self.rows(at.nodes) + offsets.index_select(0, at.nodes)
 

@@ -13,8 +13,8 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.messages import message_graph
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig
-from kgrec_dpao.models.lightgcn import LightGCN
-from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.models.cf.lightgcn import LightGCN
+from kgrec_dpao.ops.dense import unit_rows
 from kgrec_dpao.settings import LogRange, Share
 
 View = list[dgl.DGLGraph]  # a graph per hop

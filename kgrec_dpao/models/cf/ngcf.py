@@ -5,12 +5,12 @@ from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.messages import message_graph
-from kgrec_dpao.graph.operators import weighted_sum
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import concat_pool
-from kgrec_dpao.nn.functional import unit_rows
 from kgrec_dpao.nn.lightgcn import symmetric_weights
+from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.sparse import weighted_sum
 from kgrec_dpao.settings import Share
 
 

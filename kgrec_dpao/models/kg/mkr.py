@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
-from kgrec_dpao.models.facts import Facts, epoch_of_facts
+from kgrec_dpao.models.kg.triples import Facts, epoch_of_facts
 from kgrec_dpao.models.pairwise import Batch, VectorModel, logistic, rows_of
-from kgrec_dpao.models.readout import At
+from kgrec_dpao.models.readout import NodesAtDepth
 
 
 class MKRConfig(EmbeddingConfig):
@@ -45,7 +45,7 @@ class MKR(VectorModel):
 
     Config = MKRConfig
     paper = "Wang et al., arXiv:1901.08907"
-    needs_facts = True
+    needs_triples = True
     ranking_loss = staticmethod(logistic)
     recipes = {"default": {"l2": 0.01, "run_length": 1}, "paper": {"l2": 1e-6}}
     search = {**PAIR_SEARCH, "low_layers": [1, 2], "fact_interval": [2, 3, 5]}
@@ -60,7 +60,7 @@ class MKR(VectorModel):
         top = _relu_layers(2 * dim, config.top_layers - 1)
         self.predictor = nn.Sequential(*top, nn.Linear(2 * dim, dim), nn.ReLU(), nn.Sigmoid())
 
-    def vectors(self, at: At) -> Tensor:
+    def vectors(self, at: NodesAtDepth) -> Tensor:
         is_user = (at.nodes < self.data.n_users)[:, None]
         as_users, (as_items, _) = self.user_layers(self.rows(at.nodes)), self.crossed(at.nodes)
         return torch.where(is_user, as_users, as_items)

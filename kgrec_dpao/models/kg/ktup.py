@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
-from kgrec_dpao.models.facts import Facts, epoch_of_facts
+from kgrec_dpao.models.kg.triples import Facts, epoch_of_facts
 from kgrec_dpao.models.pairwise import PairModel, rows_of, tiles
-from kgrec_dpao.models.readout import At
+from kgrec_dpao.models.readout import NodesAtDepth
 
 
 class KTUPConfig(EmbeddingConfig):
@@ -34,7 +34,7 @@ class KTUP(PairModel):
 
     Config = KTUPConfig
     paper = "Cao et al., arXiv:1902.06236"
-    needs_facts = True
+    needs_triples = True
     recipes = {
         "default": {"l2": 0.03, "run_length": 1, "validation_users": 1000},
         "paper": {"fact_epochs": 5, "l2": 0.0},
@@ -50,7 +50,7 @@ class KTUP(PairModel):
         for table in self.parameters():
             table.data = F.normalize(table.data)
 
-    def score(self, users: At, items: At) -> Tensor:
+    def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         own, others = self.rows(users.nodes), self._items(items.nodes)
         translations, normals = self._joint()
         shares = self.choose((own + others) @ translations.T)
@@ -64,7 +64,7 @@ class KTUP(PairModel):
             return F.gumbel_softmax(logits, hard=True)
         return F.one_hot(logits.argmax(1), logits.shape[1]).to(logits.dtype)
 
-    def grid(self, users: At, items: At) -> Tensor:
+    def grid(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         if (self.config.preference, self.config.distance) != ("hard", "l2"):
             return super().grid(users, items)
         # With g = user - item: |g - (w·g) w + p|² needs only g·g, and g·p and g·w for one choice.

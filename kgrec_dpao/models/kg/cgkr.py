@@ -10,15 +10,15 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from kgrec_dpao.graph.messages import bipartite, message_graph
-from kgrec_dpao.graph.negatives import AbsentColumns
+from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.neighbours import Adjacency
-from kgrec_dpao.graph.operators import weighted_sum
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.models.base import PAIR_SEARCH, SIDES, BackboneConfig, Layers
 from kgrec_dpao.models.pairwise import Batch, VectorModel, bpr, rows_of
 from kgrec_dpao.models.pooling import mean_pool
-from kgrec_dpao.models.readout import At
+from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.nn import LightConv
+from kgrec_dpao.ops.sparse import weighted_sum
 
 _OFFERED, _SHORTLISTED = 64, 16  # replacements for a slot
 
@@ -67,7 +67,7 @@ class CGKR(VectorModel):
 
     Config = CGKRConfig
     paper = "Mu et al., SIGIR 2022"
-    needs_facts = True
+    needs_triples = True
     depth_sides = SIDES
     recipes = {
         "default": {"l2": 0.003, "run_length": 1, "side_rate": 0.5},
@@ -92,7 +92,7 @@ class CGKR(VectorModel):
         offers = np.concatenate([data.triples[:, [1, 0, 2]], np.array(spare, int).reshape(-1, 3)])
         self._tails = Adjacency(offers, max(data.n_relations, 1))
         users, items = torch.from_numpy(data.pairs).T
-        self._unseen = AbsentColumns(users, items, data.n_items)
+        self._unseen = NegativeSampler(users, items, data.n_items)
         self._join_neighbours()
         self.register_load_state_dict_post_hook(lambda model, _: model._join_neighbours())
 
@@ -107,7 +107,7 @@ class CGKR(VectorModel):
     def constant_depths(self, depth: int | None = None) -> Tensor:
         return self.paired_depths(depth or self.config.depth, depth or self.config.fact_depth)
 
-    def vectors(self, at: At) -> Tensor:
+    def vectors(self, at: NodesAtDepth) -> Tensor:
         is_user = at.nodes < self.data.n_users
         hops = (int((at.depths * side).max()) for side in (is_user, ~is_user))
         return self._pooled(self.encode(*hops), at)
@@ -156,19 +156,23 @@ class CGKR(VectorModel):
             users, items = pairs[torch.randint(len(pairs), (self.config.edited_pairs,))].T
             negatives = self._unseen.draw(users.contiguous())
             columns = users, items + self.data.n_users, negatives + self.data.n_users
-            batch = Batch(*(At(nodes.to(depths.device), depths[nodes]) for nodes in columns))
+            batch = Batch(
+                *(NodesAtDepth(nodes.to(depths.device), depths[nodes]) for nodes in columns)
+            )
             yield self._generator_loss(0, encoding, batch) + self._generator_loss(
                 1, encoding, batch
             )
 
-    def with_neighbours(self, encoding: Encoding, items: At, lists: Tensor) -> Tensor:
+    def with_neighbours(self, encoding: Encoding, items: NodesAtDepth, lists: Tensor) -> Tensor:
         """The items' vectors if these were their neighbours; -1 is an empty slot."""
         layers = [rows_of(encoding.fact_layers[0], items.nodes)]
         for layer in encoding.fact_layers[: int(items.depths.max())]:
             layers.append((rows_of(layer, lists.clamp(min=0)) * (lists >= 0)[:, :, None]).mean(1))
         return mean_pool(layers, items.depths)
 
-    def edits(self, side: int, encoding: Encoding, users: Tensor, items: At) -> list[Edit]:
+    def edits(
+        self, side: int, encoding: Encoding, users: Tensor, items: NodesAtDepth
+    ) -> list[Edit]:
         """The steps of the generator of positives (``side`` 0) or of negatives (1)."""
         query_map, slot_map, replacement_map = self.generators[side].children()
         lists, relations = (
@@ -213,7 +217,7 @@ class CGKR(VectorModel):
             losses.append(-(for_slots * slots + for_both * (slots + replacements)).mean())
         return torch.stack(losses).mean()
 
-    def _pooled(self, encoding: Encoding, at: At) -> Tensor:
+    def _pooled(self, encoding: Encoding, at: NodesAtDepth) -> Tensor:
         users, items = (
             mean_pool([rows_of(layer, at.nodes) for layer in layers], at.depths)
             for layers in (encoding.user_layers, encoding.fact_layers)

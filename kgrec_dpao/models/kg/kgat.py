@@ -13,14 +13,14 @@ from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.messages import message_graph
-from kgrec_dpao.graph.negatives import AbsentColumns
-from kgrec_dpao.graph.operators import weighted_sum
+from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import concat_pool
 from kgrec_dpao.nn import KGATAttention, KGATConv
-from kgrec_dpao.nn.functional import tap_rows, unit_rows
 from kgrec_dpao.nn.kgat import Aggregator
+from kgrec_dpao.ops.dense import tap_rows, unit_rows
+from kgrec_dpao.ops.sparse import weighted_sum
 from kgrec_dpao.settings import Share, Width
 
 
@@ -50,7 +50,7 @@ class KGAT(LayeredBackbone):
 
     Config = KGATConfig
     paper = "Wang et al., arXiv:1905.07854"
-    needs_facts = takes_new_users = takes_new_items = True
+    needs_triples = takes_new_users = takes_new_items = True
     search = {**SOFTMAX_SEARCH, "attention": ["on", "off"], "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {
@@ -162,6 +162,6 @@ class KGAT(LayeredBackbone):
         return (graph.edges()[1].long() * self._n_etypes + graph.edata[dgl.ETYPE]).cpu()
 
     @cached_property
-    def _absent_tails(self) -> AbsentColumns:
+    def _absent_tails(self) -> NegativeSampler:
         tails = self.graph.edges()[0].cpu()
-        return AbsentColumns(self._heads_and_types(self.graph), tails, self.graph.num_nodes())
+        return NegativeSampler(self._heads_and_types(self.graph), tails, self.graph.num_nodes())

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH
-from kgrec_dpao.models.fm import FeatureModel, FMConfig, ItemParts
+from kgrec_dpao.models.kg.fm import FeatureModel, FMConfig, ItemParts
 from kgrec_dpao.models.pairwise import tiles
-from kgrec_dpao.models.readout import At
+from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.settings import Share
 
 
@@ -40,14 +40,14 @@ class NFM(FeatureModel):
         self.hidden = nn.ModuleList(map(nn.Linear, [config.dim, *widths], widths))
         self.output = nn.Parameter(torch.ones(widths[-1] if widths else config.dim))  # h
 
-    def score(self, users: At, items: At) -> Tensor:
+    def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         parts = self._parts_of(items)
         x = self.rows(users.nodes) * parts.vectors + parts.products
         for layer in self.hidden:
             x = F.dropout(layer(x).relu_(), self.config.dropout, self.training)
         return x @ self.output + (self.weights.index_select(0, users.nodes) + parts.weights)[:, 0]
 
-    def grid(self, users: At, items: At) -> Tensor:
+    def grid(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         if not self.hidden:
             return super().grid(users, items)
         # W (v ⊙ V + Q) = (W diag v) V + W Q, which is one matrix product for a tile of pairs.
@@ -65,6 +65,6 @@ class NFM(FeatureModel):
                 scores[some, others] += (x @ self.output).T
         return scores
 
-    def _parts_of(self, items: At) -> ItemParts:
+    def _parts_of(self, items: NodesAtDepth) -> ItemParts:
         rows = items.nodes - self.data.n_users
         return ItemParts(*(part.index_select(0, rows) for part in self.item_parts()))

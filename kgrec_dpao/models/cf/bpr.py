@@ -5,7 +5,7 @@ from torch import Tensor
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import GENTLE_START, EmbeddingConfig
 from kgrec_dpao.models.pairwise import VectorModel
-from kgrec_dpao.models.readout import At
+from kgrec_dpao.models.readout import NodesAtDepth
 
 
 class BPR(VectorModel):
@@ -17,5 +17,5 @@ class BPR(VectorModel):
     def __init__(self, data: TrainingGraph, config: EmbeddingConfig) -> None:
         super().__init__(data, config, data.n_users + data.n_items)
 
-    def vectors(self, at: At) -> Tensor:
+    def vectors(self, at: NodesAtDepth) -> Tensor:
         return self.rows(at.nodes)

@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.kgcn import KGCN, KGCNConfig, Tree
+from kgrec_dpao.models.kg.kgcn import KGCN, KGCNConfig, Tree
 from kgrec_dpao.models.pairwise import Batch
 
 _UNKNOWN = 0.5

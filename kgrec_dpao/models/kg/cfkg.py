@@ -10,9 +10,9 @@ from torch import Tensor
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
-from kgrec_dpao.models.facts import draw_facts
+from kgrec_dpao.models.kg.triples import draw_facts
 from kgrec_dpao.models.pairwise import Batch, VectorModel, logistic, rows_of
-from kgrec_dpao.models.readout import At
+from kgrec_dpao.models.readout import NodesAtDepth
 
 
 class CFKGConfig(EmbeddingConfig):
@@ -28,7 +28,7 @@ class CFKG(VectorModel):
 
     Config = CFKGConfig
     paper = "Zhang et al., arXiv:1803.06540"
-    needs_facts = True
+    needs_triples = True
     recipes = {"default": {"l2": 1e-4, "run_length": 1}}
     search = {**PAIR_SEARCH, "margin": [0.5, 1.0, 2.0]}
 
@@ -36,7 +36,7 @@ class CFKG(VectorModel):
         super().__init__(data, config, data.n_nodes)
         self.relations = self.table(data.n_relations + 1)  # the last is "interacts"
 
-    def vectors(self, at: At) -> Tensor:
+    def vectors(self, at: NodesAtDepth) -> Tensor:
         is_user = (at.nodes < self.data.n_users)[:, None]
         x = self.rows(at.nodes) + is_user * self.relations[-1]
         if self.config.scoring == "dot":

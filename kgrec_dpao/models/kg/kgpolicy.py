@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.messages import bipartite, fan_in
 from kgrec_dpao.graph.neighbours import Adjacency
-from kgrec_dpao.graph.operators import edge_dots, weighted_sum
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
-from kgrec_dpao.models.bpr import BPR
+from kgrec_dpao.models.cf.bpr import BPR
 from kgrec_dpao.models.pairwise import Batch, rows_of
-from kgrec_dpao.models.readout import At
-from kgrec_dpao.nn.functional import unit_rows
+from kgrec_dpao.models.readout import NodesAtDepth
+from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.sparse import edge_dots, weighted_sum
 
 _SLOPE, _DISCOUNT, _DROPOUT = 0.2, 0.99, 0.5
 
@@ -39,7 +39,7 @@ class KGPolicy(BPR):
 
     Config = KGPolicyConfig
     paper = "Wang et al., arXiv:2003.05753"
-    needs_facts = True
+    needs_triples = True
     recipes = {
         "default": {**GENTLE_START, "l2": 0.02},
         "paper": {"learning_rate": 1e-4, "batch_size": 1024, "guided_pairs": 1024, "epochs": 400},
@@ -72,7 +72,7 @@ class KGPolicy(BPR):
         is_new = torch.from_numpy(self.data.interactions[rows] == 0).to(found.device)
         negatives = batch.negatives.nodes.clone()
         negatives[guided] = torch.where(is_new, found, negatives[guided])
-        harder = batch._replace(negatives=At(negatives, batch.negatives.depths))
+        harder = batch._replace(negatives=NodesAtDepth(negatives, batch.negatives.depths))
         return super().losses(harder) | {"policy": policy_loss}
 
     def explore(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:

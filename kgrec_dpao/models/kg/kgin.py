@@ -14,8 +14,8 @@ from kgrec_dpao.graph.views import derived_once
 from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, LayeredBackbone, Layers
 from kgrec_dpao.models.pooling import sum_pool
 from kgrec_dpao.nn import IntentConv, RelationalConv, independence_loss
-from kgrec_dpao.nn.functional import tap_rows, unit_rows
 from kgrec_dpao.nn.kgin import Independence
+from kgrec_dpao.ops.dense import tap_rows, unit_rows
 from kgrec_dpao.settings import Share
 
 
@@ -41,7 +41,7 @@ class KGIN(LayeredBackbone):
 
     Config = KGINConfig
     paper = "Wang et al., arXiv:2102.07057"
-    needs_facts = takes_new_users = takes_new_items = True
+    needs_triples = takes_new_users = takes_new_items = True
     search = {**SOFTMAX_SEARCH, "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {"min_temperature": 0.15},

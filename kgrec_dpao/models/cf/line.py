@@ -4,10 +4,10 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from kgrec_dpao.graph.negatives import AbsentColumns
+from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
-from kgrec_dpao.models.bpr import BPR
+from kgrec_dpao.models.cf.bpr import BPR
 from kgrec_dpao.models.pairwise import Batch, logistic, rows_of
 
 
@@ -31,7 +31,7 @@ class LINE(BPR):
         super().__init__(data, config)
         self.contexts = self.table(len(self.embeddings))
         users, items = torch.from_numpy(data.pairs).T
-        self._absent_users = AbsentColumns(items + data.n_users, users, data.n_users)
+        self._absent_users = NegativeSampler(items + data.n_users, users, data.n_users)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         anchors, *others = self._maybe_mirrored(*(part.nodes for part in batch))

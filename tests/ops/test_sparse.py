@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 
-from kgrec_dpao.graph import operators
+from kgrec_dpao.ops import sparse as operators
 from tests.support import N_ETYPES, assert_same, features, typed_graphs
 
 

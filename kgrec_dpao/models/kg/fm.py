@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from kgrec_dpao.graph.messages import bipartite
-from kgrec_dpao.graph.operators import weighted_sum
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.models.base import GENTLE_START, EmbeddingConfig
 from kgrec_dpao.models.pairwise import Batch, PairModel, VectorModel
-from kgrec_dpao.models.readout import At
+from kgrec_dpao.models.readout import NodesAtDepth
+from kgrec_dpao.ops.sparse import weighted_sum
 
 
 class FMConfig(EmbeddingConfig):
@@ -30,7 +30,7 @@ class FeatureModel(PairModel):
     """A pair's features are its user, its item, and the tails of the item's facts."""
 
     Config: ClassVar[type[FMConfig]] = FMConfig
-    uses_facts = True
+    uses_triples = True
 
     def __init__(self, data: TrainingGraph, config: FMConfig) -> None:
         super().__init__(data, config, data.n_nodes)
@@ -71,7 +71,7 @@ class FM(FeatureModel, VectorModel):
     paper = "Rendle, ICDM 2010"
     recipes = {"default": {**GENTLE_START, "l2": 0.02}, "paper": {"tail_values": "ones"}}
 
-    def vectors(self, at: At) -> Tensor:
+    def vectors(self, at: NodesAtDepth) -> Tensor:
         users, items = self.embeddings[: self.data.n_users], self.item_parts()
         own = self.weights[: self.data.n_users]
         constants = items.weights + items.products.sum(1, keepdim=True)

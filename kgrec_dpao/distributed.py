@@ -1,0 +1,108 @@
+"""Distributed data-parallel training under ``torchrun``. A lone process has a world size of 1.
+
+All ranks run the same program from the same seed, so they draw the same batches and make the
+same choices. They differ only inside ``shard``.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+
+@contextmanager
+def process_group(device: str) -> Iterator[str]:
+    """Join the process group, if ``torchrun`` started one, and yield this rank's device."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == world_size():  # alone, or joined by the caller
+        yield device
+        return
+    on_gpus = device.lower().startswith("cuda") and torch.cuda.is_available()
+    if on_gpus:
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
+        torch.cuda.set_device(device)
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+    try:
+        yield device
+    finally:
+        dist.destroy_process_group()
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if world_size() > 1 else 0
+
+
+def local_world_size() -> int:
+    """How many ranks share this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if world_size() > 1 else 1
+
+
+def broadcast(values: Tensor) -> Tensor:
+    """Rank 0's ``values``, where rounding or a clock might make the ranks differ."""
+    if world_size() > 1:
+        dist.broadcast(values, 0)
+    return values
+
+
+def broadcast_array(values: np.ndarray) -> np.ndarray:
+    return broadcast(torch.from_numpy(values)).numpy()
+
+
+def broadcast_value(value: float) -> float:
+    return (
+        value if world_size() == 1 else broadcast(torch.tensor(value, dtype=torch.float64)).item()
+    )
+
+
+def all_reduce_mean(values: Tensor) -> Tensor:
+    """The mean over the ranks."""
+    if world_size() == 1:
+        return values
+    total = values.clone()
+    dist.all_reduce(total)
+    return total / world_size()
+
+
+@contextmanager
+def shard(batch: Tensor) -> Iterator[tuple[Tensor, float]]:
+    """Yield this rank's rows of a batch, and their weight in a mean over the ranks.
+
+    Inside the block, each rank draws its own random numbers.
+    """
+    if world_size() == 1 or len(batch) < world_size():
+        yield batch, 1.0
+        return
+    own, seed = batch.tensor_split(world_size())[rank()], int(torch.randint(2**31, ())) + rank()
+    with torch.random.fork_rng(
+        [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    ):
+        torch.manual_seed(seed)
+        yield own, len(own) * world_size() / len(batch)
+
+
+def gradient_sync(model: nn.Module) -> Callable[[Tensor], Tensor]:
+    """Pass a loss through the result, and its backward pass averages the ranks' gradients."""
+    if world_size() == 1:
+        return lambda loss: loss
+    # Which parameters a step uses depends on its depths and on its task.
+    return nn.parallel.DistributedDataParallel(_Loss(model), find_unused_parameters=True)
+
+
+class _Loss(nn.Module):
+    """A model's losses come from several methods, and DistributedDataParallel wraps only one."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.weights = nn.ParameterList(model.parameters())
+        # Or torch would warn, after a step that uses them all, that the search is needless.
+        self.unused = nn.Parameter(self.weights[0].new_zeros(1))
+
+    def forward(self, loss: Tensor) -> Tensor:
+        return loss

@@ -1,0 +1,1 @@
+"""Collaborative filtering: trained models that read the interactions alone."""

@@ -1,0 +1,1 @@
+"""Trained models that also read the knowledge graph."""

@@ -1,0 +1,1 @@
+"""Closed-form models, which are fitted without gradient descent."""
