@@ -21,7 +21,7 @@ from kgrec_dpao.machine import reusing_memory, using_threads
 from kgrec_dpao.models.scorers import EmbeddingScorer
 from kgrec_dpao.ops.dense import unit_rows
 from kgrec_dpao.ops.sparse import neighbour_mean
-from kgrec_dpao.runs.plan import make_plan
+from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.training.trainer import Trainer
 
 DIM = 64

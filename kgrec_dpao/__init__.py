@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from kgrec_dpao.graph.builders import build_ckg
     from kgrec_dpao.graph.ckg import CKG
     from kgrec_dpao.graph.store import load_ckg
-    from kgrec_dpao.runs.fitting import train
+    from kgrec_dpao.pipeline.train import train
     from kgrec_dpao.runs.run import Run, load_run
 
 _HOMES = {
@@ -24,7 +24,7 @@ _HOMES = {
     "build_ckg": "graph.builders",
     "load_ckg": "graph.store",
     "load_run": "runs.run",
-    "train": "runs.fitting",
+    "train": "pipeline.train",
 }
 
 

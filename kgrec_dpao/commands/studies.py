@@ -229,7 +229,7 @@ def _entry(
 
 def _graph(options: Mapping[str, Any], *parts: str) -> "CKG":
     from kgrec_dpao.experiments.jobs import check_has_pairs
-    from kgrec_dpao.runs.fitting import find_graph
+    from kgrec_dpao.pipeline.train import find_graph
 
     ckg = find_graph(options["dataset"])
     check_has_pairs(ckg, *parts)

@@ -134,13 +134,13 @@ def _request(config: Path | None, settings: dict[str, Any], options: dict[str, A
 
 
 def _train_and_save(unfinished: "Unfinished", is_first: bool, as_json: bool) -> None:
-    from kgrec_dpao.runs.finishing import train_on
-    from kgrec_dpao.runs.fitting import Diverged
+    from kgrec_dpao.pipeline.resume import finish_training
+    from kgrec_dpao.pipeline.train import Diverged
     from kgrec_dpao.runs.folders import RUN_FORMAT
 
     folder = unfinished.folder
     try:
-        run = train_on(unfinished)
+        run = finish_training(unfinished)
     except Diverged as error:
         if RUN_FORMAT.holds(folder):  # never in place of a finished run, even with --force
             folder = _new_folder(unfinished.request)

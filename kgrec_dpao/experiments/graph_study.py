@@ -14,7 +14,7 @@ from kgrec_dpao.experiments.summaries import Row, differences, in_words, score_t
 from kgrec_dpao.experiments.workers import Finding, Setup
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.runs.phases import fit_model
+from kgrec_dpao.pipeline.phases import fit_model
 
 HELPS, HURTS, NO_EVIDENCE = "helps", "hurts", "no evidence"
 _REAL, _NONE, _SHUFFLED = "real", "none", "shuffled"

@@ -18,8 +18,8 @@ from kgrec_dpao.machine import computing, find_device, using_threads
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.registry import AUTO, find_model
 from kgrec_dpao.models.scorers import Scorer
-from kgrec_dpao.runs.fitting import Diverged, train
-from kgrec_dpao.runs.plan import Plan, make_plan
+from kgrec_dpao.pipeline.plan import Plan, make_plan
+from kgrec_dpao.pipeline.train import Diverged, train
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 

@@ -22,7 +22,7 @@ from kgrec_dpao.experiments.study import Results, Study, side_by_side
 from kgrec_dpao.experiments.workers import Finding, JobFailed, Setup
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.models.registry import AUTO
-from kgrec_dpao.runs.phases import fit_model
+from kgrec_dpao.pipeline.phases import fit_model
 from kgrec_dpao.settings import LogRange, Search
 
 Trial = dict[str, Any]

@@ -1,1 +1,1 @@
-"""Runs: training a model from start to end, and the folder that results."""
+"""A trained run: the ``Run`` class, its record and its folder."""

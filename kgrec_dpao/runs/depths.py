@@ -16,7 +16,7 @@ from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SIDES, TrainedModel
-from kgrec_dpao.runs.plan import Plan
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.steps import make_trainer
 from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer

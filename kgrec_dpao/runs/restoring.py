@@ -12,7 +12,7 @@ from kgrec_dpao.machine import seeded
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.models.scorers import Arrays
-from kgrec_dpao.runs.plan import Plan, make_plan
+from kgrec_dpao.pipeline.plan import Plan, make_plan
 
 
 def trained_part(record: Mapping[str, Any]) -> Mapping[str, Any]:

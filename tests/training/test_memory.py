@@ -6,7 +6,7 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.runs import plan
+from kgrec_dpao.pipeline import plan
 from tests.support import two_tastes
 
 

@@ -16,9 +16,9 @@ from kgrec_dpao.machine import computing, find_device
 from kgrec_dpao.models.base import Model
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.models.scorers import Scorer
-from kgrec_dpao.runs.auto import AutoPlan, fit_blend
-from kgrec_dpao.runs.phases import Fitted, fit_model, refit_model, sized_once
-from kgrec_dpao.runs.plan import Plan, make_plan
+from kgrec_dpao.pipeline.auto import AutoPlan, fit_blend
+from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
+from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.storage import PathLike
 from kgrec_dpao.training.checkpoints import Checkpoints
@@ -57,7 +57,7 @@ def train(
         settings: Those of the model, the trainer and DPAO, such as ``epochs`` and ``depth``.
     """
     plan = plan_for(backbone, dpao, settings)
-    return carry_out(plan, ckg, time_budget, refit, seed, threads, device)
+    return execute(plan, ckg, time_budget, refit, seed, threads, device)
 
 
 def plan_for(backbone: str | type[Model], dpao: bool, settings: dict[str, Any]) -> Plan | AutoPlan:
@@ -65,7 +65,7 @@ def plan_for(backbone: str | type[Model], dpao: bool, settings: dict[str, Any]) 
     return AutoPlan.of(settings) if is_auto else make_plan(backbone, dpao, settings)
 
 
-def carry_out(
+def execute(
     plan: Plan | AutoPlan,
     ckg: CKG | PathLike | None,
     time_budget: float | None,

@@ -6,13 +6,13 @@ from kgrec_dpao import distributed
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT
 from kgrec_dpao.graph.store import read_ckg
 from kgrec_dpao.machine import find_device
-from kgrec_dpao.runs.fitting import carry_out, find_graph, plan_for
+from kgrec_dpao.pipeline.train import execute, find_graph, plan_for
 from kgrec_dpao.runs.folders import Unfinished
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.training.checkpoints import Checkpoints
 
 
-def train_on(unfinished: Unfinished) -> Run:
+def finish_training(unfinished: Unfinished) -> Run:
     """Go on from the checkpoints, if there are any. Only rank 0 writes them."""
     request, copy = unfinished.request, unfinished.state / "graph"
     plan = plan_for(request.backbone, request.dpao, request.settings)
@@ -28,4 +28,4 @@ def train_on(unfinished: Unfinished) -> Run:
             ckg.save(copy)
         checkpoints = Checkpoints(unfinished.state, writes=is_first)
         options = request.time_budget, request.refit, request.seed, request.threads, device
-        return carry_out(plan, ckg, *options, checkpoints)
+        return execute(plan, ckg, *options, checkpoints)

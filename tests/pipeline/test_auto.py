@@ -9,8 +9,8 @@ from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.builders import demo_ckg
 from kgrec_dpao.models.blend import Blend, BlendScorer
 from kgrec_dpao.models.scorers import EmbeddingScorer
-from kgrec_dpao.runs import auto
-from kgrec_dpao.runs.blending import choose_blend
+from kgrec_dpao.pipeline import auto
+from kgrec_dpao.pipeline.blending import choose_blend
 from tests.support import QUICK_DPAO, two_tastes
 
 

@@ -19,9 +19,9 @@ from kgrec_dpao.models.blend import Blend, BlendScorer
 from kgrec_dpao.models.linear import ease
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.models.scorers import EmbeddingScorer
-from kgrec_dpao.runs.blending import choose_blend
-from kgrec_dpao.runs.phases import Fitted, fit_model, refit_model, sized_once
-from kgrec_dpao.runs.plan import Plan, make_plan, tidy_keys
+from kgrec_dpao.pipeline.blending import choose_blend
+from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
+from kgrec_dpao.pipeline.plan import Plan, make_plan, tidy_keys
 from kgrec_dpao.training.job import Job
 
 logger = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.scorers import Scorer
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.runs.depths import Learned, learn_depths
-from kgrec_dpao.runs.plan import Plan
 from kgrec_dpao.training.epochs import fit, validator
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
