@@ -42,7 +42,9 @@ def column_kinds(
 @click.option("--user-col", metavar="COLUMN", help="The users' column: its name, or its position.")
 @click.option("--item-col", metavar="COLUMN", help="The items' column.")
 @click.option("--rating-col", metavar="COLUMN", help="The column for --min-rating.")
-@click.option("--time-col", metavar="COLUMN", help="The column for a split by time.")
+@click.option("--time-col", metavar="COLUMN", help="The column of dates or timestamps.")
+@click.option("--event-col", metavar="COLUMN", help="The column of event types, such as view.")
+@click.option("--weight-col", metavar="COLUMN", help="The column of quantities or counts.")
 @click.option(
     "--date-order",
     type=click.Choice(["dmy", "mdy"], case_sensitive=False),
@@ -92,20 +94,20 @@ def build_ckg(
     """Build a graph from your tables, a folder or a public data set."""
     from kgrec_dpao.data.catalogue import CATALOGUE, download
     from kgrec_dpao.data.folder import dataset_name
-    from kgrec_dpao.graph import exchange, pipeline
+    from kgrec_dpao.graph import build, exchange
     from kgrec_dpao.graph.health import health_report
     from kgrec_dpao.graph.store import store_ckg
 
     name = dataset_name(dataset)
     options = {key: value for key, value in options.items() if value is not None}
     if "source" in options or "interactions" in options:
-        ckg = pipeline.build_ckg(name=name, **options)
-    elif name == pipeline.DEMO:
-        ckg = pipeline.demo_ckg(**options)
+        ckg = build.build_ckg(name=name, **options)
+    elif name == build.DEMO:
+        ckg = build.demo_ckg(**options)
     elif name in CATALOGUE:
-        ckg = pipeline.build_ckg(name=name, source=download(name), **options)
+        ckg = build.build_ckg(name=name, source=download(name), **options)
     else:
-        unknown = unknown_name("data set", dataset, [pipeline.DEMO, *CATALOGUE])
+        unknown = unknown_name("data set", dataset, [build.DEMO, *CATALOGUE])
         raise UsageError(f"{unknown} For your own data, add --interactions FILE or --source PATH.")
     logger.info("Stored in %s.", store_ckg(ckg, name, force))
     if export:

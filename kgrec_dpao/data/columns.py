@@ -85,6 +85,16 @@ TIME = Role(
     ),
     "choose with --time-col NAME",
 )
+EVENT = Role(
+    "event",
+    ("(event|behaviou?r|action|interaction|activity)(type|name|kind)?",),
+    "choose with --event-col NAME",
+)
+WEIGHT = Role(
+    "weight",
+    ("quantity|qty|(play|view|click)?count|plays", "weight|label|clicked"),
+    "choose with --weight-col NAME",
+)
 TITLE = Role("title", (f"({_ITEM}|display)?title", f"({_ITEM}|display)?{_TITLE}"))
 ROW_ID = Role("id", (_ID,))
 

@@ -9,6 +9,7 @@ import pandas as pd
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.columns import (
     ENTITY,
+    EVENT,
     HEAD,
     ITEM,
     RATING,
@@ -16,6 +17,7 @@ from kgrec_dpao.data.columns import (
     TAIL,
     TIME,
     USER,
+    WEIGHT,
     Role,
     name_key,
 )
@@ -44,6 +46,10 @@ def read_interactions(
     item_col: Column = None,
     rating_col: Column = None,
     time_col: Column = None,
+    event_col: Column = None,
+    weight_col: Column = None,
+    with_event: bool | None = False,
+    with_weight: bool | None = False,
     with_rating: bool | None = False,
     with_time: bool | None = False,
     date_order: str | None = None,
@@ -71,13 +77,30 @@ def read_interactions(
                 column = table.require(role) if wanted else table.find(role)
                 if column and wanted is not False:
                     columns[role.name] = column
+        for role, wanted in (
+            (EVENT.named(event_col), with_event),
+            (WEIGHT.named(weight_col), with_weight),
+        ):
+            if wanted is not False or role.given:
+                column = table.require(role) if wanted else table.find(role)
+                if column and column not in columns.values():
+                    columns[role.name] = column
         cells = _read_roles(table, columns)
     interactions = pd.DataFrame({end: table.ids(cells.pop(end), end) for end in ("user", "item")})
-    if "rating" in cells:
-        interactions["rating"] = _ratings(table, cells["rating"])
-    if "time" in cells:
-        interactions["time"] = _times(table, cells["time"], date_order)
-    if "time of day" in cells and pd.api.types.is_datetime64_any_dtype(interactions["time"]):
+    needed = {"rating": with_rating or rating_col, "time": with_time or time_col}
+    for name in ("rating", "time", "weight"):
+        try:
+            if name == "time" and name in cells:
+                interactions[name] = _times(table, cells[name], date_order)
+            elif name in cells:
+                interactions[name] = _ratings(table, cells[name])
+        except DataError as error:
+            if needed.get(name, weight_col):
+                raise
+            notes.warn(f"The {name} column is left out. {error}")
+    if "event" in cells:
+        interactions["event"] = as_ids(cells["event"])
+    if "time of day" in cells and pd.api.types.is_datetime64_any_dtype(interactions.get("time")):
         clocks = parse_clocks(as_text(cells["time of day"]))
         _require_all(clocks.notna(), cells["time of day"], table, "time", "one such as 17:30")
         interactions["time"] = interactions["time"].dt.normalize() + clocks

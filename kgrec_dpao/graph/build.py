@@ -3,23 +3,22 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes import Attributes, read_attributes
 from kgrec_dpao.data.demo import demo_tables
-from kgrec_dpao.data.facts import ENDS, ids_of_type, join_facts, link_items
+from kgrec_dpao.data.facts import ENDS
 from kgrec_dpao.data.filters import filter_core, filter_rating
 from kgrec_dpao.data.ids import distinct_ids, positions_in
+from kgrec_dpao.data.inputs import ReadOptions, read_inputs
 from kgrec_dpao.data.layouts import open_layout
-from kgrec_dpao.data.readers import Column, read_interactions, read_links, read_triples
+from kgrec_dpao.data.readers import Column
 from kgrec_dpao.data.splits import Split, keep_split, split_interactions, split_method
 from kgrec_dpao.data.tables import TableSource
-from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.assembly import assemble
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.storage import PathLike
@@ -41,6 +40,8 @@ def build_ckg(
     item_col: Column = None,
     rating_col: Column = None,
     time_col: Column = None,
+    event_col: Column = None,
+    weight_col: Column = None,
     date_order: str | None = None,
     encoding: str = "utf-8",
     item_attrs: Mapping[str, str] | None = None,
@@ -74,29 +75,24 @@ def build_ckg(
         flags = {"source": source, "split": split, "item-attr": item_attrs, "user-attr": user_attrs}
         _check_together({*tables, *filter(flags.get, flags)})
 
-        read = partial(read_interactions, user_col=user_col, item_col=item_col, encoding=encoding)
-        pairs = read(
-            tables["interactions"],
-            rating_col=rating_col,
-            time_col=time_col,
+        options = ReadOptions(
+            columns={
+                "user": user_col,
+                "item": item_col,
+                "rating": rating_col,
+                "time": time_col,
+                "event": event_col,
+                "weight": weight_col,
+            },
+            kinds={"item": item_attrs or {}, "user": user_attrs or {}},
+            needs_rating=min_rating is not None,
+            needs_time={"temporal": True, "leave-one-out": None}.get(method, False),
             date_order=date_order,
-            with_rating=min_rating is not None,
-            with_time={"temporal": True, "leave-one-out": None}.get(method, False),
+            encoding=encoding,
         )
-        if min_rating is not None:
-            read = partial(read, rating_col=rating_col, with_rating=None)
-        held_out: dict[str, pd.DataFrame] = {
-            part: read(tables[part]) for part in ("valid", "test") if part in tables
-        }
-        notes.count("rows_read", len(pairs) + sum(map(len, held_out.values())))
-
-        read_sheet = partial(_read_sheet, pairs=pairs, date_order=date_order, encoding=encoding)
-        sheets = {
-            "item": read_sheet(tables.get("items"), "item", item_attrs),
-            "user": read_sheet(tables.get("users"), "user", user_attrs),
-        }
-        linked, listed = _read_knowledge(tables, pairs, sheets["item"].ids, encoding)
-        facts = join_facts([linked, *(sheet.facts for sheet in sheets.values())])
+        inputs = read_inputs(tables, options)
+        pairs, held_out, facts = inputs.interactions, inputs.held_out, inputs.triples
+        listed = inputs.listed_items
 
         if min_rating is not None:
             pairs = filter_rating(pairs, min_rating)
@@ -106,7 +102,7 @@ def build_ckg(
             facts, held_out = _within_core(pairs, facts, held_out)
             listed = listed[:0]
         parts = _split(pairs, held_out, method, seed)
-        ckg = assemble(parts, facts, items=listed, labels=sheets["item"].labels, name=name)
+        ckg = assemble(parts, facts, items=listed, labels=inputs.labels, name=name)
     settings = {
         "split": "given" if held_out else method,
         "seed": int(seed),  # NumPy's numbers cannot be stored as JSON
@@ -138,51 +134,6 @@ def _check_together(present: set[str]) -> None:
     for name, needed in needs.items():
         if name in present and needed not in present:
             raise UsageError(f"--{name} needs --{needed}; give both or neither.")
-
-
-def _read_sheet(
-    table: TableSource | None,
-    of: Literal["item", "user"],
-    kinds: Mapping[str, str] | None,
-    pairs: pd.DataFrame,
-    date_order: str | None,
-    encoding: str,
-) -> Attributes:
-    if table is None:
-        return Attributes(join_facts([]), distinct_ids([]), {})
-    known = distinct_ids([pairs[of]])
-    sheet = read_attributes(
-        table, of, kinds=kinds, known_ids=known, date_order=date_order, encoding=encoding
-    )
-    if known.intersection(sheet.ids).empty:
-        raise DataError(
-            f"No {of} of the interactions (such as {known[0]!r}) is in the {of}s table (whose ids "
-            f"are like {list(sheet.ids[:2])}); spell them alike, or choose the column of ids with "
-            f"--{of}-attr COLUMN=id."
-        )
-    return sheet
-
-
-def _read_knowledge(
-    tables: Mapping[str, TableSource], pairs: pd.DataFrame, listed: pd.Index, encoding: str
-) -> tuple[pd.DataFrame, pd.Index]:
-    """The facts among the triples, and ``listed`` with the items that the links name."""
-    links = read_links(tables["links"], encoding=encoding) if "links" in tables else None
-    if links is not None:
-        listed = distinct_ids([listed, links["item"]])
-    if "triples" not in tables:
-        return join_facts([]), listed
-    triples = read_triples(tables["triples"], encoding=encoding)
-    in_use = distinct_ids([pairs["item"]])
-    notes.count("triples_read", len(triples))
-    facts = link_items(triples, in_use.union(listed), links)
-    if in_use.intersection(ids_of_type(facts, "item")).empty:
-        raise DataError(
-            f"No item of the interactions (such as {in_use[0]!r}) occurs in the triples (whose "
-            f"heads are like {triples['head'].iloc[0]!r}); give --links, a table with each item's "
-            "id and then its entity's."
-        )
-    return facts, listed
 
 
 def _rated(rows: pd.DataFrame, part: str, minimum: float) -> pd.DataFrame:
