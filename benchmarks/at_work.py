@@ -12,7 +12,7 @@ from common import built_graph, make_parser, print_table
 
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import held_out_part
-from kgrec_dpao.machine import using_threads
+from kgrec_dpao.machine import reusing_memory, using_threads
 from kgrec_dpao.runs.advisor import Advisor
 from kgrec_dpao.runs.restoring import restore_model, stored_plan
 from kgrec_dpao.runs.run import advisor_of
@@ -108,7 +108,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seconds", type=float, default=40, help="for each training")
     args = parser.parse_args()
-    with using_threads(args.threads):
+    with using_threads(args.threads), reusing_memory():
         if "faithfulness" in args.parts:
             graph = built_graph("ml-100k", args.data)
             runs = (

@@ -15,7 +15,7 @@ from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.experiments.graph_study import item_slices
 from kgrec_dpao.graph.builders import assemble, split_interactions
-from kgrec_dpao.machine import using_threads
+from kgrec_dpao.machine import reusing_memory, using_threads
 
 CASES = [
     "ml-100k:120",
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--cold", action="store_true", help="the cold items, in place of auto")
     args = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    with using_threads(args.threads):
+    with using_threads(args.threads), reusing_memory():
         if args.cold:
             ckg = with_cold_items(kg.load_ckg(built_graph("ml-1m-dbpedia", args.data)))
             header = ["Model", "Cold items", "Recall@20 among them", "At random", "Ratio"]

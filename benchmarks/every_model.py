@@ -17,7 +17,7 @@ from common import built_graph, child, kgrec, make_parser, print_table, recall_a
 def measure(graph: str, seconds: str, threads: str, users: str, name: str, *pairs: str) -> None:
     import kgrec_dpao as kg
     from kgrec_dpao.evaluation.splits import held_out_part
-    from kgrec_dpao.machine import using_threads
+    from kgrec_dpao.machine import reusing_memory, using_threads
     from kgrec_dpao.models.base import TrainedModel
     from kgrec_dpao.models.registry import MODELS
 
@@ -26,7 +26,7 @@ def measure(graph: str, seconds: str, threads: str, users: str, name: str, *pair
         settings = {"pretrain_epochs": "1"} | settings
     if issubclass(MODELS[name], TrainedModel):  # or validation would take most of the time
         settings = {"validation_users": "200"} | settings
-    with using_threads(int(threads)):
+    with using_threads(int(threads)), reusing_memory():
         run = kg.train(graph, name, time_budget=float(seconds), **settings)
         test, start = held_out_part(run.ckg, "test").sample(int(users)), time.perf_counter()
         scores = test.evaluate(run.scorer, [20])

@@ -10,6 +10,7 @@ from common import built_graph, make_parser, print_table
 
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.machine import reusing_memory
 
 
 def score(case: str, settings: str, data: Path | None, threads: int) -> str:
@@ -25,6 +26,7 @@ def score(case: str, settings: str, data: Path | None, threads: int) -> str:
     return "{valid:.4f} (epoch {epoch}, {seconds:.0f} s)".format(**best)
 
 
+@reusing_memory()
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--cases", nargs="+", metavar="DATASET:BACKBONE", required=True)

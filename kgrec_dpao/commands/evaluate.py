@@ -32,10 +32,10 @@ def evaluate(
     as_json: bool,
 ) -> None:
     """Score a run on the validation and test parts, ranking all items."""
-    from kgrec_dpao.machine import using_threads
+    from kgrec_dpao.machine import reusing_memory, using_threads
     from kgrec_dpao.runs.run import load_run
 
-    with using_threads(threads):
+    with using_threads(threads), reusing_memory():
         results = load_run(folder, device).evaluate(cutoffs, max_users)
     if as_json:
         print_json({"run": str(folder)} | results)

@@ -36,7 +36,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a run or a study."""
     from kgrec_dpao.experiments.study import STUDY_FORMAT, read_results
-    from kgrec_dpao.machine import using_threads
+    from kgrec_dpao.machine import reusing_memory, using_threads
     from kgrec_dpao.reports.of_runs import run_page
     from kgrec_dpao.reports.of_studies import study_page
     from kgrec_dpao.runs.run import load_run
@@ -45,7 +45,7 @@ def report(
         with STUDY_FORMAT.reading(folder):
             page = study_page(read_results(folder))
     else:
-        with using_threads(threads):
+        with using_threads(threads), reusing_memory():
             page = run_page(load_run(folder, device))
     path = out or folder / "report.html"
     page.write_html(path, force or out is None)

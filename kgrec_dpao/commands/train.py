@@ -107,7 +107,10 @@ def train(
         others = nullcontext(folders.Unfinished(folder, request))
         claim = folders.starting(folder, request, force) if is_first else others
     with claim as unfinished:
-        _train_and_save(unfinished, is_first, as_json)
+        from kgrec_dpao.machine import reusing_memory  # imports torch, so after the claim
+
+        with reusing_memory():
+            _train_and_save(unfinished, is_first, as_json)
 
 
 def _refuse_other_flags() -> None:

@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 from kgrec_dpao.errors import KgrecError, TrainingError, UsageError
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.machine import peak_megabytes
+from kgrec_dpao.machine import peak_megabytes, reusing_memory
 
 LOCAL_CLUSTER = "local"
 _DIED = "Its process died, most likely for lack of memory."
@@ -69,7 +69,8 @@ def _attempt(task: Task, setup: Setup) -> Finding | str:
     logging.getLogger("kgrec_dpao").setLevel(logging.ERROR)
     tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a kill would leak
     try:
-        record, arrays = task(setup)
+        with reusing_memory():
+            record, arrays = task(setup)
     except Exception as error:
         return str(error) if isinstance(error, KgrecError) else f"{type(error).__name__}: {error}"
     return Finding(record | {"peak_mb": peak_megabytes()}, arrays)

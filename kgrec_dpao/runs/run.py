@@ -21,7 +21,7 @@ from kgrec_dpao.graph.new_items import read_new_items
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
 from kgrec_dpao.inference.histories import Histories
 from kgrec_dpao.inference.names import Ids, Where
-from kgrec_dpao.machine import find_device, reusing_memory
+from kgrec_dpao.machine import find_device
 from kgrec_dpao.models.pairwise import PairScorer
 from kgrec_dpao.models.registry import SCORERS
 from kgrec_dpao.models.scorers import Scorer
@@ -67,13 +67,12 @@ class Run:
             parts = {name: part.sample(max_users) for name, part in parts.items()}
             for name, part in parts.items():
                 counts[name]["evaluated_users"] = len(part.users)
-        with reusing_memory():
-            if self.record["refit"]:
-                before = measured["valid"].items()
-                results = {"valid": {m: x for m, x in before if cutoff_of(m) in ks}}
-            else:
-                results = {"valid": parts["valid"].evaluate(self.scorer, ks)}
-            results["test"] = parts["test"].evaluate(self.scorer, ks)
+        if self.record["refit"]:
+            before = measured["valid"].items()
+            results = {"valid": {m: x for m, x in before if cutoff_of(m) in ks}}
+        else:
+            results = {"valid": parts["valid"].evaluate(self.scorer, ks)}
+        results["test"] = parts["test"].evaluate(self.scorer, ks)
         for name, metrics in results.items():
             measured.setdefault(name, {}).update(metrics)
         return results | {"counts": counts}

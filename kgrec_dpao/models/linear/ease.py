@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat
 from scipy import sparse
-from scipy.linalg import lapack
 from torch import Tensor
 
 from kgrec_dpao.errors import TrainingError
@@ -17,6 +16,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.scorers import Arrays, DenseItemScorer, HistoryScorer, times_dense
+from kgrec_dpao.ops.inverse import invert_in_place
 from kgrec_dpao.settings import LogRange, Settings
 
 logger = logging.getLogger(__name__)
@@ -62,8 +62,11 @@ class EASE(ClosedFormModel):
             some = slice(start, start + _BLOCK_ITEMS)
             (rows[some] @ columns).toarray(out=matrix[some])
         matrix[np.diag_indices_from(matrix)] += self.config.l2
-        if not _invert_in_place(matrix):
-            raise TrainingError(f"EASE's matrix is singular at l2={self.config.l2}; raise l2.")
+        try:
+            invert_in_place(torch.from_numpy(matrix))
+        except torch.linalg.LinAlgError:
+            message = f"EASE's matrix is singular at l2={self.config.l2}; raise l2."
+            raise TrainingError(message) from None
         return matrix
 
 
@@ -130,15 +133,3 @@ def _check_memory(data: TrainingGraph) -> None:
         )
     if needed > _WORTH_A_WORD:
         logger.info("%s.", estimate)
-
-
-def _invert_in_place(matrix: np.ndarray) -> bool:
-    """Invert a symmetric matrix by Cholesky; False if it is not positive definite."""
-    # LAPACK copies unless given column order, which the transpose is. It fills one triangle.
-    factor, failed = lapack.spotrf(matrix.T, overwrite_a=True)
-    if failed or lapack.spotri(factor, overwrite_c=True)[1]:
-        return False
-    for start in range(0, len(matrix), _BLOCK_ITEMS):
-        rows = slice(start, start + _BLOCK_ITEMS)
-        matrix[rows, start:] += np.tril(matrix[start:, rows], -1).T
-    return True

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from scipy import linalg, sparse
+from scipy import sparse
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
@@ -60,7 +60,9 @@ class SparseEASE(ClosedFormModel):
         """Ridge regression, which is what EASE's formula reads off the inverse."""
         among = covariance.among(sources).astype(np.float64)
         among[np.diag_indices_from(among)] += self.config.l2
-        return linalg.cho_solve(linalg.cho_factor(among, check_finite=False), row[sources])
+        factor = torch.linalg.cholesky(torch.from_numpy(among))
+        targets = torch.from_numpy(row[sources, None]).double()
+        return torch.cholesky_solve(targets, factor)[:, 0].numpy()
 
 
 class _Covariance:

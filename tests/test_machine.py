@@ -1,0 +1,91 @@
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from threadpoolctl import threadpool_info
+
+import kgrec_dpao as kg
+from kgrec_dpao import machine
+from tests.support import two_tastes
+
+FREE = 10**12
+
+
+@pytest.fixture
+def system(tmp_path, monkeypatch):
+    """Write the kernel's files of an invented machine."""
+    monkeypatch.setattr(machine, "_PROC", tmp_path)
+    monkeypatch.setattr(machine.psutil, "virtual_memory", lambda: SimpleNamespace(available=FREE))
+
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n".replace("HERE", str(tmp_path)))
+
+    return write
+
+
+def test_the_tightest_of_nested_v2_limits_binds(system):
+    system(
+        {
+            "cgroup": "0::/jobs/mine",
+            "mountinfo": "30 20 0:26 / HERE/fs rw shared:4 - cgroup2 cgroup2 rw",
+            "fs/jobs/mine/memory.max": "max",
+            "fs/jobs/memory.max": 1000,
+            "fs/jobs/memory.current": 700,
+            "fs/jobs/memory.stat": "anon 550\ninactive_file 100\nactive_file 50",
+            "fs/other/memory.max": 1,
+        }
+    )
+    assert machine.available_memory() == 450
+    system({"fs/jobs/mine/memory.max": 500, "fs/jobs/mine/memory.current": 400})
+    assert machine.available_memory() == 100
+
+
+@pytest.mark.parametrize(("root", "folder"), [("/", "fs/docker/a"), ("/docker/a", "fs")])
+def test_a_v1_limit_is_found_from_the_host_and_from_a_container(system, root, folder):
+    system(
+        {
+            "cgroup": "5:cpu,cpuacct:/\n4:memory:/docker/a\n0::/",
+            "mountinfo": f"40 36 0:36 {root} HERE/fs rw - cgroup cgroup rw,memory",
+            f"{folder}/memory.limit_in_bytes": 1000,
+            f"{folder}/memory.usage_in_bytes": 300,
+            f"{folder}/memory.stat": "inactive_file 1\ntotal_inactive_file 100",
+        }
+    )
+    assert machine.available_memory() == 800
+
+
+def test_missing_files_and_fields_are_no_failure(system):
+    system({"status": "Name: python"})
+    assert machine.available_memory() == FREE
+    assert machine.peak_megabytes() > 1
+
+
+def test_threads_reach_every_library_and_are_given_back():
+    with machine.using_threads(1):
+        pass
+    before = threadpool_info(), dict(os.environ)
+    with machine.using_threads(1), machine.using_threads(2):
+        assert {pool["num_threads"] for pool in threadpool_info()} == {2}
+    assert (threadpool_info(), dict(os.environ)) == before
+
+
+def test_threads_reach_a_library_that_is_loaded_later():
+    program = """
+from threadpoolctl import threadpool_info
+from kgrec_dpao.machine import using_threads
+with using_threads(1):
+    import sklearn.cluster
+    print({pool["num_threads"] for pool in threadpool_info()})
+"""
+    plain = {name: text for name, text in os.environ.items() if "_THREADS" not in name}
+    assert subprocess.check_output([sys.executable, "-c", program], env=plain).strip() == b"{1}"
+
+
+def test_the_library_leaves_malloc_alone(monkeypatch):
+    monkeypatch.setattr(machine, "ctypes", None)
+    monkeypatch.setattr(machine.platform, "libc_ver", lambda: ("glibc", "2.36"))
+    assert kg.train(two_tastes(), "bpr", epochs=1).evaluate()["test"]
