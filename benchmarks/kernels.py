@@ -14,14 +14,14 @@ from common import built_graph, make_parser, print_table
 from torch.autograd.profiler_util import EventList
 
 import kgrec_dpao as kg
-from kgrec_dpao.evaluation.ranking import ranked_lists
 from kgrec_dpao.graph.messages import edges_between, message_graph
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import reusing_memory, using_threads
-from kgrec_dpao.models.scorers import EmbeddingScorer
 from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.ranking import ranked_lists
 from kgrec_dpao.ops.sparse import neighbour_mean
 from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.training.trainer import Trainer
 
 DIM = 64
@@ -105,7 +105,7 @@ def step_profile(data: TrainingGraph, backbone: str) -> list[object]:
 
 
 def full_ranking(data: TrainingGraph) -> Rows:
-    scorer = EmbeddingScorer(torch.randn(data.n_users, DIM), torch.randn(data.n_items, DIM))
+    scorer = EmbeddingScorer(*(torch.randn(n, DIM).numpy() for n in (data.n_users, data.n_items)))
 
     def products(chunk: int) -> None:
         out = torch.empty(chunk, data.n_items)

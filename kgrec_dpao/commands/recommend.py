@@ -90,7 +90,7 @@ def recommend(
 
 def _filters(run: "Run", options: dict[str, Any]) -> dict[str, Any]:
     from kgrec_dpao.data.attributes import open_sheet
-    from kgrec_dpao.inference.names import parse_where
+    from kgrec_dpao.inference.filters import parse_where
 
     filters: dict[str, Any] = {"where": parse_where(options["where"])}
     for name in ("only", "never"):

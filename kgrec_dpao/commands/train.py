@@ -140,6 +140,7 @@ def _train_and_save(unfinished: "Unfinished", is_first: bool, as_json: bool) -> 
     from kgrec_dpao.pipeline.resume import finish_training
     from kgrec_dpao.pipeline.train import Diverged
     from kgrec_dpao.runs.folders import RUN_FORMAT
+    from kgrec_dpao.runs.record import with_metrics
 
     folder = unfinished.folder
     try:
@@ -155,6 +156,7 @@ def _train_and_save(unfinished: "Unfinished", is_first: bool, as_json: bool) -> 
         raise
     if is_first:
         results = _evaluated(run)
+        run.record = with_metrics(run.record, results)
         run.save(folder, force=True)  # the folder has been ours since the start
         _report(run, results, folder, as_json)
 
@@ -177,7 +179,9 @@ def _report_finished(folder: Path, as_json: bool) -> None:
 
 
 def _report(run: "Run", results: dict[str, Any], folder: Path, as_json: bool) -> None:
-    summary = {key: run.record[key] for key in _SUMMARY_KEYS + _LAYERED_KEYS if key in run.record}
+    summary = {
+        key: run.record.get(key) for key in _SUMMARY_KEYS + _LAYERED_KEYS if key in run.record
+    }
     if as_json:
         print_json({"run": str(folder)} | summary | results)
     else:

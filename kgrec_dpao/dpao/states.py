@@ -11,7 +11,7 @@ from torch import Tensor
 
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.scorers import EmbeddingScorer
+from kgrec_dpao.scoring.embeddings import HasEmbeddings
 
 # From histories, embeddings and (users, depths, width) final vectors.
 NewUserStates = Callable[[sparse.csr_array, Tensor, Tensor], Tensor]
@@ -57,8 +57,8 @@ class States:
         """States on the scale of the snapshot's users. Its nodes are all at the deepest."""
         scaled = _scaling(self._structure(0, snapshot))
         panel = snapshot.readout.scorer(snapshot.tensor(snapshot.greedy))
-        assert isinstance(panel, EmbeddingScorer)
-        items = panel.items[snapshot.tensor(self._panels[0] - snapshot.n_users)]
+        assert isinstance(panel, HasEmbeddings)
+        items = snapshot.tensor(panel.embeddings().items[self._panels[0] - snapshot.n_users])
 
         def states(histories: sparse.csr_array, embeddings: Tensor, vectors: Tensor) -> Tensor:
             if self._kind == "embedding":

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from kgrec_dpao.evaluation.metrics import cutoff_of
-from kgrec_dpao.evaluation.ranking import NO_ITEM
 from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.scoring.ranking import NO_ITEM
 
 _GROUPS = 4
 

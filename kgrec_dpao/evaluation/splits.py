@@ -12,10 +12,11 @@ import numpy as np
 from scipy import sparse
 
 from kgrec_dpao.evaluation.metrics import METRICS, cutoff_of, user_metrics
-from kgrec_dpao.evaluation.ranking import NO_ITEM, ranked_lists
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import pair_matrix
-from kgrec_dpao.models.scorers import Scorer
+from kgrec_dpao.ops.ranking import ranked_lists
+from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.scoring.ranking import NO_ITEM
 
 _AFFORDABLE_SCORES = 10**10
 

@@ -13,13 +13,13 @@ from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.experiments.workers import Finding, Setup
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.inference.recommend import sample_lists
+from kgrec_dpao.inference.lists import sample_lists
 from kgrec_dpao.machine import computing, find_device, using_threads
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.registry import AUTO, find_model
-from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.pipeline.train import Diverged, train
+from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 

@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from kgrec_dpao.graph.histories import Histories
+
 
 def pair_matrix(pairs: np.ndarray, n_users: int, n_items: int) -> sparse.csr_array:
     """The binary user × item matrix of distinct ``(user, item)`` rows, with sorted columns."""
@@ -46,3 +48,8 @@ class TrainingGraph:
     def interactions(self) -> sparse.csr_array:
         """The binary user × item matrix X."""
         return pair_matrix(self.pairs, self.n_users, self.n_items)
+
+    @cached_property
+    def histories(self) -> Histories:
+        """Every user's training interactions, in the form that scorers take."""
+        return Histories(self.interactions)

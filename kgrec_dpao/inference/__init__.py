@@ -1,1 +1,1 @@
-"""Putting a trained model to work."""
+"""Inference: recommendations, cold start, similar items and explanations, in the data's own ids."""

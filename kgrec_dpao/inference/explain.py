@@ -1,124 +1,136 @@
-"""Why an item scores as it does for a user: real paths, weighted by the model."""
+"""Explanations: paths in the graph from a user to an item, weighted by the model's attribution."""
 
 from collections import Counter
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from torch import Tensor
 
+from kgrec_dpao.graph.histories import Histories
 from kgrec_dpao.graph.messages import message_graph
-from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.inference.frozen import Frozen
-from kgrec_dpao.inference.names import Names
+from kgrec_dpao.inference.ids import IdResolver
+from kgrec_dpao.inference.path_text import PathDescriber
 from kgrec_dpao.inference.paths import PathFinder, Paths
-from kgrec_dpao.inference.pulls import Subject, pulls, slopes
-from kgrec_dpao.inference.wording import Narrator
-from kgrec_dpao.models.blend import BlendScorer
-from kgrec_dpao.models.kg.kgin import KGIN
-from kgrec_dpao.models.scorers import Scorer
+from kgrec_dpao.inference.stored_model import StoredModel
+from kgrec_dpao.scoring.base import Attributes, Attribution, Query, Scorer
+from kgrec_dpao.scoring.embeddings import HasEmbeddings
 
 NO_PATH = "There is no path of two or three training edges from this user to this item."
 _PATHS_PER_NODE, _MOST_CONSIDERED = 2, 5000
 _LEADING_RELATIONS = 3
 
 
-class Part(NamedTuple):
-    """A model, or one of a blend's two, with the edges that it follows."""
+@runtime_checkable
+class HasIntents(Protocol):
+    """A model that describes users as mixtures of intents, as KGIN does."""
 
-    scorer: Scorer
-    finder: PathFinder
+    def intents_of(self, user: Tensor) -> tuple[Tensor, Tensor]:
+        """The user's attention on each intent, and each intent's attention on each relation."""
+
+
+@runtime_checkable
+class EncodesUsers(Protocol):
+    """Embeddings that come with the model's layers."""
+
+    def embedding_and_depth(self, query: Query) -> tuple[Tensor, Tensor]:
+        """The user's layer 0 and depth."""
 
 
 class Explainer:
-    """A path starts with one of the user's edges, and has a share of what that edge adds.
+    """Finds the paths that contribute most to a score.
 
-    The shares follow the strengths of the paths' other edges. A fact that n nodes share says
-    little about two of them, so its paths count 1 / log₂ n; nor is any node shown more than twice.
+    The scorer attributes the score to the user's edges. The paths that start with an edge share
+    its attribution in proportion to the strengths of their other edges. An entity with n
+    neighbours says little about two of them, so its paths are weighted by 1 / log₂ n. No node is
+    shown more than twice.
     """
 
-    def __init__(
-        self,
-        names: Names,
-        data: TrainingGraph,
-        scorer: Scorer,
-        frozen: Frozen | None,
-        depths: np.ndarray | None,
-        reads_facts: bool,
-    ) -> None:
-        self._ckg, self._narrator, self._data = names.ckg, Narrator(names), data
-        self._scorer, self._frozen, self._depths = scorer, frozen, depths
-        self._parts = []
-        if frozen:
-            finder = PathFinder(frozen.model.graph, frozen.model.edge_strengths().numpy(force=True))
-            self._parts = [
-                Part(scorer.graph if isinstance(scorer, BlendScorer) else scorer, finder)
-            ]
-        if isinstance(scorer, BlendScorer):
-            self._parts.append(Part(scorer.linear, self._plain_finder(facts=False)))
-        self._parts = self._parts or [Part(scorer, self._plain_finder(reads_facts))]
-        self.main = self._parts[0]
+    def __init__(self, ids: IdResolver, stored: StoredModel, scorer: Scorer) -> None:
+        self._ckg, self._describer, self._data = ids.ckg, PathDescriber(ids), stored.data
+        self._stored, self._scorer, kind = stored, scorer, stored.model_class
+        embeddings = scorer.embeddings() if isinstance(scorer, HasEmbeddings) else None
+        self._user_encoder = embeddings if isinstance(embeddings, EncodesUsers) else None
+        self._depths = stored.arrays["depths"] if kind.depth_sides or stored.spec["dpao"] else None
+        if self._user_encoder:
+            strengths = stored.encoder.model.edge_strengths().numpy(force=True)
+            self.finder = PathFinder(stored.encoder.model.graph, strengths)
+        else:
+            uses_triples = kind.needs_triples or kind.uses_triples
+            self.finder = self._over_all_edges if uses_triples else self._over_interactions
 
-    def known(self, user: int) -> Subject:
-        name, edges = self._ckg.users[user], self.main.finder.edges
-        if user >= self._data.n_users:
-            return Subject(name, None, edges.src[:0], edges.etypes[:0])
-        own = self.main.finder.edges_into(user)
-        depth = None if self._depths is None else int(self._depths[user])
-        embedding = self._frozen.layers[0][user : user + 1] if self._frozen else None
-        return Subject(name, user, edges.src[own], edges.etypes[own], depth, embedding)
+    def known_user(self, user: int) -> Query:
+        """The query for the user at that position. One who only occurs in the test has no edges."""
+        data, edges = self._data, self.finder.edges
+        if user >= data.n_users:
+            return self.new_user(Histories.single(np.zeros(0), data.n_items))
+        own, history = self.finder.edges_into(user), data.histories[np.array([user])]
+        return Query(user, history, edges.src[own] - data.n_users, edges.etypes[own])
 
-    def explain(self, user: Subject, item: int, k: int) -> dict[str, Any]:
-        answer: dict[str, Any] = {"user": user.name, "item": self._ckg.items[item], "paths": []}
-        if item >= self._data.n_items or len(user.sources) == 0:
+    def new_user(self, history: Histories) -> Query:
+        """The query for a user with that history."""
+        history = history.limited_to(self._data.n_items)
+        items = history.matrix.indices
+        return Query(None, history, items, np.full(len(items), 2 * self._data.n_relations))
+
+    def explain(self, name: str, query: Query, item: int, k: int) -> dict[str, Any]:
+        """The JSON answer, with up to ``k`` paths from the user called ``name``."""
+        answer: dict[str, Any] = {"user": name, "item": self._ckg.items[item], "paths": []}
+        if item >= self._data.n_items or len(query.sources) == 0:
             return answer | {"summary": NO_PATH}
-        node, found, bases = self._data.n_users + item, [], []
-        for part, slope in zip(self._parts, self._slopes(user, item), strict=True):
-            paths, weights, basis = self.weighted_paths(part, user, item)
-            found += self._best(part.finder, user, paths, slope * weights, k)
-            bases += [basis] if len(weights) else []
-        summary = f"The weights are {', and '.join(bases)}."
+        found, meanings = [], []
+        for attribution in self.attributions(query, item):
+            finder = self.finder if attribution.edges == "model" else self._over_interactions
+            paths = self.paths(finder, query, item)
+            weights = self._weights(finder, paths, attribution.values)
+            found += self._best(finder, name, query, paths, weights, k)
+            meanings += [attribution.meaning] if len(weights) else []
+        summary = f"The weights are {', and '.join(meanings)}."
         if not found:
-            paths = self._any_edge.between(user.node, user.sources, node)
-            found = self._best(self._any_edge, user, paths, np.zeros(len(paths.flows)), k)
+            finder = self._over_all_edges
+            paths = self.paths(finder, query, item)
+            found = self._best(finder, name, query, paths, np.zeros(len(paths.flows)), k)
             summary = "These paths are in the graph, but the model does not follow them."
         found.sort(key=lambda path: -path["weight"])
         if found and found[0]["weight"] < 0:
-            summary += " None of the paths speaks for the item."
+            summary += " None of the paths raises the item's score."
         answer["paths"] = found[:k]
         answer["summary"] = summary if found else NO_PATH
-        if node in user.sources:
+        if item in query.sources:
             answer["summary"] += " The user has this item already."
-        if self._depths is not None:
-            answer["depths"] = {"user": user.depth, "item": int(self._depths[node])}
-        if self._frozen and isinstance(self._frozen.model, KGIN) and user.embedding is not None:
-            answer["intents"] = self._intents(self._frozen.model, user.embedding[0])
-        return answer
+        return answer | self._depths_and_intents(query, item)
 
-    def weighted_paths(self, part: Part, user: Subject, item: int) -> tuple[Paths, np.ndarray, str]:
-        """All paths that the model follows, their weights, and in words what those are."""
-        paths = part.finder.between(user.node, user.sources, self._data.n_users + item)
-        if len(paths.flows) == 0:
-            return paths, np.zeros(0), ""
-        added, basis = pulls(part.scorer, self._frozen, user, item, self._data.n_users)
+    def attributions(self, query: Query, item: int) -> list[Attribution]:
+        return self._scorer.attribute(query, item) if isinstance(self._scorer, Attributes) else []
+
+    def paths(self, finder: PathFinder, query: Query, item: int) -> Paths:
+        """All paths of two or three of ``finder``'s edges from the user to ``item``."""
+        first_item = self._data.n_users
+        return finder.between(query.user, query.sources + first_item, item + first_item)
+
+    def _weights(self, finder: PathFinder, paths: Paths, by_edge: np.ndarray) -> np.ndarray:
         totals = np.bincount(paths.starts, paths.flows)[paths.starts]
-        weights = added[paths.starts] * paths.flows / totals.clip(min=1e-30)
-        bridges = part.finder.edges.src[paths.middles]
-        sizes = np.where(
-            (bridges < self._data.n_users) | (paths.ends < 0), 2, part.finder.degrees[bridges]
-        )
-        return paths, weights / np.log2(sizes.clip(min=2)), basis
+        weights = by_edge[paths.starts] * paths.flows / totals.clip(min=1e-30)
+        bridges = finder.edges.src[paths.middles]
+        is_exempt = (bridges < self._data.n_users) | (paths.ends < 0)
+        return weights / np.log2(np.where(is_exempt, 2, finder.degrees[bridges]).clip(min=2))
 
-    def _slopes(self, user: Subject, item: int) -> tuple[float, ...]:
-        if not (isinstance(self._scorer, BlendScorer) and self._frozen):
-            return (1.0,)
-        by_linear, by_graph = slopes(self._scorer, self._frozen, user, item)
-        return by_graph, by_linear
+    def _depths_and_intents(self, query: Query, item: int) -> dict[str, Any]:
+        if self._depths is None:
+            return {}
+        of_item = {"item": int(self._depths[self._data.n_users + item])}
+        if self._user_encoder is None:
+            return {"depths": {"user": int(self._depths[query.user])} | of_item}
+        embedding, depth = self._user_encoder.embedding_and_depth(query)
+        details: dict[str, Any] = {"depths": {"user": int(depth)} | of_item}
+        if isinstance(model := self._stored.model, HasIntents):
+            details["intents"] = self._intents(model, embedding[0])
+        return details
 
     def _best(
-        self, finder: PathFinder, user: Subject, paths: Paths, weights: np.ndarray, k: int
+        self, finder: PathFinder, name: str, query: Query, paths: Paths, weights: np.ndarray, k: int
     ) -> list[dict[str, Any]]:
-        """The paths over other users from one start are told as one, by the strongest of them."""
+        """The top ``k`` paths. Those that differ only in the other user are merged into one."""
         edges, by_flow = finder.edges, np.argsort(-paths.flows, kind="stable")
         over_users = edges.etypes[paths.middles] == 2 * self._data.n_relations + 1
         over_users &= edges.etypes[paths.ends] == 2 * self._data.n_relations
@@ -132,16 +144,16 @@ class Explainer:
                 break
             start, *steps = (int(column[by_flow[firsts[group]]]) for column in paths[:3])
             steps = [step for step in steps if step >= 0]
-            nodes = np.array([user.sources[start], *edges.src[steps]])
+            nodes = np.array([query.sources[start] + self._data.n_users, *edges.src[steps]])
             between = nodes[:-1].tolist()
             if all(uses[node] < _PATHS_PER_NODE for node in between):
                 uses.update(between)
-                etypes = [int(user.etypes[start]), *edges.etypes[steps].tolist()]
-                told = self._narrator.tell(user.name, nodes, etypes, sizes[group])
-                best.append(told | {"weight": float(totals[group])})
+                etypes = [int(query.etypes[start]), *edges.etypes[steps].tolist()]
+                path = self._describer.describe(name, nodes, etypes, sizes[group])
+                best.append(path | {"weight": float(totals[group])})
         return best
 
-    def _intents(self, model: KGIN, embedding: Tensor) -> list[dict[str, Any]]:
+    def _intents(self, model: HasIntents, embedding: Tensor) -> list[dict[str, Any]]:
         shares, relations = model.intents_of(embedding)
         intents = []
         for intent in shares.argsort(descending=True).tolist():
@@ -154,8 +166,12 @@ class Explainer:
         return intents
 
     @cached_property
-    def _any_edge(self) -> PathFinder:
+    def _over_all_edges(self) -> PathFinder:
         return self._plain_finder(facts=True)
+
+    @cached_property
+    def _over_interactions(self) -> PathFinder:
+        return self._plain_finder(facts=False)
 
     def _plain_finder(self, facts: bool) -> PathFinder:
         graph = message_graph(self._data, facts=facts)

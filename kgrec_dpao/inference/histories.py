@@ -1,4 +1,4 @@
-"""New users' histories, from however they are given."""
+"""Reading new users' histories from a list, a mapping, a table or a file."""
 
 import os
 from collections.abc import Mapping
@@ -6,21 +6,21 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.ids import as_text
 from kgrec_dpao.data.readers import read_interactions
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.histories import Histories
 from kgrec_dpao.graph.training_graph import pair_matrix
-from kgrec_dpao.inference.names import Ids, as_id_list
+from kgrec_dpao.inference.ids import Ids, as_id_list
 
-Histories: TypeAlias = Ids | Mapping[str, Ids] | pd.DataFrame | os.PathLike[str]
+HistorySource: TypeAlias = Ids | Mapping[str, Ids] | pd.DataFrame | os.PathLike[str]
 NEW_USER = "new"
 
 
-def history_matrix(ckg: CKG, history: Histories) -> tuple[pd.Index, sparse.csr_array]:
-    """The users in the order given, and a row of items for each. Unknown items are reported."""
+def read_histories(ckg: CKG, history: HistorySource) -> tuple[pd.Index, Histories]:
+    """The users in the order given, and their histories. Unknown items cause a warning."""
     if isinstance(history, pd.DataFrame | os.PathLike):
         table = read_interactions(history)
         rows, users = pd.factorize(as_text(table["user"]))
@@ -36,4 +36,4 @@ def history_matrix(ckg: CKG, history: Histories) -> tuple[pd.Index, sparse.csr_a
         shown = ", ".join(map(repr, unknown[:5])) + (", …" if len(unknown) > 5 else "")
         notes.warn(f"Left out {len(unknown):,} unknown items of the history: {shown}.")
     pairs = np.column_stack([rows, columns])[columns >= 0]
-    return users, pair_matrix(pairs, len(users), len(ckg.items)).sign()
+    return users, Histories(pair_matrix(pairs, len(users), len(ckg.items)).sign())

@@ -14,7 +14,7 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.sampling import DepthSampler, blocks_over
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.scorers import Scorer
+from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import LogRange, Search, Settings, Width
 
 Layers = list[Tensor]  # a (nodes, width) tensor for each of layers 0 to L

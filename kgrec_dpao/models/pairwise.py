@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +13,10 @@ from torch import Tensor
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.models.base import PAIR_SEARCH, TrainedModel
 from kgrec_dpao.models.readout import NodesAtDepth, Readout, VectorReadout
-from kgrec_dpao.models.scorers import Arrays, Scorer
 from kgrec_dpao.ops.sparse import pair_dots
+from kgrec_dpao.scoring.base import Attribution, Query, Scorer
+from kgrec_dpao.scoring.embeddings import attribution_by_similarity, cosines
+from kgrec_dpao.scoring.stored import STORED_AS_WEIGHTS
 
 _TILE_FLOATS = 1 << 21  # a tile's temporaries then stay in the cache
 
@@ -144,20 +146,23 @@ class VectorModel(PairModel):
 class PairScorer(Scorer):
     """A model whose scores are no dot product. A run stores its weights and builds it again."""
 
-    kind: ClassVar[str] = "model"
+    kind = STORED_AS_WEIGHTS
     model: PairModel
     depths: Tensor
 
-    def score(self, users: np.ndarray) -> Tensor:
+    def score(self, users: np.ndarray) -> np.ndarray:
         data, device = self.model.data, self.depths.device
         own = torch.tensor(users, dtype=torch.long, device=device)
         items = torch.arange(data.n_users, data.n_users + data.n_items, device=device)
         return self.model.grid(
             NodesAtDepth(own, self.depths[own]), NodesAtDepth(items, self.depths[items])
-        )
+        ).numpy(force=True)
+
+    def similarities(self, item: int) -> np.ndarray:
+        return cosines(self.model.states()[self.model.data.n_users :].numpy(force=True), item)
+
+    def attribute(self, query: Query, item: int) -> list[Attribution]:
+        return [attribution_by_similarity(self.similarities(item), query)]
 
     def is_finite(self) -> bool:
         return all(weight.isfinite().all() for weight in self.model.parameters())
-
-    def to_arrays(self) -> Arrays:
-        return {}

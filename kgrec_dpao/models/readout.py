@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from kgrec_dpao.models.scorers import EmbeddingScorer, Scorer
+from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 
 _NODES_AT_ONCE = 1 << 16
 
@@ -53,4 +55,4 @@ class VectorReadout:
         for start in range(0, len(depths), _NODES_AT_ONCE):
             some = slice(start, start + _NODES_AT_ONCE)
             vectors[some] = self.vectors(everyone.take(some))
-        return EmbeddingScorer(vectors[: self.n_users], vectors[self.n_users :])
+        return EmbeddingScorer(*np.split(vectors.numpy(force=True), [self.n_users]))

@@ -2,7 +2,6 @@
 
 from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.models.base import Model
-from kgrec_dpao.models.blend import BlendScorer
 from kgrec_dpao.models.cf.bpr import BPR
 from kgrec_dpao.models.cf.dgcf import DGCF
 from kgrec_dpao.models.cf.lightgcn import LightGCN
@@ -22,18 +21,11 @@ from kgrec_dpao.models.kg.ktup import KTUP
 from kgrec_dpao.models.kg.mkr import MKR
 from kgrec_dpao.models.kg.nfm import NFM
 from kgrec_dpao.models.kg.ripplenet import RippleNet
-from kgrec_dpao.models.linear.ease import EASE, UserSideScorer
-from kgrec_dpao.models.linear.gfcf import GFCF, FilterScorer
+from kgrec_dpao.models.linear.ease import EASE
+from kgrec_dpao.models.linear.gfcf import GFCF
 from kgrec_dpao.models.linear.itemknn import ItemKNN
 from kgrec_dpao.models.linear.pop import Pop
 from kgrec_dpao.models.linear.sparse_ease import SparseEASE
-from kgrec_dpao.models.scorers import (
-    ArrayScorer,
-    ConstantScorer,
-    DenseItemScorer,
-    EmbeddingScorer,
-    SparseItemScorer,
-)
 
 AUTO = "auto"  # not one model, but a blend of several
 MODELS: dict[str, type[Model]] = {
@@ -61,18 +53,6 @@ MODELS: dict[str, type[Model]] = {
     "kgin": KGIN,
     "kgpolicy": KGPolicy,
     "cgkr": CGKR,
-}
-SCORERS: dict[str, type[ArrayScorer]] = {
-    scorer.kind: scorer
-    for scorer in (
-        EmbeddingScorer,
-        ConstantScorer,
-        DenseItemScorer,
-        SparseItemScorer,
-        FilterScorer,
-        UserSideScorer,
-        BlendScorer,
-    )
 }
 
 

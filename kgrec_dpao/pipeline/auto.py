@@ -15,13 +15,13 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import LayeredBackbone
-from kgrec_dpao.models.blend import Blend, BlendScorer
 from kgrec_dpao.models.linear import ease
 from kgrec_dpao.models.registry import AUTO
-from kgrec_dpao.models.scorers import EmbeddingScorer
 from kgrec_dpao.pipeline.blending import choose_blend
 from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
 from kgrec_dpao.pipeline.plan import Plan, make_plan, tidy_keys
+from kgrec_dpao.runs.record import Choices
+from kgrec_dpao.scoring.blend import Blend, BlendScorer
 from kgrec_dpao.training.job import Job
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class _Trial(NamedTuple):
     score: float
 
 
-def fit_blend(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[BlendScorer, Fitted, dict[str, Any]]:
+def fit_blend(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[BlendScorer, Fitted, Choices]:
     data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
     if len(valid.users) == 0:
         raise DataError("auto chooses on validation pairs, and this data has none; name a model.")
@@ -104,19 +104,19 @@ def fit_blend(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[BlendScorer, Fitted, 
 
     everything, refit = ckg.training_graph(with_validation=True), job.part("refit")
     linear_scorer: Any = refit_model(linear.plan, everything, linear.fitted, refit)[0]
+    graph_scorer: Any
     graph_scorer, fitted = refit_model(graph.plan, everything, graph.fitted, refit)
-    outline = {
+    choices: Choices = {
         "backbone": AUTO,
         "dpao": True,
         "settings": {"closed_form": name, "graph_model": backbone} | graph.plan.settings(),
         "refit": True,
         "metrics": metrics,
-        "closed_form_part": linear.plan.outline(),
-        "graph_part": graph.plan.outline(),
+        "closed_form_part": linear.plan.spec(),
+        "graph_part": graph.plan.spec(),
         "blend": {"weights": blend._asdict(), "valid": scores, "metric": metric, "trials": trials},
     }
-    assert isinstance(graph_scorer, EmbeddingScorer)
-    return BlendScorer(linear_scorer, graph_scorer, blend), fitted, outline
+    return BlendScorer(linear_scorer, graph_scorer, blend), fitted, choices
 
 
 def _affordable(data: TrainingGraph, job: Job) -> str:

@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from kgrec_dpao.evaluation.metrics import cutoff_of, user_metrics
 from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.evaluation.splits import HeldOut
-from kgrec_dpao.models.blend import Blend, BlendScorer, standardised
+from kgrec_dpao.ops.ranking import sparse_times_dense
+from kgrec_dpao.scoring.blend import Blend, BlendScorer, deviations
+from kgrec_dpao.scoring.products import using_product
+from kgrec_dpao.scoring.ranking import chunk_size, top_k
 
-_USERS, _CANDIDATES, _SCORES_AT_ONCE = 20_000, 100, 1 << 24
+_USERS, _CANDIDATES = 20_000, 100
 _EXPONENTS = [-0.4, -0.3, -0.2, -0.1, 0.0, 0.1, 0.2, 0.3, 0.4]
 _TEMPERATURES = [0.1, 0.15, 0.2, 0.3, 0.5]
 # The first weight leaves the linear part alone, and the last the graph model.
@@ -38,36 +40,37 @@ class _Judge:
     """Scores a blend on each user's best items by either part, which makes a try cheap."""
 
     def __init__(self, parts: BlendScorer, valid: HeldOut, metric: str) -> None:
-        pieces = []
-        n_chunks = 1 + len(valid.users) * valid.seen.shape[1] // _SCORES_AT_ONCE
-        for users in np.array_split(valid.users, min(n_chunks, len(valid.users))):
-            graph = parts.graph.score(users)
-            linear = standardised(parts.linear.score(users).to(graph))
-            barred = torch.zeros_like(graph)
-            barred[tuple(map(torch.tensor, valid.seen[users].nonzero()))] = -torch.inf
-            count, best = min(_CANDIDATES, graph.shape[1] // 2 + 1), []
-            for scores in (linear, graph):
-                top = (scores + barred).topk(count)
-                best.append(top)
-                barred.scatter_(1, top.indices, -torch.inf)
-            items = torch.cat([top.indices for top in best], 1)
-            is_void = torch.cat([top.values for top in best], 1).isinf()
-            sharpened = [
-                Blend(temperature=t).sharpened(graph).gather(1, items) for t in _TEMPERATURES
-            ]
-            pieces.append([items, is_void, linear.gather(1, items), *sharpened])
-        items, self._is_void, self._linear, *graphs = map(torch.cat, zip(*pieces, strict=True))
+        size = chunk_size(valid.seen.shape[1])
+        chunks = np.split(valid.users, range(size, len(valid.users), size))
+        with using_product(sparse_times_dense):
+            pieces = [self._candidates(parts, users, valid) for users in chunks]
+        items, self._is_void, self._linear, *graphs = map(np.vstack, zip(*pieces, strict=True))
         self._graph = dict(zip(_TEMPERATURES, graphs, strict=True))
-        self._activity = parts.activity(np.diff(valid.seen.indptr)[valid.users])
+        self._activity = parts.activity(parts.linear.histories.sizes[valid.users])
         self._popularity, self._metric = parts.popularity[items], metric
-        self._hits = valid.hits(items.numpy(force=True)) & ~self._is_void.numpy(force=True)
+        self._hits = valid.hits(items) & ~self._is_void
         self._n_relevant = np.diff(valid.relevant.indptr)[valid.users]
+
+    @staticmethod
+    def _candidates(parts: BlendScorer, users: np.ndarray, valid: HeldOut) -> list[np.ndarray]:
+        """The candidates, which of them are padding, their linear and their sharpened scores."""
+        linear, graph = parts.linear.score(users), parts.graph.score(users)
+        linear /= deviations(linear)
+        excluded = np.zeros_like(graph)
+        excluded[valid.seen[users].nonzero()] = -np.inf
+        count, best = min(_CANDIDATES, graph.shape[1] // 2 + 1), []
+        for scores in (linear, graph):
+            best.append(top_k(scores + excluded, count))
+            np.put_along_axis(excluded, best[-1][1], -np.inf, axis=1)
+        values, items = map(np.hstack, zip(*best, strict=True))
+        terms = [linear, *(Blend(temperature=t).sharpened(graph) for t in _TEMPERATURES)]
+        return [items, np.isinf(values), *(np.take_along_axis(x, items, axis=1) for x in terms)]
 
     def __call__(self, blend: Blend) -> np.ndarray:
         graph, k = self._graph[blend.temperature], cutoff_of(self._metric)
         scores = blend.mix(self._linear, graph, self._activity, self._popularity)
-        best = scores.masked_fill_(self._is_void, -torch.inf).topk(min(k, scores.shape[1])).indices
-        hits = np.take_along_axis(self._hits, best.numpy(force=True), 1)
+        scores[self._is_void] = -np.inf
+        hits = np.take_along_axis(self._hits, top_k(scores, min(k, scores.shape[1]))[1], axis=1)
         return user_metrics(hits, self._n_relevant, k)[self._metric]
 
     def climb(self, blend: Blend, options: Mapping[str, Sequence[float]]) -> Blend:

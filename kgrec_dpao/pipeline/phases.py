@@ -4,7 +4,7 @@ import logging
 import math
 from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,9 +13,10 @@ from torch import Tensor
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.runs.depths import Learned, learn_depths
+from kgrec_dpao.runs.record import TrainingLog
+from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.epochs import fit, validator
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
@@ -28,7 +29,7 @@ POLICY_SHARE = 0.5  # of a time budget, at most
 class Fitted:
     """What a run keeps of its training, besides the scorer."""
 
-    record: dict[str, Any]
+    record: TrainingLog
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     problem: str | None = None  # why training broke off
 
@@ -60,7 +61,9 @@ def fit_model(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> tupl
     learned.announce()
     scorer, fitted = final_fit(learned, learned.depths, valid, job)
     arrays = fitted.arrays | _named("agents.", learned.policy.q_weights)
-    return scorer, Fitted(learned.record() | fitted.record, arrays, fitted.problem)
+    return scorer, Fitted(
+        cast(TrainingLog, learned.record()) | fitted.record, arrays, fitted.problem
+    )
 
 
 def final_fit(
@@ -73,7 +76,7 @@ def final_fit(
     """Train on at ``depths``, from the weights that DPAO's rounds left, on all training pairs."""
     trainer, config = learned.trainer(), learned.config
     if not config.final_fit:
-        record = {"epochs": 0, "best_epoch": 0, "seconds_per_epoch": 0.0}
+        record: TrainingLog = {"epochs": 0, "best_epoch": 0, "seconds_per_epoch": 0.0}
         return trainer.scorer(depths), Fitted(record, _arrays(trainer.weights(), depths))
     exploration = config.final_exploration if exploration is None else exploration
     return _fit(trainer, depths, valid, job, exploration)
@@ -87,7 +90,7 @@ def _fit(
         logger.warning("There are no validation pairs, so training cannot stop early.")
     result = fit(trainer, depths, validate, trainer.config.epochs, job, exploration)
     whole_epochs = [row for row in result.history if row["steps"] == result.history[0]["steps"]]
-    record = {
+    record: TrainingLog = {
         "epochs": len(result.history),
         "best_epoch": result.best_epoch,
         "stopped_by": result.stop,
@@ -111,7 +114,7 @@ def refit_model(plan: Plan, data: TrainingGraph, chosen: Fitted, job: Job) -> tu
     result = fit(trainer, depths, None, epochs, job, exploration)
     if len(result.history) < epochs:
         logger.warning("The refit ran %d of its %d epochs.", len(result.history), epochs)
-    record = chosen.record | {"refit_history": result.history}
+    record: TrainingLog = {**chosen.record, "refit_history": result.history}
     arrays = chosen.arrays | _named("backbone.", result.weights)
     return result.scorer, Fitted(record, arrays, result.problem)
 

@@ -13,6 +13,7 @@ from kgrec_dpao.dpao.config import DPAO_RECIPES, DPAOConfig
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Model, TrainedModel
 from kgrec_dpao.models.registry import find_model
@@ -41,7 +42,7 @@ class Plan:
         values = {key: value for group in groups for key, value in group.model_dump().items()}
         return {"recipe": self.recipe} | values
 
-    def outline(self) -> dict[str, Any]:
+    def spec(self) -> ModelSpec:
         """What a run's record needs to make this plan again."""
         return {"backbone": self.backbone, "dpao": bool(self.dpao), "settings": self.settings()}
 

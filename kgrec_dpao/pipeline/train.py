@@ -15,11 +15,12 @@ from kgrec_dpao.graph.store import default_ckg, load_ckg
 from kgrec_dpao.machine import computing, find_device
 from kgrec_dpao.models.base import Model
 from kgrec_dpao.models.registry import AUTO
-from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.pipeline.auto import AutoPlan, fit_blend
 from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
 from kgrec_dpao.pipeline.plan import Plan, make_plan
+from kgrec_dpao.runs.record import Choices, Provenance
 from kgrec_dpao.runs.run import Run
+from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.storage import PathLike
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.clock import Deadline
@@ -85,25 +86,24 @@ def execute(
     scorer: Scorer
     with computing(seed, threads, place):
         if isinstance(plan, AutoPlan):
-            scorer, fitted, outline = fit_blend(plan, ckg, job)
+            scorer, fitted, choices = fit_blend(plan, ckg, job)
         else:
-            scorer, fitted, outline = _fit_one(plan, ckg, refit, job)
-        record = {
+            scorer, fitted, choices = _fit_one(plan, ckg, refit, job)
+        provenance: Provenance = {
             "dataset": ckg.name,
-            **outline,
             "seed": int(seed),
             "threads": torch.get_num_threads(),
             "time_budget": time_budget and float(time_budget),
             "versions": _versions(),
             "seconds": job.deadline.elapsed,
         }
-    run = Run(ckg, scorer, record | fitted.record, fitted.arrays)
+    run = Run(ckg, scorer, {**choices, **provenance, **fitted.record}, fitted.arrays)
     if fitted.problem:
         raise Diverged(fitted.problem, run)
     return run
 
 
-def _fit_one(plan: Plan, ckg: CKG, refit: bool, job: Job) -> tuple[Scorer, Fitted, dict[str, Any]]:
+def _fit_one(plan: Plan, ckg: CKG, refit: bool, job: Job) -> tuple[Scorer, Fitted, Choices]:
     plan.check_suits(ckg)
     data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
     plan = sized_once(plan, data, job)
@@ -116,7 +116,7 @@ def _fit_one(plan: Plan, ckg: CKG, refit: bool, job: Job) -> tuple[Scorer, Fitte
         del scorer, data  # two of EASE's matrices may not fit in memory
         everything = ckg.training_graph(with_validation=True)
         scorer, fitted = refit_model(plan, everything, fitted, job.part("refit"))
-    return scorer, fitted, plan.outline() | {"refit": bool(refit), "metrics": metrics}
+    return scorer, fitted, {**plan.spec(), "refit": bool(refit), "metrics": metrics}
 
 
 def find_graph(ckg: CKG | PathLike | None) -> CKG:

@@ -9,16 +9,17 @@ from kgrec_dpao.dpao.selection import depth_pairs
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.experiments.jobs import scored
 from kgrec_dpao.experiments.summaries import Row, differences, in_words, summarise
-from kgrec_dpao.inference.names import item_name
+from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.models.readout import NodesAtDepth, Readout
 from kgrec_dpao.models.registry import MODELS
-from kgrec_dpao.models.scorers import ConstantScorer
+from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.reports import figures
 from kgrec_dpao.reports.page import Page, Picture, Table
 from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, with_margin
 from kgrec_dpao.runs.depths import describe_check
-from kgrec_dpao.runs.restoring import stored_plan, trained_part
-from kgrec_dpao.runs.run import Run, advisor_of
+from kgrec_dpao.runs.record import trained_part
+from kgrec_dpao.runs.run import Run, recommender_of
+from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.training.steps import make_trainer
 
 _HEAT_MAP_USERS = 1000
@@ -57,7 +58,7 @@ def _against_popularity(run: Run, name: str, metric: str) -> tuple[list[str], li
     test = held_out_part(run.ckg, "test")
     if len(test.users) == 0:
         return ["No user has both a history and test pairs, so this run cannot be scored."], []
-    popular = ConstantScorer(torch.from_numpy(test.seen.sum(axis=0)))
+    popular = ConstantScorer(test.seen.sum(axis=0))
     own, floor = (scored(run.ckg, scorer, run.record, metric) for scorer in (run.scorer, popular))
     gap = differences({name: (own.arrays["scores"], floor.arrays["scores"])})[name]
     standing = {1: "above", 0: "within noise of", -1: "below"}[gap["sign"]]
@@ -74,8 +75,8 @@ def _read_at_all_depths(run: Run, metric: str) -> list[Picture]:
     kind = MODELS.get(trained_part(run.record)["backbone"])
     if kind is None or not kind.depth_sides:
         return []
-    model: Any = advisor_of(run).model
-    config: Any = stored_plan(run.record).training
+    model: Any = recommender_of(run).stored.model
+    config: Any = make_plan(**trained_part(run.record)).training
     readout, pictures = make_trainer(model, config).readout(model.max_depth), []
     valid = held_out_part(run.ckg, "valid").sample(_HEAT_MAP_USERS)
     if len(valid.users) and not (run.record["refit"] or "depth_check" in run.record):

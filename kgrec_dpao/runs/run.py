@@ -8,27 +8,23 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
 
 from kgrec_dpao.data.tables import TableSource
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.metrics import cutoff_of
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.new_items import read_new_items
+from kgrec_dpao.graph.new_items import extended, read_new_items
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
-from kgrec_dpao.inference.histories import Histories
-from kgrec_dpao.inference.names import Ids, Where
-from kgrec_dpao.machine import find_device
-from kgrec_dpao.models.pairwise import PairScorer
-from kgrec_dpao.models.registry import SCORERS
-from kgrec_dpao.models.scorers import Scorer
-from kgrec_dpao.runs.advisor import Advisor
+from kgrec_dpao.inference.filters import Where
+from kgrec_dpao.inference.histories import HistorySource
+from kgrec_dpao.inference.ids import Ids
+from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.folders import RUN_FORMAT, is_unfinished
-from kgrec_dpao.runs.growing import with_new_items
-from kgrec_dpao.runs.restoring import restore_model, stored_plan, trained_part
+from kgrec_dpao.runs.record import RunRecord, checked_record, trained_part
+from kgrec_dpao.scoring.base import Arrays, Scorer
+from kgrec_dpao.scoring.stored import STORED_AS_WEIGHTS, load_scorer
 from kgrec_dpao.storage import PathLike, read_arrays, write_arrays
 
 logger = logging.getLogger(__name__)
@@ -43,9 +39,9 @@ class Run:
 
     ckg: CKG
     scorer: Scorer
-    record: dict[str, Any]
+    record: RunRecord
     # "depths", and the weights under "backbone." and "agents."; empty for a closed-form model.
-    _arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    _arrays: Arrays = field(default_factory=dict)
 
     def __repr__(self) -> str:
         dpao = " with DPAO" if self.record["dpao"] else ""
@@ -73,8 +69,6 @@ class Run:
         else:
             results = {"valid": parts["valid"].evaluate(self.scorer, ks)}
         results["test"] = parts["test"].evaluate(self.scorer, ks)
-        for name, metrics in results.items():
-            measured.setdefault(name, {}).update(metrics)
         return results | {"counts": counts}
 
     def recommend(
@@ -82,7 +76,7 @@ class Run:
         users: Ids | None = None,
         k: int = 10,
         *,
-        history: Histories | None = None,
+        history: HistorySource | None = None,
         only: Ids | None = None,
         never: Ids | None = None,
         where: Where | None = None,
@@ -109,18 +103,18 @@ class Run:
         users: Ids | None = None,
         k: int = 10,
         *,
-        history: Histories | None = None,
+        history: HistorySource | None = None,
         only: Ids | None = None,
         never: Ids | None = None,
         where: Where | None = None,
     ) -> Iterator[pd.DataFrame]:
         """``recommend`` in pieces, for lists too long to hold."""
-        allowed = self._advisor.names.allowed(only, never, where)
-        return map(pd.DataFrame, self._advisor.recommend(users, history, _cutoff(k), allowed))
+        allowed = self._recommender.filters.allowed(only, never, where)
+        return map(pd.DataFrame, self._recommender.recommend(users, history, _cutoff(k), allowed))
 
     def similar(self, item: str, k: int = 10) -> pd.DataFrame:
         """The ``k`` items most like ``item``: columns item, rank, score and, with titles, label."""
-        return pd.DataFrame(self._advisor.similar(str(item), _cutoff(k)))
+        return pd.DataFrame(self._recommender.similar(str(item), _cutoff(k)))
 
     def explain(
         self, user: str | None, item: str, k: int = 5, *, history: Ids | None = None
@@ -129,12 +123,12 @@ class Run:
         if (user is None) == (history is None):
             raise UsageError("Give either a user or a history.")
         if history is not None:
-            return self._advisor.explain_for_history(history, str(item), _cutoff(k))
-        return self._advisor.explain(str(user), str(item), _cutoff(k))
+            return self._recommender.explain_for_history(history, str(item), _cutoff(k))
+        return self._recommender.explain(str(user), str(item), _cutoff(k))
 
     def embeddings(self) -> pd.DataFrame:
         """The vectors whose dot products are the scores: columns type, id and vector."""
-        return self._advisor.embeddings()
+        return self._recommender.embeddings()
 
     def with_items(
         self,
@@ -146,9 +140,14 @@ class Run:
         encoding: str = "utf-8",
     ) -> "Run":
         """A run that also ranks new items, from their facts. The tables are as in ``build_ckg``."""
-        self._advisor.check_takes("items")
+        from kgrec_dpao.inference.new_items import with_new_items  # needs torch
+
+        self._recommender.check_takes("items")
         new = read_new_items(self.ckg, items, triples, links, item_attrs, encoding)
-        return Run(*with_new_items(self._advisor, new))
+        ckg, count = extended(self.ckg, new), self.record.get("added_items", 0) + len(new.ids)
+        data = ckg.training_graph(with_validation=self.record["refit"])
+        scorer, arrays = with_new_items(self.scorer, self._recommender.stored, data)
+        return Run(ckg, scorer, {**self.record, "added_items": count}, arrays)
 
     def depths(self) -> pd.DataFrame:
         """Each user's and item's number of hops: columns type, id and depth."""
@@ -161,7 +160,7 @@ class Run:
 
     def save(self, path: PathLike, force: bool = False) -> None:
         """Write the run's folder. ``force`` replaces another run there."""
-        manifest = {"fingerprint": self.ckg.fingerprint, "scorer": self.scorer.kind} | self.record
+        manifest = {"fingerprint": self.ckg.fingerprint, "scorer": self.scorer.kind, **self.record}
         with RUN_FORMAT.writing(Path(path), manifest, force) as folder:
             self.ckg.save(folder / "graph")
             write_arrays(folder / "scorer.npz", self.scorer.to_arrays())
@@ -172,34 +171,41 @@ class Run:
         return held_out_part(self.ckg, "test")
 
     @cached_property
-    def _advisor(self) -> Advisor:
-        return Advisor(self.ckg, self.scorer, self.record, self._arrays, self._test.seen)
+    def _recommender(self) -> Recommender:
+        record, seen = self.record, self._test.seen
+        model = trained_part(record), self._arrays, record["refit"]
+        return Recommender(record["backbone"], self.ckg, self.scorer, *model, seen)
 
 
-def advisor_of(run: Run) -> Advisor:
+def recommender_of(run: Run) -> Recommender:
     """For the package's own commands and server, which need no DataFrames."""
-    return run._advisor
+    return run._recommender
 
 
 def load_run(path: PathLike, device: str = "cpu") -> Run:
     """Open a run's folder."""
-    folder, place = Path(path), find_device(device)
+    folder = Path(path)
+    if device != "cpu":
+        from kgrec_dpao.machine import find_device  # needs torch
+
+        find_device(device)
     if is_unfinished(folder) and not RUN_FORMAT.holds(folder):
         raise DataError(f"The run at {folder} is unfinished; run: kgrec train --resume {folder}")
     with RUN_FORMAT.reading(folder) as manifest:
         ckg = read_ckg(folder / "graph")
         if ckg.fingerprint != manifest["fingerprint"]:
             raise DataError(f"{folder / 'graph'} is not the graph that this run was trained on.")
-        data = ckg.training_graph(with_validation=manifest["refit"])
+        own_keys = ("format", "format_version", "fingerprint", "scorer")
+        record = checked_record({key: manifest[key] for key in manifest if key not in own_keys})
+        data = ckg.training_graph(with_validation=record["refit"])
         arrays = read_arrays(folder / "model.npz")
-        if manifest["scorer"] == PairScorer.kind:
-            model: Any = restore_model(stored_plan(manifest), data, arrays, place)
-            scorer = model.scorer(torch.as_tensor(arrays["depths"], device=place))
+        if manifest["scorer"] == STORED_AS_WEIGHTS:
+            from kgrec_dpao.inference.stored_model import StoredModel  # needs torch
+
+            scorer = StoredModel(trained_part(record), arrays, data, device).scorer()
         else:
             stored = read_arrays(folder / "scorer.npz")
-            scorer = SCORERS[manifest["scorer"]].from_arrays(stored, data.interactions, place)
-        own_keys = ("format", "format_version", "fingerprint", "scorer")
-        record = {key: value for key, value in manifest.items() if key not in own_keys}
+            scorer = load_scorer(manifest["scorer"], stored, data.histories)
         run = Run(ckg, scorer, record, arrays)
     if ckg.name and stored_fingerprint(ckg.name) not in (None, ckg.fingerprint):
         logger.warning(

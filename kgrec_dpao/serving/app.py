@@ -15,11 +15,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from kgrec_dpao import __version__
 from kgrec_dpao.data import notes
 from kgrec_dpao.errors import KgrecError, UnknownId
-from kgrec_dpao.inference.histories import Histories
-from kgrec_dpao.inference.names import item_name, parse_where
-from kgrec_dpao.inference.recommend import records
-from kgrec_dpao.runs.advisor import Advisor
-from kgrec_dpao.runs.run import Run, advisor_of
+from kgrec_dpao.inference.filters import parse_where
+from kgrec_dpao.inference.histories import HistorySource
+from kgrec_dpao.inference.ids import item_name
+from kgrec_dpao.inference.lists import records
+from kgrec_dpao.inference.recommender import Recommender
+from kgrec_dpao.runs.run import Run, recommender_of
 from kgrec_dpao.serving.batching import Batcher
 
 MAX_K, MAX_PATHS, MAX_BODY_BYTES = 1000, 100, 1 << 20
@@ -60,17 +61,17 @@ class NewUserAndItem(_Asked):
 
 
 def make_app(run: Run) -> FastAPI:
-    app, advisor = FastAPI(title="kgrec-dpao", version=__version__), advisor_of(run)
-    _warm_up(advisor)
-    batcher = Batcher(advisor)
+    app, recommender = FastAPI(title="kgrec-dpao", version=__version__), recommender_of(run)
+    _warm_up(recommender)
+    batcher = Batcher(recommender)
     # Quick answers are given on the event loop. Those that run the model's layers take turns in
     # a thread, so that they hold up neither the quick ones nor each other's caches.
     model_in_use = Lock()
 
-    def lists(user: str | None, history: Histories | None, asked: _Filters) -> Response:
+    def lists(user: str | None, history: HistorySource | None, asked: _Filters) -> Response:
         with notes.recording() as noted:
-            allowed = advisor.names.allowed(asked.only, asked.never, parse_where(asked.where))
-            [columns] = advisor.recommend(user, history, asked.k, allowed)
+            allowed = recommender.filters.allowed(asked.only, asked.never, parse_where(asked.where))
+            [columns] = recommender.recommend(user, history, asked.k, allowed)
         return JSONResponse({"recommendations": records(columns), "warnings": noted.warnings})
 
     @app.get("/recommend")
@@ -90,24 +91,24 @@ def make_app(run: Run) -> FastAPI:
     @app.get("/similar")
     async def similar(item: str, k: Length = 10) -> Response:
         """The items most like one item."""
-        return JSONResponse({"similar": records(advisor.similar(item, k))})
+        return JSONResponse({"similar": records(recommender.similar(item, k))})
 
     @app.get("/explain")
     def explain(user: str, item: str, k: PathCount = 5) -> Response:
         """The paths that lead a user to an item."""
         with model_in_use:
-            return JSONResponse(advisor.explain(user, item, k))
+            return JSONResponse(recommender.explain(user, item, k))
 
     @app.post("/explain")
     def explain_for_history(asked: NewUserAndItem) -> Response:
         """The same for a new user."""
         with model_in_use:
-            return JSONResponse(advisor.explain_for_history(asked.history, asked.item, asked.k))
+            return JSONResponse(recommender.explain_for_history(asked.history, asked.item, asked.k))
 
     @app.get("/items")
     def items(search: str = "") -> dict[str, Any]:
         """Some items whose id or title holds a text."""
-        found = advisor.names.search(search, _SUGGESTIONS)
+        found = recommender.ids.search(search, _SUGGESTIONS)
         return {
             "items": [{"item": run.ckg.items[i], "label": item_name(run.ckg, i)} for i in found]
         }
@@ -116,7 +117,7 @@ def make_app(run: Run) -> FastAPI:
     async def health() -> dict[str, Any]:
         """What is being served."""
         counts = {"users": len(run.ckg.users), "items": len(run.ckg.items)}
-        about = {key: run.record[key] for key in ("backbone", "dataset")}
+        about = {key: run.record.get(key) for key in ("backbone", "dataset")}
         return {"status": "ok", **about, **counts, "example_user": run.ckg.users[0]}
 
     _add_page(app)
@@ -125,13 +126,13 @@ def make_app(run: Run) -> FastAPI:
     return app
 
 
-def _warm_up(advisor: Advisor) -> None:
+def _warm_up(recommender: Recommender) -> None:
     """Work out now what the first request of each kind would wait for."""
-    user, item = advisor.ckg.users[0], advisor.ckg.items[0]
+    user, item = recommender.ckg.users[0], recommender.ckg.items[0]
     with suppress(KgrecError):
-        advisor.explain(user, item, 1)
-        list(advisor.recommend(user, None, 1, None))
-        list(advisor.recommend(None, [item], 1, None))
+        recommender.explain(user, item, 1)
+        list(recommender.recommend(user, None, 1, None))
+        list(recommender.recommend(None, [item], 1, None))
 
 
 def _add_page(app: FastAPI) -> None:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.errors import KgrecError
-from kgrec_dpao.inference.recommend import records
-from kgrec_dpao.runs.advisor import Advisor
+from kgrec_dpao.inference.lists import records
+from kgrec_dpao.inference.recommender import Recommender
 
 Rows: TypeAlias = list[dict[str, Any]]
 
@@ -15,8 +15,8 @@ Rows: TypeAlias = list[dict[str, Any]]
 class Batcher:
     """Gathers the requests of one turn of the event loop, so none waits for company."""
 
-    def __init__(self, advisor: Advisor) -> None:
-        self._advisor = advisor
+    def __init__(self, recommender: Recommender) -> None:
+        self._recommender = recommender
         self._open: dict[int, tuple[list[str], asyncio.Task[dict[str, Rows]]]] = {}
 
     async def list_for(self, user: str, k: int) -> Rows | None:
@@ -32,7 +32,7 @@ class Batcher:
         # An error or a warning is about one of the users, and must reach only that one.
         with notes.recording() as noted:
             try:
-                tables = self._advisor.recommend(list(dict.fromkeys(users)), None, k, None)
+                tables = self._recommender.recommend(list(dict.fromkeys(users)), None, k, None)
             except KgrecError:
                 return {}
         if noted.warnings:

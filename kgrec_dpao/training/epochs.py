@@ -12,8 +12,8 @@ from torch import Tensor
 from kgrec_dpao import distributed
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
-from kgrec_dpao.models.scorers import Scorer
 from kgrec_dpao.progress import progress_bar
+from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.config import TrainerConfig

@@ -14,7 +14,7 @@ from kgrec_dpao import distributed
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.readout import Readout
-from kgrec_dpao.models.scorers import Scorer
+from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.checkpoints import State, optimiser_state, restore_optimiser
 from kgrec_dpao.training.config import TrainerConfig
 

@@ -13,7 +13,7 @@ import torch
 import kgrec_dpao as kg
 from kgrec_dpao.data.demo import demo_tables
 from kgrec_dpao.graph.builders import demo_ckg
-from kgrec_dpao.runs.run import advisor_of
+from kgrec_dpao.runs.run import recommender_of
 from tests.support import QUICK_DPAO, build, two_tastes
 
 FILMS = demo_tables()[1].set_index("item")
@@ -49,12 +49,15 @@ def test_a_new_user_gets_their_taste_from_a_moved_run(name, answer):
 
 
 @pytest.mark.parametrize("name", ["kgin", "kgat", "lightgcn", "ngcf"])
-def test_a_known_user_attached_anew_has_their_own_vector(name):
-    advisor = advisor_of(tastes_run(name))
-    users, items = (torch.tensor(x, dtype=torch.long) for x in advisor.data.interactions.nonzero())
-    frozen, n_users = advisor.frozen, advisor.data.n_users
-    layers = frozen.attached(frozen.layers[0][:n_users], items + n_users, users, 2 + 0 * users)
-    torch.testing.assert_close(frozen.pooled(layers, frozen.depths[:n_users]), advisor.scorer.users)
+def test_a_known_user_encoded_as_a_new_one_has_their_own_vector(name):
+    recommender = recommender_of(tastes_run(name))
+    users, items = (
+        torch.tensor(x, dtype=torch.long) for x in recommender.data.interactions.nonzero()
+    )
+    encoder, n_users = recommender.stored.encoder, recommender.data.n_users
+    layers = encoder.encode_new(encoder.layers[0][:n_users], items + n_users, users, 2 + 0 * users)
+    vectors = encoder.pooled(layers, encoder.depths[:n_users])
+    torch.testing.assert_close(vectors.numpy(), recommender.scorer.users)
 
 
 @pytest.mark.parametrize("state", ["structure", "embedding", "both"])
@@ -62,9 +65,9 @@ def test_the_agent_chooses_a_new_users_depth(state):
     run = kg.train(
         two_tastes(), "lightgcn", True, state=state, fallback=False, final_fit=False, rounds=2
     )
-    depths, advisor = torch.tensor(run.depths()["depth"][:80].to_numpy()), advisor_of(run)
+    depths, recommender = torch.tensor(run.depths()["depth"][:80].to_numpy()), recommender_of(run)
     assert len(depths.unique()) > 1
-    chosen = advisor._fold_in.layers_and_depths(advisor.data.interactions)[1]
+    chosen = recommender.inductive_scorer.fold_in(recommender.data.histories)[1]
     assert len(chosen.unique()) > 1
     assert set(chosen.tolist()) <= set(depths.tolist())
 

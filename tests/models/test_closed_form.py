@@ -4,7 +4,8 @@ import torch
 
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.models.linear import ease, itemknn
-from kgrec_dpao.models.registry import MODELS, SCORERS
+from kgrec_dpao.models.registry import MODELS
+from kgrec_dpao.scoring.stored import load_scorer
 from tests.support import random_training_graph
 
 DATA = random_training_graph()
@@ -19,7 +20,7 @@ def several_blocks(monkeypatch):
 
 def scores(name, **settings):
     scorer = MODELS[name](MODELS[name].Config(**settings)).fit(DATA, torch.device("cpu"))
-    return scorer.score(np.arange(DATA.n_users)).numpy()
+    return scorer.score(np.arange(DATA.n_users))
 
 
 def test_pop_counts_each_items_users():
@@ -56,9 +57,9 @@ def test_ease_from_the_users_side_equals_ease(monkeypatch):
     expected = scores("ease", l2=3)
     monkeypatch.setattr(ease, "_SMALL_CATALOGUE", 1)
     scorer = ease.EASE(ease.EASEConfig(l2=3)).fit(DATA, torch.device("cpu"))
-    stored = SCORERS["user-side-ease"].from_arrays(scorer.to_arrays(), DATA.interactions, "cpu")
+    stored = load_scorer("user-side-ease", scorer.to_arrays(), DATA.histories)
     np.testing.assert_allclose(stored.score(np.arange(DATA.n_users)), expected, atol=1e-5)
-    np.testing.assert_allclose(stored.score_histories(DATA.interactions), expected, atol=1e-5)
+    np.testing.assert_allclose(stored.score_histories(DATA.histories), expected, atol=1e-5)
 
 
 def test_sparse_ease_with_every_neighbour_is_ease():

@@ -72,7 +72,7 @@ def test_chunks_and_isolated_nodes_score_as_the_whole(name, monkeypatch):
     whole = scorer.score(users)
     monkeypatch.setattr(pairwise, "_TILE_FLOATS", 3000)
     assert whole.isfinite().all()
-    in_chunks = torch.cat([scorer.score(part) for part in np.array_split(users, 7)])
+    in_chunks = np.concatenate([scorer.score(part) for part in np.array_split(users, 7)])
     torch.testing.assert_close(in_chunks, whole)
 
 
@@ -119,7 +119,7 @@ def test_a_gpu_scores_as_the_cpu_does(name, tmp_path):
     run, users = quick(TASTES, name, device="cuda", **options), np.arange(len(TASTES.users))
     run.save(tmp_path / "run")
     on_cpu = kg.load_run(tmp_path / "run").scorer.score(users)
-    torch.testing.assert_close(run.scorer.score(users).cpu(), on_cpu, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(run.scorer.score(users), on_cpu, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", SAMPLED)

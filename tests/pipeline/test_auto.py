@@ -7,10 +7,10 @@ import torch
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.builders import demo_ckg
-from kgrec_dpao.models.blend import Blend, BlendScorer
-from kgrec_dpao.models.scorers import EmbeddingScorer
 from kgrec_dpao.pipeline import auto
 from kgrec_dpao.pipeline.blending import choose_blend
+from kgrec_dpao.scoring.blend import Blend, BlendScorer
+from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from tests.support import QUICK_DPAO, two_tastes
 
 
@@ -21,7 +21,7 @@ def test_auto_is_an_ordinary_refitted_run(answer):
     run, scores = kg.load_run(trained["run"]), trained["blend"]["valid"]
     assert scores["chosen"] >= max(scores["closed_form"], scores["graph"])
     assert {trial["backbone"] for trial in trained["blend"]["trials"]} == {"ease", "kgin"}
-    assert run.scorer.linear.history.nnz == len(run.ckg.train) + len(run.ckg.valid)
+    assert run.scorer.linear.histories.matrix.nnz == len(run.ckg.train) + len(run.ckg.valid)
     assert answer("evaluate", trained["run"])["test"] == trained["test"]
     assert answer("report", trained["run"])["verdict"][0].startswith("auto reaches")
 
@@ -37,7 +37,7 @@ def test_a_blend_is_judged_as_a_full_ranking_would_judge_it_and_drops_a_useless_
     ckg = demo_ckg()
     linear, valid = kg.train(ckg, "ease").scorer, held_out_part(ckg, "valid")
     torch.manual_seed(0)
-    noise = EmbeddingScorer(torch.randn(600, 8) / 3, torch.randn(400, 8) / 3)
+    noise = EmbeddingScorer(*(torch.randn(n, 8).numpy() / 3 for n in (600, 400)))
     blend, scores = choose_blend(BlendScorer(linear, noise, Blend()), valid, "ndcg@20")
     in_full = valid.scores(BlendScorer(linear, noise, blend), "ndcg@20").mean()
     assert blend.weight < 0.3
@@ -47,10 +47,10 @@ def test_a_blend_is_judged_as_a_full_ranking_would_judge_it_and_drops_a_useless_
 
 def test_the_blend_follows_its_formula():
     run, users = kg.train(two_tastes(), "ease"), np.arange(5)
-    graph = EmbeddingScorer(torch.randn(80, 4), torch.randn(40, 4))
-    x, y = run.scorer.score(users), (graph.score(users) / 2).exp()
-    x, y = (scores / scores.std(1, correction=0, keepdim=True) for scores in (x, y))
-    a, p = (torch.tensor(run.scorer.history.sum(axis)) + 1 for axis in (1, 0))
+    graph = EmbeddingScorer(torch.randn(80, 4).numpy(), torch.randn(40, 4).numpy())
+    x, y = run.scorer.score(users), np.exp(graph.score(users) / 2)
+    x, y = (scores / scores.std(1, keepdims=True) for scores in (x, y))
+    a, p = (run.scorer.histories.matrix.sum(axis) + 1 for axis in (1, 0))
     a, p = (a / a.mean())[users, None], p / p.mean()
     blended = BlendScorer(run.scorer, graph, Blend(3, 2, 0.1, 0.2, 0.3)).score(users)
     torch.testing.assert_close(blended, (p**0.2 * x + 3 * a**0.1 * p**0.3 * y) / 4)

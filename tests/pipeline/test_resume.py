@@ -188,7 +188,7 @@ def torchrun(*arguments):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_two_processes_train_as_one_and_survive_a_lost_worker():
-    from tests.runs.distributed_worker import gradients
+    from tests.pipeline.distributed_worker import gradients
 
     lost = torchrun("first", *LONG_WAY)
     assert "SIGKILL" in lost.stderr

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
-from kgrec_dpao.runs.run import advisor_of
+from kgrec_dpao.runs.run import recommender_of
 from kgrec_dpao.serving.batching import Batcher
 from tests.support import with_markup
 
@@ -21,23 +21,23 @@ def run():
     return kg.train(ckg, "kgin", epochs=2)
 
 
-def together(advisor, requests):
+def together(recommender, requests):
     async def ask():
         return await asyncio.gather(*(batcher.list_for(*request) for request in requests))
 
-    batcher = Batcher(advisor)
+    batcher = Batcher(recommender)
     return asyncio.run(ask())
 
 
 def test_requests_share_a_pass_and_get_the_lists_that_they_would_alone(run):
-    advisor = Mock(wraps=advisor_of(run))
+    recommender = Mock(wraps=recommender_of(run))
     requests = [(user, k) for user in [*USERS, USERS[0]] for k in (2, 5)]
-    for (user, k), rows in zip(requests, together(advisor, requests), strict=True):
+    for (user, k), rows in zip(requests, together(recommender, requests), strict=True):
         alone = run.recommend(user, k)
         pd.testing.assert_frame_equal(pd.DataFrame(rows), alone, check_dtype=False, rtol=1e-5)
-    assert advisor.recommend.call_count == 2
+    assert recommender.recommend.call_count == 2
 
 
 @pytest.mark.parametrize("odd_one", ["nobody", NEWCOMER])
 def test_after_an_error_or_a_warning_each_must_ask_alone(run, odd_one):
-    assert together(advisor_of(run), [(USERS[0], 3), (odd_one, 3)]) == [None, None]
+    assert together(recommender_of(run), [(USERS[0], 3), (odd_one, 3)]) == [None, None]

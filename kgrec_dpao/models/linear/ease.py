@@ -1,22 +1,18 @@
 """EASE, the linear model that graph models have to beat."""
 
 import logging
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
 
 import numpy as np
 import torch
 from pydantic import PositiveFloat
 from scipy import sparse
-from torch import Tensor
 
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.models.scorers import Arrays, DenseItemScorer, HistoryScorer, times_dense
 from kgrec_dpao.ops.inverse import invert_in_place
+from kgrec_dpao.scoring.linear import DenseItemScorer, LinearScorer, UserSideScorer
 from kgrec_dpao.settings import LogRange, Settings
 
 logger = logging.getLogger(__name__)
@@ -43,16 +39,15 @@ class EASE(ClosedFormModel):
     paper = "Steck, arXiv:1905.03375"
     search = {"l2": LogRange(10.0, 5000.0)}
 
-    def fit(self, data: TrainingGraph, device: torch.device) -> HistoryScorer:
+    def fit(self, data: TrainingGraph, device: torch.device) -> LinearScorer:
         _check_memory(data)
         history = data.interactions
         if matrix_size(data) < data.n_items:
-            inverse = torch.as_tensor(self._inverse_gram(history), device=device)
-            return UserSideScorer(history, inverse, self.config.l2)
+            return UserSideScorer(data.histories, self._inverse_gram(history), self.config.l2)
         matrix = self._inverse_gram(history.T.tocsr())
         matrix /= -matrix.diagonal()
         np.fill_diagonal(matrix, 0)
-        return DenseItemScorer(history, torch.as_tensor(matrix, device=device))
+        return DenseItemScorer(data.histories, matrix)
 
     def _inverse_gram(self, rows: sparse.csr_array) -> np.ndarray:
         """``(rows rowsᵀ + λI)⁻¹``"""
@@ -68,50 +63,6 @@ class EASE(ClosedFormModel):
             message = f"EASE's matrix is singular at l2={self.config.l2}; raise l2."
             raise TrainingError(message) from None
         return matrix
-
-
-@dataclass(frozen=True, eq=False)
-class UserSideScorer(HistoryScorer):
-    r"""EASE through :math:`K = (X X^T + \lambda I)^{-1}`, since :math:`\lambda P = I - X^T K X`."""
-
-    kind = "user-side-ease"
-    inverse: Tensor  # K
-    l2: float
-
-    def score(self, users: np.ndarray) -> Tensor:
-        # For a row of X itself, λ x P is λ K[user] X.
-        residuals = times_dense(self._by_item, self.inverse[torch.tensor(users)].T.contiguous())
-        return self._from_residuals(self.history[users], residuals.mul_(self.l2))
-
-    def score_histories(self, rows: sparse.csr_array) -> Tensor:
-        mixes = times_dense(rows @ self._by_item, self.inverse)
-        explained = times_dense(self._by_item, mixes.T.contiguous())
-        return self._from_residuals(rows, torch.tensor(rows.T.toarray()).to(mixes) - explained)
-
-    def _from_residuals(self, rows: sparse.csr_array, residuals: Tensor) -> Tensor:
-        """``residuals`` is λ P xᵀ."""
-        scores = residuals.div_(-self._diagonal[:, None]).T.contiguous()
-        scores[tuple(map(torch.tensor, rows.nonzero()))] += 1
-        return scores
-
-    @cached_property
-    def _by_item(self) -> sparse.csr_array:
-        return self.history.T.tocsr()
-
-    @cached_property
-    def _diagonal(self) -> Tensor:
-        """Of λP."""
-        starts = range(0, self._by_item.shape[0], _BLOCK_ITEMS)
-        blocks = (self._by_item[start : start + _BLOCK_ITEMS] for start in starts)
-        sums = [(b * times_dense(b, self.inverse).numpy(force=True)).sum(axis=1) for b in blocks]
-        return 1 - torch.from_numpy(np.concatenate(sums)).to(self.inverse)
-
-    def to_arrays(self) -> Arrays:
-        return {"inverse": self.inverse.numpy(force=True), "l2": np.array(self.l2)}
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays, history: sparse.csr_array, device: torch.device) -> Self:
-        return cls(history, torch.as_tensor(arrays["inverse"], device=device), float(arrays["l2"]))
 
 
 def matrix_size(data: TrainingGraph) -> int:

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.models.scorers import SparseItemScorer
+from kgrec_dpao.scoring.linear import SparseItemScorer
 from kgrec_dpao.settings import LogRange, Settings
 
 _BLOCK_ITEMS = 512
@@ -37,7 +37,7 @@ class ItemKNN(ClosedFormModel):
             self._nearest(by_item[start : start + _BLOCK_ITEMS] @ history, start, norms)
             for start in range(0, data.n_items, _BLOCK_ITEMS)
         ]
-        return SparseItemScorer(history, sparse.vstack(blocks).T.tocsr())
+        return SparseItemScorer(data.histories, sparse.vstack(blocks).T.tocsr())
 
     def _nearest(self, counts: sparse.csr_array, start: int, norms: np.ndarray) -> sparse.csr_array:
         """Turn the co-occurrence counts of items ``start`` onward into pruned similarities."""

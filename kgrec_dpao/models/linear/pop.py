@@ -4,11 +4,11 @@ import torch
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.models.scorers import ConstantScorer
+from kgrec_dpao.scoring.constant import ConstantScorer
 
 
 class Pop(ClosedFormModel):
     """Scores an item by its number of users. The floor that every model must clear."""
 
     def fit(self, data: TrainingGraph, device: torch.device) -> ConstantScorer:
-        return ConstantScorer(torch.as_tensor(data.interactions.sum(axis=0), device=device))
+        return ConstantScorer(data.interactions.sum(axis=0))

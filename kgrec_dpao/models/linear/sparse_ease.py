@@ -7,8 +7,8 @@ from scipy import sparse
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.models.scorers import SparseItemScorer
 from kgrec_dpao.progress import progress_bar
+from kgrec_dpao.scoring.linear import SparseItemScorer
 from kgrec_dpao.settings import LogRange, Settings
 
 _BLOCK_ENTRIES = 1 << 22
@@ -52,7 +52,7 @@ class SparseEASE(ClosedFormModel):
         parts = weights.ravel(), sources.ravel(), count * np.arange(data.n_items + 1)
         matrix = sparse.csc_array(parts, shape=(data.n_items, data.n_items)).tocsr()
         matrix.eliminate_zeros()
-        return SparseItemScorer(data.interactions, matrix)
+        return SparseItemScorer(data.histories, matrix)
 
     def _regress(
         self, covariance: "_Covariance", sources: np.ndarray, row: np.ndarray

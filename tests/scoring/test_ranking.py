@@ -6,24 +6,24 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import kgrec_dpao as kg
-from kgrec_dpao.evaluation.ranking import ranked_lists, top_k
-from kgrec_dpao.models.scorers import EmbeddingScorer
+from kgrec_dpao.scoring.embeddings import EmbeddingScorer
+from kgrec_dpao.scoring.ranking import ranked_lists, top_k
 from tests.support import build
 
 
 @given(st.integers(1, 3000), st.integers(1, 30), st.sampled_from([2, 50, 10**6]))
 def test_top_k_is_the_start_of_a_stable_sort(n_items, k, n_values):
     torch.manual_seed(n_items)
-    scores, k = torch.randint(n_values, (7, n_items)).float(), min(k, n_items)
+    scores, k = torch.randint(n_values, (7, n_items)).float() - n_values // 2, min(k, n_items)
     scores[torch.rand(scores.shape) < 0.2] = -torch.inf
     values, items = scores.sort(dim=1, descending=True, stable=True)
-    torch.testing.assert_close(top_k(scores, k), (values[:, :k], items[:, :k]))
+    np.testing.assert_array_equal(top_k(scores.numpy(), k), (values[:, :k], items[:, :k]))
 
 
 @pytest.mark.parametrize("chunk", [1, 7, None])
 def test_lists_leave_out_what_was_seen_whatever_the_chunk(chunk):
     torch.manual_seed(0)
-    scorer = EmbeddingScorer(*(torch.randint(9, (n, 4)).float() for n in (20, 900)))
+    scorer = EmbeddingScorer(*(torch.randint(9, (n, 4)).float().numpy() for n in (20, 900)))
     seen = sparse.random_array((20, 900), density=0.3, format="csr", rng=0)
     users = np.arange(20)[::-1].copy()
     scores = np.where(seen[users].toarray(), -np.inf, scorer.score(users))

@@ -1,4 +1,4 @@
-"""A trained backbone with all its layers at hand, so that one node costs only its own edges."""
+"""A trained backbone with every node's layers cached, so a new node costs only its own edges."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,9 @@ from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.ops.dense import unit_rows
 
 
-class Frozen:
+class CachedEncoder:
+    """Encodes known nodes from the cache, and new nodes by message passing from the cache."""
+
     def __init__(self, model: LayeredBackbone, depths: Tensor, by_cosine: bool) -> None:
         self.model, self.by_cosine, self.device = model, by_cosine, model.embeddings.device
         self.depths, self.layers = depths.to(self.device), model.layer_by_layer(model.max_depth)
@@ -26,7 +28,7 @@ class Frozen:
     def vectors_of(self, nodes: Tensor) -> Tensor:
         return self.vectors(NodesAtDepth(nodes, self.depths[nodes]))
 
-    def attached(
+    def encode_new(
         self,
         embeddings: Tensor,
         sources: Tensor,
@@ -34,10 +36,10 @@ class Frozen:
         etypes: Tensor,
         gates: Tensor | None = None,
     ) -> Layers:
-        """The layers of nodes outside the graph, which hear from it but do not speak to it.
+        """Inductive inference: the layers of new nodes, which receive messages but send none.
 
         Each edge leads from one of ``sources`` to a row of ``embeddings``. ``gates`` scale the
-        messages of the edges.
+        edges' messages, so that gradients by them attribute a score.
         """
         count = len(embeddings)
         if gates is None:

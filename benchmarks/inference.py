@@ -1,6 +1,6 @@
-"""A trained model at work: whether its explanations are faithful, and how well it folds users in.
+"""Inference: whether explanations are faithful, and how well new users are folded in.
 
-python benchmarks/at_work.py --data FOLDER [--parts faithfulness fold-in]
+python benchmarks/inference.py --data FOLDER [--parts faithfulness fold-in]
 """
 
 from dataclasses import replace
@@ -12,17 +12,17 @@ from common import built_graph, make_parser, print_table
 
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.machine import reusing_memory, using_threads
-from kgrec_dpao.runs.advisor import Advisor
-from kgrec_dpao.runs.restoring import restore_model, stored_plan
-from kgrec_dpao.runs.run import advisor_of
+from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.runs.run import recommender_of
 
 PATHS, PAIRS = 3, 40
 
 
-def score_without(advisor: Advisor, paths: list[list[int]], user: int, item: int) -> float:
+def score_without(recommender: Recommender, paths: list[list[int]], user: int, item: int) -> float:
     """The score from the same weights, or from EASE solved again, without the paths' edges."""
-    data, plan, cpu = advisor.data, stored_plan(advisor.record), torch.device("cpu")
+    data, plan, cpu = recommender.data, make_plan(**recommender.spec), torch.device("cpu")
     gone = [min(edge) * data.n_nodes + max(edge) for path in paths for edge in pairwise(path)]
 
     def is_kept(ends: np.ndarray) -> np.ndarray:
@@ -33,43 +33,49 @@ def score_without(advisor: Advisor, paths: list[list[int]], user: int, item: int
     if plan.training is None:
         return float(plan.model(plan.config).fit(data, cpu).score(np.array([user]))[0, item])
     model, nodes = (
-        restore_model(plan, data, advisor.arrays, cpu),
+        replace(recommender.stored, data=data).model,
         torch.tensor([user, data.n_users + item]),
     )
-    own, other = advisor.frozen.pooled(model(nodes, model.max_depth), advisor.frozen.depths[nodes])
+    encoder = recommender.stored.encoder
+    own, other = encoder.pooled(model(nodes, model.max_depth), encoder.depths[nodes])
     return float(own @ other)
 
 
-def as_told(path: list[int], n_users: int) -> list[int]:
-    """An explanation tells all paths from one item over other users as one."""
+def as_shown(path: list[int], n_users: int) -> list[int]:
+    """An explanation merges the paths that differ only in the other user."""
     return path[:2] if path[2] < n_users else path
 
 
 def faithfulness(run: kg.Run) -> list[object]:
     """How far a first recommendation's score falls without the shown paths, and without others."""
-    advisor, ckg, rng, drops = advisor_of(run), run.ckg, np.random.default_rng(0), []
-    explainer, data = advisor.explainer, advisor.data
+    recommender, ckg, rng, drops = recommender_of(run), run.ckg, np.random.default_rng(0), []
+    explainer, data = recommender.explainer, recommender.data
     firsts = {"user": (0, ckg.users), "item": (data.n_users, ckg.items)}
     firsts["entity"] = data.item_nodes.stop, ckg.entities
     for user in rng.choice(data.n_users, PAIRS, replace=False):
         best = run.recommend(ckg.users[user], 1).iloc[0]
-        item, subject = int(ckg.items.positions([best["item"]])[0]), explainer.known(user)
+        item, query = int(ckg.items.positions([best["item"]])[0]), explainer.known_user(user)
         shown = [
             [firsts[kind][0] + firsts[kind][1].positions([id_])[0] for kind, id_ in nodes]
             for path in run.explain(best["user"], best["item"], PATHS)["paths"]
             for nodes in [zip(path["types"], path["nodes"], strict=True)]
         ]
-        paths = explainer.weighted_paths(explainer.main, subject, item)[0]
-        src, told = explainer.main.finder.edges.src, [as_told(path, data.n_users) for path in shown]
+        paths = explainer.paths(explainer.finder, query, item)
+        src, told = explainer.finder.edges.src, [as_shown(path, data.n_users) for path in shown]
         every = (
-            [user, subject.sources[start], src[middle], *([src[end]] if end >= 0 else [])]
+            [
+                user,
+                query.sources[start] + data.n_users,
+                src[middle],
+                *([src[end]] if end >= 0 else []),
+            ]
             for start, middle, end in rng.permutation(np.column_stack(paths[:3])).tolist()
         )
-        unshown = ([*map(int, path)] for path in every if as_told(path, data.n_users) not in told)
+        unshown = ([*map(int, path)] for path in every if as_shown(path, data.n_users) not in told)
         others = list(islice(unshown, len(shown)))
         if shown and len(others) == len(shown):
             drops.append(
-                [best["score"] - score_without(advisor, p, user, item) for p in (shown, others)]
+                [best["score"] - score_without(recommender, p, user, item) for p in (shown, others)]
             )
     top, other = np.mean(drops, axis=0)
     return [

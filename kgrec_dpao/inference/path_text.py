@@ -1,16 +1,18 @@
-"""A path as ids, labels and a sentence."""
+"""Describing an explanation's path by ids, labels and a sentence."""
 
 from typing import Any
 
 import numpy as np
 
 from kgrec_dpao.graph.heterograph import edge_type_names
-from kgrec_dpao.inference.names import Names, readable
+from kgrec_dpao.inference.ids import IdResolver, readable
 
 
-class Narrator:
-    def __init__(self, names: Names) -> None:
-        self._names, relations = names, names.ckg.relations
+class PathDescriber:
+    """Turns node numbers and edge types into the JSON form of a path."""
+
+    def __init__(self, ids: IdResolver) -> None:
+        self._ids, relations = ids, ids.ckg.relations
         self._had, self._had_by = 2 * len(relations), 2 * len(relations) + 1
         pairs, words = edge_type_names(relations), [*map(readable, relations)]
         # By the type of the edge that carries a message from a path's next node to this one.
@@ -18,15 +20,17 @@ class Narrator:
         self._relations += ["interacts", "interacted_by"]
         self._words = [*words, *(f"{word} of" for word in words), "had", "was had by"]
 
-    def tell(self, user: str, nodes: np.ndarray, etypes: list[int], count: int) -> dict[str, Any]:
-        """``nodes`` follow the user. ``count`` paths run like this one over other users."""
-        ckg = self._names.ckg
+    def describe(
+        self, user: str, nodes: np.ndarray, etypes: list[int], count: int
+    ) -> dict[str, Any]:
+        """``nodes`` come after the user. ``count`` paths differ from it only in the other user."""
+        ckg = self._ids.ckg
         # The test part's own users and items have no numbers among a model's nodes.
         nodes = nodes + ckg.test_only_users * (nodes >= len(ckg.users) - ckg.test_only_users)
         nodes += ckg.test_only_items * (
             nodes >= len(ckg.users) + len(ckg.items) - ckg.test_only_items
         )
-        described = [("user", user, user), *map(self._names.node, nodes.tolist())]
+        described = [("user", user, user), *map(self._ids.node, nodes.tolist())]
         types, ids, labels = map(list, zip(*described, strict=True))
         return {
             "nodes": ids,

@@ -1,20 +1,21 @@
-"""Recommendations in the user's own ids."""
+"""Ranked lists as tables in the data's own ids."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse
-from torch import Tensor
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.evaluation.ranking import NO_ITEM, ranked_lists
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.inference.names import item_name
-from kgrec_dpao.models.scorers import Arrays, ConstantScorer, Scorer
+from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.inference.ids import item_name
+from kgrec_dpao.ops.ranking import ranked_lists
+from kgrec_dpao.scoring.base import Scorer, ScoresHistories
+from kgrec_dpao.scoring.constant import ConstantScorer
+from kgrec_dpao.scoring.ranking import NO_ITEM
 
 Columns: TypeAlias = dict[str, Any]  # equally long arrays: a table, without a DataFrame's overhead
 _ROWS_PER_TABLE = 1 << 19
@@ -26,20 +27,20 @@ def records(columns: Columns) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-class Recommender:
-    """Lists come as tables of user, item, rank and score, with a label where items have one."""
+class ListBuilder:
+    """Builds tables of user, item, rank and score, with a label where items have titles."""
 
     def __init__(self, ckg: CKG, scorer: Scorer, seen: sparse.csr_array) -> None:
         self._ckg, self._scorer, self._seen = ckg, scorer, seen
         self._has_history = np.diff(seen.indptr) > 0
-        self._popular = ConstantScorer(torch.from_numpy(seen.sum(axis=0)))
+        self._popular = ConstantScorer(seen.sum(axis=0))
         self._labels = None if ckg.item_labels is None else pd.array(ckg.item_labels, dtype="str")
 
     def for_users(self, users: np.ndarray, k: int, allowed: np.ndarray | None) -> Iterator[Columns]:
         """A user without a history is unknown to the model, and gets the most popular items."""
-        if len(newcomers := users[~self._has_history[users]]):
+        if len(cold := users[~self._has_history[users]]):
             notes.warn(
-                f"{len(newcomers):,} of these users, such as {self._ckg.users[newcomers[0]]!r}, "
+                f"{len(cold):,} of these users, such as {self._ckg.users[cold[0]]!r}, "
                 "have no training history and get popular items."
             )
         lists = self._lists(self._scorer, self._seen, self._has_history, users, k, allowed)
@@ -48,24 +49,24 @@ class Recommender:
     def for_histories(
         self,
         users: pd.Index,
-        rows: sparse.csr_array,
-        score: Callable[[sparse.csr_array], Tensor],
+        histories: Histories,
+        scorer: ScoresHistories,
         k: int,
         allowed: np.ndarray | None,
     ) -> Iterator[Columns]:
-        """The same, with a column that says whose list is one of popular items."""
-        usable = rows[:, : len(self._ckg.items) - self._ckg.test_only_items]
-        has_history = np.diff(usable.indptr) > 0
+        """Lists for new users. The column ``source`` says "model", or "popular" as a fallback."""
+        usable = histories.limited_to(len(self._ckg.items) - self._ckg.test_only_items)
+        has_history = usable.sizes > 0
         if count := (~has_history).sum():
             notes.warn(f"{count:,} of the histories have no usable item, and get popular items.")
         sources = pd.array(["popular", "model"], dtype="str")[has_history.astype(int)]
-        scorer, everyone = _RowScorer(usable, score), np.arange(len(users))
-        lists = self._lists(scorer, rows, has_history, everyone, k, allowed)
+        by_row, everyone = _NewUserScorer(usable, scorer), np.arange(len(users))
+        lists = self._lists(by_row, histories.matrix, has_history, everyone, k, allowed)
         return ({"user": users[own]} | part | {"source": sources[own]} for own, part in lists)
 
-    def best(self, scores: Tensor, but: int, k: int) -> Columns:
+    def best(self, scores: np.ndarray, excluded: int, k: int) -> Columns:
         """The best items by one row of ``scores``, without the column of users."""
-        own = sparse.csr_array(([1], ([0], [but])), shape=(1, len(scores)))
+        own = sparse.csr_array(([1], ([0], [excluded])), shape=(1, len(scores)))
         [lists] = ranked_lists(ConstantScorer(scores), np.zeros(1, dtype=int), own, k)
         return self._columns(lists.items, lists.scores)[1]
 
@@ -98,21 +99,20 @@ class Recommender:
 
 
 @dataclass(frozen=True, eq=False)
-class _RowScorer(Scorer):
-    rows: sparse.csr_array
-    score_rows: Callable[[sparse.csr_array], Tensor]
+class _NewUserScorer(Scorer):
+    """Numbers new users by their rows in ``histories``, so that ranking can take them."""
 
-    def score(self, users: np.ndarray) -> Tensor:
-        return self.score_rows(self.rows[users])
+    histories: Histories
+    scorer: ScoresHistories
 
-    def to_arrays(self) -> Arrays:
-        return {}
+    def score(self, users: np.ndarray) -> np.ndarray:
+        return self.scorer.score_histories(self.histories[users])
 
 
 def sample_lists(
     ckg: CKG, seen: sparse.csr_array, users: np.ndarray, lists: np.ndarray
 ) -> list[dict[str, Any]]:
-    """For a light, a middling and a heavy one of ``users``: some items had, and the next five."""
+    """Some history and the top five items for users of low, median and high activity."""
     by_activity = np.diff(seen.indptr)[users].argsort(kind="stable")
     rows = by_activity[np.unique((np.array([0.1, 0.5, 0.9]) * len(users)).astype(int))]
     return [

@@ -1,0 +1,144 @@
+"""The one entry point of inference, shared by ``Run``, the commands and the server.
+
+Lists and similar items need no torch. Whatever runs a model's layers is imported on first use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from kgrec_dpao.errors import UsageError
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.inference.filters import ItemFilter
+from kgrec_dpao.inference.histories import NEW_USER, HistorySource, read_histories
+from kgrec_dpao.inference.ids import IdResolver, Ids, as_id_list
+from kgrec_dpao.inference.lists import Columns, ListBuilder
+from kgrec_dpao.inference.model_spec import ModelSpec
+from kgrec_dpao.scoring.base import Arrays, FindsSimilar, Scorer, ScoresHistories
+from kgrec_dpao.scoring.embeddings import HasEmbeddings
+
+if TYPE_CHECKING:
+    from kgrec_dpao.inference.explain import Explainer
+    from kgrec_dpao.inference.stored_model import StoredModel
+
+
+@dataclass(frozen=True, eq=False)
+class Recommender:
+    """Answers requests in the data's own ids. Each kind prepares what it needs on first use."""
+
+    name: str  # of the run's backbone, for messages
+    ckg: CKG
+    scorer: Scorer
+    spec: ModelSpec  # of the model whose weights are in ``arrays``
+    arrays: Arrays
+    refit: bool
+    seen: sparse.csr_array  # user × item: what is left out of each user's list
+
+    def recommend(
+        self, users: Ids | None, history: HistorySource | None, k: int, allowed: np.ndarray | None
+    ) -> Iterator[Columns]:
+        """Lists for known ``users``, by default all, or for the new users of ``history``."""
+        if history is None:
+            return self._lists.for_users(self.ids.users(users), k, allowed)
+        if users is not None:
+            raise UsageError("Give either users or a history, not both.")
+        self.check_takes("users")
+        names, histories = read_histories(self.ckg, history)
+        scorer = self.inductive_scorer
+        assert isinstance(scorer, ScoresHistories)
+        return self._lists.for_histories(names, histories, scorer, k, allowed)
+
+    def similar(self, item: str, k: int) -> Columns:
+        position = self.ids.item(item, among=self.data.n_items)
+        if not isinstance(self.scorer, FindsSimilar):
+            raise UsageError(
+                f"{self.name} does not compare items; train another model, such as ease."
+            )
+        return self._lists.best(self.scorer.similarities(position), position, k)
+
+    def explain(self, user: str, item: str, k: int) -> dict[str, Any]:
+        position = int(self.ids.users(user)[0])
+        query = self.explainer.known_user(position)
+        return self.explainer.explain(self.ckg.users[position], query, self.ids.item(item), k)
+
+    def explain_for_history(self, history: Ids, item: str, k: int) -> dict[str, Any]:
+        self.check_takes("users")
+        query = self.explainer.new_user(read_histories(self.ckg, as_id_list(history))[1])
+        return self.explainer.explain(NEW_USER, query, self.ids.item(item), k)
+
+    def embeddings(self) -> pd.DataFrame:
+        if not isinstance(self.scorer, HasEmbeddings):
+            raise UsageError(
+                f"The scores of {self.name} are not dot products, so it has no embeddings to "
+                "export; train a model such as kgin or lightgcn."
+            )
+        users, items = self.scorer.embeddings().users, self.scorer.embeddings().items
+        ids = [*list(self.ckg.users)[: len(users)], *list(self.ckg.items)[: len(items)]]
+        types = ["user"] * len(users) + ["item"] * len(items)
+        return pd.DataFrame({"type": types, "id": ids, "vector": [*users, *items]})
+
+    def check_takes(self, new: Literal["users", "items"]) -> None:
+        """Raise unless the model can score new users, or new items, without retraining."""
+        if new == "users" and not self._needs_layers and isinstance(self.scorer, ScoresHistories):
+            return
+        if getattr(self.stored.model_class, f"takes_new_{new}"):
+            return
+        from kgrec_dpao.models.registry import MODELS
+
+        able = [name for name, model in MODELS.items() if getattr(model, f"takes_new_{new}")]
+        raise UsageError(
+            f"{self.name} cannot take new {new} without retraining; {', '.join(able)} and auto can."
+        )
+
+    @cached_property
+    def ids(self) -> IdResolver:
+        return IdResolver(self.ckg)
+
+    @cached_property
+    def filters(self) -> ItemFilter:
+        return ItemFilter(self.ids)
+
+    @cached_property
+    def data(self) -> TrainingGraph:
+        """What the model was fitted on."""
+        return self.ckg.training_graph(with_validation=self.refit)
+
+    @cached_property
+    def stored(self) -> StoredModel:
+        from kgrec_dpao.inference.stored_model import StoredModel
+
+        return StoredModel(self.spec, self.arrays, self.data)
+
+    @cached_property
+    def inductive_scorer(self) -> Scorer:
+        """The scorer, with the model's layers behind its embeddings where those need them."""
+        if not (self._needs_layers and self.stored.model_class.takes_new_users):
+            return self.scorer
+        assert isinstance(self.scorer, HasEmbeddings)
+        return self.scorer.with_embeddings(self.stored.inductive(self.scorer.embeddings()))
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        from kgrec_dpao.inference.explain import Explainer
+
+        return Explainer(self.ids, self.stored, self.inductive_scorer)
+
+    @cached_property
+    def _needs_layers(self) -> bool:
+        """Whether the scorer has embeddings that cannot, by themselves, score a new user."""
+        scorer = self.scorer
+        return isinstance(scorer, HasEmbeddings) and not isinstance(
+            scorer.embeddings(), ScoresHistories
+        )
+
+    @cached_property
+    def _lists(self) -> ListBuilder:
+        return ListBuilder(self.ckg, self.scorer, self.seen)

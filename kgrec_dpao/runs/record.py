@@ -1,0 +1,93 @@
+"""What a run records about its training.
+
+The record is stored as ``run.json`` and stays a plain dictionary of JSON values. To add a field,
+declare it here. Older runs lack it, so it belongs among the optional fields.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NotRequired, TypeAlias, cast
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from kgrec_dpao.inference.model_spec import ModelSpec
+
+Metrics: TypeAlias = dict[str, dict[str, float]]  # by part of the split, then as in "ndcg@20"
+DepthCounts: TypeAlias = dict[str, dict[str, int]]  # by "user" or "item", then by depth
+
+
+class TrainingLog(TypedDict, total=False):
+    """How the fit went. A closed-form model has only the first two fields, and both are zero."""
+
+    epochs: int
+    seconds_per_epoch: float
+    best_epoch: int
+    stopped_by: str
+    history: list[dict[str, Any]]  # each epoch's losses, validation score and time
+    refit_history: list[dict[str, Any]]
+    # With DPAO:
+    depths: DepthCounts  # those that the run uses
+    greedy_depths: DepthCounts  # those that the agents preferred
+    depth_check: dict[str, Any]  # the learned depths against the best fixed ones
+    policy_history: list[dict[str, Any]]
+    policy_steps: int
+    policy_seconds: float
+
+
+class BlendLog(TypedDict):
+    """What ``auto`` tried and chose."""
+
+    metric: str
+    weights: dict[str, float]  # the fields of ``scoring.blend.Blend``
+    valid: dict[str, float]  # the validation scores of the parts and of their blends
+    trials: list[dict[str, Any]]
+
+
+class Choices(ModelSpec):
+    """The model that was trained, and what validation measured before any refit."""
+
+    refit: bool  # whether the model has also been fitted on the validation pairs
+    metrics: Metrics
+    # With auto:
+    closed_form_part: NotRequired[ModelSpec]
+    graph_part: NotRequired[ModelSpec]
+    blend: NotRequired[BlendLog]
+
+
+class Provenance(TypedDict, total=False):
+    """Where and how the run was made."""
+
+    dataset: str | None
+    seed: int
+    threads: int
+    time_budget: float | None
+    versions: dict[str, str]
+    seconds: float
+    added_items: int  # by ``Run.with_items``
+
+
+@with_config(ConfigDict(strict=True))
+class RunRecord(Choices, TrainingLog, Provenance):
+    """All fields of ``Run.record``."""
+
+
+def checked_record(content: Mapping[str, Any]) -> RunRecord:
+    """A stored record, whose declared fields have their types. Unknown fields are kept."""
+    try:
+        TypeAdapter(RunRecord).validate_python(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
+    return cast(RunRecord, dict(content))
+
+
+def trained_part(record: RunRecord) -> ModelSpec:
+    """The model whose weights the run holds, which for ``auto`` is its graph model."""
+    return record.get("graph_part", record)
+
+
+def with_metrics(record: RunRecord, results: Mapping[str, Any]) -> RunRecord:
+    """A copy of ``record`` that also holds the metrics among ``Run.evaluate``'s results."""
+    known = record["metrics"]
+    new = {part: known.get(part, {}) | results[part] for part in ("valid", "test")}
+    return {**record, "metrics": known | new}

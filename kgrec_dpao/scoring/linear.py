@@ -1,0 +1,138 @@
+"""Scorers that multiply a user's history by an item × item matrix, stored or implied."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Attribution, Query
+from kgrec_dpao.scoring.products import times_dense
+
+_BLOCK_ROWS = 128
+
+
+@dataclass(frozen=True, eq=False)
+class LinearScorer(ArrayScorer):
+    """Scores are linear in the history, so new users are scored exactly as known ones are."""
+
+    histories: Histories  # of the known users
+
+    @abstractmethod
+    def multiply(self, rows: sparse.csr_array) -> np.ndarray:
+        """``rows`` times the item × item matrix."""
+
+    def score(self, users: np.ndarray) -> np.ndarray:
+        return self.score_histories(self.histories[users])
+
+    def score_histories(self, histories: Histories) -> np.ndarray:
+        return self.multiply(histories.limited_to(self.histories.n_items).matrix)
+
+    def similarities(self, item: int) -> np.ndarray:
+        """The scores of a user who has only ``item``."""
+        return self.multiply(Histories.single(np.array([item]), self.histories.n_items).matrix)[0]
+
+    def attribute(self, query: Query, item: int) -> list[Attribution]:
+        values, n_items = np.zeros(len(query.sources)), self.histories.n_items
+        known = (query.sources >= 0) & (query.sources < n_items) & (item < n_items)
+        if known.any():
+            values[known] = self.weights_into(item, query.sources[known])
+        return [Attribution(values, "the model's item weights", "interactions")]
+
+    def weights_into(self, item: int, sources: np.ndarray) -> np.ndarray:
+        """The entries ``[sources, item]`` of the item × item matrix."""
+        identity = sparse.eye_array(self.histories.n_items, dtype=np.float32, format="csr")
+        blocks = np.array_split(sources, 1 + len(sources) // _BLOCK_ROWS)
+        return np.concatenate([self.multiply(identity[block])[:, item].copy() for block in blocks])
+
+
+@dataclass(frozen=True, eq=False)
+class DenseItemScorer(LinearScorer):
+    """A user's history times a dense item × item matrix."""
+
+    kind = "dense-items"
+    weights: np.ndarray
+
+    def multiply(self, rows: sparse.csr_array) -> np.ndarray:
+        return times_dense(rows, self.weights)
+
+    def weights_into(self, item: int, sources: np.ndarray) -> np.ndarray:
+        return self.weights[sources, item]
+
+    def to_arrays(self) -> Arrays:
+        return {"weights": self.weights}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, histories: Histories) -> Self:
+        return cls(histories, np.ascontiguousarray(arrays["weights"]))
+
+
+@dataclass(frozen=True, eq=False)
+class SparseItemScorer(LinearScorer):
+    """A user's history times a sparse item × item matrix."""
+
+    kind = "sparse-items"
+    weights: sparse.csr_array
+
+    def multiply(self, rows: sparse.csr_array) -> np.ndarray:
+        return (rows @ self.weights).toarray()
+
+    def to_arrays(self) -> Arrays:
+        weights = self.weights
+        return {"data": weights.data, "indices": weights.indices, "indptr": weights.indptr}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, histories: Histories) -> Self:
+        parts = arrays["data"], arrays["indices"], arrays["indptr"]
+        weights = sparse.csr_array(parts, shape=(histories.n_items, histories.n_items))
+        weights.check_format()  # SciPy's products trust the indices
+        return cls(histories, weights)
+
+
+@dataclass(frozen=True, eq=False)
+class UserSideScorer(LinearScorer):
+    r"""EASE from a user × user matrix, for data with fewer users than items.
+
+    With :math:`K = (X X^T + \lambda I)^{-1}`, EASE's inverse is :math:`\lambda P = I - X^T K X`.
+    """
+
+    kind = "user-side-ease"
+    inverse: np.ndarray  # K
+    l2: float  # λ
+
+    def score(self, users: np.ndarray) -> np.ndarray:
+        # For a row x of X itself, λ x P is λ K[user] X, which saves a product.
+        residuals = times_dense(self._by_item, self.inverse[users].T * np.float32(self.l2))
+        return self._from_residuals(self.histories.matrix[users], residuals)
+
+    def multiply(self, rows: sparse.csr_array) -> np.ndarray:
+        user_weights = times_dense(rows @ self._by_item, self.inverse)
+        explained = times_dense(self._by_item, user_weights.T)
+        return self._from_residuals(rows, rows.T.toarray() - explained)
+
+    def _from_residuals(self, rows: sparse.csr_array, residuals: np.ndarray) -> np.ndarray:
+        """``residuals`` is λ P xᵀ, with a column for each of ``rows``."""
+        scores, own = np.divide(residuals.T, -self._diagonal, order="C"), rows.tocoo()
+        scores[own.row, own.col] += own.data
+        return scores
+
+    @cached_property
+    def _by_item(self) -> sparse.csr_array:
+        return self.histories.matrix.T.tocsr()
+
+    @cached_property
+    def _diagonal(self) -> np.ndarray:
+        """The diagonal of λP."""
+        starts = range(0, self._by_item.shape[0], 4 * _BLOCK_ROWS)
+        blocks = (self._by_item[start : start + 4 * _BLOCK_ROWS] for start in starts)
+        return 1 - np.concatenate([(b * times_dense(b, self.inverse)).sum(axis=1) for b in blocks])
+
+    def to_arrays(self) -> Arrays:
+        return {"inverse": self.inverse, "l2": np.array(self.l2)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, histories: Histories) -> Self:
+        return cls(histories, np.ascontiguousarray(arrays["inverse"]), float(arrays["l2"]))
