@@ -7,17 +7,18 @@ import click
 
 from kgrec_dpao.commands.info import print_report
 from kgrec_dpao.commands.options import force_option, json_option, seed_option
+from kgrec_dpao.commands.repeated import key_values
 from kgrec_dpao.errors import UsageError, unknown_name
 
 logger = logging.getLogger(__name__)
 
 
 def column_kinds(
-    _: click.Context, __: click.Parameter, values: tuple[str, ...]
+    _: click.Context, option: click.Parameter, values: tuple[str, ...]
 ) -> dict[str, str] | None:
     if any("=" not in value for value in values):
         raise click.BadParameter("write it as COLUMN=KIND, such as price=bins.")
-    return dict(value.split("=", 1) for value in values) or None
+    return key_values(option.opts[0], values) or None
 
 
 @click.command("build-ckg")

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from kgrec_dpao.commands.options import json_option, print_json
+from kgrec_dpao.commands.printing import print_lines
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def print_report(report: Mapping[str, Any], as_json: bool, logged: Collection[st
     if as_json:
         print_json(report)
         return
-    click.echo(f"{report['dataset'] or 'graph'}{' (synthetic)' if report['synthetic'] else ''}")
+    print_lines([f"{report['dataset'] or 'graph'}{' (synthetic)' if report['synthetic'] else ''}"])
     for name in ("users", "items", "entities", "relations", "triples"):
         _row(name, f"{report[name]:,}")
     _row("interactions", ", ".join(f"{n:,} {part}" for part, n in report["interactions"].items()))
@@ -69,7 +70,7 @@ def _print_structure(report: Mapping[str, Any]) -> None:
     }
     for title, lines in sections.items():
         if lines:
-            click.echo("\n  ".join([f"\n{title}", *lines]))
+            print_lines(["", title, *(f"  {line}" for line in lines)])
 
 
 def _list_datasets(as_json: bool) -> None:
@@ -95,4 +96,4 @@ def _list_datasets(as_json: bool) -> None:
 
 
 def _row(name: str, value: str) -> None:
-    click.echo(f"  {name:<19} {value}".rstrip())
+    print_lines([f"  {name:<19} {value}".rstrip()])

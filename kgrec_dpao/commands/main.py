@@ -18,11 +18,13 @@ from kgrec_dpao.commands.info import info
 from kgrec_dpao.commands.items import add_items, export, similar
 from kgrec_dpao.commands.models import models
 from kgrec_dpao.commands.recommend import recommend
+from kgrec_dpao.commands.repeated import check_repeated_flags
 from kgrec_dpao.commands.report import report
 from kgrec_dpao.commands.serve import serve
 from kgrec_dpao.commands.studies import compare, depth_study, kg_test, tune
 from kgrec_dpao.commands.train import train
 from kgrec_dpao.errors import KgrecError
+from kgrec_dpao.printable import printable
 
 INTERRUPTED = 130
 _OUT_OF_MEMORY = re.compile("CUDA out of memory|can't allocate memory")  # torch's words
@@ -33,7 +35,8 @@ class _StderrLog(logging.Handler):
         from tqdm import tqdm
 
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # keeps a progress bar intact
+        message = printable(record.getMessage(), keep="\n")
+        tqdm.write(prefix + message, file=sys.stderr)  # keeps a progress bar intact
 
 
 def _set_debug(context: click.Context, _: click.Parameter, debug: bool) -> None:
@@ -52,7 +55,7 @@ def _debug_option() -> click.Option:
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
-    click.echo(f"Error: {' '.join(message.splitlines())}", err=True)
+    click.echo(f"Error: {printable(' '.join(message.splitlines()))}", err=True)
     sys.exit(exit_code)
 
 
@@ -65,6 +68,14 @@ class _Program(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order in which they are needed
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            check_repeated_flags(command, arguments)
+        return name, command, arguments
 
     def invoke(self, ctx: click.Context) -> Any:
         logger, handler = logging.getLogger("kgrec_dpao"), _StderrLog()

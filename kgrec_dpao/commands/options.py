@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
+from kgrec_dpao.commands.repeated import key_values
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -31,7 +33,7 @@ def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> 
     for pair in pairs:
         if "=" not in pair:
             raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
-    return {key: value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
+    return {key: value.strip() for key, value in key_values("--set", pairs).items()}
 
 
 def finite_seconds(_: click.Context, __: click.Parameter, seconds: float | None) -> float | None:

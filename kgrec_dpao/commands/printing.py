@@ -5,12 +5,14 @@ from typing import Any
 
 import click
 
+from kgrec_dpao.printable import display_width, printable
+
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
     """Left-aligned columns. Control characters are spelled out, so ids cannot steer a terminal."""
-    cells = [[_printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(display_width, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(_padded, row, widths)).rstrip() for row in cells)
     click.echo("\n".join(lines))
 
 
@@ -36,8 +38,8 @@ def print_metrics(results: Mapping[str, Any]) -> None:
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    click.echo("\n".join(map(_printable, lines)))
+    click.echo("\n".join(map(printable, lines)))
 
 
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+def _padded(cell: str, width: int) -> str:
+    return cell + " " * (width - display_width(cell))

@@ -39,6 +39,7 @@ def report(
     from kgrec_dpao.machine import reusing_memory, using_threads
     from kgrec_dpao.reports.of_runs import run_page
     from kgrec_dpao.reports.of_studies import study_page
+    from kgrec_dpao.reports.page import is_report
     from kgrec_dpao.runs.run import load_run
 
     if STUDY_FORMAT.holds(folder):
@@ -48,7 +49,7 @@ def report(
         with using_threads(threads), reusing_memory():
             page = run_page(load_run(folder, device))
     path = out or folder / "report.html"
-    page.write_html(path, force or out is None)
+    page.write_html(path, force or (out is None and is_report(path)))
     if tables:
         page.write_tables(tables, force)
     click.echo(f"Wrote {path}", err=True)

@@ -112,7 +112,7 @@ def tune(
     with _opened("tune", ckg, {"model": vars(entry), "seed": plan.seed}, options) as study:
         found = tuning.tune(study, plan, tuning.Budget.of(ckg, options["time_budget"], trials))
         best, config = found["best"], study.folder / "best.json"
-        with staged(config) as draft:
+        with staged(study.files.claim(config)) as draft:
             write_json(draft, entry.given(best["settings"]).settings, indent=1)
         flags = f"--backbone {entry.backbone}{' --dpao' * entry.dpao} --config {config}"
         verdict = [
@@ -260,7 +260,9 @@ def _conclude(study: "Study", results: dict[str, Any], options: Mapping[str, Any
 
     results = study.conclude(results)
     page = study_page(results)
-    page.write_html(study.folder / "report.html", force=True)
+    page.write_html(study.files.claim(study.folder / "report.html"), force=True)
+    for name in page.table_files():
+        study.files.claim(study.folder / "tables" / name)
     page.write_tables(study.folder / "tables", force=True)
     if options["as_json"]:
         print_json({"out": str(study.folder)} | results)

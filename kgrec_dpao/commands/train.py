@@ -102,6 +102,8 @@ def train(
         claim = folders.resuming(resume) if is_first else nullcontext(folders.Unfinished.at(resume))
     else:
         flags = {key: value for key, value in {"epochs": epochs, "depth": depth}.items() if value}
+        for key in flags.keys() & overrides.keys():
+            logger.warning("Both --%s and --set %s were given; --%s is used.", key, key, key)
         request = _request(config, overrides | flags, options)
         folder = out or _new_folder(request)
         others = nullcontext(folders.Unfinished(folder, request))

@@ -42,6 +42,11 @@ def download(name: str) -> Path:
         target = folder / file
         if target.is_file() and git_blob_sha1(target) == expected:
             continue
+        if target.exists() or target.is_symlink():  # a download is verified before it is kept
+            raise DataError(
+                f"{target} differs from the published file. Move or delete it to download that "
+                f"again, or build from it with --source {folder}."
+            )
         logger.info("Downloading %s of %s.", file, name)
         with staged(target) as draft:
             try:

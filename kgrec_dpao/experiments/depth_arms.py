@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,13 +90,13 @@ ARMS = {
 
 
 def run_arm(
-    name: str, entry: Entry, seed: int, seconds: float | None, rounds: Path | None, setup: Setup
+    name: str, entry: Entry, seed: int, seconds: float | None, rounds: Checkpoints, setup: Setup
 ) -> Finding:
-    """``rounds`` is a folder through which the arms of one seed share their first phase."""
+    """Through ``rounds``, the arms of one seed share their first phase."""
     arm, data, valid = ARMS[name], setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
     plan = replace(entry, dpao=True).given(arm.settings | {"fallback": True}).plan().sized_for(data)
     with working(setup, seed, seconds) as job:
-        shared = Checkpoints(None if arm.settings else rounds)
+        shared = Checkpoints() if arm.settings else rounds
         first = replace(job.share(POLICY_SHARE), checkpoints=shared)
         learned = learn_depths(plan, data, valid, first)
         with torch.random.fork_rng([]):  # so that arms differ by their depths alone

@@ -1,7 +1,6 @@
 """``depth-study``: whether DPAO's depths beat fixed, random and shuffled ones on this data."""
 
 import logging
-import shutil
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -14,6 +13,7 @@ from kgrec_dpao.experiments.summaries import Row, differences, in_words, score_t
 from kgrec_dpao.experiments.tuning import Budget, Tuning
 from kgrec_dpao.experiments.workers import Finding, JobFailed
 from kgrec_dpao.runs.depths import collapsed
+from kgrec_dpao.training.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
 FIXED = "fixed"
@@ -37,7 +37,8 @@ def depth_study(
     metric, depths = entry.settings["monitor"], range(1, entry.plan().settings()["depth"] + 1)
 
     def of_seed(seed: int) -> dict[str, Finding]:
-        rounds = study.folder / "rounds" / str(seed) if study.workers.shares_disk else None
+        folder = study.folder / "rounds" / str(seed)
+        rounds = Checkpoints(folder, study.files) if study.workers.shares_disk else Checkpoints()
 
         def run(name: str) -> Finding:
             task = partial(run_arm, name, entry, seed, seconds, rounds)
@@ -55,7 +56,7 @@ def depth_study(
         return found | dict(zip(names, others, strict=True))
 
     by_seed = side_by_side(of_seed, seeds)
-    shutil.rmtree(study.folder / "rounds", ignore_errors=True)
+    study.files.remove_below("rounds")
     findings = {name: [found[name] for found in by_seed] for name in by_seed[0]}
     for name in (name for name in arms if name in BASELINES):
         tuning, budget = (

@@ -14,7 +14,8 @@ from kgrec_dpao.experiments.workers import Finding, Setup, Task, Workers, starte
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.machine import find_device
 from kgrec_dpao.storage import (
-    FolderFormat,
+    FileList,
+    GrowingFolderFormat,
     json_array,
     locked,
     read_arrays,
@@ -25,7 +26,14 @@ from kgrec_dpao.storage import (
 )
 
 logger = logging.getLogger(__name__)
-STUDY_FORMAT = FolderFormat("study", version=1)
+STUDY_FORMAT = GrowingFolderFormat(
+    "study",
+    version=1,
+    unlisted_names=r"(results|best)\.json|report\.html|jobs/[^/]+/(seed|trial)-\d+\.npz"
+    r"|rounds/\d+/rounds\.npz|tables/(trials|leaderboard|tuning|arms|costs|beyond-accuracy"
+    r"|by-user-activity|by-item-popularity|sample-recommendations|with-and-without-the-graph"
+    r"|relation-by-relation)\.(csv|md|tex)",
+)
 Results = dict[str, Any]
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -39,6 +47,7 @@ class Study:
     kind: str
     ckg: CKG
     workers: Workers
+    files: FileList  # each file is claimed here before it is written
 
     def known(self, name: str) -> Finding | None:
         if not (path := self._path(name)).exists():
@@ -57,12 +66,12 @@ class Study:
         return finding
 
     def keep(self, name: str, finding: Finding) -> None:
-        with staged(self._path(name)) as draft:
+        with staged(self.files.claim(self._path(name))) as draft:
             write_arrays(draft, finding.arrays | {"json": json_array(finding.record)})
 
     def conclude(self, results: Results) -> Results:
         results = {"study": self.kind, "dataset": self.ckg.name} | results
-        with staged(self.folder / _RESULTS) as draft:
+        with staged(self.files.claim(self.folder / _RESULTS)) as draft:
             write_json(draft, results, indent=1)
         return results
 
@@ -87,7 +96,7 @@ def open_study(
     if STUDY_FORMAT.holds(folder):
         with locked(folder, wait=False):
             pass  # not even --force takes a folder from under a running study
-    if force or not STUDY_FORMAT.holds(folder):
+    if force or not STUDY_FORMAT.is_ours(folder):
         with STUDY_FORMAT.writing(folder, {"question": asked}, force):
             pass
     with STUDY_FORMAT.reading(folder) as manifest:
@@ -98,7 +107,7 @@ def open_study(
             "--out, or pass --force to start afresh."
         )
     with locked(folder, wait=False), started(setup, jobs, ray_address) as workers:
-        yield Study(folder, kind, setup.ckg, workers)
+        yield Study(folder, kind, setup.ckg, workers, STUDY_FORMAT.file_list(folder))
 
 
 def read_results(folder: Path) -> Results:

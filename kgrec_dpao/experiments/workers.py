@@ -84,7 +84,15 @@ def _checked(answer: Finding | str) -> Finding:
 
 def _answer(task: Task, setup: Setup, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     pipe.send(_attempt(task, setup))
+
+
+def _exit_with_parent() -> None:
+    """However the study's process ends, by SIGTERM or SIGKILL too, its workers do not train on."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 class _Processes:

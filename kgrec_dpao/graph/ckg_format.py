@@ -10,7 +10,7 @@ from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.storage import FolderFormat, read_arrays, read_json, write_arrays, write_json
 
-CKG_FORMAT = FolderFormat("ckg", version=1)
+CKG_FORMAT = FolderFormat("ckg", version=1, unlisted_names=r"ids\.json|arrays\.npz")
 
 _IN_MANIFEST = ("name", "test_only_users", "test_only_items", "provenance")
 _VOCABULARIES = ("users", "items", "entities", "relations")

@@ -26,6 +26,6 @@ def finish_training(unfinished: Unfinished) -> Run:
         ckg = read_ckg(copy) if has_copy else find_graph(request.dataset)
         if is_first and not has_copy:
             ckg.save(copy)
-        checkpoints = Checkpoints(unfinished.state, writes=is_first)
+        checkpoints = Checkpoints(unfinished.state, unfinished.file_list() if is_first else None)
         options = request.time_budget, request.refit, request.seed, request.threads, device
         return execute(plan, ckg, *options, checkpoints)

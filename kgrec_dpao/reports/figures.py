@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from kgrec_dpao.printable import display_width, printable
 from kgrec_dpao.reports.page import Picture
 
 Row = Mapping[str, Any]
@@ -20,6 +21,14 @@ def _panels(count: int = 1, height: float = 3.0) -> tuple[Figure, list[Axes]]:
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, panels
+
+
+def _wrapped(text: str, columns: int = 18, max_lines: int = 3) -> str:
+    """Lines of about that many columns, and so of fewer characters where those are wide."""
+    characters = columns * len(text) // max(display_width(text), 1)
+    if len(text) > characters * max_lines:  # it may have no space to cut at
+        text = text[: characters * max_lines - 1] + "…"
+    return fill(text, max(characters, 2), max_lines=max_lines, placeholder="…")
 
 
 def accuracy_against_cost(rows: Sequence[Row], metric: str) -> Picture:
@@ -93,7 +102,7 @@ def score_heat_maps(user: str, scores: Mapping[str, np.ndarray]) -> Picture:
     figure, panels = _panels(len(scores), 2.4)
     for panel, (item, grid) in zip(panels, scores.items(), strict=True):
         _heat_map(panel, grid, 2)
-        panel.set_title(item[:24], size=9, parse_math=False)
+        panel.set_title(_wrapped(printable(item), 24, 1), size=9, parse_math=False)
     return Picture("One user's scores by depth", figure, f"User {user}, with items of theirs.")
 
 
@@ -142,6 +151,6 @@ def paths_picture(paths: Sequence[Row]) -> Picture:
         plain = {"facecolor": "white", "linewidth": 0, "pad": 1}
         between = zip((places[1:] + places[:-1]) / 2, path["relation_labels"], strict=True)
         for (x, y), text, box, size in [*((p, label, plain, 7) for p, label in between), *boxes]:
-            text = fill(text, 18, max_lines=3, placeholder="…")
+            text = _wrapped(printable(text))
             panel.text(x, y, text, ha="center", va="center", bbox=box, size=size, parse_math=False)
     return Picture("Why", figure)

@@ -4,18 +4,20 @@ import base64
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from io import BytesIO
 from pathlib import Path
 
 import jinja2
-import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
 from kgrec_dpao.inference.export import inert
+from kgrec_dpao.printable import printable
+from kgrec_dpao.reports.images import render
 from kgrec_dpao.storage import new_file
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+_WHITE_SPACE = "\t\n\r"
+_MARKS_OF_A_REPORT = b"default-src 'none'; img-src data:", b'<section id="verdict">'
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
 _LATEX |= {"±": r"$\pm$", "≤": r"$\le$", "\n": " "} | {c: "\\" + c for c in "&%$#_{}"}
@@ -33,14 +35,16 @@ class Table:
 
     def markdown(self) -> str:
         def line(cells: Sequence[str]) -> str:
-            plain = (re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(c.split())) for c in cells)
+            texts = (printable(" ".join(cell.split())) for cell in cells)
+            plain = (re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text) for text in texts)
             return f"| {' | '.join(plain)} |\n"
 
         return line(self.header) + "|---" * len(self.header) + "|\n" + "".join(map(line, self.rows))
 
     def latex(self) -> str:
         def line(cells: Sequence[str]) -> str:
-            return " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in cells) + " \\\\\n"
+            texts = (printable(cell, keep="\n") for cell in cells)
+            return " & ".join(text.translate(str.maketrans(_LATEX)) for text in texts) + " \\\\\n"
 
         body = line(self.header) + "\\hline\n" + "".join(map(line, self.rows))
         return f"\\begin{{tabular}}{{{'l' * len(self.header)}}}\n{body}\\end{{tabular}}\n"
@@ -54,10 +58,7 @@ class Picture:
 
     def image(self, kind: str = "svg") -> bytes:
         """The same bytes for the same figure."""
-        buffer, dates = BytesIO(), {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-        with matplotlib.rc_context({"svg.hashsalt": "kgrec"}):
-            self.figure.savefig(buffer, format=kind, dpi=150, metadata=dates.get(kind))
-        return buffer.getvalue()
+        return render(self.figure, kind)
 
     @property
     def data_uri(self) -> str:
@@ -76,12 +77,28 @@ class Page:
 
     def write_html(self, path: Path, force: bool) -> None:
         with new_file(path, force) as draft:
-            draft.write_text(_TEMPLATES.get_template("page.html").render(page=self), "utf-8")
+            html = _TEMPLATES.get_template("page.html").render(page=self)
+            draft.write_text(printable(html, keep=_WHITE_SPACE), "utf-8")
 
-    def write_tables(self, folder: Path, force: bool) -> None:
-        """Each table as CSV, Markdown and LaTeX."""
+    def table_files(self) -> dict[str, str]:
+        """Each table as CSV, Markdown and LaTeX, by file name."""
+        files = {}
         for table in self.tables:
             name = re.sub(r"\W+", "-", table.title.lower())
-            for suffix, text in (("csv", table.csv), ("md", table.markdown), ("tex", table.latex)):
-                with new_file(folder / f"{name}.{suffix}", force) as draft:
-                    draft.write_text(text(), "utf-8", newline="")
+            forms = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}
+            files |= {f"{name}.{suffix}": text for suffix, text in forms.items()}
+        return files
+
+    def write_tables(self, folder: Path, force: bool) -> None:
+        for name, text in self.table_files().items():
+            with new_file(folder / name, force) as draft:
+                draft.write_text(text, "utf-8", newline="")
+
+
+def is_report(path: Path) -> bool:
+    """Whether the file is a page that ``write_html`` wrote, in this release or an earlier one."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return all(mark in start for mark in _MARKS_OF_A_REPORT)

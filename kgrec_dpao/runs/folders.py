@@ -1,22 +1,41 @@
-"""A run's folder while it is being trained. Nothing here needs torch, so it is there at once."""
+"""A run's folder, finished or not. Nothing here imports torch, so ``train`` claims it at once."""
 
-import shutil
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from kgrec_dpao.errors import DataError, KgrecError
-from kgrec_dpao.storage import FolderFormat, locked
+from kgrec_dpao.graph.ckg_format import CKG_FORMAT
+from kgrec_dpao.storage import FileList, FolderFormat, GrowingFolderFormat, locked
+from kgrec_dpao.storage.folders import sha256_of
+from kgrec_dpao.storage.ownership import check_free, is_inside, remove_scratch
 
-_TRAINING_FORMAT = FolderFormat("training", version=1)
+logger = logging.getLogger(__name__)
+_TRAINING_FORMAT = GrowingFolderFormat(
+    "training",
+    version=1,
+    unlisted_names=r"state/((fit|refit|trial-\d+)/)?(sizes|closed-form|epochs|rounds|check)\.npz",
+)
 _UNFINISHED = "unfinished"
+_GRAPH_COPY = "state/graph"
+_FIRST_WITH_CHECKSUMS = 3
+# What every run writes, so that an obstacle is reported before the training and not after it.
+_USUAL_NAMES = ("run.json", "scorer.npz", "model.npz", "graph/ckg.json")
 
 
 class _RunFormat(FolderFormat):
+    def is_ours(self, folder: Path) -> bool:
+        return super().is_ours(folder) or is_unfinished(folder)
+
     def is_empty(self, folder: Path) -> bool:
-        return all(entry.name == _UNFINISHED for entry in folder.iterdir())
+        """A training that was killed as it began leaves ``unfinished`` with nothing in it."""
+        work = folder / _UNFINISHED
+        if list(folder.iterdir()) == [work] and work.is_dir() and not work.is_symlink():
+            return _TRAINING_FORMAT.is_empty(work)
+        return super().is_empty(folder)
 
     def check_writable(self, folder: Path, force: bool) -> None:
         if is_unfinished(folder) and not force:
@@ -26,12 +45,32 @@ class _RunFormat(FolderFormat):
             )
         super().check_writable(folder, force)
 
+    @contextmanager
+    def writing(self, folder: Path, manifest: Mapping[str, Any], force: bool) -> Iterator[Path]:
+        with super().writing(folder, manifest, force) as draft:
+            yield draft
+        _remove_unfinished(folder)
+        own = {name.partition("/")[0] for name in self.own_names(folder)}
+        if others := sorted(entry.name for entry in folder.iterdir() if entry.name not in own):
+            shown = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
+            logger.info("Left as it was, and no part of the new run: %s", shown)
 
-RUN_FORMAT = _RunFormat("run", version=2)
+    def _check_content(self, folder: Path, manifest: Mapping[str, Any]) -> None:
+        if manifest["format_version"] >= _FIRST_WITH_CHECKSUMS:
+            for name, checksum in dict(manifest["files"]).items():
+                if not (folder / name).is_file():
+                    raise ValueError(f"{name} is missing")
+                if sha256_of(folder / name) != checksum:
+                    raise ValueError(f"{name} is not the file that was saved with it")
+
+
+RUN_FORMAT = _RunFormat(
+    "run", version=3, unlisted_names=r"(scorer|model|graph/arrays)\.npz|graph/(ckg|ids)\.json"
+)
 
 
 def is_unfinished(folder: Path) -> bool:
-    return _TRAINING_FORMAT.holds(folder / _UNFINISHED)
+    return is_inside(folder, _UNFINISHED) and _TRAINING_FORMAT.is_ours(folder / _UNFINISHED)
 
 
 @dataclass(frozen=True)
@@ -56,7 +95,7 @@ class Unfinished:
 
     @classmethod
     def at(cls, folder: Path) -> "Unfinished":
-        if not is_unfinished(folder):
+        if not _TRAINING_FORMAT.holds(folder / _UNFINISHED):
             raise DataError(f"No unfinished run at {folder}; give the folder that train named.")
         with _TRAINING_FORMAT.reading(folder / _UNFINISHED) as manifest:
             return cls(folder, Request(**manifest["request"]))
@@ -66,28 +105,34 @@ class Unfinished:
         """The folder of its graph and its checkpoints."""
         return self.folder / _UNFINISHED / "state"
 
-    def discard(self) -> None:
-        _TRAINING_FORMAT.manifest_path(self.folder / _UNFINISHED).unlink(missing_ok=True)
-        shutil.rmtree(self.folder / _UNFINISHED, ignore_errors=True)
+    def file_list(self) -> FileList:
+        """The list in which its checkpoints are entered."""
+        return _TRAINING_FORMAT.file_list(self.folder / _UNFINISHED)
 
 
 @contextmanager
 def starting(folder: Path, request: Request, force: bool) -> Iterator[Unfinished]:
     """Claim ``folder``. A finished run there stays whole until the new one replaces it."""
+    RUN_FORMAT.finish_replacing(folder)
     RUN_FORMAT.check_writable(folder, force)
-    own, unfinished, is_new = folder / _UNFINISHED, Unfinished(folder, request), not folder.exists()
-    own.mkdir(parents=True, exist_ok=True)
-    with locked(own, wait=False):
+    check_free(folder, _USUAL_NAMES, RUN_FORMAT.own_names(folder))
+    if not is_unfinished(folder):
+        names = "training.json", "training.files", f"{_GRAPH_COPY}/ckg.json"
+        check_free(folder, [f"{_UNFINISHED}/{name}" for name in names], ())
+    work, is_new = folder / _UNFINISHED, not folder.exists()
+    unfinished = Unfinished(folder, request)
+    work.mkdir(parents=True, exist_ok=True)
+    with locked(work, wait=False):
         RUN_FORMAT.check_writable(folder, force)
-        _TRAINING_FORMAT.manifest_path(own).unlink(missing_ok=True)
-        shutil.rmtree(unfinished.state, ignore_errors=True)
+        _remove_state(folder)
         try:
-            _TRAINING_FORMAT.write_manifest(own, {"request": asdict(request)})
+            _TRAINING_FORMAT.write_manifest(work, {"request": asdict(request)})
+            unfinished.file_list()
             yield unfinished
         except KgrecError as error:
             if isinstance(error, DataError) and any(unfinished.state.rglob("epochs.npz")):
                 raise  # the training is sound, and can be saved once the folder is put right
-            unfinished.discard()  # going on would only meet the error again
+            _remove_unfinished(folder)  # going on would only meet the error again
             if is_new:
                 with suppress(OSError):
                     folder.rmdir()
@@ -99,3 +144,29 @@ def resuming(folder: Path) -> Iterator[Unfinished]:
     unfinished = Unfinished.at(folder)
     with locked(folder / _UNFINISHED, wait=False):
         yield unfinished
+
+
+def _remove_state(folder: Path) -> None:
+    """Remove an unfinished run's checkpoints, then its graph, and what killed writers left.
+
+    If this is killed too, what remains can still be resumed or replaced.
+    """
+    if not is_unfinished(folder):
+        return
+    work = folder / _UNFINISHED
+    files = _TRAINING_FORMAT.file_list(work)
+    for subfolder in {"", "state", *(str(Path(name).parent) for name in files.names())}:
+        if is_inside(folder, f"{_UNFINISHED}/{subfolder}"):
+            remove_scratch(work / subfolder)
+    remove_scratch(folder)
+    files.remove_below("state")
+    if is_inside(work, _GRAPH_COPY):
+        CKG_FORMAT.remove(work / _GRAPH_COPY)
+    with suppress(OSError):
+        (work / "state").rmdir()
+
+
+def _remove_unfinished(folder: Path) -> None:
+    if is_unfinished(folder):
+        _remove_state(folder)
+        _TRAINING_FORMAT.remove(folder / _UNFINISHED)

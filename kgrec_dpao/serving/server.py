@@ -1,5 +1,6 @@
 """Listening on a port."""
 
+import asyncio
 import logging
 import socket
 from ipaddress import ip_address
@@ -12,6 +13,7 @@ from kgrec_dpao.runs.run import Run
 from kgrec_dpao.serving.app import make_app
 
 logger = logging.getLogger(__name__)
+_SHUTDOWN_SECONDS = 3  # for open requests to end after SIGTERM or Ctrl-C
 
 
 def serve_run(run: Run, host: str, port: int) -> None:
@@ -28,5 +30,14 @@ def serve_run(run: Run, host: str, port: int) -> None:
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", host, address])
     logger.info("Serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)
     logging.getLogger("kgrec_dpao").setLevel(logging.ERROR)  # warnings go into the answers
+    config = uvicorn.Config(
+        app, log_level="warning", access_log=False, timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+    )
+    logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
     with listener:
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+        uvicorn.Server(config).run([listener])
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """A request that is cut off at shutdown deserves no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from kgrec_dpao import distributed
 from kgrec_dpao.errors import DataError
-from kgrec_dpao.storage import json_array, read_arrays, staged, write_arrays
+from kgrec_dpao.storage import FileList, json_array, read_arrays, staged, write_arrays
 from kgrec_dpao.training import clock
 
 State = dict[str, Any]  # JSON values and tensors, in dictionaries and lists
@@ -25,15 +25,18 @@ _WORK_PER_WRITE = 20  # so that writing takes at most a twentieth of the time
 
 
 class Checkpoints:
-    """A file per loop in ``folder``; without a folder, nothing is kept."""
+    """A file per loop in ``folder``; without a folder, nothing is kept.
 
-    def __init__(self, folder: Path | None = None, writes: bool = True) -> None:
-        self._folder, self._writes = folder, writes and folder is not None
+    Each file is entered in ``files`` before it is written. Without that list, they are only read.
+    """
+
+    def __init__(self, folder: Path | None = None, files: FileList | None = None) -> None:
+        self._folder, self._files = folder, files
         self._next_write = -math.inf
 
     def within(self, name: str) -> "Checkpoints":
         """Those of one part of a run, whose loops may have the names of another part's."""
-        return Checkpoints(self._folder and self._folder / name, self._writes)
+        return Checkpoints(self._folder and self._folder / name, self._files)
 
     def load(self, loop: str) -> State | None:
         """The loop's state, if it has one. The random state becomes what it was then."""
@@ -56,11 +59,11 @@ class Checkpoints:
     def save(self, loop: str, state: Callable[[], State], ended: bool) -> None:
         """Keep the state of a loop that has ``ended``, and else only now and then."""
         started = clock.now()
-        if self._folder is None or not self._writes or (started < self._next_write and not ended):
+        if not (self._folder and self._files) or (started < self._next_write and not ended):
             return
         on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
         whole = state() | {"ended": ended, "random": torch.get_rng_state(), "cuda_random": on_gpus}
-        with staged(self._folder / f"{loop}.npz") as draft:
+        with staged(self._files.claim(self._folder / f"{loop}.npz")) as draft:
             write_arrays(draft, _pack(whole))
         self._next_write = clock.now() + _WORK_PER_WRITE * (clock.now() - started)
 

@@ -79,6 +79,14 @@ def test_a_failed_download_leaves_only_whole_files(kgrec, server, data_dir, cont
     assert kgrec("build-ckg", "--dataset", "yelp2018").exit_code == 0
 
 
+def test_a_download_never_replaces_a_changed_file(kgrec, server, data_dir):
+    edited = data_dir / "yelp2018.download" / "train.txt"
+    edited.parent.mkdir(parents=True)
+    edited.write_text("0 1 2")
+    assert "differs from the published file" in kgrec("build-ckg", "--dataset", "yelp2018").stderr
+    assert edited.read_text() == "0 1 2"
+
+
 def test_without_a_network_the_error_says_what_to_get(kgrec, server, monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

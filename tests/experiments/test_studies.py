@@ -7,7 +7,8 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.experiments import depth_study, graph_study, jobs, workers
 from kgrec_dpao.experiments.depth_arms import ARMS, run_arm
-from kgrec_dpao.experiments.study import Study
+from kgrec_dpao.experiments.study import STUDY_FORMAT, Study
+from kgrec_dpao.training.checkpoints import Checkpoints
 from tests.support import QUICK_DPAO, build, die, random_training_graph, two_tastes
 
 DATA = "--dataset", "tastes", "--threads", 1
@@ -120,8 +121,10 @@ def test_the_dpao_arm_is_what_train_gives_whether_or_not_its_rounds_are_shared(t
     entry = jobs.Entry.named("kgin+dpao", "ndcg@20").given(QUICK_DPAO | {"epochs": 2})
     setup = workers.Setup(two_tastes())
     expected = jobs.assess(entry, 1, None, "ndcg@20", setup).arrays["scores"]
+    rounds = Checkpoints(tmp_path / "rounds", STUDY_FORMAT.file_list(tmp_path))
     for _ in range(2):
-        assert (run_arm("dpao", entry, 1, None, tmp_path, setup).arrays["scores"] == expected).all()
+        assert (run_arm("dpao", entry, 1, None, rounds, setup).arrays["scores"] == expected).all()
+        assert any((tmp_path / "rounds").iterdir())
 
 
 def test_a_shuffled_graph_keeps_every_degree():
@@ -158,7 +161,8 @@ def test_the_kg_test_tells_a_useful_graph_from_noise(
     answers = []
     for seed in range(10):
         ckg = generated(seed, follows_graph)
-        study = Study(tmp_path / str(seed), "kg-test", ckg, InThisProcess(ckg))
+        folder = tmp_path / str(seed)
+        study = Study(folder, "kg-test", ckg, InThisProcess(ckg), STUDY_FORMAT.file_list(folder))
         answers.append(graph_study.graph_study(study, entry, range(3), None, False)["answer"])
     assert answers.count(expected) >= 9
 

@@ -154,12 +154,11 @@ def test_a_forced_run_replaces_the_old_one_only_when_it_ends(broken, answer):
     assert kg.load_run("run").ckg.fingerprint == two_tastes().fingerprint
 
 
-def test_a_file_that_appears_in_the_folder_costs_neither_it_nor_the_run(kgrec, answer, monkeypatch):
+def test_a_file_that_appears_in_the_folder_costs_neither_it_nor_the_run(answer, monkeypatch):
     real = Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda *args: Path("run/notes").touch() or real(*args))
-    assert "is not a run" in kgrec(*TRAIN, "--out", "run").stderr
-    Path("run/notes").unlink()
-    assert answer("train", "--resume", "run")["epochs"] == 4
+    assert answer(*TRAIN, "--out", "run")["epochs"] == 4
+    assert Path("run/notes").exists()
 
 
 def test_two_commands_cannot_write_one_run(broken, kgrec):
