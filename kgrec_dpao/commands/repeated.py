@@ -1,13 +1,14 @@
 """Flags that take one value but were given several. click would keep the last in silence."""
 
 import logging
+import re
 from collections.abc import Iterable
 from copy import copy
 
 import click
 
 logger = logging.getLogger(__name__)
-_NAMES_DATA = ("FILE", "SOURCE", "PATH", "ID")  # metavars
+_NAMES_DATA = re.compile(r"\b(FILE|FOLDER|SOURCE|PATH|ID)\b")  # in a metavar
 
 
 def check_repeated_flags(command: click.Command, arguments: list[str]) -> None:
@@ -27,7 +28,7 @@ def check_repeated_flags(command: click.Command, arguments: list[str]) -> None:
         values, flag = given.get(option.name or "", []), option.opts[0]
         if len(set(values)) < 2:
             continue
-        if isinstance(option.type, click.Path) or option.metavar in _NAMES_DATA:
+        if isinstance(option.type, click.Path) or _NAMES_DATA.search(option.metavar or ""):
             raise click.UsageError(f"{flag} takes one value, but was given {len(values)}.")
         logger.warning("%s was given %d times; the last is used.", flag, len(values))
 

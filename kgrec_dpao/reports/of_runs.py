@@ -76,7 +76,8 @@ def _read_at_all_depths(run: Run, metric: str) -> list[Picture]:
     if kind is None or not kind.depth_sides:
         return []
     model: Any = recommender_of(run).stored.model
-    config: Any = make_plan(**trained_part(run.record)).training
+    spec = trained_part(run.record)
+    config: Any = make_plan(spec["backbone"], spec["dpao"], spec["settings"]).training
     readout, pictures = make_trainer(model, config).readout(model.max_depth), []
     valid = held_out_part(run.ckg, "valid").sample(_HEAT_MAP_USERS)
     if len(valid.users) and not (run.record["refit"] or "depth_check" in run.record):

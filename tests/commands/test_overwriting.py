@@ -236,7 +236,8 @@ SINGLE = [
 def test_no_repeated_flag_is_dropped_in_silence(kgrec):
     for name, option in SINGLE:
         flag = option.opts[0]
-        said = kgrec(name, flag, "1", f"{option.opts[-1]}", "2", "--no-such-flag").stderr
+        twice = flag, *"1" * option.nargs, option.opts[-1], *"2" * option.nargs
+        said = kgrec(name, *twice, "--no-such-flag").stderr
         assert f"{flag} was given 2 times" in said or f"{flag} takes one value" in said, name
 
 

@@ -81,6 +81,24 @@ def test_on_loopback_it_answers_only_to_its_own_name(server):
     assert server.get("/health", headers={"host": "shop.example"}).status_code == 400
 
 
+def test_sigterm_ends_it_during_a_half_sent_request():
+    kg.train(CKG, "pop").save("run")
+    command = [sys.executable, CLI, "serve", "run", "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            port = int(re.search(r":(\d+)$", process.stderr.readline())[1])
+            with socket.create_connection(("127.0.0.1", port)) as client:
+                client.sendall(
+                    b"POST /recommend HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n"
+                    b"Expect: 100-continue\r\n\r\n"
+                )
+                assert b"100 Continue" in client.recv(100)  # it now waits for the body
+                process.terminate()
+                assert "Traceback" not in process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
+
+
 def test_a_port_in_use_is_named(kgrec, folder):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = kgrec("serve", folder, "--port", taken.getsockname()[1])
