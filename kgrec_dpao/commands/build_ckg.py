@@ -21,6 +21,12 @@ def column_kinds(
     return key_values(option.opts[0], values) or None
 
 
+def event_types_option(role: str, text: str) -> Any:
+    return click.option(
+        f"--{role}-event", f"{role}_events", metavar="TYPE", multiple=True, help=text
+    )
+
+
 @click.command("build-ckg")
 @click.option(
     "--dataset",
@@ -70,7 +76,11 @@ def column_kinds(
     callback=column_kinds,
     help="The same for --users.",
 )
-@click.option("--min-rating", type=float, help="Keep interactions rated at least this.")
+@event_types_option("target", "An event type to predict, such as purchase.")
+@event_types_option("evidence", "An event type to learn from but not predict, such as view.")
+@event_types_option("negative", "An event type whose item is never recommended to that user.")
+@event_types_option("ignored", "An event type to leave out, such as return.")
+@click.option("--min-rating", type=float, help="A rating below this is a negative event.")
 @click.option(
     "--core",
     metavar="K",
@@ -78,7 +88,16 @@ def column_kinds(
     help="Keep users and items with at least K interactions.",
 )
 @click.option(
-    "--split", metavar="METHOD", help="random (the default), temporal, leave-one-out or cold-item."
+    "--split",
+    metavar="METHOD",
+    help="random (the default), temporal, user-temporal, leave-one-out, cold-item or none.",
+)
+@click.option("--valid-from", metavar="DATE", help="Validate on the events from this moment on.")
+@click.option("--test-from", metavar="DATE", help="Test on the events from this moment on.")
+@click.option(
+    "--repeats",
+    is_flag=True,
+    help="Count a held-out purchase even if it is a repeat, and let lists hold past items.",
 )
 @click.option(
     "--export",

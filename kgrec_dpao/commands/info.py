@@ -43,6 +43,11 @@ def print_report(report: Mapping[str, Any], as_json: bool, logged: Collection[st
     for name in ("users", "items", "entities", "relations", "triples"):
         _row(name, f"{report[name]:,}")
     _row("interactions", ", ".join(f"{n:,} {part}" for part, n in report["interactions"].items()))
+    kinds = report["event_types"]
+    by_type = ", ".join("{events:,} {name} ({role})".format(**kind) for kind in kinds)
+    _row("events", by_type if len(kinds) > 1 else f"{report['events']:,}")
+    for part, span in (report["times"] or {}).items():
+        _row(f"{part} times", " to ".join(span).replace("T", " "))
     if report["rows_read"]:
         _row(
             "rows read",

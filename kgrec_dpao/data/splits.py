@@ -1,27 +1,33 @@
-"""Dividing interactions into training, validation and test parts.
-
-Pairs are sorted by id before anything is drawn, so the order of the rows changes nothing.
-Draws come from ``RandomState``, whose stream NumPy keeps the same in every release.
-"""
+"""Dividing a log into training, validation and test parts."""
 
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.random import RandomState
 
-from kgrec_dpao.data import notes
+from kgrec_dpao.data import holdout, notes
+from kgrec_dpao.data.event_types import TARGET
+from kgrec_dpao.data.events import has_role
 from kgrec_dpao.data.filters import distinct_pairs
-from kgrec_dpao.data.ids import codes_of, positions_in
+from kgrec_dpao.data.holdout import SHARE, TEST, TRAIN, VALID, Log
+from kgrec_dpao.data.ids import as_ids, codes_of, positions_in
+from kgrec_dpao.data.times import parse_cutoff
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 
-HELD_OUT = 0.1
+_METHODS: dict[str, Callable[[Log], np.ndarray]] = {
+    "random": holdout.at_random,
+    "temporal": holdout.latest_overall,
+    "user-temporal": holdout.latest_per_user,
+    "leave-one-out": holdout.leave_one_out,
+    "cold-item": holdout.cold_items,
+    "none": holdout.nothing,
+}
 
 
 class Split(NamedTuple):
-    """Three disjoint tables of distinct ``user``, ``item`` pairs."""
+    """The rows of each part, with the columns ``user`` and ``item`` and any others of the log."""
 
     train: pd.DataFrame
     valid: pd.DataFrame
@@ -29,34 +35,100 @@ class Split(NamedTuple):
 
 
 def split_interactions(interactions: pd.DataFrame, method: str = "random", seed: int = 0) -> Split:
-    """Remove repeats, then hold out a test part and a validation part.
+    """Remove repeats, then hold out a test part and a validation part of the distinct pairs.
 
-    ``random`` holds out a tenth of each user's pairs for each; ``temporal`` the latest tenth of all
-    pairs and the tenth before it; ``leave-one-out`` each user's last pair and the one before it
-    (random ones, without a ``time`` column); ``cold-item`` all pairs of a tenth of the items each.
+    ``random`` holds out a tenth of the pairs for each; ``temporal`` the latest tenth of all pairs
+    and the tenth before it; ``user-temporal`` the same of each user's pairs; ``leave-one-out`` each
+    user's last pair and the one before it (random ones, without a ``time`` column); ``cold-item``
+    all pairs of a tenth of the items each; ``none`` nothing.
+
+    >>> log = pd.DataFrame({"user": "ann", "item": ["tea", "jam", "tea", "oil"], "time": range(4)})
+    >>> [list(part["item"]) for part in split_interactions(log, "leave-one-out")]
+    [['tea'], ['jam'], ['oil']]
     """
-    choose, rng = _METHODS[split_method(method)], RandomState(seed)
-    rest, test = _divide(distinct_pairs(interactions), choose, HELD_OUT, rng)
-    train, valid = _divide(rest, choose, HELD_OUT / (1 - HELD_OUT), rng)
-    return Split(train, valid, test)
+    return split_events(distinct_pairs(interactions), method, seed)
+
+
+def split_events(
+    events: pd.DataFrame, method: str = "random", seed: int = 0, repeats: bool = False
+) -> Split:
+    """Divide a log by a method of ``split_interactions``, keeping every row and column.
+
+    With ``repeats``, each occurrence of a pair can be held out, not only the first.
+
+    >>> log = pd.DataFrame({"user": "ann", "item": ["tea", "jam", "oil", "tea"], "time": range(4)})
+    >>> [list(part["item"]) for part in split_events(log, "leave-one-out", repeats=True)]
+    [['tea', 'jam'], ['oil'], ['tea']]
+    """
+    parts = _METHODS[split_method(method)](Log(events, seed, repeats))
+    return Split(*(events[parts == part] for part in (TRAIN, VALID, TEST)))
 
 
 def keep_split(
     train: pd.DataFrame, test: pd.DataFrame, valid: pd.DataFrame | None = None, seed: int = 0
 ) -> Split:
-    """Keep a given split. Without ``valid``, a tenth of each user's training pairs become it."""
-    train, test = distinct_pairs(train), distinct_pairs(test)
+    """Keep a given split, as distinct pairs. Without ``valid``, a tenth of training becomes it.
+
+    >>> train = pd.DataFrame({"user": "ann", "item": ["tea", "jam"]})
+    >>> [len(part) for part in keep_split(train, pd.DataFrame({"user": ["ann"], "item": ["oil"]}))]
+    [1, 1, 1]
+    """
+    valid = None if valid is None else distinct_pairs(valid)
+    return keep_events(distinct_pairs(train), distinct_pairs(test), valid, seed)
+
+
+def keep_events(
+    train: pd.DataFrame,
+    test: pd.DataFrame,
+    valid: pd.DataFrame | None = None,
+    seed: int = 0,
+    repeats: bool = False,
+) -> Split:
+    """``keep_split`` for whole logs. Validation is the latest tenth if the test part is later."""
     if valid is None:
-        train, valid = _divide(train, _random, HELD_OUT, RandomState(seed))
-    else:
-        valid = distinct_pairs(valid)
+        is_later = "time" in train and "time" in test and test["time"].min() > train["time"].max()
+        if is_later:
+            notes.chose("The test part follows training, so validation is training's latest tenth.")
+        method = holdout.latest_overall if is_later else holdout.at_random
+        parts = method(Log(train, seed, repeats, parts=(VALID,)))
+        train, valid = train[parts == TRAIN], train[parts == VALID]
+    elif not repeats:
         repeated = _among(valid, train)
-        notes.dropped(repeated.sum(), "validation pairs that are in training too", logging.WARNING)
+        what = "validation pairs that are in training too"
+        notes.dropped(_count_pairs(valid[repeated]), what, logging.WARNING)
         valid = valid[~repeated]
-    overlap = _among(test, train) | _among(test, valid)
-    notes.count("train_test_overlap", overlap.sum())
-    notes.dropped(overlap.sum(), "test pairs that are in training too", logging.WARNING)
-    return Split(train, valid, test[~overlap])
+    if not repeats:
+        overlap = _among(test, train) | _among(test, valid)
+        notes.count("train_test_overlap", count := _count_pairs(test[overlap]))
+        notes.dropped(count, "test pairs that are in training too", logging.WARNING)
+        test = test[~overlap]
+    return Split(train, valid, test)
+
+
+def cut_at(events: pd.DataFrame, moment: object, flag: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The events before ``moment``, as typed for ``flag``, and those from it on."""
+    if "time" not in events:
+        raise DataError(f"{flag} needs times; name their column with --time-col.")
+    times = events["time"]
+    is_later = (times >= parse_cutoff(moment, times, flag)).to_numpy()
+    is_target = has_role(events, TARGET)
+    if is_later[is_target].all() or not is_later[is_target].any():
+        side = "before" if is_later[is_target].any() else "from"
+        raise DataError(
+            f"There is nothing to predict {side} {flag} {moment}; choose a moment after "
+            f"{times[is_target].min()} and up to {times[is_target].max()}."
+        )
+    return events[~is_later], events[is_later]
+
+
+def cut_latest_tenth(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Cut where about a tenth of the target events are later, and some are earlier."""
+    times: Any = events["time"][has_role(events, TARGET)]
+    moment = max(times.quantile(1 - SHARE, "higher"), times[times > times.min()].min())
+    is_later = (events["time"] >= moment).to_numpy() & (moment > times.min())
+    if is_later.any():
+        notes.chose(f"Validation starts at {moment}. Choose another moment with --valid-from.")
+    return events[~is_later], events[is_later]
 
 
 def split_method(name: str) -> str:
@@ -67,79 +139,17 @@ def split_method(name: str) -> str:
     return method
 
 
-# A method marks the rows to hold out, given sorted distinct pairs and the share to aim for.
-_Method = Callable[[pd.DataFrame, float, RandomState], np.ndarray]
-
-
-def _divide(
-    pairs: pd.DataFrame, choose: _Method, share: float, rng: RandomState
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    held = choose(pairs, share, rng) if len(pairs) > 1 else np.zeros(len(pairs), dtype=bool)
-    return pairs[~held], pairs[held]
-
-
-def _random(pairs: pd.DataFrame, share: float, rng: RandomState) -> np.ndarray:
-    sizes = _pairs_per_user(pairs)
-    # Rounding at random keeps the share right on average, however few pairs users have.
-    quotas = np.minimum((sizes * share + rng.random_sample(len(sizes))).astype(int), sizes - 1)
-    if not quotas.any() and sizes.max() > 1:
-        quotas[sizes.argmax()] = 1
-    return _last_per_user(sizes, quotas, rng.permutation(len(pairs)))
-
-
-def _leave_one_out(pairs: pd.DataFrame, _: float, rng: RandomState) -> np.ndarray:
-    sizes = _pairs_per_user(pairs)
-    ranks = _time_ranks(pairs, rng) if "time" in pairs else rng.permutation(len(pairs))
-    return _last_per_user(sizes, np.minimum(sizes - 1, 1), ranks)
-
-
-def _temporal(pairs: pd.DataFrame, share: float, rng: RandomState) -> np.ndarray:
-    if "time" not in pairs:
-        raise DataError("A temporal split needs times; name their column with --time-col.")
-    return _time_ranks(pairs, rng) >= len(pairs) - max(1, round(share * len(pairs)))
-
-
-def _cold_item(pairs: pd.DataFrame, share: float, rng: RandomState) -> np.ndarray:
-    items = codes_of(pairs["item"])
-    in_use = np.flatnonzero(np.bincount(items))
-    quota = min(max(1, round(share * len(in_use))), len(in_use) - 1)
-    return np.isin(items, rng.permutation(in_use)[:quota])
-
-
-_METHODS: dict[str, _Method] = {
-    "random": _random,
-    "temporal": _temporal,
-    "leave-one-out": _leave_one_out,
-    "cold-item": _cold_item,
-}
-
-
-def _pairs_per_user(pairs: pd.DataFrame) -> np.ndarray:
-    sizes = np.bincount(codes_of(pairs["user"]))
-    return sizes[sizes > 0]
-
-
-def _time_ranks(pairs: pd.DataFrame, rng: RandomState) -> np.ndarray:
-    """Each pair's place in time. Ties fall at random, since the order of ids would bias them."""
-    shuffled = rng.permutation(len(pairs))
-    order = shuffled[np.argsort(pairs["time"].to_numpy()[shuffled], kind="stable")]
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order))
-    return ranks
-
-
-def _last_per_user(sizes: np.ndarray, quotas: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-    """Mark each user's quota of rows with the highest ``ranks``, which are distinct."""
-    order = np.argsort(np.repeat(np.arange(len(sizes), dtype=np.int64), sizes) << 32 | ranks)
-    held = np.empty(len(order), dtype=bool)
-    held[order] = np.arange(len(order)) >= np.repeat(sizes.cumsum() - quotas, sizes)
-    return held
-
-
-def _among(pairs: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+def _among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    """Mark the target rows whose pair is a target among ``others``."""
+    known = [as_ids(others[end][has_role(others, TARGET)]) for end in ("user", "item")]
     users, items = (
-        positions_in(others[end].cat.categories, pairs[end]) for end in ("user", "item")
+        positions_in(ids.cat.categories, rows[end])
+        for ids, end in zip(known, ("user", "item"), strict=True)
     )
     # An id that the others lack has position -1, which makes its key negative.
     keys = pd.Index(users << 32 | items)
-    return keys.isin(codes_of(others["user"]) << 32 | codes_of(others["item"]))
+    return keys.isin(codes_of(known[0]) << 32 | codes_of(known[1])) & has_role(rows, TARGET)
+
+
+def _count_pairs(rows: pd.DataFrame) -> int:
+    return len(rows[["user", "item"]].drop_duplicates())

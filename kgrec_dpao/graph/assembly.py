@@ -6,12 +6,16 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import limits, notes
+from kgrec_dpao.data.event_types import MAX_EVENT_TYPES, NEGATIVE, ROLES, TARGET, EventType
+from kgrec_dpao.data.events import as_times, has_role, types_of_rows
 from kgrec_dpao.data.facts import ENDS, NODE_TYPES, ids_of_type, join_facts
+from kgrec_dpao.data.hashing import PairHasher
 from kgrec_dpao.data.ids import as_text, distinct_ids, positions_in
 from kgrec_dpao.data.splits import Split
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.events import EventParts, Events
 
 
 def assemble(
@@ -20,22 +24,24 @@ def assemble(
     items: Iterable[str] = (),
     labels: Mapping[str, str] | None = None,
     name: str | None = None,
+    repeats: bool = False,
 ) -> CKG:
-    """The CKG of a split and any number of tables of facts.
+    """The CKG of a split and any number of tables of triples.
 
-    ``items`` adds items that may have neither interactions nor facts; ``labels`` gives items
+    The parts' rows may repeat a pair, and have the columns ``time``, ``weight``, ``event`` and
+    ``role``. A held-out pair that an earlier part has is scored only with ``repeats``.
+    ``items`` adds items that may have neither interactions nor triples; ``labels`` gives items
     titles. Ids are numbered in the order of their text, those of the test part alone last.
     """
-    if split.train.empty:
+    if not has_role(split.train, TARGET).any():
         raise DataError("There are no interactions to train on; give at least one.")
     all_facts = join_facts(facts)
     listed = {"user": pd.Series([]), "item": pd.Series(items)}
     ids, test_only = {}, {}
     for kind in listed:
-        known = distinct_ids(
-            [split.train[kind], split.valid[kind], ids_of_type(all_facts, kind), listed[kind]]
-        )
-        test_only[kind] = distinct_ids([split.test[kind]]).difference(known)
+        *earlier, in_test = (rows[kind][~has_role(rows, NEGATIVE)] for rows in split)
+        known = distinct_ids([*earlier, ids_of_type(all_facts, kind), listed[kind]])
+        test_only[kind] = distinct_ids([in_test]).difference(known)
         ids[kind] = known.append(test_only[kind])
     ids["entity"] = ids_of_type(all_facts, "entity")
     relations = distinct_ids([all_facts["relation"]])
@@ -44,7 +50,10 @@ def assemble(
     )
     triples = _number_facts(all_facts, ids, relations)
     notes.dropped(len(all_facts) - len(triples), "repeats of a triple")
-    train, valid, test = (_number_pairs(part, ids) for part in split)
+    events = _number_events(split, ids["user"], ids["item"])
+    train, valid, test = _target_pairs(events, repeats)
+    is_plain = all(part.is_plain for part in events) and len(events.train.event_types) == 1
+    is_plain = is_plain and sum(map(len, events)) == len(train) + len(valid) + len(test)
     return CKG(
         users=Vocabulary(ids["user"]),
         items=Vocabulary(ids["item"]),
@@ -58,14 +67,62 @@ def assemble(
         test_only_items=len(test_only["item"]),
         name=name,
         item_labels=tuple(as_text(pd.Series(labels).reindex(ids["item"]))) if labels else None,
+        events=None if is_plain else events,
+        repeats=repeats,
     )
 
 
-def _number_pairs(pairs: pd.DataFrame, ids: Mapping[str, pd.Index]) -> np.ndarray:
-    users, items = (positions_in(ids[kind], pairs[kind]) for kind in ("user", "item"))
-    keys = np.sort(users << 32 | items)
-    keys = keys[np.diff(keys, prepend=-1) > 0]
-    return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1, dtype=np.int32)
+def _number_events(split: Split, users: pd.Index, items: pd.Index) -> EventParts:
+    event_types, types = _number_types(split)
+    pair_hash, parts = PairHasher(users, items, "ties"), []
+    for rows, of_rows in zip(split, types, strict=True):
+        columns = {
+            "users": positions_in(users, rows["user"]).astype(np.int32),
+            "items": positions_in(items, rows["item"]).astype(np.int32),
+            "types": of_rows,
+        }
+        if "time" in split.train and not pd.api.types.is_string_dtype(split.train["time"]):
+            columns["times"] = _times(rows, split.train["time"])
+        if "weight" in split.train:
+            columns["weights"] = (
+                rows["weight"].to_numpy() if "weight" in rows else np.ones(len(rows))
+            )
+        # A negative event alone does not bring its user or its item into the graph.
+        if not (inside := (columns["users"] >= 0) & (columns["items"] >= 0)).all():
+            columns = {name: column[inside] for name, column in columns.items()}
+        sizes = {"n_users": len(users), "n_items": len(items)}
+        parts.append(Events.of(**columns, **sizes, event_types=event_types, pair_hash=pair_hash))  # type: ignore[arg-type]
+    return EventParts(*parts)
+
+
+def _times(rows: pd.DataFrame, in_training: pd.Series) -> np.ndarray:
+    """The part's times. A held-out table without any counts as being at the end of training."""
+    known = as_times(in_training)
+    if "time" in rows:
+        return as_times(rows["time"]).astype(known.dtype, copy=False)
+    return np.full(len(rows), known.max())
+
+
+def _number_types(split: Split) -> tuple[tuple[EventType, ...], list[np.ndarray]]:
+    """The event types, and each row's. Those of the test part alone stand last."""
+    found = [types_of_rows(rows) for rows in split]
+    earlier = {*found[0][0], *found[1][0]}
+    kinds = sorted(
+        earlier.union(found[2][0]),
+        key=lambda kind: (kind not in earlier, ROLES.index(kind.role), kind.name),
+    )
+    limits.check_limit("The column of event types", len(kinds), MAX_EVENT_TYPES, "event types")
+    numbers = [np.array([*map(kinds.index, own)], dtype=np.uint8)[codes] for own, codes in found]
+    return tuple(kinds), numbers
+
+
+def _target_pairs(events: EventParts, repeats: bool) -> list[np.ndarray]:
+    train, valid, test = (part.with_role(TARGET) for part in events)
+    known = train.matrix()
+    if not repeats:
+        valid = valid.where(~valid.is_among(known))
+        test = test.where(~(test.is_among(known) | test.is_among(valid.matrix())))
+    return [np.stack(known.nonzero(), axis=1, dtype=np.int32), valid.pairs(), test.pairs()]
 
 
 def _number_facts(

@@ -1,22 +1,18 @@
 """The whole way from a user's tables to a CKG: read, link, filter, split and assemble."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.demo import demo_tables
-from kgrec_dpao.data.facts import ENDS
-from kgrec_dpao.data.filters import filter_core, filter_rating
-from kgrec_dpao.data.ids import distinct_ids, positions_in
+from kgrec_dpao.data.events import RoleOptions
 from kgrec_dpao.data.inputs import ReadOptions, read_inputs
 from kgrec_dpao.data.layouts import open_layout
+from kgrec_dpao.data.preparation import SplitOptions, prepare
 from kgrec_dpao.data.readers import Column
-from kgrec_dpao.data.splits import Split, keep_split, split_interactions, split_method
 from kgrec_dpao.data.tables import TableSource
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.assembly import assemble
@@ -49,6 +45,13 @@ def build_ckg(
     min_rating: float | None = None,
     core: int | None = None,
     split: str | None = None,
+    valid_from: object = None,
+    test_from: object = None,
+    repeats: bool = False,
+    target_events: Iterable[str] | str | None = None,
+    evidence_events: Iterable[str] | str | None = None,
+    negative_events: Iterable[str] | str | None = None,
+    ignored_events: Iterable[str] | str | None = None,
     seed: int = 0,
     name: str | None = None,
 ) -> CKG:
@@ -66,7 +69,15 @@ def build_ckg(
         "triples": triples,
         "links": links,
     }
-    method = split_method(split or "random")
+    named = {
+        "target": target_events,
+        "evidence": evidence_events,
+        "negative": negative_events,
+        "ignored": ignored_events,
+    }
+    splitting = SplitOptions(
+        split, valid_from, test_from, bool(repeats), core, seed, RoleOptions(named, min_rating)
+    )
     with notes.recording() as noted, ExitStack() as stack:
         found = stack.enter_context(open_layout(Path(source).expanduser())) if source else {}
         if items is None:
@@ -86,29 +97,18 @@ def build_ckg(
             },
             kinds={"item": item_attrs or {}, "user": user_attrs or {}},
             needs_rating=min_rating is not None,
-            needs_time={"temporal": True, "leave-one-out": None}.get(method, False),
+            needs_time=splitting.needs_time,
             date_order=date_order,
             encoding=encoding,
         )
         inputs = read_inputs(tables, options)
-        pairs, held_out, facts = inputs.interactions, inputs.held_out, inputs.triples
-        listed = inputs.listed_items
-
-        if min_rating is not None:
-            pairs = filter_rating(pairs, min_rating)
-            held_out = {part: _rated(rows, part, min_rating) for part, rows in held_out.items()}
-        if core is not None:
-            pairs = filter_core(pairs, core)
-            facts, held_out = _within_core(pairs, facts, held_out)
-            listed = listed[:0]
-        parts = _split(pairs, held_out, method, seed)
-        ckg = assemble(parts, facts, items=listed, labels=inputs.labels, name=name)
-    settings = {
-        "split": "given" if held_out else method,
-        "seed": int(seed),  # NumPy's numbers cannot be stored as JSON
-        "min_rating": None if min_rating is None else float(min_rating),
-        "core": None if core is None else int(core),
-    }
+        parts, facts, settings = prepare(
+            inputs.interactions, inputs.held_out, inputs.triples, splitting
+        )
+        listed = inputs.listed_items if core is None else ()
+        labels = inputs.labels
+        del inputs  # a large log would be in memory twice
+        ckg = assemble(parts, facts, items=listed, labels=labels, name=name, repeats=bool(repeats))
     return replace(ckg, provenance=settings | asdict(noted))
 
 
@@ -134,37 +134,3 @@ def _check_together(present: set[str]) -> None:
     for name, needed in needs.items():
         if name in present and needed not in present:
             raise UsageError(f"--{name} needs --{needed}; give both or neither.")
-
-
-def _rated(rows: pd.DataFrame, part: str, minimum: float) -> pd.DataFrame:
-    if "rating" in rows:
-        return filter_rating(rows, minimum)
-    notes.warn(f"The {part} table has no ratings, so --min-rating keeps all of it.")
-    return rows
-
-
-def _within_core(
-    core: pd.DataFrame, facts: pd.DataFrame, held_out: Mapping[str, pd.DataFrame]
-) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
-    """The facts and held-out pairs that name no user or item outside ``core``."""
-    held_out = dict(held_out)
-    for kind in ("user", "item"):
-        kept = distinct_ids([core[kind]])
-        for end in ENDS:
-            outside = (facts[f"{end}_type"] == kind) & (positions_in(kept, facts[end]) < 0)
-            notes.dropped(outside.sum(), f"triples of {kind}s outside the core")
-            facts = facts[~outside]
-        for part, rows in held_out.items():
-            held_out[part] = rows[positions_in(kept, rows[kind]) >= 0]
-            notes.dropped(len(rows) - len(held_out[part]), f"{part} pairs outside the core")
-    return facts, held_out
-
-
-def _split(
-    pairs: pd.DataFrame, held_out: Mapping[str, pd.DataFrame], method: str, seed: int
-) -> Split:
-    if held_out:
-        return keep_split(pairs, held_out["test"], held_out.get("valid"), seed)
-    if method == "leave-one-out" and "time" not in pairs:
-        notes.chose("There is no time column, so leave-one-out holds out random pairs.")
-    return split_interactions(pairs, method, seed)

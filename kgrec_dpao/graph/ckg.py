@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kgrec_dpao.data.facts import NODE_TYPES
+from kgrec_dpao.data.ordering import packed, run_starts
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.graph.ckg_format import write_fields
+from kgrec_dpao.graph.events import EventParts, Events
 from kgrec_dpao.graph.heterograph import INTERACTS, edge_type_names, to_heterograph, typed_triples
-from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.storage import PathLike
 
 if TYPE_CHECKING:
@@ -26,12 +28,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CKG:
-    """Users, items and entities, joined by interactions and facts, with a fixed split.
+    """Users, items and entities, joined by interactions and triples, with a fixed split.
 
-    ``train``, ``valid`` and ``test`` are disjoint, sorted int32 arrays of distinct
-    ``(user, item)`` positions. ``triples`` is a sorted int32 array of distinct
-    ``(head, relation, tail)`` rows without inverses; its heads and tails count through the users,
-    then the items, then the entities.
+    ``train``, ``valid`` and ``test`` are sorted int32 arrays of the distinct ``(user, item)``
+    positions of each part's target events. They are disjoint, unless ``repeats`` is set: then a
+    held-out pair counts even if an earlier part has it, and lists may hold a user's past items.
+    ``events`` has every event of each part, or is None for a log without times, types, weights or
+    repeats.
+
+    ``triples`` is a sorted int32 array of distinct ``(head, relation, tail)`` rows without
+    inverses; its heads and tails count through the users, then the items, then the entities.
 
     The last ``test_only_users`` users and ``test_only_items`` items occur in the test part alone.
     They stand last so that the test part cannot move any other id.
@@ -50,17 +56,65 @@ class CKG:
     name: str | None = None
     item_labels: tuple[str, ...] | None = None  # a title for each item, "" where it has none
     provenance: dict[str, Any] = field(default_factory=dict)  # what was read, chosen and dropped
+    events: EventParts | None = None
+    repeats: bool = False
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the ids, the split and the facts."""
+        """A hash of the ids, the split, the events and the triples."""
         vocabularies = (self.users, self.items, self.entities, self.relations)
         arrays = (self.train, self.valid, self.test, self.triples)
         sizes = [self.test_only_users, self.test_only_items, *map(len, arrays)]
         digest = hashlib.sha256(json.dumps([sizes, *map(list, vocabularies)]).encode())
         for array in arrays:
             digest.update(np.ascontiguousarray(array, dtype="<i4").tobytes())
+        for events in self.events or ():
+            digest.update(json.dumps([len(events), events.event_types]).encode())
+            for name, array in events.columns().items():
+                digest.update(f"{name} {array.dtype}".encode())
+                digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+        if self.repeats:
+            digest.update(b"repeats")
         return digest.hexdigest()
+
+    def known_pairs(self, with_validation: bool = False) -> np.ndarray:
+        """The distinct target pairs of the training part, and of the validation part if asked."""
+        if not with_validation:
+            return self.train
+        pairs = np.concatenate([self.train, self.valid])
+        return _distinct(pairs) if self.repeats else pairs
+
+    def known_events(self, with_validation: bool = False) -> Events:
+        """The events behind ``known_pairs``, with the evidence and the negatives of those parts."""
+        pairs = pair_matrix(self.known_pairs(with_validation), len(self.users), len(self.items))
+        if self.events is None:
+            return Events.from_matrix(pairs)
+        return self._events_before_test(self.events, with_validation).matching(pairs)
+
+    def unsplit(self) -> CKG:
+        """The same graph with every event in its training part."""
+        events = None
+        if self.events is not None:
+            train, valid, test = self.events
+            nothing = test.where(np.arange(0))
+            events = EventParts(train.followed_by(valid).followed_by(test), nothing, nothing)
+        return replace(
+            self,
+            train=_distinct(np.concatenate([self.train, self.valid, self.test])),
+            valid=self.valid[:0],
+            test=self.test[:0],
+            events=events,
+            test_only_users=0,
+            test_only_items=0,
+            provenance=self.provenance | {"split": "none"},
+        )
+
+    @staticmethod
+    def _events_before_test(parts: EventParts, with_validation: bool) -> Events:
+        # Like ids, the types that only the test part has stand last, and are hidden.
+        n_types = 1 + int(max(parts.train.types.max(initial=0), parts.valid.types.max(initial=0)))
+        events = parts.train.followed_by(parts.valid) if with_validation else parts.train
+        return replace(events, event_types=events.event_types[:n_types])
 
     def training_graph(self, with_validation: bool = False) -> TrainingGraph:
         """What a model may learn from: no test pair, and no id that only the test part names."""
@@ -70,14 +124,15 @@ class CKG:
         nodes -= self.test_only_users * (nodes >= first_item) + self.test_only_items * (
             nodes >= first_entity
         )
-        pairs = np.concatenate([self.train, self.valid]) if with_validation else self.train
+        events = self.events and self._events_before_test(self.events, with_validation)
         return TrainingGraph(
             n_users=len(self.users) - self.test_only_users,
             n_items=len(self.items) - self.test_only_items,
             n_entities=len(self.entities),
             n_relations=len(self.relations),
-            pairs=pairs.astype(np.int64),
+            pairs=self.known_pairs(with_validation).astype(np.int64),
             triples=triples,
+            events=events if events and not events.is_plain else None,
         )
 
     @cached_property
@@ -133,3 +188,9 @@ class CKG:
             f"{len(self.triples):,} triples; {len(self.train):,} train, {len(self.valid):,} valid "
             f"and {len(self.test):,} test pairs)"
         )
+
+
+def _distinct(pairs: np.ndarray) -> np.ndarray:
+    keys = np.sort(packed(*pairs.T))
+    keys = keys[run_starts(keys)]
+    return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1, dtype=np.int32)

@@ -1,4 +1,7 @@
-"""A CKG on disk: ``ckg.json``, the ids in ``ids.json`` and the numbers in ``arrays.npz``."""
+"""A CKG on disk: ``ckg.json``, the ids in ``ids.json`` and the numbers in ``arrays.npz``.
+
+Format 2 added the events, as arrays such as ``train_times``, and ``repeats``.
+"""
 
 import hashlib
 import json
@@ -6,11 +9,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from kgrec_dpao.data.event_types import EventType
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
+from kgrec_dpao.graph.events import COLUMNS, EventParts, Events
 from kgrec_dpao.storage import FolderFormat, read_arrays, read_json, write_arrays, write_json
 
-CKG_FORMAT = FolderFormat("ckg", version=1, unlisted_names=r"ids\.json|arrays\.npz")
+CKG_FORMAT = FolderFormat("ckg", version=2, unlisted_names=r"ids\.json|arrays\.npz")
 
 _IN_MANIFEST = ("name", "test_only_users", "test_only_items", "provenance")
 _VOCABULARIES = ("users", "items", "entities", "relations")
@@ -27,10 +34,12 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
     stored = peek_manifest(folder)
     is_same = all(stored.get(key) == value for key, value in identity.items())
     manifest = identity | {key: fields[key] for key in _IN_MANIFEST}
+    events = fields["events"]
+    manifest |= {"repeats": fields["repeats"], "event_types": events and events.train.event_types}
     with CKG_FORMAT.writing(folder, manifest, force or is_same) as draft:
         ids = {key: list(fields[key]) for key in _VOCABULARIES}
         write_json(draft / "ids.json", ids | {"item_labels": labels})
-        write_arrays(draft / "arrays.npz", {key: fields[key] for key in _ARRAYS})
+        write_arrays(draft / "arrays.npz", {key: fields[key] for key in _ARRAYS} | _columns(events))
 
 
 def read_fields(folder: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,7 +49,30 @@ def read_fields(folder: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
         **{key: Vocabulary(ids[key]) for key in _VOCABULARIES},
         **{key: arrays[key] for key in _ARRAYS},
         "item_labels": ids["item_labels"] and tuple(ids["item_labels"]),
+        "repeats": manifest.get("repeats", False),
+        "events": _events(manifest, arrays, len(ids["users"]), len(ids["items"])),
     }
+
+
+def _columns(parts: EventParts | None) -> dict[str, np.ndarray]:
+    return {
+        f"{part}_{name}": array
+        for part, events in (parts._asdict() if parts else {}).items()
+        for name, array in events.columns().items()
+    }
+
+
+def _events(
+    manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray], n_users: int, n_items: int
+) -> EventParts | None:
+    if not manifest.get("event_types"):
+        return None
+    kinds = tuple(EventType(*kind) for kind in manifest["event_types"])
+    parts = []
+    for part in EventParts._fields:
+        columns = {name: arrays[key] for name in COLUMNS if (key := f"{part}_{name}") in arrays}
+        parts.append(Events(n_users, n_items, event_types=kinds, **columns))
+    return EventParts(*parts)
 
 
 def peek_manifest(folder: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from kgrec_dpao.data.columns import name_key
+from kgrec_dpao.data.event_types import INTERACTION, NEGATIVE, EventType
 from kgrec_dpao.graph.ckg import CKG
 
 
@@ -22,6 +23,8 @@ def health_report(ckg: CKG) -> dict[str, Any]:
     per_relation = np.bincount(ckg.triples[:, 1], minlength=len(ckg.relations)).tolist()
     component_sizes = _component_sizes(ckg, n_nodes)
     counts = ckg.provenance.get("counts", {})
+    per_type = _events_per_type(ckg)
+    n_pairs = len(ckg.unsplit().train) if ckg.repeats else sum(parts.values())
     return {
         "dataset": ckg.name,
         "synthetic": ckg.provenance.get("synthetic", False),
@@ -32,11 +35,15 @@ def health_report(ckg: CKG) -> dict[str, Any]:
         "relations": len(ckg.relations),
         "triples": len(ckg.triples),
         "interactions": parts,
+        "events": sum(n for kind, n in per_type.items() if kind.role != NEGATIVE),
+        "event_types": [kind._asdict() | {"events": n} for kind, n in per_type.items()],
+        "times": _time_spans(ckg),
+        "repeats": ckg.repeats,
         "split": ckg.provenance.get("split"),
         "rows_read": counts.get("rows_read"),
-        "distinct_pairs": sum(parts.values()),
+        "distinct_pairs": n_pairs,
         "train_test_overlap": counts.get("train_test_overlap", 0),
-        "density": sum(parts.values()) / (n_users * n_items),
+        "density": n_pairs / (n_users * n_items),
         "degrees": {"user": _spread(user_degrees), "item": _spread(item_degrees)},
         "items_with_facts": n_covered,
         "coverage": n_covered / n_items,
@@ -47,6 +54,25 @@ def health_report(ckg: CKG) -> dict[str, Any]:
         "dropped": ckg.provenance.get("dropped", {}),
         "choices": ckg.provenance.get("choices", []),
         "warnings": ckg.provenance.get("warnings", []) + _warnings(ckg, n_covered, user_degrees),
+    }
+
+
+def _events_per_type(ckg: CKG) -> dict[EventType, int]:
+    if ckg.events is None:
+        return {INTERACTION: len(ckg.train) + len(ckg.valid) + len(ckg.test)}
+    kinds = ckg.events.train.event_types
+    counts = np.sum([np.bincount(part.types, minlength=len(kinds)) for part in ckg.events], axis=0)
+    return dict(zip(kinds, counts.tolist(), strict=True))
+
+
+def _time_spans(ckg: CKG) -> dict[str, list[str]] | None:
+    """The first and the last moment of each part, where the times are real dates."""
+    if ckg.events is None or not ckg.events.train.is_dated:
+        return None
+    return {
+        name: [str(moment.astype("M8[s]")) for moment in (part.times.min(), part.times.max())]
+        for name, part in ckg.events._asdict().items()
+        if len(part)
     }
 
 
@@ -75,10 +101,19 @@ def _warnings(ckg: CKG, n_covered: int, user_degrees: np.ndarray) -> list[str]:
     for relation in ckg.relations:
         if (other := spellings.setdefault(name_key(relation), relation)) != relation:
             found.append(f"The relations {other!r} and {relation!r} look alike, but count as two.")
+    split = ckg.provenance.get("split")
     for name, pairs in (("validation", ckg.valid), ("test", ckg.test)):
-        if not len(pairs):
+        is_meant = split == "none" or (name == "test" and split == "by date")
+        if not len(pairs) and not is_meant:
             found.append(f"The {name} part is empty; scoring on it needs more interactions.")
-    if n_new := np.count_nonzero(user_degrees[np.unique(ckg.test[:, 0])] == 0):
+    is_timed = ckg.events is not None and ckg.events.train.times is not None
+    if split == "random" and is_timed and not ckg.provenance.get("synthetic"):
+        found.append(
+            "The log has times, and a random split flatters every model, which then learns from "
+            "the future. Prefer --test-from DATE, --split temporal or --split leave-one-out."
+        )
+    n_new = np.count_nonzero(user_degrees[np.unique(ckg.test[:, 0])] == 0)
+    if n_new and not is_timed:
         found.append(f"Test users with no training pair, whom evaluation skips: {n_new:,}.")
     if ckg.test_only_items:
         found.append(

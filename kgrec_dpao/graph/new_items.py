@@ -17,6 +17,7 @@ from kgrec_dpao.data.tables import TableSource
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.events import EventParts
 
 
 class NewItems(NamedTuple):
@@ -79,6 +80,13 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
     nodes = triples[:, ::2]
     nodes[nodes >= len(ckg.users) + len(old)] += len(items) - len(old)
     test[:, 1] = items.positions(old)[test[:, 1]]
+    same_users, n_users = np.arange(len(ckg.users)), len(ckg.users)
+    events = ckg.events and EventParts(
+        *(
+            part.renumbered(same_users, items.positions(old), n_users, len(items))
+            for part in ckg.events
+        )
+    )
     titles = dict(zip(old, ckg.item_labels or (), strict=False)) | {
         item: title for item, title in new.labels.items() if item in new.ids
     }
@@ -86,6 +94,7 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
         ckg,
         items=items,
         test=np.unique(test, axis=0),
+        events=events,
         test_only_items=len(test_only),
         item_labels=tuple(titles.get(item, "") for item in items) if titles else None,
         name=None,  # it is no longer the graph that is stored under that name

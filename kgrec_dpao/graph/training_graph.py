@@ -1,12 +1,13 @@
 """The part of a CKG that a model may learn from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 
 
 def pair_matrix(pairs: np.ndarray, n_users: int, n_items: int) -> sparse.csr_array:
@@ -18,11 +19,14 @@ def pair_matrix(pairs: np.ndarray, n_users: int, n_items: int) -> sparse.csr_arr
 
 @dataclass(frozen=True, eq=False)
 class TrainingGraph:
-    """Training pairs and facts as numbers. Models are given this, so they never see held-out pairs.
+    """Training data as numbers. Models are given this, so they never see held-out events.
 
     Nodes are numbered users first, then items, then entities. ``pairs`` has a row
-    ``(user, item)`` per interaction, each counted from 0; ``triples`` has a row
-    ``(head node, relation, tail node)`` per fact, without inverses.
+    ``(user, item)`` per distinct target pair, each counted from 0; ``triples`` has rows
+    ``(head node, relation, tail node)``, without inverses.
+
+    ``events`` is the log behind the pairs, or None if it has no times, types, weights or repeats.
+    It always agrees with ``pairs``: a copy with fewer pairs has none of the removed pairs' events.
     """
 
     n_users: int
@@ -31,6 +35,23 @@ class TrainingGraph:
     n_relations: int
     pairs: np.ndarray
     triples: np.ndarray
+    events: Events | None = None
+
+    def __post_init__(self) -> None:
+        if self.events is not None:
+            object.__setattr__(self, "events", self.events.matching(self.interactions))
+
+    def without_pairs(self, hidden: np.ndarray) -> Self:
+        """A copy without the ``(user, item)`` rows of ``hidden`` and all of their events."""
+        keys = [pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1] for pairs in (self.pairs, hidden)]
+        return replace(self, pairs=self.pairs[~np.isin(keys[0], keys[1])])
+
+    @cached_property
+    def histories(self) -> Events:
+        """The target and evidence events; one for each pair where ``events`` is None."""
+        if self.events is None:
+            return Events.from_matrix(self.interactions)
+        return self.events.positive()
 
     @property
     def n_nodes(self) -> int:
@@ -48,8 +69,3 @@ class TrainingGraph:
     def interactions(self) -> sparse.csr_array:
         """The binary user × item matrix X."""
         return pair_matrix(self.pairs, self.n_users, self.n_items)
-
-    @cached_property
-    def histories(self) -> Histories:
-        """Every user's training interactions, in the form that scorers take."""
-        return Histories(self.interactions)

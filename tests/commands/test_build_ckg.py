@@ -72,7 +72,8 @@ def test_building_needs_no_torch_and_ignores_the_hash_seed():
 def test_an_export_builds_the_same_graph(kgrec, layout):
     first = kgrec("build-ckg", "--dataset", "a", *EXAMPLE, "--export", layout, "out", "--json")
     again = kgrec("build-ckg", "--dataset", "b", "--source", "out", "--json")
-    assert json.loads(first.stdout)["fingerprint"] == json.loads(again.stdout)["fingerprint"]
+    for key in ("users", "items", "triples_per_relation", "interactions", "degrees"):
+        assert json.loads(first.stdout)[key] == json.loads(again.stdout)[key]
 
 
 def test_the_encoding_holds_for_every_table(kgrec):

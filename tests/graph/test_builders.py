@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import networkx as nx
@@ -104,10 +105,10 @@ def test_an_item_outside_the_core_leaves_with_its_triples():
     assert ckg.provenance["dropped"]["triples of items outside the core"] == 1
 
 
-def test_repeats_go_before_the_split():
+def test_repeats_are_events_of_one_pair():
     report = health_report(build_ckg(events("u,a u,a u,a"), triples=triples("a,r,t a,r,t")))
     assert (report["rows_read"], report["distinct_pairs"], report["triples"]) == (3, 1, 1)
-    assert report["dropped"] == {"repeats of an interaction": 2, "repeats of a triple": 1}
+    assert (report["events"], report["dropped"]) == (3, {"repeats of a triple": 1})
 
 
 def test_a_pair_in_both_files_is_reported_and_leaves_the_test():
@@ -196,7 +197,7 @@ def test_networkx_in_and_out():
 def test_an_exported_layout_builds_the_same_graph(write):
     ckg = build_ckg(*(ROOT / f"datasets/example/{name}.csv" for name in ("orders", "products")))
     write(ckg, "out")
-    assert build_ckg(source="out").fingerprint == ckg.fingerprint
+    assert build_ckg(source="out").fingerprint == replace(ckg, events=None).fingerprint
     with pytest.raises(DataError, match="not empty"):
         write(ckg, "out")
 
@@ -204,4 +205,4 @@ def test_an_exported_layout_builds_the_same_graph(write):
 def test_the_demo_is_the_same_everywhere():
     demo = builders.demo_ckg()
     assert demo.provenance["synthetic"]
-    assert demo.fingerprint.startswith("269d021c5e5beaee")
+    assert demo.fingerprint.startswith("fe3a825edc0ccab9")

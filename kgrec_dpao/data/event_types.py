@@ -1,0 +1,25 @@
+"""The kinds of event in a log, and what each means for a recommender."""
+
+from typing import Final, Literal, NamedTuple, TypeAlias
+
+EventRole: TypeAlias = Literal["target", "evidence", "negative"]
+
+TARGET: Final = "target"  # to be predicted, such as a purchase
+EVIDENCE: Final = "evidence"  # a sign of interest that is not predicted, such as a view
+NEGATIVE: Final = "negative"  # a sign of dislike: the item is never recommended to that user
+ROLES: Final = (TARGET, EVIDENCE, NEGATIVE)
+MAX_EVENT_TYPES: Final = 200
+
+
+class EventType(NamedTuple):
+    """A name as the log spells it, and its role.
+
+    >>> EventType("view", "evidence").role
+    'evidence'
+    """
+
+    name: str
+    role: EventRole
+
+
+INTERACTION: Final = EventType("interaction", TARGET)  # the one type of a log that names none
