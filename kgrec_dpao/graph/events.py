@@ -37,6 +37,8 @@ class Events:
         types: uint8 positions in ``event_types``.
         times: ``datetime64`` if they are real dates, numbers if they only give an order, or None.
         weights: Positive float32 amounts, such as quantities, or None.
+        are_weights_given: Whether a caller chose the weights, so that a scorer takes them as they
+            are. Amounts from a log count only as far as validation found them to help.
 
     >>> events = Events.of([0, 1, 0], [2, 2, 1], n_users=2, n_items=3, times=[9, 4, 5])
     >>> events.items.tolist(), events.offsets.tolist(), events.ages().tolist()
@@ -51,6 +53,7 @@ class Events:
     times: np.ndarray | None = None
     weights: np.ndarray | None = None
     event_types: tuple[EventType, ...] = (INTERACTION,)
+    are_weights_given: bool = False
 
     @classmethod
     def of(
@@ -91,6 +94,11 @@ class Events:
         items = rows.indices.astype(np.int32, copy=False)
         return cls(rows.shape[0], rows.shape[1], users, items, np.zeros(len(users), np.uint8))
 
+    @classmethod
+    def single(cls, items: np.ndarray, n_items: int) -> Self:
+        """One user who has ``items``, at no particular time."""
+        return cls.of(np.zeros(len(items)), items, 1, n_items)
+
     def __len__(self) -> int:
         return len(self.users)
 
@@ -111,6 +119,18 @@ class Events:
     def offsets(self) -> np.ndarray:
         """User u's events are the rows ``offsets[u]:offsets[u + 1]``."""
         return np.searchsorted(self.users, np.arange(self.n_users + 1, dtype=np.int32))
+
+    @cached_property
+    def binary(self) -> sparse.csr_array:
+        """The user × item matrix with a 1 for each pair that has an event."""
+        matrix = self.matrix()
+        matrix.data[:] = 1
+        return matrix
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each user's number of distinct items."""
+        return np.diff(self.binary.indptr)
 
     def ages(self) -> np.ndarray:
         """How many of the user's events are later than each event, as int32.
@@ -156,6 +176,10 @@ class Events:
             return self
         inside = self.where((self.users < n_users) & (self.items < n_items))
         return replace(inside, n_users=n_users, n_items=n_items)
+
+    def limited_to(self, n_items: int) -> Self:
+        """Without the items from position ``n_items`` on, which a model does not know."""
+        return self.resized(self.n_users, min(n_items, self.n_items))
 
     def renumbered(self, users: np.ndarray, items: np.ndarray, n_users: int, n_items: int) -> Self:
         """Move user u to ``users[u]`` and item i to ``items[i]``. A -1 drops its events."""

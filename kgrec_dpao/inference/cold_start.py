@@ -13,7 +13,7 @@ from kgrec_dpao.dpao.agent import q_network
 from kgrec_dpao.dpao.next_state import reach_matrix
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.states import State, States
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.inference.encoder import CachedEncoder
 from kgrec_dpao.models.base import Layers
 from kgrec_dpao.models.readout import VectorReadout
@@ -90,13 +90,13 @@ class InductiveScorer(EmbeddingScorer):
     encoder: CachedEncoder
     choose_depths: DepthChooser
 
-    def score_histories(self, histories: Histories) -> np.ndarray:
+    def score_histories(self, histories: Events) -> np.ndarray:
         return self.encoder.pooled(*self.fold_in(histories)).numpy(force=True) @ self.items.T
 
-    def fold_in(self, histories: Histories) -> tuple[Layers, Tensor]:
+    def fold_in(self, histories: Events) -> tuple[Layers, Tensor]:
         """The layers and the depths of new users."""
         data, device = self.encoder.model.data, self.encoder.device
-        rows = histories.limited_to(data.n_items).matrix
+        rows = histories.limited_to(data.n_items).binary
         owners, items = (torch.tensor(x, dtype=torch.long, device=device) for x in rows.nonzero())
         etypes = torch.full_like(items, 2 * data.n_relations)
         embeddings = self._predict_embeddings(rows).to(device)

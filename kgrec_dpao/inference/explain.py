@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from torch import Tensor
 
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.messages import message_graph
 from kgrec_dpao.inference.ids import IdResolver
 from kgrec_dpao.inference.path_text import PathDescriber
@@ -63,14 +63,14 @@ class Explainer:
         """The query for the user at that position. One who only occurs in the test has no edges."""
         data, edges = self._data, self.finder.edges
         if user >= data.n_users:
-            return self.new_user(Histories.single(np.zeros(0), data.n_items))
-        own, history = self.finder.edges_into(user), data.histories[np.array([user])]
+            return self.new_user(Events.single(np.zeros(0), data.n_items))
+        own, history = self.finder.edges_into(user), data.histories.of_users(np.array([user]))
         return Query(user, history, edges.src[own] - data.n_users, edges.etypes[own])
 
-    def new_user(self, history: Histories) -> Query:
+    def new_user(self, history: Events) -> Query:
         """The query for a user with that history."""
         history = history.limited_to(self._data.n_items)
-        items = history.matrix.indices
+        items = history.binary.indices
         return Query(None, history, items, np.full(len(items), 2 * self._data.n_relations))
 
     def explain(self, name: str, query: Query, item: int, k: int) -> dict[str, Any]:

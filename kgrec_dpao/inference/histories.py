@@ -11,7 +11,7 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.data.ids import as_text
 from kgrec_dpao.data.readers import read_interactions
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.inference.ids import Ids, as_id_list
 
@@ -19,7 +19,7 @@ HistorySource: TypeAlias = Ids | Mapping[str, Ids] | pd.DataFrame | os.PathLike[
 NEW_USER = "new"
 
 
-def read_histories(ckg: CKG, history: HistorySource) -> tuple[pd.Index, Histories]:
+def read_histories(ckg: CKG, history: HistorySource) -> tuple[pd.Index, Events]:
     """The users in the order given, and their histories. Unknown items cause a warning."""
     if isinstance(history, pd.DataFrame | os.PathLike):
         table = read_interactions(history)
@@ -36,4 +36,4 @@ def read_histories(ckg: CKG, history: HistorySource) -> tuple[pd.Index, Historie
         shown = ", ".join(map(repr, unknown[:5])) + (", …" if len(unknown) > 5 else "")
         notes.warn(f"Left out {len(unknown):,} unknown items of the history: {shown}.")
     pairs = np.column_stack([rows, columns])[columns >= 0]
-    return users, Histories(pair_matrix(pairs, len(users), len(ckg.items)).sign())
+    return users, Events.from_matrix(pair_matrix(pairs, len(users), len(ckg.items)))

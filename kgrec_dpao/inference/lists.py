@@ -10,7 +10,7 @@ from scipy import sparse
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.ops.ranking import ranked_lists
 from kgrec_dpao.scoring.base import Scorer, ScoresHistories
@@ -49,7 +49,7 @@ class ListBuilder:
     def for_histories(
         self,
         users: pd.Index,
-        histories: Histories,
+        histories: Events,
         scorer: ScoresHistories,
         k: int,
         allowed: np.ndarray | None,
@@ -61,7 +61,7 @@ class ListBuilder:
             notes.warn(f"{count:,} of the histories have no usable item, and get popular items.")
         sources = pd.array(["popular", "model"], dtype="str")[has_history.astype(int)]
         by_row, everyone = _NewUserScorer(usable, scorer), np.arange(len(users))
-        lists = self._lists(by_row, histories.matrix, has_history, everyone, k, allowed)
+        lists = self._lists(by_row, histories.binary, has_history, everyone, k, allowed)
         return ({"user": users[own]} | part | {"source": sources[own]} for own, part in lists)
 
     def best(self, scores: np.ndarray, excluded: int, k: int) -> Columns:
@@ -102,11 +102,11 @@ class ListBuilder:
 class _NewUserScorer(Scorer):
     """Numbers new users by their rows in ``histories``, so that ranking can take them."""
 
-    histories: Histories
+    histories: Events
     scorer: ScoresHistories
 
     def score(self, users: np.ndarray) -> np.ndarray:
-        return self.scorer.score_histories(self.histories[users])
+        return self.scorer.score_histories(self.histories.of_users(users))
 
 
 def sample_lists(

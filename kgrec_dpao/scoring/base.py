@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, NamedTuple, Protocol, Self, runtime_checka
 
 import numpy as np
 
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -38,7 +38,7 @@ class ArrayScorer(Scorer):
 
     @classmethod
     @abstractmethod
-    def from_arrays(cls, arrays: Arrays, histories: Histories) -> Self:
+    def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
         """Undo ``to_arrays``. ``histories`` are those of the users that it was fitted on."""
 
 
@@ -46,7 +46,7 @@ class Query(NamedTuple):
     """One known or new user whose score is to be explained."""
 
     user: int | None  # None for a new user
-    history: Histories
+    history: Events
     # The source of each edge into the user, counted from the first item. A position outside the
     # catalogue is another kind of node, such as one of the user's attributes.
     sources: np.ndarray
@@ -73,7 +73,7 @@ class Attribution(NamedTuple):
 class ScoresHistories(Protocol):
     """Scores users whom it was not trained on, from their interactions."""
 
-    def score_histories(self, histories: Histories) -> np.ndarray:
+    def score_histories(self, histories: Events) -> np.ndarray:
         """As ``Scorer.score``. The histories may name items that the scorer does not know."""
 
 

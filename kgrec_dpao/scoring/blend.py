@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import (
     Arrays,
     Attribution,
@@ -72,7 +72,7 @@ class BlendScorer(Scorer):
         sizes = self.linear.histories.sizes[users]
         return self.combine(self.linear.score(users), self.graph.score(users), sizes)
 
-    def score_histories(self, histories: Histories) -> np.ndarray:
+    def score_histories(self, histories: Events) -> np.ndarray:
         """Needs a graph part that scores histories; see ``inference.cold_start``."""
         assert isinstance(self.graph, ScoresHistories)
         parts = self.linear.score_histories(histories), self.graph.score_histories(histories)
@@ -109,13 +109,13 @@ class BlendScorer(Scorer):
 
     def activity(self, sizes: np.ndarray) -> np.ndarray:
         """The formula's a, for users who have ``sizes`` items."""
-        known = self.linear.histories.matrix
+        known = self.linear.histories.binary
         return ((1 + sizes) / (1 + known.nnz / known.shape[0])).astype(np.float32)
 
     @cached_property
     def popularity(self) -> np.ndarray:
         """The formula's p, for every item."""
-        known = self.linear.histories.matrix
+        known = self.linear.histories.binary
         counts = 1 + np.bincount(known.indices, minlength=len(self.graph.items))
         return (counts / counts[: known.shape[1]].mean()).astype(np.float32)
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Attribution, Query
 
 
@@ -19,8 +19,8 @@ class ConstantScorer(ArrayScorer):
     def score(self, users: np.ndarray) -> np.ndarray:
         return np.tile(self.scores.astype(np.float32, copy=False), (len(users), 1))
 
-    def score_histories(self, histories: Histories) -> np.ndarray:
-        return self.score(np.arange(len(histories)))
+    def score_histories(self, histories: Events) -> np.ndarray:
+        return self.score(np.arange(histories.n_users))
 
     def attribute(self, query: Query, item: int) -> list[Attribution]:
         meaning = "zero, since this model ranks by popularity alone"
@@ -30,5 +30,5 @@ class ConstantScorer(ArrayScorer):
         return {"scores": self.scores}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, histories: Histories) -> Self:
+    def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
         return cls(arrays["scores"])

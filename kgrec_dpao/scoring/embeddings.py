@@ -5,7 +5,7 @@ from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Attribution, Query, Scorer
 
 
@@ -39,7 +39,7 @@ class EmbeddingScorer(ArrayScorer):
         return {"users": self.users, "items": self.items}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, histories: Histories) -> Self:
+    def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
         return cls(arrays["users"], arrays["items"])
 
 

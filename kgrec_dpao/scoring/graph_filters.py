@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays
 from kgrec_dpao.scoring.linear import LinearScorer
 from kgrec_dpao.scoring.products import times_dense
@@ -38,7 +38,7 @@ class FilterScorer(LinearScorer):
 
     @cached_property
     def _factors(self) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
-        interactions = self.histories.matrix
+        interactions = self.histories.binary
         roots = np.sqrt(interactions.sum(axis=0))[:, None]
         by_item = normalised(interactions).T.tocsr()
         return by_item, self.basis / roots.clip(min=1), (self.basis * roots).T
@@ -47,5 +47,5 @@ class FilterScorer(LinearScorer):
         return {"basis": self.basis}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, histories: Histories) -> Self:
+    def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
         return cls(histories, arrays["basis"])

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Attribution, Query
 from kgrec_dpao.scoring.products import times_dense
 
@@ -19,21 +19,21 @@ _BLOCK_ROWS = 128
 class LinearScorer(ArrayScorer):
     """Scores are linear in the history, so new users are scored exactly as known ones are."""
 
-    histories: Histories  # of the known users
+    histories: Events  # of the known users
 
     @abstractmethod
     def multiply(self, rows: sparse.csr_array) -> np.ndarray:
         """``rows`` times the item × item matrix."""
 
     def score(self, users: np.ndarray) -> np.ndarray:
-        return self.score_histories(self.histories[users])
+        return self.multiply(self.histories.binary[users])
 
-    def score_histories(self, histories: Histories) -> np.ndarray:
-        return self.multiply(histories.limited_to(self.histories.n_items).matrix)
+    def score_histories(self, histories: Events) -> np.ndarray:
+        return self.multiply(histories.limited_to(self.histories.n_items).binary)
 
     def similarities(self, item: int) -> np.ndarray:
         """The scores of a user who has only ``item``."""
-        return self.multiply(Histories.single(np.array([item]), self.histories.n_items).matrix)[0]
+        return self.multiply(Events.single(np.array([item]), self.histories.n_items).binary)[0]
 
     def attribute(self, query: Query, item: int) -> list[Attribution]:
         values, n_items = np.zeros(len(query.sources)), self.histories.n_items
@@ -66,7 +66,7 @@ class DenseItemScorer(LinearScorer):
         return {"weights": self.weights}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, histories: Histories) -> Self:
+    def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
         return cls(histories, np.ascontiguousarray(arrays["weights"]))
 
 
@@ -85,7 +85,7 @@ class SparseItemScorer(LinearScorer):
         return {"data": weights.data, "indices": weights.indices, "indptr": weights.indptr}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, histories: Histories) -> Self:
+    def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
         parts = arrays["data"], arrays["indices"], arrays["indptr"]
         weights = sparse.csr_array(parts, shape=(histories.n_items, histories.n_items))
         weights.check_format()  # SciPy's products trust the indices
@@ -106,7 +106,7 @@ class UserSideScorer(LinearScorer):
     def score(self, users: np.ndarray) -> np.ndarray:
         # For a row x of X itself, λ x P is λ K[user] X, which saves a product.
         residuals = times_dense(self._by_item, self.inverse[users].T * np.float32(self.l2))
-        return self._from_residuals(self.histories.matrix[users], residuals)
+        return self._from_residuals(self.histories.binary[users], residuals)
 
     def multiply(self, rows: sparse.csr_array) -> np.ndarray:
         user_weights = times_dense(rows @ self._by_item, self.inverse)
@@ -121,7 +121,7 @@ class UserSideScorer(LinearScorer):
 
     @cached_property
     def _by_item(self) -> sparse.csr_array:
-        return self.histories.matrix.T.tocsr()
+        return self.histories.binary.T.tocsr()
 
     @cached_property
     def _diagonal(self) -> np.ndarray:
@@ -134,5 +134,5 @@ class UserSideScorer(LinearScorer):
         return {"inverse": self.inverse, "l2": np.array(self.l2)}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, histories: Histories) -> Self:
+    def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
         return cls(histories, np.ascontiguousarray(arrays["inverse"]), float(arrays["l2"]))

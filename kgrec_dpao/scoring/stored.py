@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import cast
 
-from kgrec_dpao.graph.histories import Histories
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
 from kgrec_dpao.scoring.blend import Blend, BlendScorer
 from kgrec_dpao.scoring.constant import ConstantScorer
@@ -19,19 +19,19 @@ from kgrec_dpao.scoring.linear import (
 STORED_AS_WEIGHTS = "model"  # the kind of a scorer that needs its model's code, and so torch
 
 
-def load_scorer(kind: str, arrays: Arrays, histories: Histories) -> Scorer:
+def load_scorer(kind: str, arrays: Arrays, histories: Events) -> Scorer:
     """Undo ``Scorer.to_arrays``. ``histories`` are those of the users that it was fitted on."""
     return LOADERS[kind](arrays, histories)
 
 
-def _load_blend(arrays: Arrays, histories: Histories) -> BlendScorer:
+def _load_blend(arrays: Arrays, histories: Events) -> BlendScorer:
     known = histories.limited_to(int(arrays["items"]))
     linear = load_scorer(str(arrays["kind"]), unprefixed("linear.", arrays), known)
     graph = EmbeddingScorer.from_arrays(unprefixed("graph.", arrays), histories)
     return BlendScorer(cast(LinearScorer, linear), graph, Blend(*arrays["blend"].tolist()))
 
 
-LOADERS: dict[str, Callable[[Arrays, Histories], Scorer]] = {
+LOADERS: dict[str, Callable[[Arrays, Events], Scorer]] = {
     BlendScorer.kind: _load_blend,
     ConstantScorer.kind: ConstantScorer.from_arrays,
     DenseItemScorer.kind: DenseItemScorer.from_arrays,

@@ -21,7 +21,7 @@ def test_auto_is_an_ordinary_refitted_run(answer):
     run, scores = kg.load_run(trained["run"]), trained["blend"]["valid"]
     assert scores["chosen"] >= max(scores["closed_form"], scores["graph"])
     assert {trial["backbone"] for trial in trained["blend"]["trials"]} == {"ease", "kgin"}
-    assert run.scorer.linear.histories.matrix.nnz == len(run.ckg.train) + len(run.ckg.valid)
+    assert run.scorer.linear.histories.binary.nnz == len(run.ckg.train) + len(run.ckg.valid)
     assert answer("evaluate", trained["run"])["test"] == trained["test"]
     assert answer("report", trained["run"])["verdict"][0].startswith("auto reaches")
 
@@ -50,7 +50,7 @@ def test_the_blend_follows_its_formula():
     graph = EmbeddingScorer(torch.randn(80, 4).numpy(), torch.randn(40, 4).numpy())
     x, y = run.scorer.score(users), np.exp(graph.score(users) / 2)
     x, y = (scores / scores.std(1, keepdims=True) for scores in (x, y))
-    a, p = (run.scorer.histories.matrix.sum(axis) + 1 for axis in (1, 0))
+    a, p = (run.scorer.histories.binary.sum(axis) + 1 for axis in (1, 0))
     a, p = (a / a.mean())[users, None], p / p.mean()
     blended = BlendScorer(run.scorer, graph, Blend(3, 2, 0.1, 0.2, 0.3)).score(users)
     torch.testing.assert_close(blended, (p**0.2 * x + 3 * a**0.1 * p**0.3 * y) / 4)

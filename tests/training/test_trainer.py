@@ -80,7 +80,7 @@ def test_the_time_budget_covers_every_phase(monkeypatch, dpao, refit):
 def test_a_refit_learns_the_validation_pairs_and_reports_the_score_from_before():
     plain, refitted = (kg.train(TASTES, "ease", refit=refit) for refit in (False, True))
     assert refitted.evaluate()["valid"] == plain.evaluate()["valid"]
-    assert refitted.scorer.histories.matrix.nnz == len(TASTES.train) + len(TASTES.valid)
+    assert refitted.scorer.histories.binary.nnz == len(TASTES.train) + len(TASTES.valid)
 
 
 def test_a_refit_keeps_the_chosen_epochs_and_depths():
