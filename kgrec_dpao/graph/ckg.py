@@ -39,6 +39,9 @@ class CKG:
     ``triples`` is a sorted int32 array of distinct ``(head, relation, tail)`` rows without
     inverses; its heads and tails count through the users, then the items, then the entities.
 
+    ``item_features`` has a float32 row for each item, from its text or the user's own vectors, or
+    is None. The rows are centred, with a mean squared length of 1; an item without any has zeros.
+
     The last ``test_only_users`` users and ``test_only_items`` items occur in the test part alone.
     They stand last so that the test part cannot move any other id.
     """
@@ -58,6 +61,7 @@ class CKG:
     provenance: dict[str, Any] = field(default_factory=dict)  # what was read, chosen and dropped
     events: EventParts | None = None
     repeats: bool = False
+    item_features: np.ndarray | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -75,6 +79,8 @@ class CKG:
                 digest.update(np.ascontiguousarray(array).view(np.uint8).data)
         if self.repeats:
             digest.update(b"repeats")
+        if self.item_features is not None:
+            digest.update(np.ascontiguousarray(self.item_features, dtype="<f4").data)
         return digest.hexdigest()
 
     def known_pairs(self, with_validation: bool = False) -> np.ndarray:
@@ -125,14 +131,16 @@ class CKG:
             nodes >= first_entity
         )
         events = self.events and self._events_before_test(self.events, with_validation)
+        n_items = len(self.items) - self.test_only_items
         return TrainingGraph(
             n_users=len(self.users) - self.test_only_users,
-            n_items=len(self.items) - self.test_only_items,
+            n_items=n_items,
             n_entities=len(self.entities),
             n_relations=len(self.relations),
             pairs=self.known_pairs(with_validation).astype(np.int64),
             triples=triples,
             events=events if events and not events.is_plain else None,
+            item_features=None if self.item_features is None else self.item_features[:n_items],
         )
 
     @cached_property

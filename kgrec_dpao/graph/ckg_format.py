@@ -1,6 +1,6 @@
 """A CKG on disk: ``ckg.json``, the ids in ``ids.json`` and the numbers in ``arrays.npz``.
 
-Format 2 added the events, as arrays such as ``train_times``, and ``repeats``.
+Format 2 added the events, as arrays such as ``train_times``, ``repeats`` and the items' features.
 """
 
 import hashlib
@@ -39,7 +39,10 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
     with CKG_FORMAT.writing(folder, manifest, force or is_same) as draft:
         ids = {key: list(fields[key]) for key in _VOCABULARIES}
         write_json(draft / "ids.json", ids | {"item_labels": labels})
-        write_arrays(draft / "arrays.npz", {key: fields[key] for key in _ARRAYS} | _columns(events))
+        arrays = {
+            key: fields[key] for key in (*_ARRAYS, "item_features") if fields[key] is not None
+        }
+        write_arrays(draft / "arrays.npz", arrays | _columns(events))
 
 
 def read_fields(folder: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,6 +52,7 @@ def read_fields(folder: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
         **{key: Vocabulary(ids[key]) for key in _VOCABULARIES},
         **{key: arrays[key] for key in _ARRAYS},
         "item_labels": ids["item_labels"] and tuple(ids["item_labels"]),
+        "item_features": arrays.get("item_features"),
         "repeats": manifest.get("repeats", False),
         "events": _events(manifest, arrays, len(ids["users"]), len(ids["items"])),
     }

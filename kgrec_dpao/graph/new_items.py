@@ -90,11 +90,16 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
     titles = dict(zip(old, ckg.item_labels or (), strict=False)) | {
         item: title for item, title in new.labels.items() if item in new.ids
     }
+    features = None
+    if ckg.item_features is not None:
+        features = np.zeros((len(items), ckg.item_features.shape[1]), dtype=np.float32)
+        features[items.positions(old)] = ckg.item_features
     grown = replace(
         ckg,
         items=items,
         test=np.unique(test, axis=0),
         events=events,
+        item_features=features,
         test_only_items=len(test_only),
         item_labels=tuple(titles.get(item, "") for item in items) if titles else None,
         name=None,  # it is no longer the graph that is stored under that name

@@ -36,6 +36,7 @@ class TrainingGraph:
     pairs: np.ndarray
     triples: np.ndarray
     events: Events | None = None
+    item_features: np.ndarray | None = None  # (n_items, d) float32, centred; zeros without text
 
     def __post_init__(self) -> None:
         if self.events is not None:
