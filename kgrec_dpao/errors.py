@@ -14,6 +14,10 @@ class DataError(KgrecError, ValueError):
     """A file, table, id or stored folder cannot be used as it is."""
 
 
+class EmptyTable(DataError):
+    """A table has a header, but no rows."""
+
+
 class UnknownId(DataError):
     """A user, item or value is not in the graph."""
 

@@ -89,13 +89,17 @@ def recommend(
 
 
 def _filters(run: "Run", options: dict[str, Any]) -> dict[str, Any]:
-    from kgrec_dpao.data.attributes import open_sheet
+    from kgrec_dpao.inference.filter_tables import read_filter
     from kgrec_dpao.inference.filters import parse_where
 
     filters: dict[str, Any] = {"where": parse_where(options["where"])}
     for name in ("only", "never"):
-        ids = [*options[name]]
-        if path := options[f"{name}_from"]:
-            ids += [*open_sheet(path, "item", None, [*run.ckg.items], options["encoding"]).ids]
-        filters[name] = ids if ids or path else None
+        ids, path = [*options[name]], options[f"{name}_from"]
+        listed = read_filter(path, run.ckg, options["encoding"]) if path else []
+        if isinstance(listed, list):
+            filters[name] = ids + listed if ids or path else None
+        elif name == "never":
+            filters[name] = {None: ids, **listed}
+        else:
+            filters[name] = {user: ids + items for user, items in listed.items()}
     return filters

@@ -34,7 +34,7 @@ from kgrec_dpao.data.headers import (
 )
 from kgrec_dpao.data.ids import as_ids, as_text, cell_text
 from kgrec_dpao.data.quotes import stray_quotes
-from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.errors import DataError, EmptyTable, UsageError
 from kgrec_dpao.storage import PathLike
 
 TableSource: TypeAlias = pd.DataFrame | PathLike
@@ -133,7 +133,7 @@ class Table:
             if self.has_header and self.sample and re.fullmatch(_RULE, "\t".join(self.sample[0])):
                 cells = cells.iloc[1:]  # SQL clients and Markdown underline a header
         if cells.empty:
-            raise DataError(f"{self.source} has no rows of data; check that the export worked.")
+            raise EmptyTable(f"{self.source} has no rows of data; check that the export worked.")
         return cells
 
     def ids(self, cells: pd.Series, role: str) -> pd.Series:

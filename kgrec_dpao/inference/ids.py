@@ -1,23 +1,49 @@
 """Translating between the data's own ids and a graph's positions."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from numbers import Integral
 from typing import TypeAlias
 from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 
-from kgrec_dpao.errors import UnknownId
+from kgrec_dpao.data.ids import cell_text
+from kgrec_dpao.data.vocabulary import Vocabulary
+from kgrec_dpao.errors import UnknownId, UsageError
 from kgrec_dpao.graph.ckg import CKG
 
 Ids: TypeAlias = Iterable[str] | str
 
 
+def as_id(value: object) -> str:
+    """An id as it would be read from a table: 7.0 is ``7``, unpadded, with composed accents."""
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        raise UsageError(f"An id is text or a number, not a {type(value).__name__}.")
+    return unicodedata.normalize("NFC", cell_text(value).strip().rstrip("\0"))
+
+
 def as_id_list(ids: Ids) -> list[str]:
-    return [str(ids)] if isinstance(ids, str | Integral) else [*map(str, ids)]
+    """One id or several. A mapping or a table is refused, since iterating gives only its keys."""
+    if isinstance(ids, Mapping | pd.DataFrame):
+        raise UsageError(f"Give a list of ids here, not a {type(ids).__name__}.")
+    is_one = isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
+    return [as_id(ids)] if is_one else [*map(as_id, ids)]
+
+
+def positions_of(vocabulary: Vocabulary, ids: Sequence[str]) -> np.ndarray:
+    """The position of each id, or -1. Where only one of ``7`` and ``7.0`` exists, both name it."""
+    positions = vocabulary.positions(ids)
+    if len(unknown := np.flatnonzero(positions < 0)):
+        positions[unknown] = vocabulary.positions([_respelled(ids[row]) for row in unknown])
+    return positions
+
+
+def _respelled(id_: str) -> str:
+    whole = re.fullmatch(r"(-?[0-9]+)(\.0)?", id_)
+    return id_ if not whole else whole[1] if whole[2] else f"{id_}.0"
 
 
 def item_name(ckg: CKG, item: int) -> str:
@@ -42,7 +68,7 @@ class IdResolver:
         if users is None:
             return np.arange(len(self.ckg.users))
         ids = as_id_list(users)
-        positions = self.ckg.users.positions(ids)
+        positions = positions_of(self.ckg.users, ids)
         if (positions < 0).any():
             raise UnknownId(
                 f"Unknown user {ids[positions.argmin()]!r}; give an id as it is written in the "
@@ -52,7 +78,8 @@ class IdResolver:
 
     def item(self, item: str, among: int | None = None) -> int:
         """The position of ``item``, which must be below ``among``."""
-        position = int(self.ckg.items.positions([item])[0])
+        item = as_id(item)
+        position = int(positions_of(self.ckg.items, [item])[0])
         if position < 0:
             like = (self.search(item, 1) or [0])[0]
             raise UnknownId(
@@ -65,7 +92,7 @@ class IdResolver:
 
     def search(self, text: str, limit: int) -> list[int]:
         """The first items whose id or title contains ``text``."""
-        found = self._item_texts.str.contains(text.casefold(), regex=False)
+        found = self._item_texts.str.contains(as_id(text).casefold(), regex=False)
         return np.flatnonzero(found)[:limit].tolist()
 
     def node(self, node: int) -> tuple[str, str, str]:

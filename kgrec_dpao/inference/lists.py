@@ -1,6 +1,6 @@
 """Ranked lists as tables in the data's own ids."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,6 +11,7 @@ from scipy import sparse
 from kgrec_dpao.data import notes
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
+from kgrec_dpao.inference.filters import Allowed
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.ops.ranking import ranked_lists
 from kgrec_dpao.scoring.base import Scorer, ScoresHistories
@@ -36,14 +37,15 @@ class ListBuilder:
         self._popular = ConstantScorer(seen.sum(axis=0))
         self._labels = None if ckg.item_labels is None else pd.array(ckg.item_labels, dtype="str")
 
-    def for_users(self, users: np.ndarray, k: int, allowed: np.ndarray | None) -> Iterator[Columns]:
+    def for_users(self, users: np.ndarray, k: int, allowed: Allowed) -> Iterator[Columns]:
         """A user without a history is unknown to the model, and gets the most popular items."""
         if len(cold := users[~self._has_history[users]]):
             notes.warn(
                 f"{len(cold):,} of these users, such as {self._ckg.users[cold[0]]!r}, "
                 "have no training history and get popular items."
             )
-        lists = self._lists(self._scorer, self._seen, self._has_history, users, k, allowed)
+        names = self._ckg.users.ids
+        lists = self._lists(self._scorer, self._seen, self._has_history, users, k, allowed, names)
         return ({"user": self._ckg.users.ids(owners)} | columns for owners, columns in lists)
 
     def for_histories(
@@ -52,16 +54,16 @@ class ListBuilder:
         histories: Events,
         scorer: ScoresHistories,
         k: int,
-        allowed: np.ndarray | None,
+        allowed: Allowed,
     ) -> Iterator[Columns]:
         """Lists for new users. The column ``source`` says "model", or "popular" as a fallback."""
-        usable = histories.limited_to(len(self._ckg.items) - self._ckg.test_only_items)
+        usable = histories.positive().limited_to(len(self._ckg.items) - self._ckg.test_only_items)
         has_history = usable.sizes > 0
         if count := (~has_history).sum():
             notes.warn(f"{count:,} of the histories have no usable item, and get popular items.")
         sources = pd.array(["popular", "model"], dtype="str")[has_history.astype(int)]
         by_row, everyone = _NewUserScorer(usable, scorer), np.arange(len(users))
-        lists = self._lists(by_row, histories.binary, has_history, everyone, k, allowed)
+        lists = self._lists(by_row, histories.binary, has_history, everyone, k, allowed, users.take)
         return ({"user": users[own]} | part | {"source": sources[own]} for own, part in lists)
 
     def best(self, scores: np.ndarray, excluded: int, k: int) -> Columns:
@@ -77,14 +79,18 @@ class ListBuilder:
         is_known: np.ndarray,
         users: np.ndarray,
         k: int,
-        allowed: np.ndarray | None,
+        allowed: Allowed,
+        names: Callable[[np.ndarray], pd.Index],
     ) -> Iterator[tuple[np.ndarray, Columns]]:
+        if allowed.only or allowed.never:
+            allowed.check_users(names(users), self._ckg.users)
         k = min(k, len(self._ckg.items))
         users_per_table = max(1, _ROWS_PER_TABLE // k)
         for batch in np.split(users, range(users_per_table, len(users), users_per_table)):
             items, scores = (np.empty((len(batch), k), dtype) for dtype in (np.int64, np.float32))
             for source, rows in ((scorer, is_known[batch]), (self._popular, ~is_known[batch])):
-                if parts := list(ranked_lists(source, batch[rows], seen, k, allowed=allowed)):
+                source = allowed.applied(source, names)
+                if parts := list(ranked_lists(source, batch[rows], seen, k, allowed=allowed.mask)):
                     items[rows] = np.concatenate([part.items for part in parts])
                     scores[rows] = np.concatenate([part.scores for part in parts])
             rows, columns = self._columns(items, scores)

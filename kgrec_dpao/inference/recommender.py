@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.inference.filters import ItemFilter
+from kgrec_dpao.inference.filters import Allowed, ItemFilter
 from kgrec_dpao.inference.histories import NEW_USER, HistorySource, read_histories
 from kgrec_dpao.inference.ids import IdResolver, Ids, as_id_list
 from kgrec_dpao.inference.lists import Columns, ListBuilder
@@ -43,9 +42,10 @@ class Recommender:
     seen: sparse.csr_array  # user × item: what is left out of each user's list
 
     def recommend(
-        self, users: Ids | None, history: HistorySource | None, k: int, allowed: np.ndarray | None
+        self, users: Ids | None, history: HistorySource | None, k: int, allowed: Allowed | None
     ) -> Iterator[Columns]:
         """Lists for known ``users``, by default all, or for the new users of ``history``."""
+        allowed = allowed or Allowed()
         if history is None:
             return self._lists.for_users(self.ids.users(users), k, allowed)
         if users is not None:
@@ -65,7 +65,7 @@ class Recommender:
         return self._lists.best(self.scorer.similarities(position), position, k)
 
     def explain(self, user: str, item: str, k: int) -> dict[str, Any]:
-        position = int(self.ids.users(user)[0])
+        position = int(self.ids.users([user])[0])
         query = self.explainer.known_user(position)
         return self.explainer.explain(self.ckg.users[position], query, self.ids.item(item), k)
 

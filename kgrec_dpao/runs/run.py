@@ -17,7 +17,7 @@ from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.new_items import extended, read_new_items
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
-from kgrec_dpao.inference.filters import Where
+from kgrec_dpao.inference.filters import ItemSelection, Where
 from kgrec_dpao.inference.histories import HistorySource
 from kgrec_dpao.inference.ids import Ids
 from kgrec_dpao.inference.recommender import Recommender
@@ -77,8 +77,8 @@ class Run:
         k: int = 10,
         *,
         history: HistorySource | None = None,
-        only: Ids | None = None,
-        never: Ids | None = None,
+        only: ItemSelection | None = None,
+        never: ItemSelection | None = None,
         where: Where | None = None,
     ) -> pd.DataFrame:
         """The ``k`` best items for each of ``users``, by default everyone.
@@ -89,8 +89,9 @@ class Run:
         Args:
             history: In place of ``users``, a new user's items; or those of many, as a mapping or a
                 table of users and items. The column source then says "model" or "popular".
-            only: The items that may be listed.
-            never: Items that may not.
+                A known user's past is merged with the items given.
+            only: The items that may be listed; or each user's, as a mapping or a table.
+            never: Items that may not, likewise. A mapping's key None stands for every user.
             where: Facts that an item must have, such as ``{"genre": ["Comedy", "Drama"]}``.
         """
         parts = self.iter_recommendations(
@@ -104,8 +105,8 @@ class Run:
         k: int = 10,
         *,
         history: HistorySource | None = None,
-        only: Ids | None = None,
-        never: Ids | None = None,
+        only: ItemSelection | None = None,
+        never: ItemSelection | None = None,
         where: Where | None = None,
     ) -> Iterator[pd.DataFrame]:
         """``recommend`` in pieces, for lists too long to hold."""
@@ -114,17 +115,17 @@ class Run:
 
     def similar(self, item: str, k: int = 10) -> pd.DataFrame:
         """The ``k`` items most like ``item``: columns item, rank, score and, with titles, label."""
-        return pd.DataFrame(self._recommender.similar(str(item), _cutoff(k)))
+        return pd.DataFrame(self._recommender.similar(item, _cutoff(k)))
 
     def explain(
         self, user: str | None, item: str, k: int = 5, *, history: Ids | None = None
     ) -> dict[str, Any]:
         """Up to ``k`` paths over training edges to ``item``, from a user or a new user's items."""
-        if (user is None) == (history is None):
+        if user is None and history is not None:
+            return self._recommender.explain_for_history(history, item, _cutoff(k))
+        if user is None or history is not None:
             raise UsageError("Give either a user or a history.")
-        if history is not None:
-            return self._recommender.explain_for_history(history, str(item), _cutoff(k))
-        return self._recommender.explain(str(user), str(item), _cutoff(k))
+        return self._recommender.explain(user, item, _cutoff(k))
 
     def embeddings(self) -> pd.DataFrame:
         """The vectors whose dot products are the scores: columns type, id and vector."""

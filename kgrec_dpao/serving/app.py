@@ -5,7 +5,7 @@ from importlib.resources import files
 from threading import Lock
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Request
+from fastapi import Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, Response
 from pydantic import BaseModel, ConfigDict, Field
@@ -61,7 +61,8 @@ class NewUserAndItem(_Asked):
 
 
 def make_app(run: Run) -> FastAPI:
-    app, recommender = FastAPI(title="kgrec-dpao", version=__version__), recommender_of(run)
+    checks, recommender = [Depends(_check_parameters)], recommender_of(run)
+    app = FastAPI(title="kgrec-dpao", version=__version__, dependencies=checks)
     _warm_up(recommender)
     batcher = Batcher(recommender)
     # Quick answers are given on the event loop. Those that run the model's layers take turns in
@@ -123,7 +124,24 @@ def make_app(run: Run) -> FastAPI:
     _add_page(app)
     _add_errors(app)
     app.add_middleware(_LimitedBodies)
+    app.openapi()  # which is kept, and which the first request would otherwise wait for
     return app
+
+
+async def _check_parameters(request: Request) -> None:
+    """Refuse what FastAPI would ignore: an unknown or repeated parameter, or a body on a GET."""
+    route = request.app.openapi()["paths"][request.scope["route"].path][request.method.lower()]
+    known = {parameter["name"]: parameter["schema"] for parameter in route.get("parameters", ())}
+    for name in request.query_params:
+        if name not in known:
+            takes = f"takes {', '.join(known)}" if known else "takes none in its URL"
+            raise HTTPException(422, f"query.{name}: Unknown parameter; this route {takes}.")
+        forms = known[name].get("anyOf", [known[name]])
+        is_list = any(form.get("type") == "array" for form in forms)
+        if not is_list and len(set(request.query_params.getlist(name))) > 1:
+            raise HTTPException(422, f"query.{name}: Give one value.")
+    if "requestBody" not in route and await request.body():
+        raise HTTPException(422, "body: This route takes its parameters in the URL, and no body.")
 
 
 def _warm_up(recommender: Recommender) -> None:
