@@ -14,8 +14,8 @@ from common import built_graph, make_parser, print_table
 from torch.autograd.profiler_util import EventList
 
 import kgrec_dpao as kg
-from kgrec_dpao.graph.messages import edges_between, message_graph
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.graph.views import edges_between, message_graph
 from kgrec_dpao.machine import reusing_memory, using_threads
 from kgrec_dpao.ops.dense import unit_rows
 from kgrec_dpao.ops.ranking import ranked_lists
@@ -57,7 +57,7 @@ def kernel_rates(data: TrainingGraph) -> Rows:
     yield ["Machine: copying 256 MB", "", f"{limits['GB/s'] / 1e9:.1f} GB/s", ""]
     yield ["Machine: a 2,048² product", "", f"{limits['GFLOP/s'] / 1e9:.1f} GFLOP/s", ""]
 
-    graph = message_graph(data, facts=False)
+    graph = message_graph(data, triples=False)
     users, items = torch.randn(data.n_users, DIM), torch.randn(data.n_items, DIM)
     to_users = edges_between(graph, data.item_nodes, data.user_nodes)
     to_items = edges_between(graph, data.user_nodes, data.item_nodes)

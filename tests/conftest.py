@@ -28,6 +28,15 @@ def data_dir(tmp_path, monkeypatch):
     return tmp_path / "datasets"
 
 
+@pytest.fixture(params=["dgl", "fused"], scope="class")
+def kernels(request):
+    """Run the test on DGL's kernels, and again on the fused ones."""
+    from kgrec_dpao.nn import use_kernels
+
+    with use_kernels(request.param):
+        yield
+
+
 @pytest.fixture
 def kgrec():
     """Run the program in this process: ``kgrec("info", "--json")`` gives click's ``Result``."""

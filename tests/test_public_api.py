@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 import kgrec_dpao as kg
+from kgrec_dpao import aliases
 from kgrec_dpao.commands.main import main
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.models.registry import MODELS
@@ -47,7 +48,8 @@ def command_lines():
     groups = {"trainer": BackboneTrainerConfig, "dpao": DPAOConfig}
     for name, group in (groups | {name: model.Config for name, model in MODELS.items()}).items():
         yield f"settings of {name}"
-        yield from (f"settings of {name}: {key}" for key in group.model_fields)
+        old = [key for key, new in aliases.SETTINGS.items() if new in group.model_fields]
+        yield from (f"settings of {name}: {key}" for key in [*group.model_fields, *old])
 
 
 def route_lines():
@@ -67,5 +69,6 @@ def route_lines():
 def test_nothing_public_has_gone_or_come_unnoticed():
     promised = set(Path(__file__).with_name("public_api.txt").read_text().splitlines())
     offered = {*python_lines(), *command_lines(), *route_lines()}
-    assert not promised - offered, "these were promised, and must keep working"
+    required = {line.replace("=)", ")") for line in offered}  # a parameter may become optional
+    assert not promised - offered - required, "these were promised, and must keep working"
     assert not offered - promised, "add these to public_api.txt, if they are meant to stay"

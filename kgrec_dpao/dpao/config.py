@@ -57,7 +57,7 @@ class DPAOConfig(Settings):
     backbone_steps: NonNegativeInt = 12  # ordinary batches per round
     backbone_depths: Literal["random", "exploring"] = "random"  # in those batches
     fallback: bool = True  # to the best fixed pair of depths, if validation prefers it
-    check_users: PositiveInt = 3000  # the validation users who decide that
+    selection_users: PositiveInt = 3000  # the validation users who decide that
     final_fit: bool = True
     final_exploration: float = Field(0.3, ge=0, le=1)  # its share of random depths in a step
 

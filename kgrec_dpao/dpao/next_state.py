@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.schema import Schema
 
 _PROPOSALS = 3
 _BALL_ENTRIES = 1 << 24  # bounds the memory of the balls that are listed at one time
@@ -28,9 +29,11 @@ class NextState:
     missed. Either way the draw is uniform over the ball, and nothing is cached.
     """
 
-    def __init__(self, reach: sparse.csr_array, nodes: range, rng: np.random.Generator) -> None:
-        self._reach, self._nodes, self._rng = reach, nodes, rng
-        self._reach_type = reach[:, nodes.start : nodes.stop]
+    def __init__(
+        self, reach: sparse.csr_array, schema: Schema, node_type: str, rng: np.random.Generator
+    ) -> None:
+        self._reach, self._nodes, self._rng = reach, schema.nodes(node_type), rng
+        self._reach_type = reach[:, self._nodes.start : self._nodes.stop]
 
     def __call__(self, nodes: np.ndarray, depths: np.ndarray) -> np.ndarray:
         half_radii = (depths + 1) // 2

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kgrec_dpao import distributed
 from kgrec_dpao.dpao.agent import Agent, Transitions
+from kgrec_dpao.dpao.blocks import round_blocks
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.held_out import HeldOutReward, RankingReward
 from kgrec_dpao.dpao.next_state import NextState, reach_matrix
@@ -15,8 +16,8 @@ from kgrec_dpao.dpao.rewards import PaperReward, Reward, Rewarded, Triples, Unif
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.states import States
 from kgrec_dpao.dpao.walks import Walks, explore, start_pairs, walk
-from kgrec_dpao.graph.messages import message_graph
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.graph.views import message_graph
 from kgrec_dpao.models.base import SIDES
 from kgrec_dpao.progress import progress_bar
 from kgrec_dpao.training.checkpoints import State
@@ -64,10 +65,11 @@ class PolicyLearner:
         model = trainer.model
         self._data, self._device = model.data, model.embeddings.device
         self._max_depth, self._depth_sides = model.max_depth, model.depth_sides
-        self._nodes = dict(zip(SIDES, (model.data.user_nodes, model.data.item_nodes), strict=True))
+        self._nodes = {side: model.data.schema.nodes(side) for side in SIDES}
         graph = getattr(model, "graph", None)
         reach = reach_matrix(message_graph(model.data) if graph is None else graph)
-        self._next_states = [NextState(reach, nodes, rng) for nodes in self._nodes.values()]
+        self._next_states = [NextState(reach, model.data.schema, side, rng) for side in SIDES]
+        self._blocks = round_blocks(model)
         self._states = States(config.state, model.data, reach, self._max_depth)
         self._agents: dict[str, Agent] = {}
         self._batches: list[Tensor] = []  # what is left of the backbone's epoch
@@ -76,12 +78,12 @@ class PolicyLearner:
         """Run the rounds. Exploration falls to nothing by the last round or the deadline."""
         history: list[dict[str, float]] = []
         rounds, deadline, ended = self._config.rounds, job.deadline, False
-        states, snapshot = self._look()
+        states, snapshot = self._observe()
         if state := job.checkpoints.load("rounds"):
             history, ended = state["history"], state["ended"]
             self._restore(state)
             deadline.catch_up(history[-1]["seconds"])
-            states, snapshot = self._look()
+            states, snapshot = self._observe()
         with progress_bar("Learning depths", rounds, unit="round", initial=len(history)) as bar:
             while not ended:
                 index = len(history)
@@ -90,7 +92,7 @@ class PolicyLearner:
                 greedy = snapshot.greedy
                 del snapshot  # it holds every layer, and the backbone's steps need the room
                 self._train_backbone(triples, greedy, epsilon)
-                states, snapshot = self._look()
+                states, snapshot = self._observe()
                 history.append(record | {"seconds": deadline.elapsed})
                 ended = len(history) == rounds or deadline.remaining <= 0
                 job.checkpoints.save("rounds", lambda: self._state() | {"history": history}, ended)
@@ -143,9 +145,9 @@ class PolicyLearner:
             if not self._batches:
                 trainer.end_epoch(trainer.steps_per_epoch)
 
-    def _look(self) -> tuple[Tensor, Snapshot]:
+    def _observe(self) -> tuple[Tensor, Snapshot]:
         """The agents' states, and what the rewards read."""
-        readout = self._trainer.readout(self._max_depth)
+        readout = self._trainer.readout(self._max_depth, self._blocks)
         with self._trainer.averaged():
             embeddings = self._trainer.model.states()
             if self._config.state != "structure":  # which needs only their number

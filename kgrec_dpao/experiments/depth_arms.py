@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgrec_dpao.dpao.loop import Learned, histogram, learn_depths
 from kgrec_dpao.evaluation.breakdown import equal_shares
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.experiments.jobs import Entry, scored, working
 from kgrec_dpao.experiments.workers import Finding, Setup
 from kgrec_dpao.graph.sampling import DepthSampler
-from kgrec_dpao.models.base import SIDES, LayeredBackbone, TrainedModel
+from kgrec_dpao.models.backbone import LayeredBackbone
+from kgrec_dpao.models.base import SIDES, TrainedModel
 from kgrec_dpao.pipeline.phases import POLICY_SHARE, final_fit, fit_model
-from kgrec_dpao.runs.depths import Learned, histogram, learn_depths
 from kgrec_dpao.training.checkpoints import Checkpoints
 
 _PROBE_PAIRS, _PROBE_FANOUT = 256, 10

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from kgrec_dpao.dpao.loop import collapsed
 from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.experiments.comparing import BASELINES, tuned_findings
 from kgrec_dpao.experiments.depth_arms import ARMS, run_arm, run_fixed
@@ -12,7 +13,6 @@ from kgrec_dpao.experiments.study import Results, Study, side_by_side
 from kgrec_dpao.experiments.summaries import Row, differences, in_words, score_table, summarise
 from kgrec_dpao.experiments.tuning import Budget, Tuning
 from kgrec_dpao.experiments.workers import Finding, JobFailed
-from kgrec_dpao.runs.depths import collapsed
 from kgrec_dpao.training.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)

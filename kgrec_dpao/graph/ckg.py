@@ -16,7 +16,8 @@ from kgrec_dpao.data.ordering import packed, run_starts
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.graph.ckg_format import write_fields
 from kgrec_dpao.graph.events import EventParts, Events
-from kgrec_dpao.graph.heterograph import INTERACTS, edge_type_names, to_heterograph, typed_triples
+from kgrec_dpao.graph.heterograph import typed_triples
+from kgrec_dpao.graph.schema import INTERACTS, Schema
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.storage import PathLike
 
@@ -141,16 +142,29 @@ class CKG:
             triples=triples,
             events=events if events and not events.is_plain else None,
             item_features=None if self.item_features is None else self.item_features[:n_items],
+            relations=tuple(self.relations),
         )
 
     @cached_property
     def graph(self) -> dgl.DGLGraph:
-        """The DGL heterograph of the training pairs and the facts, each in both directions.
+        """The DGL heterograph of the training pairs and the triples, each in both directions.
 
         Its node types are ``user``, ``item`` and ``entity``, numbered as in the vocabularies. Its
-        edge types are ``interacts``, ``interacted_by``, and ``R`` and ``R_inverse`` per relation.
+        edge types are ``interacts`` and ``interacted_by`` for the target pairs, and ``R`` and
+        ``R_inverse`` for each relation and each event type R. Where the log has events, an edge
+        between a user and an item has their ``count``, their total ``weight`` and the last one's
+        ``time``, in Unix seconds for dates. Items with text or vectors have ``features``.
+
+        >>> import kgrec_dpao as kg
+        >>> ckg = kg.load_ckg("demo")
+        >>> ckg.graph.num_edges("interacts") == len(ckg.train)
+        True
         """
-        return to_heterograph(self.train, self.triples, self._sizes, self.relations)
+        graph = self.training_graph().graph
+        for ntype, count in (("user", self.test_only_users), ("item", self.test_only_items)):
+            if count:
+                graph.add_nodes(count, ntype=ntype)
+        return graph
 
     def to_networkx(self) -> nx.MultiDiGraph:
         """The training pairs and the facts, without inverses.
@@ -167,13 +181,12 @@ class CKG:
         labels = zip(nodes["item"], self.item_labels or (), strict=False)
         nx.set_node_attributes(graph, {node: label for node, label in labels if label}, "label")
 
-        names = edge_type_names(self.relations)
+        schema = Schema(*self._sizes, tuple(self.relations))
+        names = schema.relation_edge_types
         groups = [("user", INTERACTS, "item", self.train[:, 0], self.train[:, 1])]
         groups += [
             (head_type, names[relation][0], tail_type, heads, tails)
-            for head_type, relation, tail_type, heads, tails in typed_triples(
-                self.triples, self._sizes
-            )
+            for head_type, relation, tail_type, heads, tails in typed_triples(schema, self.triples)
         ]
         for head_type, name, tail_type, heads, tails in groups:
             for head, tail in zip(heads.tolist(), tails.tolist(), strict=True):

@@ -1,74 +1,134 @@
 """Blocks in which every seed has its own depth."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
 
 ALL_NEIGHBOURS = -1
-_BLOCK_SIZE = 1 << 21  # edges and destinations
+
+ByType = dict[str, Tensor]
 
 
 class DepthSampler(dgl.dataloading.NeighborSampler):
-    """DGL's multi-layer neighbour sampler, expanding each seed only as far as its depth.
+    """DGL's multi-layer neighbour sampler, expanding each seed node only as far as its depth.
 
-    ``depths`` has an entry for every node that can be a seed, at most ``len(fanouts)``. A fanout
-    of -1 takes every neighbour, as ``MultiLayerFullNeighborSampler`` does.
+    The blocks follow DGL's convention: the seeds lead the destinations of every block. A seed of
+    depth a has its in-edges in the first a blocks, so its rows of layers 0 to a are valid, and
+    ``sum_pool`` or its like drops the rest. There are as many blocks as the deepest seed needs.
 
-    A seed of depth a is a destination of blocks 0 to a - 1. Its depth limits only its own
-    read-out: where a deeper seed needs it, it is expanded like any other node.
+    Args:
+        depths: For each node type that can be a seed, a depth for every node of that type, or one
+            for all of them. For a graph with one node type, that type's entry alone.
+        fanouts: For each layer, how many in-edges of each type a node keeps; -1 keeps all. An entry
+            may be a dictionary by edge type. By default every edge is kept.
 
-    Each block's sources lead the destinations of the block before; the seeds that stop at that
-    earlier block follow. So a node has one row number in every layer, its place among the input
-    nodes, and a layer takes ``h[:block.num_src_nodes()]`` as its input.
+    >>> import dgl, kgrec_dpao as kg
+    >>> graph = kg.load_ckg("demo").graph
+    >>> depths = {"user": torch.randint(1, 3, (graph.num_nodes("user"),)), "item": 2}
+    >>> seeds = {"user": torch.arange(8), "item": torch.arange(8)}
+    >>> loader = dgl.dataloading.DataLoader(graph, seeds, DepthSampler(depths), batch_size=16)
+    >>> input_nodes, output_nodes, blocks = next(iter(loader))
+    >>> len(blocks), blocks[-1].num_dst_nodes("user")
+    (2, 8)
     """
 
-    def __init__(self, depths: Tensor, fanouts: list[int]) -> None:
-        super().__init__(fanouts)
+    def __init__(
+        self,
+        depths: Mapping[str, Tensor | int] | Tensor | int,
+        fanouts: Sequence[Any] | None = None,
+        **options: Any,  # those of NeighborSampler, such as prob and prefetch_node_feats
+    ) -> None:
+        by_type = depths.values() if isinstance(depths, Mapping) else [depths]
+        tables = (torch.as_tensor(table) for table in by_type)
+        deepest = max((int(table.max()) for table in tables if table.numel()), default=1)
+        super().__init__([ALL_NEIGHBOURS] * deepest if fanouts is None else fanouts, **options)
+        if self.edge_dir != "in":
+            raise ValueError("A depth counts hops of in-edges; leave edge_dir at 'in'.")
         self.depths = depths
 
     def sample_blocks(
-        self, g: dgl.DGLGraph, seed_nodes: Tensor, exclude_eids: Any = None
-    ) -> tuple[Tensor, Tensor, list[dgl.DGLGraph]]:
-        seeds, seed_depths = seed_nodes.to(g.idtype), self.depths[seed_nodes]
-        nodes, blocks = seeds[:0], []
-        for depth in range(len(self.fanouts), 0, -1):
-            nodes = _extended(nodes, seeds[seed_depths == depth])
-            if len(nodes) == 0:
-                continue  # no seed goes this deep
-            frontier = g.sample_neighbors(
-                nodes, self.fanouts[depth - 1], exclude_edges=exclude_eids
+        self, g: dgl.DGLGraph, seed_nodes: Any, exclude_eids: Any = None
+    ) -> tuple[Any, Any, list[dgl.DGLGraph]]:
+        """The input nodes, the seeds, and the blocks from the first layer to the last."""
+        given = seed_nodes if isinstance(seed_nodes, Mapping) else {_only_type(g): seed_nodes}
+        nodes = {
+            t: torch.as_tensor(given.get(t, []), device=g.device).to(g.idtype) for t in g.ntypes
+        }
+        depths = {ntype: self._depths_of(ntype, seeds) for ntype, seeds in nodes.items()}
+        n_hops = max([1, *(int(own.max()) for own in depths.values() if len(own))])
+        if n_hops > len(self.fanouts):
+            raise ValueError(
+                f"A seed has depth {n_hops}, but there are {len(self.fanouts)} fanouts."
             )
-            block = _to_block(frontier, nodes)
-            blocks.append(block)
-            nodes = block.srcdata[dgl.NID]
-        return nodes, seed_nodes, blocks[::-1]
+
+        blocks: list[dgl.DGLGraph] = []
+        # A hop's layer is needed for the seeds that go this deep, and for what later hops read.
+        needed = {ntype: torch.zeros_like(ids, dtype=torch.bool) for ntype, ids in nodes.items()}
+        for hop in range(n_hops, 0, -1):
+            for ntype, own in depths.items():
+                needed[ntype][: len(own)] |= own >= hop
+            frontier = g.sample_neighbors(
+                {ntype: ids[needed[ntype]] for ntype, ids in nodes.items()},
+                self.fanouts[hop - 1],
+                prob=self.prob,
+                replace=self.replace,
+                exclude_edges=exclude_eids,
+            )
+            block, nodes, is_read = _to_block(frontier, nodes)
+            needed = {
+                ntype: marks | F.pad(needed[ntype], (0, len(marks) - len(needed[ntype])))
+                for ntype, marks in is_read.items()
+            }
+            blocks.insert(0, block)
+        return blocks[0].srcdata[dgl.NID], seed_nodes, blocks
+
+    def _depths_of(self, ntype: str, seeds: Tensor) -> Tensor:
+        if len(seeds) == 0:
+            return seeds
+        if len(seeds.unique()) < len(seeds):
+            raise ValueError(f"The seeds of type {ntype!r} must be distinct.")
+        table = self.depths.get(ntype) if isinstance(self.depths, Mapping) else self.depths
+        if table is None:
+            raise ValueError(f"There are seeds of type {ntype!r}, but no depths for that type.")
+        table = torch.as_tensor(table, device=seeds.device)
+        return table[seeds] if table.dim() else table.expand(len(seeds))
 
 
-def blocks_over(graph: dgl.DGLGraph) -> Iterator[dgl.DGLGraph]:
-    """Blocks of bounded size that together give every node, in order, all its in-edges."""
-    sizes = (graph.in_degrees().long() + 1).cumsum(0)
-    _, counts = (sizes // _BLOCK_SIZE).unique_consecutive(return_counts=True)
-    for nodes in graph.nodes().split(counts.tolist()):
-        yield _to_block(dgl.in_subgraph(graph, nodes, store_ids=False), nodes)
+def _only_type(graph: dgl.DGLGraph) -> str:
+    if len(graph.ntypes) > 1:
+        raise ValueError("The graph has several node types; give the seeds by node type.")
+    return graph.ntypes[0]
 
 
-def _extended(nodes: Tensor, others: Tensor) -> Tensor:
-    """``nodes`` in their places, then those of ``others`` that are new."""
-    return torch.cat([nodes, others[~torch.isin(others, nodes)]])
+def _to_block(frontier: dgl.DGLGraph, destinations: ByType) -> tuple[dgl.DGLGraph, ByType, ByType]:
+    """``dgl.to_block``, whose own order of source nodes depends on how its threads happen to run.
 
+    Also returns the source nodes, and which of them send a message.
+    """
+    edges = {etype: frontier.edges(etype=etype) for etype in frontier.canonical_etypes}
+    sources, rows, sends = {}, {}, {}
+    for ntype, own in destinations.items():
+        senders = torch.cat([own[:0], *(src for e, (src, _) in edges.items() if e[0] == ntype)])
+        senders = senders.unique()
+        sources[ntype] = ids = torch.cat([own, senders[~torch.isin(senders, own)]])
+        rows[ntype] = own.new_empty(frontier.num_nodes(ntype))
+        rows[ntype][ids] = torch.arange(len(ids), dtype=ids.dtype, device=ids.device)
+        sends[ntype] = torch.isin(ids, senders)
 
-def _to_block(frontier: dgl.DGLGraph, nodes: Tensor) -> dgl.DGLGraph:
-    """``dgl.to_block``, whose own order of sources depends on how its threads happen to run."""
-    src, dst = frontier.edges()
-    sources = _extended(nodes, src.unique())
-    ascending, places = sources.sort()
-    src, dst = (places[torch.searchsorted(ascending, end)].to(nodes.dtype) for end in (src, dst))
-    block = dgl.create_block((src, dst), num_src_nodes=len(sources), num_dst_nodes=len(nodes))
-    block.edata.update(frontier.edata)
-    for side, ids in ((block.srcdata, sources), (block.dstdata, nodes)):
-        side.update({name: values[ids] for name, values in frontier.ndata.items()} | {dgl.NID: ids})
-    return block
+    block = dgl.create_block(
+        {e: (rows[e[0]][src], rows[e[2]][dst]) for e, (src, dst) in edges.items()},
+        num_src_nodes={ntype: len(ids) for ntype, ids in sources.items()},
+        num_dst_nodes={ntype: len(ids) for ntype, ids in destinations.items()},
+    )
+    for etype in edges:
+        block.edges[etype].data.update(frontier.edges[etype].data)
+    for side, nodes in ((block.srcnodes, sources), (block.dstnodes, destinations)):
+        for ntype, ids in nodes.items():
+            data = {name: values[ids] for name, values in frontier.nodes[ntype].data.items()}
+            side[ntype].data.update(data | {dgl.NID: ids})
+    return block, sources, sends

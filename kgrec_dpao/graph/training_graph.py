@@ -1,13 +1,21 @@
 """The part of a CKG that a model may learn from."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy import sparse
 
+from kgrec_dpao.data.event_types import INTERACTION
 from kgrec_dpao.graph.events import Events
+from kgrec_dpao.graph.heterograph import to_heterograph
+from kgrec_dpao.graph.schema import Schema
+
+if TYPE_CHECKING:
+    from kgrec_dpao._dgl import dgl
 
 
 def pair_matrix(pairs: np.ndarray, n_users: int, n_items: int) -> sparse.csr_array:
@@ -37,10 +45,25 @@ class TrainingGraph:
     triples: np.ndarray
     events: Events | None = None
     item_features: np.ndarray | None = None  # (n_items, d) float32, centred; zeros without text
+    relations: tuple[str, ...] = ()  # their names; by default they go by their numbers
 
     def __post_init__(self) -> None:
         if self.events is not None:
             object.__setattr__(self, "events", self.events.matching(self.interactions))
+
+    @cached_property
+    def schema(self) -> Schema:
+        relations = self.relations or tuple(map(str, range(self.n_relations)))
+        kinds = () if self.events is None else self.events.event_types
+        event_types = () if kinds == (INTERACTION,) else tuple(kind.name for kind in kinds)
+        return Schema(self.n_users, self.n_items, self.n_entities, relations, event_types)
+
+    @cached_property
+    def graph(self) -> dgl.DGLGraph:
+        """The heterograph that ``CKG.graph`` describes. Backbones take their edges from it."""
+        return to_heterograph(
+            self.schema, self.pairs, self.triples, self.events, self.item_features
+        )
 
     def without_pairs(self, hidden: np.ndarray) -> Self:
         """A copy without the ``(user, item)`` rows of ``hidden`` and all of their events."""
@@ -60,11 +83,11 @@ class TrainingGraph:
 
     @property
     def user_nodes(self) -> range:
-        return range(self.n_users)
+        return self.schema.nodes("user")
 
     @property
     def item_nodes(self) -> range:
-        return range(self.n_users, self.n_users + self.n_items)
+        return self.schema.nodes("item")
 
     @cached_property
     def interactions(self) -> sparse.csr_array:

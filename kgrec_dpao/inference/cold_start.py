@@ -14,6 +14,7 @@ from kgrec_dpao.dpao.next_state import reach_matrix
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.states import State, States
 from kgrec_dpao.graph.events import Events
+from kgrec_dpao.graph.schema import INTERACTED_BY
 from kgrec_dpao.inference.encoder import CachedEncoder
 from kgrec_dpao.models.base import Layers
 from kgrec_dpao.models.readout import VectorReadout
@@ -98,7 +99,7 @@ class InductiveScorer(EmbeddingScorer):
         data, device = self.encoder.model.data, self.encoder.device
         rows = histories.limited_to(data.n_items).binary
         owners, items = (torch.tensor(x, dtype=torch.long, device=device) for x in rows.nonzero())
-        etypes = torch.full_like(items, 2 * data.n_relations)
+        etypes = torch.full_like(items, data.schema.edge_type_ids[INTERACTED_BY])
         embeddings = self._predict_embeddings(rows).to(device)
         layers = self.encoder.encode_new(embeddings, items + data.n_users, owners, etypes)
         return layers, self.choose_depths(rows, layers)

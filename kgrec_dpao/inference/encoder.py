@@ -4,10 +4,12 @@ import torch
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.messages import bipartite
-from kgrec_dpao.models.base import LayeredBackbone, Layers
+from kgrec_dpao.graph.views import bipartite
+from kgrec_dpao.models.backbone import LayeredBackbone
+from kgrec_dpao.models.base import Layers
 from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.kernels import use_kernels
 
 
 class CachedEncoder:
@@ -15,7 +17,9 @@ class CachedEncoder:
 
     def __init__(self, model: LayeredBackbone, depths: Tensor, by_cosine: bool) -> None:
         self.model, self.by_cosine, self.device = model, by_cosine, model.embeddings.device
-        self.depths, self.layers = depths.to(self.device), model.layer_by_layer(model.max_depth)
+        self.depths = depths.to(self.device)
+        with use_kernels(model.kernels):
+            self.layers = model.layer_by_layer(model.max_depth)
 
     def pooled(self, layers: Layers, depths: Tensor) -> Tensor:
         """The vectors whose dot products are the scores."""
@@ -49,7 +53,7 @@ class CachedEncoder:
             places = torch.arange(len(sources), device=self.device)
         block = bipartite(count + places, owners, count + len(sources), count)
         block.edata[dgl.ETYPE] = etypes
-        self.model.equip(block, sources, torch.cat([embeddings, self.layers[0][sources]]))
+        self.model.prepare_block(block, sources, torch.cat([embeddings, self.layers[0][sources]]))
         layers = [embeddings]
         for hop, layer in enumerate(self.layers[:-1]):
             h = torch.cat([layers[-1], layer[sources] * gates[:, None]])

@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.graph.messages import message_graph
+from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS
+from kgrec_dpao.graph.views import message_graph
 from kgrec_dpao.inference.ids import IdResolver
 from kgrec_dpao.inference.path_text import PathDescriber
 from kgrec_dpao.inference.paths import PathFinder, Paths
@@ -47,7 +48,8 @@ class Explainer:
     """
 
     def __init__(self, ids: IdResolver, stored: StoredModel, scorer: Scorer) -> None:
-        self._ckg, self._describer, self._data = ids.ckg, PathDescriber(ids), stored.data
+        self._ckg, self._data, schema = ids.ckg, stored.data, stored.data.schema
+        self._describer, self._edge_types = PathDescriber(ids, schema), schema.edge_type_ids
         self._stored, self._scorer, kind = stored, scorer, stored.model_class
         embeddings = scorer.embeddings() if isinstance(scorer, HasEmbeddings) else None
         self._user_encoder = embeddings if isinstance(embeddings, EncodesUsers) else None
@@ -71,7 +73,7 @@ class Explainer:
         """The query for a user with that history."""
         history = history.limited_to(self._data.n_items)
         items = history.binary.indices
-        return Query(None, history, items, np.full(len(items), 2 * self._data.n_relations))
+        return Query(None, history, items, np.full(len(items), self._edge_types[INTERACTED_BY]))
 
     def explain(self, name: str, query: Query, item: int, k: int) -> dict[str, Any]:
         """The JSON answer, with up to ``k`` paths from the user called ``name``."""
@@ -132,8 +134,8 @@ class Explainer:
     ) -> list[dict[str, Any]]:
         """The top ``k`` paths. Those that differ only in the other user are merged into one."""
         edges, by_flow = finder.edges, np.argsort(-paths.flows, kind="stable")
-        over_users = edges.etypes[paths.middles] == 2 * self._data.n_relations + 1
-        over_users &= edges.etypes[paths.ends] == 2 * self._data.n_relations
+        over_users = edges.etypes[paths.middles] == self._edge_types[INTERACTS]
+        over_users &= edges.etypes[paths.ends] == self._edge_types[INTERACTED_BY]
         keys = np.where(over_users, -1 - paths.starts, np.arange(len(weights)))[by_flow]
         _, firsts, groups, sizes = np.unique(keys, True, True, True)
         totals = np.bincount(groups, weights[by_flow], len(firsts))
@@ -167,12 +169,12 @@ class Explainer:
 
     @cached_property
     def _over_all_edges(self) -> PathFinder:
-        return self._plain_finder(facts=True)
+        return self._plain_finder(triples=True)
 
     @cached_property
     def _over_interactions(self) -> PathFinder:
-        return self._plain_finder(facts=False)
+        return self._plain_finder(triples=False)
 
-    def _plain_finder(self, facts: bool) -> PathFinder:
-        graph = message_graph(self._data, facts=facts)
+    def _plain_finder(self, triples: bool) -> PathFinder:
+        graph = message_graph(self._data, triples=triples)
         return PathFinder(graph, (1 / graph.in_degrees()[graph.edges()[1]]).numpy())

@@ -1,24 +1,25 @@
 """Describing an explanation's path by ids, labels and a sentence."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgrec_dpao.graph.heterograph import edge_type_names
+from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS, Schema
 from kgrec_dpao.inference.ids import IdResolver, readable
+
+
+class _Step(NamedTuple):
+    edge_type: str
+    verb: str
+    words: str
 
 
 class PathDescriber:
     """Turns node numbers and edge types into the JSON form of a path."""
 
-    def __init__(self, ids: IdResolver) -> None:
-        self._ids, relations = ids, ids.ckg.relations
-        self._had, self._had_by = 2 * len(relations), 2 * len(relations) + 1
-        pairs, words = edge_type_names(relations), [*map(readable, relations)]
-        # By the type of the edge that carries a message from a path's next node to this one.
-        self._relations = [pair[way] for way in (0, 1) for pair in pairs]
-        self._relations += ["interacts", "interacted_by"]
-        self._words = [*words, *(f"{word} of" for word in words), "had", "was had by"]
+    def __init__(self, ids: IdResolver, schema: Schema) -> None:
+        self._ids, self._schema = ids, schema
+        self._had, self._had_by = (schema.edge_type_ids[e] for e in (INTERACTED_BY, INTERACTS))
 
     def describe(
         self, user: str, nodes: np.ndarray, etypes: list[int], count: int
@@ -32,25 +33,41 @@ class PathDescriber:
         )
         described = [("user", user, user), *map(self._ids.node, nodes.tolist())]
         types, ids, labels = map(list, zip(*described, strict=True))
+        steps = [*map(self._step, etypes)]
         return {
             "nodes": ids,
-            "relations": [self._relations[etype] for etype in etypes],
+            "relations": [step.edge_type for step in steps],
             "text": self._sentence(labels, etypes, count),
             "types": types,
             "labels": labels,
-            "relation_labels": [self._words[etype] for etype in etypes],
+            "relation_labels": [step.words for step in steps],
         }
 
+    def _step(self, etype: int) -> _Step:
+        """A path runs from the user to the item, against the messages on an edge of this type."""
+        relation = self._schema.relation_of(etype)
+        if relation is None:
+            if etype == self._had:
+                return _Step(INTERACTS, "", "had")
+            return _Step(INTERACTED_BY, "", "was had by")
+        number, starts_at_tail = relation
+        forward, inverse = self._schema.relation_edge_types[number]
+        words = readable(self._schema.relations[number])
+        if starts_at_tail:
+            return _Step(inverse, "is the ", f"{words} of")
+        return _Step(forward, "has the ", words)
+
     def _sentence(self, labels: list[str], etypes: list[int], count: int) -> str:
-        had, n_relations = self._had, self._had // 2
-        if len(etypes) == 3 and etypes[0] == had:
+        steps = [*map(self._step, etypes)]
+        if len(etypes) == 3 and etypes[0] == self._had:
             user, own, bridge, item = labels
-            if etypes[1:] == [self._had_by, had]:
+            if etypes[1:] == [self._had_by, self._had]:
                 others = "1 other user" if count == 1 else f"{count:,} other users"
                 return f"{user} had {own}, and {others} who had it also had {item}."
-            if etypes[2] == etypes[1] + n_relations < had:
-                relation = self._words[etypes[1]]
-                return f"{user} had {own}, which shares its {relation}, {bridge}, with {item}."
-        verbs = ("has the " if t < n_relations else "is the " if t < had else "" for t in etypes)
-        steps = zip(labels, verbs, etypes, labels[1:], strict=False)
-        return "; ".join(f"{a} {verb}{self._words[t]} {b}" for a, verb, t, b in steps) + "."
+            there, back = map(self._schema.relation_of, etypes[1:])
+            if there and not there[1] and back == (there[0], True):
+                return (
+                    f"{user} had {own}, which shares its {steps[1].words}, {bridge}, with {item}."
+                )
+        clauses = zip(labels, steps, labels[1:], strict=False)
+        return "; ".join(f"{a} {step.verb}{step.words} {b}" for a, step, b in clauses) + "."

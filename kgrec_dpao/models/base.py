@@ -1,24 +1,25 @@
-"""What every model declares, and the kinds: solved in one step, trained, and layered."""
+"""What every model declares, and the two kinds: closed-form and trained."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.aliases import mirror_members
 from kgrec_dpao.errors import UsageError
-from kgrec_dpao.graph.sampling import DepthSampler, blocks_over
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.ops.kernels import Kernels
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import LogRange, Search, Settings, Width
 
 Layers = list[Tensor]  # a (nodes, width) tensor for each of layers 0 to L
 SIDES = ("user", "item")
+_EDGES_WORTH_FUSING = 100_000
 SOFTMAX_SEARCH: Search = {
     "temperature": LogRange(0.08, 0.4),
     "learning_rate": LogRange(0.005, 0.08),
@@ -26,7 +27,7 @@ SOFTMAX_SEARCH: Search = {
     "dim": [64, 128],
 }
 # With one negative per pair, small starting vectors and a gentle rate fit far better.
-GENTLE_START = {"init_scale": 0.01, "learning_rate": 0.01, "run_length": 1}
+GENTLE_START = {"init_scale": 0.01, "learning_rate": 0.01, "positives_per_user": 1}
 PAIR_SEARCH: Search = {"learning_rate": LogRange(0.002, 0.05), "l2": LogRange(1e-5, 0.1)}
 
 
@@ -39,11 +40,18 @@ class Model:
     uses_triples: ClassVar[bool] = False  # where there are any, without needing them
     depth_sides: ClassVar[tuple[str, ...]] = ()  # whose depths DPAO can choose
     dpao_depth: ClassVar[int] = 4  # the most that it may give a node, unless the user says
-    takes_new_users: ClassVar[bool] = False  # from a history, without retraining
-    takes_new_items: ClassVar[bool] = False  # from their facts
+    takes_new_users: ClassVar[bool] = False  # cold start: from a history, without retraining
+    takes_new_items: ClassVar[bool] = False  # from their triples
     # Values for the model's and the trainer's settings, by the name of the recipe.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    search: ClassVar[Search] = {}  # what ``tune`` varies
+    search: ClassVar[Search] = {}  # the hyperparameters that ``tune`` varies
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        mirror_members(cls)
+
+
+mirror_members(Model)
 
 
 class ClosedFormModel(Model, ABC):
@@ -65,43 +73,26 @@ class EmbeddingConfig(Settings):
 
 
 class BackboneConfig(EmbeddingConfig):
+    """A backbone's hyperparameters. Subclass it to add your own, and name it as ``Config``.
+
+    >>> class MyConfig(BackboneConfig):
+    ...     heads: int = 4
+    >>> MyConfig(depth=2).heads
+    4
+    """
+
     depth: int = Field(3, ge=1, le=8)  # hops; under DPAO, the most that a node may take
 
 
-class TrainedModel(nn.Module, Model, ABC):
-    """A table of embeddings that the trainer fits.
-
-    Nodes are numbered as in ``TrainingGraph``. ``depths`` has an entry per user, then per item.
-    """
-
-    Config: ClassVar[type[EmbeddingConfig]] = EmbeddingConfig
-
-    def __init__(self, data: TrainingGraph, config: Any, n_rows: int) -> None:
-        super().__init__()
-        self.data, self.config = data, config
-        self.embeddings = self.table(n_rows)
-        self.epoch = 0  # how many have ended
-        self._seed = torch.initial_seed() % 2**32
-
-    def table(self, n_rows: int) -> nn.Parameter:
-        """New embeddings, started as the settings say."""
-        table = nn.Parameter(torch.empty(n_rows, self.config.dim))
-        if self.config.init == "xavier":
-            nn.init.xavier_uniform_(table)
-        else:
-            nn.init.normal_(table, std=self.config.init_scale)
-        return table
-
-    def epoch_random(self) -> np.random.Generator:
-        """For what is drawn once per epoch. A resumed run draws the same again."""
-        return np.random.default_rng([self._seed, self.epoch])
+class TrainingHooks(Model):
+    """What a trained model may add to the training loop. Each hook does nothing by default."""
 
     def penalties(self) -> dict[str, Tensor]:
         """Named terms to add to every step's ranking loss."""
         return {}
 
-    def side_losses(self, steps: int) -> Iterator[Tensor]:
-        """The losses of a second task, minimised in turn after an epoch of ``steps`` steps."""
+    def auxiliary_losses(self, steps: int) -> Iterator[Tensor]:
+        """The losses of an auxiliary task, minimised in turn after an epoch of ``steps`` steps."""
         yield from ()
 
     def refresh(self) -> None:
@@ -116,7 +107,44 @@ class TrainedModel(nn.Module, Model, ABC):
         """Whether the coming epoch trains only a part of the model, and so should not be kept."""
         return False
 
-    def take_weights(self, weights: Mapping[str, Tensor]) -> None:
+
+class TrainedModel(nn.Module, TrainingHooks, ABC):
+    """A table of embeddings that the trainer fits.
+
+    Nodes are numbered as in ``TrainingGraph``. ``depths`` has an entry per user, then per item.
+    """
+
+    Config: ClassVar[type[EmbeddingConfig]] = EmbeddingConfig
+    prefers_fused: ClassVar[bool] = False  # where fused kernels make a step 1.25 times as fast
+
+    def __init__(self, data: TrainingGraph, config: Any, n_rows: int) -> None:
+        super().__init__()
+        self.data, self.config = data, config
+        self.embeddings = self.table(n_rows)
+        self.epoch = 0  # how many have ended
+        self.kernels = self.default_kernels(data)
+        self._seed = torch.initial_seed() % 2**32
+
+    @classmethod
+    def default_kernels(cls, data: TrainingGraph) -> Kernels:
+        """DGL's, unless the fused ones are clearly faster and the graph is large enough to care."""
+        n_edges = 2 * (len(data.pairs) + len(data.triples))
+        return "fused" if cls.prefers_fused and n_edges >= _EDGES_WORTH_FUSING else "dgl"
+
+    def table(self, n_rows: int) -> nn.Parameter:
+        """New embeddings, started as the settings say."""
+        table = nn.Parameter(torch.empty(n_rows, self.config.dim))
+        if self.config.init == "xavier":
+            nn.init.xavier_uniform_(table)
+        else:
+            nn.init.normal_(table, std=self.config.init_scale)
+        return table
+
+    def epoch_random(self) -> np.random.Generator:
+        """For what is drawn once per epoch. A resumed run draws the same again."""
+        return np.random.default_rng([self._seed, self.epoch])
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         """Go on from the weights of this model on other training pairs."""
         self.load_state_dict(weights)
         self.refresh()
@@ -151,95 +179,3 @@ class TrainedModel(nn.Module, Model, ABC):
                 "CPUs only: install DGL's own CUDA build, or use --device cpu."
             ) from error
         return self
-
-
-class LayeredBackbone(TrainedModel):
-    """An embedding per node, a rule for one hop, and a rule that pools the hops.
-
-    A subclass passes its message graph to ``__init__`` and defines ``propagate`` and ``pool``.
-    It then trains on the whole graph or on sampled blocks, at one depth or under DPAO.
-    """
-
-    Config: ClassVar[type[BackboneConfig]] = BackboneConfig
-    depth_sides = SIDES
-    search = SOFTMAX_SEARCH
-    why_not_sampled: ClassVar[str | None] = None  # for a hop that reads beyond its block
-
-    def __init__(self, data: TrainingGraph, config: Any, graph: dgl.DGLGraph) -> None:
-        super().__init__(data, config, graph.num_nodes())
-        self.graph = graph
-        self.sparse_gradients = False  # of the embeddings, from blocks
-
-    @abstractmethod
-    def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
-        """Layer ``hop + 1`` of the destination nodes, from layer ``hop`` of the sources.
-
-        ``graph`` is ``self.graph`` or a block sampled from it.
-        """
-
-    @abstractmethod
-    def pool(self, layers: Layers, depths: Tensor) -> Tensor:
-        """Each node's final vector, from its layers up to its own depth."""
-
-    def batch_losses(self, batch: Tensor, vectors: Tensor, depths: Tensor) -> dict[str, Tensor]:
-        """Named terms to add to a step's loss, from its pairs and its nodes' pooled vectors."""
-        return {}
-
-    def edge_weights(self) -> Mapping[str, Tensor]:
-        return {name: data for name, data in self.graph.edata.items() if data.is_floating_point()}
-
-    def equip(self, block: dgl.DGLGraph, sources: Tensor, h: Tensor) -> None:
-        """Give a block of typed edges into new nodes what ``propagate`` reads.
-
-        Its source nodes are the new nodes and then ``sources``; ``h`` is their layer 0.
-        """
-        if "degree" in self.graph.ndata:
-            block.dstdata["degree"] = own = block.in_degrees()
-            others = self.graph.ndata["degree"][sources].clamp(min=1)
-            block.srcdata["degree"] = torch.cat([own, others])
-
-    def edge_strengths(self) -> Tensor:
-        """How much of each edge's message its destination takes, for explanations."""
-        return 1 / self.graph.in_degrees()[self.graph.edges()[1]]
-
-    def forward(self, nodes: Tensor, hops: int) -> Layers:
-        """Layers 0 to ``hops`` of distinct, ascending users and items, from the whole graph."""
-        h: Tensor = self.embeddings
-        layers = [h.index_select(0, nodes)]
-        for hop in range(hops):
-            h = self.propagate(hop, self.graph, h)
-            layers.append(h.index_select(0, nodes))
-        return layers
-
-    def forward_blocks(self, nodes: Tensor, blocks: Sequence[dgl.DGLGraph]) -> Layers:
-        """The same from a ``DepthSampler``'s blocks. Rows past a node's depth mean nothing."""
-        inputs, order = blocks[0].srcdata[dgl.NID].long().sort()
-        rows = order[torch.searchsorted(inputs, nodes)]
-        h = F.embedding(
-            blocks[0].srcdata[dgl.NID].long(), self.embeddings, sparse=self.sparse_gradients
-        )
-        layers = [h.index_select(0, rows)]
-        for hop, block in enumerate(blocks):
-            h = self.propagate(hop, block, h[: block.num_src_nodes()])
-            layers.append(h.index_select(0, rows.clamp(max=len(h) - 1)))
-        return layers
-
-    @torch.no_grad()
-    def layer_by_layer(self, hops: int) -> Layers:
-        """Layers 0 to ``hops`` of all nodes, from a bounded block of edges at a time."""
-        layers = [self.embeddings.detach().clone()]
-        for hop in range(hops):
-            parts = [
-                self.propagate(hop, block, layers[-1].index_select(0, block.srcdata[dgl.NID]))
-                for block in blocks_over(self.graph)
-            ]
-            layers.append(torch.cat(parts))
-        return layers
-
-    def layers(self, nodes: Tensor, depths: Tensor, fanout: int | None = None) -> Layers:
-        """The layers that ``nodes`` need at their depths; given a ``fanout``, from blocks."""
-        hops = int(depths[nodes].max())
-        if fanout is None:
-            return self(nodes, hops)
-        _, _, blocks = DepthSampler(depths, [fanout] * hops).sample_blocks(self.graph, nodes)
-        return self.forward_blocks(nodes, blocks)

@@ -13,6 +13,7 @@ from torch import Tensor
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.models.base import PAIR_SEARCH, TrainedModel
 from kgrec_dpao.models.readout import NodesAtDepth, Readout, VectorReadout
+from kgrec_dpao.ops.kernels import use_kernels
 from kgrec_dpao.ops.sparse import pair_dots
 from kgrec_dpao.scoring.base import Attribution, Query, Scorer
 from kgrec_dpao.scoring.embeddings import attribution_by_similarity, cosines
@@ -154,9 +155,9 @@ class PairScorer(Scorer):
         data, device = self.model.data, self.depths.device
         own = torch.tensor(users, dtype=torch.long, device=device)
         items = torch.arange(data.n_users, data.n_users + data.n_items, device=device)
-        return self.model.grid(
-            NodesAtDepth(own, self.depths[own]), NodesAtDepth(items, self.depths[items])
-        ).numpy(force=True)
+        ends = (NodesAtDepth(nodes, self.depths[nodes]) for nodes in (own, items))
+        with use_kernels(self.model.kernels):
+            return self.model.grid(*ends).numpy(force=True)
 
     def similarities(self, item: int) -> np.ndarray:
         return cosines(self.model.states()[self.model.data.n_users :].numpy(force=True), item)

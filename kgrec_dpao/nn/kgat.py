@@ -1,15 +1,25 @@
 """KGAT's attention, aggregators and TransR loss (Wang et al., arXiv:1905.07854)."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl, fn
-from kgrec_dpao.graph.messages import bipartite, fan_in
-from kgrec_dpao.graph.views import derived_once
-from kgrec_dpao.ops.sparse import weighted_sum
+from kgrec_dpao.graph.views import fan_in
+from kgrec_dpao.nn.inputs import (
+    EdgeTypes,
+    Features,
+    as_pair,
+    edge_type_names,
+    edge_types_of,
+    is_typed,
+    on_heterograph,
+)
+from kgrec_dpao.ops.groups import head_groups
+from kgrec_dpao.ops.kernels import is_fused
+from kgrec_dpao.ops.sparse import fused_weighted_sum, weighted_sum
 
 Aggregator = Literal["gcn", "graphsage", "bi"]
 _SLOPE = 0.2
@@ -22,8 +32,13 @@ class KGATAttention(nn.Module):
         \alpha(h, r, t) = \operatorname{softmax}_{(r, t)} \,
         (e_t W_r) \cdot \tanh(e_h W_r + e_r)
 
-    The softmax runs over all the edges into h, whatever their type. ``feat`` is (sources, D) and
-    ``etypes`` (edges,); the result is (edges,).
+    The softmax runs over all the edges into h, whatever their type.
+
+    >>> import dgl
+    >>> graph, etypes = dgl.graph(([0, 1], [2, 2])), torch.tensor([0, 1])
+    >>> attention = KGATAttention(dim=8, num_etypes=2)(graph, torch.randn(3, 8), etypes)
+    >>> round(attention.sum().item(), 3)
+    1.0
     """
 
     def __init__(self, dim: int, num_etypes: int, relation_dim: int | None = None) -> None:
@@ -38,22 +53,23 @@ class KGATAttention(nn.Module):
             nn.init.xavier_uniform_(projection)
         nn.init.xavier_uniform_(self.relations)
 
-    def forward(self, graph: dgl.DGLGraph, feat: Tensor, etypes: Tensor) -> Tensor:
+    def forward(self, graph: dgl.DGLGraph, feat: Features, etypes: Tensor | None = None) -> Tensor:
+        """A weight per edge. ``etypes`` is by default ``graph.edata[dgl.ETYPE]``."""
+        tails, heads = as_pair(graph, feat)
         if graph.num_edges() == 0:
-            return feat.new_zeros(0)
+            return tails.new_zeros(0)
         # The logit is e_t · q with q = W_r tanh(e_h W_r + e_r): one q per head and relation.
-        groups = _head_groups(graph, etypes)
+        groups = head_groups(graph, edge_types_of(graph, etypes, len(self.relations)))
         queries = [
-            torch.tanh(feat[heads] @ projection + relation) @ projection.T
-            for heads, projection, relation in zip(
+            torch.tanh(heads[rows] @ projection + relation) @ projection.T
+            for rows, projection, relation in zip(
                 groups.heads, self.projections, self.relations, strict=False
             )
         ]
-        tails_to_groups = groups.graph.local_var()
-        tails_to_groups.srcdata["tail"] = feat
-        tails_to_groups.dstdata["query"] = torch.cat(queries)
-        tails_to_groups.apply_edges(fn.u_dot_v("tail", "query", "logit"))
-        return dgl.ops.edge_softmax(graph, tails_to_groups.edata["logit"]).squeeze(1)
+        edges = groups.graph.local_var()
+        edges.srcdata["tail"], edges.dstdata["query"] = tails, torch.cat(queries)
+        edges.apply_edges(fn.u_dot_v("tail", "query", "logit"))
+        return dgl.ops.edge_softmax(graph, edges.edata["logit"]).squeeze(1)
 
     def transr_loss(
         self,
@@ -91,14 +107,16 @@ class KGATAttention(nn.Module):
 
 
 class KGATConv(nn.Module):
-    r"""One KGAT layer. With :math:`m_h = \sum_{t \to h} \alpha\, x_t` and f = LeakyReLU(0.2):
+    r"""KGAT's aggregators. With :math:`m_h = \sum_{t \to h} \alpha\, x_t` and f = LeakyReLU(0.2):
 
     - ``gcn``: :math:`f(W (x + m))`
     - ``graphsage``: :math:`f(W [x; m])`
     - ``bi``: :math:`f(W_1 (x + m)) + f(W_2 (x \odot m))`
 
-    ``feat`` is (sources, in_dim) and ``attention`` (edges,); the result is
-    (destinations, out_dim). An isolated node has m = 0.
+    >>> import dgl
+    >>> graph, attention = dgl.graph(([0, 1], [2, 2])), torch.tensor([0.9, 0.1])
+    >>> KGATConv(in_dim=8, out_dim=4)(graph, torch.randn(3, 8), attention).shape
+    torch.Size([3, 4])
     """
 
     def __init__(self, in_dim: int, out_dim: int, aggregator: Aggregator = "bi") -> None:
@@ -116,9 +134,22 @@ class KGATConv(nn.Module):
             nn.init.xavier_uniform_(linear.weight)
             nn.init.zeros_(linear.bias)
 
-    def forward(self, graph: dgl.DGLGraph, feat: Tensor, attention: Tensor) -> Tensor:
-        own = feat[: graph.num_dst_nodes()] if graph.is_block else feat
-        return self.combine(own, weighted_sum(graph, feat, attention))
+    def forward(
+        self, graph: dgl.DGLGraph, feat: Features, attention: Tensor | None = None
+    ) -> Tensor:
+        """From (sources, in_dim) features to (destinations, out_dim). An isolated node has m = 0.
+
+        ``attention`` is α, a weight per edge. Without it, a node's edges count equally.
+        """
+        x, own = as_pair(graph, feat)
+        if attention is None:
+            attention = graph.in_degrees().to(x.dtype).reciprocal()[graph.edges()[1]]
+        if is_fused(x):
+            return self.combine(own, fused_weighted_sum(graph, x, attention))
+        with graph.local_scope():
+            graph.srcdata["x"], graph.edata["alpha"] = x, attention[:, None]
+            graph.update_all(fn.u_mul_e("x", "alpha", "message"), fn.sum("message", "m"))
+            return self.combine(own, graph.dstdata["m"])
 
     def combine(self, own: Tensor, gathered: Tensor) -> Tensor:
         """The aggregator alone, from each node's x and m."""
@@ -129,24 +160,52 @@ class KGATConv(nn.Module):
         return out
 
 
+class KGATLayer(nn.Module):
+    """One whole KGAT layer for a CKG: ``KGATAttention`` over all edges, then ``KGATConv``.
+
+    The attention comes from the layer's own input, and gradients flow through it. The KGAT model
+    instead computes it once per epoch from the embeddings, and shares it between its layers.
+
+    Args:
+        dim: The width of the input features.
+        etypes: ``graph.canonical_etypes``. Each name gets a relation vector and a projection.
+        out_dim: The width of the result, by default ``dim``.
+        aggregator: ``bi``, ``gcn`` or ``graphsage``.
+
+    >>> import kgrec_dpao as kg
+    >>> graph = kg.load_ckg("demo").graph
+    >>> feat = {ntype: torch.randn(graph.num_nodes(ntype), 16) for ntype in graph.ntypes}
+    >>> out = KGATLayer(16, graph.canonical_etypes)(graph, feat)
+    >>> out["item"].shape == feat["item"].shape
+    True
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        etypes: EdgeTypes,
+        out_dim: int | None = None,
+        aggregator: Aggregator = "bi",
+    ) -> None:
+        super().__init__()
+        self.etypes = edge_type_names(etypes)  # in a flat graph, edge types are places in this list
+        self.attention = KGATAttention(dim, len(self.etypes))
+        self.conv = KGATConv(dim, out_dim or dim, aggregator)
+
+    def forward(self, graph: dgl.DGLGraph, feat: Any, etypes: Tensor | None = None) -> Any:
+        """The next features of the destination nodes.
+
+        For a heterograph or its block, ``feat`` and the result are dictionaries by node type. For a
+        flat graph they are tensors, and ``etypes`` is by default ``graph.edata[dgl.ETYPE]``.
+        """
+        if is_typed(feat):
+            numbers = {name: number for number, name in enumerate(self.etypes)}
+            return on_heterograph(self.forward, graph, feat, numbers)
+        return self.conv(graph, feat, self.attention(graph, feat, etypes))
+
+
 def _linear_combinations(feat: Tensor, nodes: Tensor, factors: tuple[float, ...]) -> Tensor:
     """``Σ_j factors[j] · feat[nodes[:, j]]``, as one sum over edges."""
     used = [column for column, factor in enumerate(factors) if factor]
     graph = fan_in(nodes[:, used], len(feat))
     return weighted_sum(graph, feat, feat.new_tensor(factors)[used].repeat(len(nodes)))
-
-
-class _HeadGroups(NamedTuple):
-    graph: dgl.DGLGraph  # each edge, redirected to the group of its head and relation
-    heads: tuple[Tensor, ...]  # the groups' heads, relation by relation
-
-
-@derived_once
-def _head_groups(graph: dgl.DGLGraph, etypes: Tensor) -> _HeadGroups:
-    tails, heads = graph.edges()
-    stride = graph.num_dst_nodes()
-    keys, group = (etypes.long() * stride + heads).unique(return_inverse=True)
-    return _HeadGroups(
-        bipartite(tails, group, graph.num_src_nodes(), len(keys)),
-        (keys % stride).split((keys // stride).bincount().tolist()),
-    )

@@ -13,26 +13,32 @@ def unit_rows(x: Tensor) -> Tensor:
     return _UnitRows.apply(x.contiguous()) if len(x) else x
 
 
-def tap_rows(table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """``table`` and ``table[rows]``, where the rows' gradient is added into the table's in place.
+def take_rows(table: Tensor, *row_sets: Tensor) -> tuple[Tensor, ...]:
+    """``(table, table[rows], ...)``, whose gradients are added up in one copy of the table's.
 
-    That saves two passes over the table. If the returned table is used at all, one use must make a
-    gradient of its own, as a sum over edges does; ``+`` shares one between its inputs.
+    Plain indexing would fill a table of zeros for each set of rows, and then add the tables.
     """
-    return _TapRows.apply(table, rows)
+    return _TakeRows.apply(table, *row_sets)
 
 
-class _TapRows(torch.autograd.Function):
+class _TakeRows(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(rows)
-        return table.view_as(table), table.index_select(0, rows)
+    def forward(ctx: Any, table: Tensor, *row_sets: Tensor) -> tuple[Tensor, ...]:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*row_sets)
+        ctx.shape = table.shape
+        return table.view_as(table), *(table.index_select(0, rows) for rows in row_sets)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, table_grad: Tensor, rows_grad: Tensor) -> tuple[Tensor, None]:
-        (rows,) = ctx.saved_tensors
-        return table_grad.contiguous().index_add_(0, rows, rows_grad), None
+    def backward(ctx: Any, total: Tensor | None, *grads: Tensor | None) -> tuple[Any, ...]:
+        if total is not None:  # autograd may have given the same tensor to another operation
+            total = total.clone(memory_format=torch.contiguous_format)
+        for rows, grad in zip(ctx.saved_tensors, grads, strict=True):
+            if grad is not None:
+                total = grad.new_zeros(ctx.shape) if total is None else total
+                total.index_add_(0, rows, grad)
+        return total, *(None for _ in grads)
 
 
 class _UnitRows(torch.autograd.Function):

@@ -1,72 +1,68 @@
-"""Sums and means over a node's in-edges, and dot products along edges.
+"""Sums over a node's in-edges and dot products along edges, on the chosen kernels.
 
-A sum or mean takes a homogeneous graph or a block and a row per source node, and returns a row
-per destination node: zeros where no edge arrives. All come down to one DGL message function,
-``u_mul_e`` reduced by ``sum``.
+DGL has no tuned CPU kernel for ``u_mul_e``, so the fused forms compute the same sums with torch's
+``embedding_bag``. Each is tested against the message function that defines it.
 """
 
-from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from kgrec_dpao._dgl import dgl, fn
-from kgrec_dpao.graph.messages import bipartite
-from kgrec_dpao.graph.views import derived_once
+from kgrec_dpao.ops.cache import per_graph
+from kgrec_dpao.ops.groups import RelationGroups
+from kgrec_dpao.ops.kernels import is_fused
 
 _ENTRIES_WORTH_CUTTING = 1_000_000  # below this, joining the pieces costs more than it saves
 _PIECES = 12
-_EDGES_PER_PIECE = 1 << 20
+_PAIRS_AT_ONCE = 8192  # their rows then stay in the cache
 
 
 def weighted_sum(graph: dgl.DGLGraph, feat: Tensor, weights: Tensor) -> Tensor:
-    """``Σ weights[e] · feat[u]`` over the edges e = u → v."""
-    if graph.num_edges() == 0:  # DGL would return no result, or one cut off from the gradient
-        return feat[:0].sum(0).repeat(graph.num_dst_nodes(), 1)
-    if feat.device.type == "cpu":
-        # DGL has no tuned CPU kernel for u_mul_e; embedding_bag is the same sum, many times faster.
-        if weights.requires_grad:
-            return _LearnedWeightSum.apply(feat, weights, graph)
-        return _FixedWeightSum.apply(feat, *_weighted_rows(graph, weights))
-    return weighted_sum_by_messages(graph, feat, weights)
-
-
-def weighted_sum_by_messages(graph: dgl.DGLGraph, feat: Tensor, weights: Tensor) -> Tensor:
-    """The definition of ``weighted_sum``, on DGL's own kernel."""
+    """``Σ weights[e] · feat[u]`` over the edges e = u → v, and zeros where no edge arrives."""
+    if is_fused(feat):
+        return fused_weighted_sum(graph, feat, weights)
     with graph.local_scope():
-        graph.srcdata["h"], graph.edata["w"] = feat, weights[:, None]
-        graph.update_all(fn.u_mul_e("h", "w", "m"), fn.sum("m", "sum"))
+        graph.srcdata["x"], graph.edata["w"] = feat, weights[:, None]
+        graph.update_all(fn.u_mul_e("x", "w", "m"), fn.sum("m", "sum"))
         return graph.dstdata["sum"]
 
 
-def neighbour_mean(graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
-    """The mean of ``feat[u]`` over the edges u → v."""
-    return weighted_sum(graph, feat, _equal_shares(graph, feat.dtype))
+def fused_weighted_sum(graph: dgl.DGLGraph, feat: Tensor, weights: Tensor) -> Tensor:
+    """``weighted_sum`` as one sparse product."""
+    if graph.num_edges() == 0:
+        return feat[:0].sum(0).repeat(graph.num_dst_nodes(), 1)
+    if weights.requires_grad:
+        return _LearnedWeightSum.apply(feat, weights, graph)
+    return _FixedWeightSum.apply(feat, *_weighted_rows(graph, weights))
 
 
-def relational_mean(graph: dgl.DGLGraph, feat: Tensor, etypes: Tensor, relations: Tensor) -> Tensor:
-    """The mean of ``relations[etypes[e]] ⊙ feat[u]`` over the edges e = u → v.
+def fused_mean(graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
+    """The mean of ``feat[u]`` over the edges u → v, as one sparse product."""
+    return fused_weighted_sum(graph, feat, _mean_weights(graph, feat.dtype))
 
-    The relation factors out of a sum, so it is applied once per group of edges, not per edge.
-    """
-    first, *rest = _relation_groups(graph, etypes, feat.dtype)
-    if not rest:
-        return first.means(feat, relations)
-    # A row per group and hop would outweigh all else, so they are computed again for the gradient.
-    parts = (
-        checkpoint(piece.means, feat, relations, use_reentrant=False, preserve_rng_state=False)
-        for piece in (first, *rest)
-    )
-    return reduce(Tensor.add_, parts)
+
+def fused_relational_mean(
+    groups: RelationGroups, feat: Tensor, relations: Tensor, scale: Tensor
+) -> Tensor:
+    """``RelationalConv``'s two steps as sparse products. ``scale`` has an entry per destination."""
+    into, out_of = groups.into_groups, groups.out_of_groups
+    sums = fused_weighted_sum(into, feat, feat.new_ones(into.num_edges()))
+    related = sums * relations.index_select(0, groups.etypes)
+    return fused_weighted_sum(out_of, related, scale[out_of.edges()[1]])
 
 
 def edge_dots(graph: dgl.DGLGraph, sources: Tensor, destinations: Tensor) -> Tensor:
-    """``sources[u] · destinations[v]`` for each edge u → v: DGL's ``u_dot_v``."""
-    return _EdgeDots.apply(sources, destinations, graph)
+    """``sources[u] · destinations[v]`` for each edge u → v."""
+    if is_fused(sources):
+        return _EdgeDots.apply(sources, destinations, graph)
+    with graph.local_scope():
+        graph.srcdata["x"], graph.dstdata["y"] = sources, destinations
+        graph.apply_edges(fn.u_dot_v("x", "y", "dot"))
+        return graph.edata["dot"].squeeze(1)
 
 
 def pair_dots(table: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -74,8 +70,8 @@ def pair_dots(table: Tensor, left: Tensor, right: Tensor) -> Tensor:
     return _PairDots.apply(table, left, right)
 
 
-@derived_once
-def _equal_shares(graph: dgl.DGLGraph, dtype: torch.dtype) -> Tensor:
+@per_graph
+def _mean_weights(graph: dgl.DGLGraph, dtype: torch.dtype) -> Tensor:
     return graph.in_degrees().to(dtype).reciprocal()[graph.edges()[1]]
 
 
@@ -120,11 +116,10 @@ def _product(matrix: _Matrix, dense: Tensor) -> Tensor:
     return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
-@derived_once
+@per_graph
 def _weighted_rows(graph: dgl.DGLGraph, weights: Tensor) -> tuple[_Matrix, _Matrix]:
-    return _rows(graph, weights, "csc").in_even_pieces(), _rows(
-        graph, weights, "csr"
-    ).in_even_pieces()
+    matrix, transpose = (_rows(graph, weights, layout) for layout in ("csc", "csr"))
+    return matrix.in_even_pieces(), transpose.in_even_pieces()
 
 
 def _rows(graph: dgl.DGLGraph, weights: Tensor, layout: str) -> _SparseRows:
@@ -192,63 +187,9 @@ class _PairDots(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         table, left, right = ctx.saved_tensors
-        rows, order = torch.cat([left, right]).sort(stable=True)
-        offsets = F.pad(rows.bincount(minlength=len(table)).cumsum(0), (1, 0))
-        partners = _SparseRows(offsets, torch.cat([right, left])[order], grad.repeat(2)[order])
-        return partners.times(table), None, None
-
-
-class _RelationGroups(NamedTuple):
-    gather: dgl.DGLGraph  # sources to groups
-    scatter: dgl.DGLGraph  # groups to destinations
-    etypes: Tensor  # of each group
-
-    def means(self, feat: Tensor, relations: Tensor) -> Tensor:
-        grouped = weighted_sum(self.gather, feat, self.gather.edata["w"])
-        related = grouped * relations.index_select(0, self.etypes)
-        return weighted_sum(self.scatter, related, self.scatter.edata["w"])
-
-
-@derived_once
-def _relation_groups(
-    graph: dgl.DGLGraph, etypes: Tensor, dtype: torch.dtype
-) -> list[_RelationGroups]:
-    """In pieces of a bounded number of edges."""
-    (src, dst), shares = graph.edges(), graph.in_degrees().to(dtype).reciprocal()
-    size = max(_EDGES_PER_PIECE, graph.num_dst_nodes())  # each piece writes to every destination
-    pieces = etypes.argsort(stable=True).split(size) if len(etypes) > 2 * size else [slice(None)]
-    return [_grouped(graph, src[e].long(), dst[e].long(), etypes[e].long(), shares) for e in pieces]
-
-
-def _grouped(
-    graph: dgl.DGLGraph, src: Tensor, dst: Tensor, etypes: Tensor, shares: Tensor
-) -> _RelationGroups:
-    """Group each relation's edges by whichever end has fewer distinct nodes."""
-    stride = max(graph.num_src_nodes(), graph.num_dst_nodes(), 1)
-
-    def distinct_per_relation(nodes: Tensor) -> Tensor:
-        return torch.bincount((etypes * stride + nodes).unique() // stride)
-
-    shares_src = distinct_per_relation(src) < distinct_per_relation(dst)
-    edge_shares_src = shares_src[etypes]
-    shared_end = torch.where(edge_shares_src, src, dst)
-    keys, group = (etypes * stride + shared_end).unique(return_inverse=True)
-    group_etypes, group_node = keys // stride, keys % stride
-
-    # A group has one edge on the side of its shared node, and its members' edges on the other.
-    ids, by_src = torch.arange(len(keys), device=keys.device), shares_src[group_etypes]
-    gather = bipartite(
-        torch.cat([group_node[by_src], src[~edge_shares_src]]),
-        torch.cat([ids[by_src], group[~edge_shares_src]]),
-        graph.num_src_nodes(),
-        len(keys),
-    )
-    scatter = bipartite(
-        torch.cat([ids[~by_src], group[edge_shares_src]]),
-        torch.cat([group_node[~by_src], dst[edge_shares_src]]),
-        len(keys),
-        graph.num_dst_nodes(),
-    )
-    gather.edata["w"] = shares.new_ones(gather.num_edges())
-    scatter.edata["w"] = shares[scatter.edges()[1]]
-    return _RelationGroups(gather, scatter, group_etypes)
+        total = torch.zeros_like(table)
+        pieces = (column.split(_PAIRS_AT_ONCE) for column in (left, right, grad[:, None]))
+        for one, other, scale in zip(*pieces, strict=True):
+            total.index_add_(0, one, table.index_select(0, other).mul_(scale))
+            total.index_add_(0, other, table.index_select(0, one).mul_(scale))
+        return total, None, None

@@ -14,7 +14,7 @@ from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
-from kgrec_dpao.models.base import LayeredBackbone
+from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.linear import ease
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.blending import choose_blend

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgrec_dpao.dpao.loop import Learned, learn_depths
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.pipeline.plan import Plan
-from kgrec_dpao.runs.depths import Learned, learn_depths
 from kgrec_dpao.runs.record import TrainingLog
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.epochs import fit, validator

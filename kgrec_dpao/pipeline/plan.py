@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 
 from kgrec_dpao import distributed
+from kgrec_dpao.aliases import renamed, with_old_names
 from kgrec_dpao.dpao.config import DPAO_RECIPES, DPAOConfig
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.machine import available_memory
-from kgrec_dpao.models.base import BackboneConfig, LayeredBackbone, Model, TrainedModel
+from kgrec_dpao.models.backbone import LayeredBackbone
+from kgrec_dpao.models.base import BackboneConfig, Model, TrainedModel
 from kgrec_dpao.models.registry import find_model
 from kgrec_dpao.settings import Settings
 from kgrec_dpao.training.config import TRAINING_RECIPES, BackboneTrainerConfig, TrainerConfig
@@ -44,7 +46,11 @@ class Plan:
 
     def spec(self) -> ModelSpec:
         """What a run's record needs to make this plan again."""
-        return {"backbone": self.backbone, "dpao": bool(self.dpao), "settings": self.settings()}
+        return {
+            "backbone": self.backbone,
+            "dpao": bool(self.dpao),
+            "settings": with_old_names(self.settings()),
+        }
 
     def check_suits(self, ckg: CKG) -> None:
         if self.model.needs_triples and len(ckg.triples) == 0:
@@ -62,6 +68,8 @@ class Plan:
                 training,
                 distributed.broadcast_value(available_memory()) / distributed.local_world_size(),
             )
+        if training and training.kernels == "auto" and issubclass(self.model, TrainedModel):
+            training = training.model_copy(update={"kernels": self.model.default_kernels(data)})
         return replace(self, training=training and training.sized_for(data))
 
     def trainer(
@@ -77,7 +85,7 @@ class Plan:
         kind: Any = self.model  # each subclass takes its own type of config
         model: TrainedModel = kind(data, self.config).to(device)
         if weights:
-            model.take_weights(weights)
+            model.load_weights(weights)
         return model
 
 
@@ -120,7 +128,8 @@ def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, An
 
 
 def tidy_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
+    tidy = {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
+    return renamed(tidy)
 
 
 def _schedule_of(model: type[Model]) -> type[TrainerConfig] | None:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from kgrec_dpao.aliases import renamed
+from kgrec_dpao.dpao.loop import describe_check
 from kgrec_dpao.dpao.selection import depth_pairs
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.experiments.jobs import scored
@@ -16,7 +18,6 @@ from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.reports import figures
 from kgrec_dpao.reports.page import Page, Picture, Table
 from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, with_margin
-from kgrec_dpao.runs.depths import describe_check
 from kgrec_dpao.runs.record import trained_part
 from kgrec_dpao.runs.run import Run, recommender_of
 from kgrec_dpao.scoring.constant import ConstantScorer
@@ -49,7 +50,7 @@ def run_page(run: Run) -> Page:
     if rows:
         parts += [figures.by_activity(rows, metric), *breakdown_tables(rows, metric)]
         parts.append(sample_table(rows[0]["sample"], name))
-    settings = [[key, str(value)] for key, value in trained["settings"].items()]
+    settings = [[key, str(value)] for key, value in renamed(trained["settings"]).items()]
     parts.append(Table("Settings", ["Setting", "Value"], settings))
     return Page(" · ".join(filter(None, [name, run.ckg.name])), verdict, parts)
 

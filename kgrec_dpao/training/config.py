@@ -17,12 +17,12 @@ TRAINING_RECIPES: dict[str, dict[str, Any]] = {
         "batch_size": 2048,
         "learning_rate": 1e-3,
         "l2": 1e-5,
-        "run_length": 1,
+        "positives_per_user": 1,
         "epochs": 1000,
         "patience": 10,
         "monitor": "recall@20",
-        "averaging": 0.0,
-        "side_rate": 1.0,
+        "ema_decay": 0.0,
+        "auxiliary_lr_scale": 1.0,
     },
 }
 SMALLEST_BATCH = 256
@@ -35,11 +35,12 @@ class TrainerConfig(Settings):
 
     l2: NonNegativeFloat = 0.0
     batch_size: PositiveInt | None = None
-    run_length: PositiveInt = 16  # of one user's pairs, kept together in a batch
+    positives_per_user: PositiveInt = 16  # how many of one user's pairs stay together in a batch
     learning_rate: PositiveFloat = 0.02
-    layer_rate: PositiveFloat = 1.0  # of the weights other than embeddings, as a share of that
-    side_rate: PositiveFloat = 0.1  # a second task's learning rate, as a share of the first's
-    averaging: Share = 0.9  # decay of the running mean of the weights, which is what is kept
+    layer_lr_scale: PositiveFloat = 1.0  # scales the rate of all weights but the embeddings
+    auxiliary_lr_scale: PositiveFloat = 0.1  # scales the rate of an auxiliary task, such as TransR
+    ema_decay: Share = 0.9  # of the weights' exponential moving average, which is what is kept
+    kernels: Literal["auto", "dgl", "fused"] = "auto"  # how sums over edges are computed
     epochs: PositiveInt = 200
     patience: PositiveInt | None = None  # epochs without a better validation score
     monitor: str = "ndcg@20"
@@ -85,9 +86,9 @@ class BackboneTrainerConfig(TrainerConfig):
         n_pairs = len(data.pairs)
         # The more items compete, the sharper the softmax has to be to tell them apart.
         temperature = round(max(min(0.9 * data.n_items**-0.2, 0.25), self.min_temperature), 3)
-        # Negatives are scored once per run of pairs, so the longer the runs, the more can be had.
-        run_length = min(self.run_length, max(n_pairs // data.n_users, 1))
-        negatives = min(_NEGATIVES_PER_PAIR * run_length, self.max_negatives)
+        # Negatives are scored once per user: 256 for each of the user's positives in the batch.
+        positives_per_user = min(self.positives_per_user, max(n_pairs // data.n_users, 1))
+        negatives = min(_NEGATIVES_PER_PAIR * positives_per_user, self.max_negatives)
         sized = {
             "negatives": self.negatives or negatives,
             "temperature": self.temperature or temperature,

@@ -37,8 +37,10 @@ class Footprint:
         held = _TABLES * nodes * row + edges * (_BYTES_PER_EDGE + self.dpao * _DPAO_BYTES_PER_EDGE)
 
         batch = min(training.batch_size, len(data.pairs))
-        run_length = min(training.run_length, max(len(data.pairs) / data.n_users, 1))
-        users = min(batch / run_length, data.n_users)
+        positives_per_user = min(
+            training.positives_per_user, max(len(data.pairs) / data.n_users, 1)
+        )
+        users = min(batch / positives_per_user, data.n_users)
         negatives = min(training.negatives or 1, data.n_items) if training.loss == "softmax" else 1
         reached = nodes
         if training.execution == "sampled" and training.fanout != ALL_NEIGHBOURS:

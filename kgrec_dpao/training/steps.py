@@ -5,8 +5,10 @@ from torch import Tensor
 
 from kgrec_dpao import distributed
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.blocks import Subgraph, distinct
 from kgrec_dpao.graph.negatives import NegativeSampler
-from kgrec_dpao.models.base import LayeredBackbone, Layers, TrainedModel
+from kgrec_dpao.models.backbone import LayeredBackbone
+from kgrec_dpao.models.base import Layers, TrainedModel
 from kgrec_dpao.models.pairwise import Batch, PairModel, bpr
 from kgrec_dpao.models.readout import NodesAtDepth, Readout, VectorReadout
 from kgrec_dpao.training.config import BackboneTrainerConfig, TrainerConfig
@@ -42,7 +44,7 @@ class BackboneTrainer(Trainer):
         terms: dict[str, Tensor] = {}
 
         def encode(*groups: Tensor) -> tuple[Tensor, list[Tensor]]:
-            nodes, rows = _distinct(torch.cat(groups).to(depths.device), len(depths))
+            nodes, rows = distinct(torch.cat(groups).to(depths.device), len(depths))
             layers = self._layers(nodes, depths)
             pooled = self.model.pool(layers, depths[nodes])
             if self.config.l2:
@@ -58,17 +60,20 @@ class BackboneTrainer(Trainer):
     def step_on_triples(self, nodes: Tensor, depths: Tensor) -> Terms:
         nodes, depths = nodes.flatten(), depths.flatten()
         deepest = self.model.constant_depths(1).scatter_reduce_(0, nodes, depths, "amax")
-        distinct, rows = _distinct(nodes, len(deepest))
-        layers = [layer.index_select(0, rows) for layer in self._layers(distinct, deepest)]
+        read, rows = distinct(nodes, len(deepest))
+        layers = [layer.index_select(0, rows) for layer in self._layers(read, deepest)]
         vectors = self.loss.for_scoring(self.model.pool(layers, depths))
         rows = torch.arange(len(vectors), device=vectors.device)
         return self._descend({"ranking": bpr_loss(vectors, *rows.chunk(3))})
 
-    def readout(self, hops: int) -> Readout:
+    def readout(self, hops: int, blocks: list[Subgraph] | None = None) -> Readout:
         data, device = self.model.data, self.model.embeddings.device
         with self.averaged():
             nodes = torch.arange(data.n_users + data.n_items, device=device)
-            if self.config.execution == "sampled":
+            if blocks:
+                with_data = {block: block.with_data(self.model.graph) for block in set(blocks)}
+                layers = self.model.forward_blocks(nodes, [with_data[block] for block in blocks])
+            elif self.config.execution == "sampled":
                 layers = [layer[: len(nodes)] for layer in self.model.layer_by_layer(hops)]
             else:
                 layers = self.model(nodes, hops)
@@ -117,14 +122,6 @@ class PairTrainer(Trainer):
         )
         return self._descend({"ranking": bpr(*scores.chunk(2))})
 
-    def readout(self, hops: int) -> Readout:
+    def readout(self, hops: int, blocks: list[Subgraph] | None = None) -> Readout:
         with self.averaged():
             return self.model.readout()
-
-
-def _distinct(nodes: Tensor, n_nodes: int) -> tuple[Tensor, Tensor]:
-    """``nodes.unique(return_inverse=True)`` without a sort."""
-    present = torch.zeros(n_nodes, dtype=torch.bool, device=nodes.device).index_fill_(
-        0, nodes, True
-    )
-    return present.nonzero().squeeze(1), (present.cumsum(0) - 1)[nodes]

@@ -1,4 +1,4 @@
-"""What training any model takes: batches, optimisers, and a running mean of the weights."""
+"""What training any model takes: batches, optimisers, and a moving average (EMA) of the weights."""
 
 import logging
 import math
@@ -12,8 +12,10 @@ from torch import Tensor
 
 from kgrec_dpao import distributed
 from kgrec_dpao.errors import TrainingError
+from kgrec_dpao.graph.blocks import Subgraph
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.readout import Readout
+from kgrec_dpao.ops.kernels import use_kernels
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.checkpoints import State, optimiser_state, restore_optimiser
 from kgrec_dpao.training.config import TrainerConfig
@@ -36,12 +38,14 @@ class Trainer(ABC):
         self, model: TrainedModel, config: TrainerConfig, sparse_updates: bool = False
     ) -> None:
         self.model, self.config = model, config
+        if config.kernels != "auto":
+            model.kernels = config.kernels
         self._pairs = _learnable_pairs(model)
         self._weights = list(model.parameters())
         layers = [weight for weight in self._weights if weight is not model.embeddings]
         groups: list[dict[str, Any]] = [
             {"params": [] if sparse_updates else [model.embeddings]},
-            {"params": layers, "lr": config.learning_rate * config.layer_rate},
+            {"params": layers, "lr": config.learning_rate * config.layer_lr_scale},
         ]
         self._optimisers: list[torch.optim.Optimizer] = [
             torch.optim.Adam(groups, config.learning_rate, fused=True)
@@ -50,10 +54,10 @@ class Trainer(ABC):
             self._optimisers.append(
                 torch.optim.SparseAdam([model.embeddings], config.learning_rate)
             )
-        side_rate = config.learning_rate * config.side_rate
-        self._side_optimiser = torch.optim.Adam(self._weights, side_rate, fused=True)
-        self._means = [weight.detach().clone() for weight in self._weights if config.averaging]
-        self._shared = distributed.gradient_sync(model)
+        auxiliary_lr_scale = config.learning_rate * config.auxiliary_lr_scale
+        self._auxiliary_optimiser = torch.optim.Adam(self._weights, auxiliary_lr_scale, fused=True)
+        self._averages = [weight.detach().clone() for weight in self._weights if config.ema_decay]
+        self._sync_gradients = distributed.gradient_sync(model)
         self._steps = 0
 
     @property
@@ -63,19 +67,20 @@ class Trainer(ABC):
     def batches(self) -> list[Tensor]:
         """One epoch's pairs of node numbers, in batches of near-equal size.
 
-        A user's pairs travel in runs of up to ``run_length``. A step's cost grows with its
-        distinct users, so longer runs make it cheaper.
+        Up to ``positives_per_user`` of a user's pairs stay together. A step's cost grows with its
+        distinct users, so larger groups make it cheaper.
         """
         pairs = self._pairs.index_select(0, torch.randperm(len(self._pairs)))
-        if self.config.run_length > 1:
-            pairs = _in_shuffled_runs(pairs, self.config.run_length)
+        if self.config.positives_per_user > 1:
+            pairs = _grouped_by_user(pairs, self.config.positives_per_user)
         return list(pairs.tensor_split(self.steps_per_epoch))
 
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
         """One step on a batch of pairs. Under torchrun, each rank takes a shard of it."""
-        with distributed.shard(batch.long()) as (own, weight):
-            terms = self.losses(own, depths)
-        return self._descend({name: weight * term for name, term in terms.items()})
+        with use_kernels(self.model.kernels):
+            with distributed.shard(batch.long()) as (own, weight):
+                terms = self.losses(own, depths)
+            return self._descend({name: weight * term for name, term in terms.items()})
 
     @abstractmethod
     def losses(self, batch: Tensor, depths: Tensor) -> dict[str, Tensor]:
@@ -86,33 +91,37 @@ class Trainer(ABC):
         """One BPR step. Both arguments are (3, n): anchors, positives and negatives."""
 
     @abstractmethod
-    def readout(self, hops: int) -> Readout:
-        """The averaged model as it is now, for depths up to ``hops``."""
+    def readout(self, hops: int, blocks: list[Subgraph] | None = None) -> Readout:
+        """The averaged model as it is now, for depths up to ``hops``.
+
+        A layered backbone computes its layers from ``blocks``, if they are given.
+        """
 
     def scorer(self, depths: Tensor) -> Scorer:
         return self.readout(int(depths.max())).scorer(depths)
 
     def end_epoch(self, steps: int) -> Terms:
-        """Train the model's second task, if it has one, and refresh what it derives."""
+        """Train the model's auxiliary task, if it has one, and refresh what it derives."""
         self.model.train().epoch += 1
-        losses = [
-            self._minimise([self._side_optimiser], {"side": loss})["side"]
-            for loss in self.model.side_losses(steps)
-        ]
+        with use_kernels(self.model.kernels):
+            losses = [
+                self._minimise([self._auxiliary_optimiser], {"side": loss})["side"]
+                for loss in self.model.auxiliary_losses(steps)
+            ]
         with self.averaged():
             self.model.refresh()
         return {"side": sum(losses) / len(losses)} if losses else {}
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """Put the model in evaluation mode, with the running mean in place of its weights."""
+        """Put the model in evaluation mode, with the EMA in place of its weights."""
         self.model.eval()
-        self._swap_means()
+        self._swap_averages()
         try:
-            with torch.no_grad():
+            with torch.no_grad(), use_kernels(self.model.kernels):
                 yield
         finally:
-            self._swap_means()
+            self._swap_averages()
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the averaged weights."""
@@ -130,8 +139,8 @@ class Trainer(ABC):
         return {
             "weights": self.model.state_dict(),
             "edge_weights": dict(self.model.edge_weights()),
-            "means": self._means,
-            "optimisers": [*map(optimiser_state, (*self._optimisers, self._side_optimiser))],
+            "means": self._averages,
+            "optimisers": [*map(optimiser_state, (*self._optimisers, self._auxiliary_optimiser))],
             "steps": self._steps,
             "epoch": self.model.epoch,
         }
@@ -139,9 +148,9 @@ class Trainer(ABC):
     def restore(self, state: State) -> None:
         self.model.load_state_dict(state["weights"])
         self.model.epoch, self._steps = state["epoch"], state["steps"]
-        for mean, stored in zip(self._means, state["means"], strict=True):
+        for mean, stored in zip(self._averages, state["means"], strict=True):
             mean.copy_(stored)
-        optimisers = *self._optimisers, self._side_optimiser
+        optimisers = *self._optimisers, self._auxiliary_optimiser
         for optimiser, stored in zip(optimisers, state["optimisers"], strict=True):
             restore_optimiser(optimiser, stored)
         with self.averaged():
@@ -151,7 +160,9 @@ class Trainer(ABC):
 
     def _descend(self, terms: dict[str, Tensor]) -> Terms:
         self._steps += 1
-        return self._minimise(self._optimisers, terms | self.model.penalties(), self._update_means)
+        return self._minimise(
+            self._optimisers, terms | self.model.penalties(), self._update_averages
+        )
 
     def _minimise(
         self,
@@ -166,7 +177,7 @@ class Trainer(ABC):
         for name, value in reported.items():
             if not math.isfinite(value):
                 raise NonFiniteLoss(f"the {name} loss became {value}")
-        self._shared(values.sum()).backward()
+        self._sync_gradients(values.sum()).backward()
         for optimiser in optimisers:
             optimiser.step()
         after_step()
@@ -174,26 +185,26 @@ class Trainer(ABC):
         return reported
 
     @torch.no_grad()
-    def _update_means(self) -> None:
-        # A short memory at first, or the random start would weigh on the mean for epochs.
-        decay = min(self.config.averaging, self._steps / (self._steps + 9))
-        for mean, weight in zip(self._means, self._weights, strict=False):
+    def _update_averages(self) -> None:
+        # A short memory at first, or the random start would weigh on the average for epochs.
+        decay = min(self.config.ema_decay, self._steps / (self._steps + 9))
+        for mean, weight in zip(self._averages, self._weights, strict=False):
             if weight.grad is not None and weight.grad.is_sparse:
                 rows = weight.grad.coalesce().indices()[0]
                 mean[rows] = mean[rows].lerp_(weight[rows], 1 - decay)
             else:
                 mean.lerp_(weight, 1 - decay)
 
-    def _swap_means(self) -> None:
-        for mean, weight in zip(self._means, self._weights, strict=False):
+    def _swap_averages(self) -> None:
+        for mean, weight in zip(self._averages, self._weights, strict=False):
             mean.data, weight.data = weight.data, mean.data
 
 
-def _in_shuffled_runs(pairs: Tensor, run_length: int) -> Tensor:
+def _grouped_by_user(pairs: Tensor, positives_per_user: int) -> Tensor:
     users, by_user = pairs[:, 0].sort(stable=True)
     sizes = users.bincount()
     places = torch.arange(len(users)) - (sizes.cumsum(0) - sizes)[users]
-    runs = (places % run_length == 0).cumsum(0) - 1
+    runs = (places % positives_per_user == 0).cumsum(0) - 1
     order = torch.randperm(int(runs[-1]) + 1)[runs].argsort(stable=True)
     return pairs.index_select(0, by_user[order])
 

@@ -1,9 +1,9 @@
 import numpy as np
 import torch
 
+from kgrec_dpao.dpao.loop import describe_check
 from kgrec_dpao.dpao.selection import choose
 from kgrec_dpao.models.cf.lightgcn import LightGCN
-from kgrec_dpao.runs.depths import describe_check
 from kgrec_dpao.training.clock import Deadline
 from tests.support import random_training_graph
 

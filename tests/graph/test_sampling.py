@@ -10,6 +10,7 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.neighbours import spread_sample
 from kgrec_dpao.graph.sampling import DepthSampler
+from tests.support import random_training_graph
 
 EDGES = st.lists(st.tuples(st.integers(0, 7), st.integers(0, 7)), min_size=1, max_size=30)
 
@@ -46,12 +47,29 @@ def test_blocks_hold_real_edges_and_reach_each_seeds_depth(edges, depths, fanout
     assert len(blocks) == max(depths[seed] for seed in seeds)
     for hop, block in enumerate(blocks, 1):
         sources, targets = block.srcdata[dgl.NID], block.dstdata[dgl.NID]
-        assert {seed for seed in seeds.tolist() if depths[seed] >= hop} <= set(targets.tolist())
+        assert targets[:3].equal(seeds)
+        assert targets.equal(blocks[hop].srcdata[dgl.NID] if hop < len(blocks) else seeds)
         src, dst = block.edges()
         assert Counter(zip(sources[src].tolist(), targets[dst].tolist(), strict=True)) <= Counter(
             edges
         )
-        assert block.in_degrees().equal(graph.in_degrees(targets).clamp(max=fanout % 100))
+        is_whole = block.in_degrees() == graph.in_degrees(targets).clamp(max=fanout % 100)
+        assert is_whole[3:].all()
+        assert is_whole[:3][torch.tensor(depths)[seeds] >= hop].all()
+
+
+@pytest.mark.parametrize(
+    ("depths", "seeds", "message"),
+    [
+        ({"user": 2}, {"item": [0]}, "no depths for that type"),
+        ({"user": 3}, {"user": [0]}, "depth 3, but there are 2 fanouts"),
+        ({"user": 1}, {"user": [0, 0]}, "must be distinct"),
+        ({"user": 1}, [0], "give the seeds by node type"),
+    ],
+)
+def test_the_sampler_names_a_mistake(depths, seeds, message):
+    with pytest.raises(ValueError, match=message):
+        DepthSampler(depths, [5, 5]).sample_blocks(random_training_graph().graph, seeds)
 
 
 @given(EDGES)

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph import sampling
-from kgrec_dpao.models import LayeredBackbone
+from kgrec_dpao.dpao.blocks import round_blocks
+from kgrec_dpao.graph import blocks
 from kgrec_dpao.models.registry import MODELS
 from tests.support import BACKBONES, SAMPLED, assert_same, random_training_graph
 
@@ -42,15 +42,27 @@ def test_blocks_with_every_neighbour_equal_the_full_pass(name, user_facts, seed)
 
 @pytest.mark.parametrize("name", SAMPLED)
 @pytest.mark.parametrize("hops", [1, 3])
-def test_a_backbones_own_pass_equals_hop_after_hop(name, hops):
-    model, nodes = backbone(name), EVERYONE[::2]
-    fast, plain = model(nodes, hops), LayeredBackbone.forward(model, nodes, hops)
-    assert_same(torch.cat(fast, 1), torch.cat(plain, 1), list(model.parameters()))
+@pytest.mark.parametrize("user_facts", [False, True])
+def test_the_pruned_pass_equals_the_pass_over_all_rows(name, hops, user_facts, kernels):
+    model, nodes = backbone(name, random_training_graph(user_facts)), EVERYONE[::2]
+    pruned = model(nodes, hops)
+    model.is_local = False
+    assert_same(torch.cat(pruned, 1), torch.cat(model(nodes, hops), 1), list(model.parameters()))
+
+
+@pytest.mark.parametrize("name", SAMPLED)
+@pytest.mark.parametrize("user_facts", [False, True])
+def test_the_rounds_blocks_from_the_heterograph_equal_the_full_pass(name, user_facts):
+    model = backbone(name, random_training_graph(user_facts), depth=4)
+    sampled = round_blocks(model)
+    model.refresh()  # the blocks must follow KGAT's attention
+    layers = model.forward_blocks(EVERYONE, [block.with_data(model.graph) for block in sampled])
+    torch.testing.assert_close(layers, model(EVERYONE, 4))
 
 
 @pytest.mark.parametrize("name", SAMPLED)
 def test_layer_by_layer_equals_the_full_pass(name, monkeypatch):
-    monkeypatch.setattr(sampling, "_BLOCK_SIZE", 16)
+    monkeypatch.setattr(blocks, "_BLOCK_SIZE", 16)
     model = backbone(name, random_training_graph(user_facts=True))
     model.refresh()
     layers = [layer[EVERYONE] for layer in model.layer_by_layer(3)]
@@ -95,7 +107,7 @@ def test_lightgcn_is_the_mean_of_powers_of_the_adjacency():
 
 def test_a_kgin_head_gathers_its_tail_and_the_tail_has_the_inverse_relation():
     model = backbone("kgin", replace(DATA, triples=np.array([[12, 1, 13]])))
-    e, relations = model.embeddings, model.relational.relations
+    e, relations = model.embeddings, model.conv.relational.relations
     expected = torch.stack([relations[1] * e[13], relations[DATA.n_relations + 1] * e[12]])
     torch.testing.assert_close(model(torch.tensor([12, 13]), 1)[1], F.normalize(expected))
 

@@ -208,7 +208,7 @@ def test_mkrs_unit_compresses_the_outer_product_and_facts_reach_the_scores():
     assert_same(torch.cat(unit(item, entity)), plain, [item, entity, unit.weights])
     own = model("mkr")
     before = scores(own)
-    descend(next(own.side_losses(1)), own)
+    descend(next(own.auxiliary_losses(1)), own)
     assert not torch.allclose(scores(own), before)
 
 
@@ -218,7 +218,7 @@ def test_ktups_choice_is_one_hot_yet_has_a_gradient():
     torch.testing.assert_close(shares.sort(1).values, F.one_hot(torch.full((6,), 2)).double())
     assert torch.autograd.grad(shares[:, 0].sum(), logits)[0].any()
     assert scores(own.eval()).equal(scores(own))
-    assert {"relations", "normals"} <= moved_by(next(own.side_losses(1)), own)
+    assert {"relations", "normals"} <= moved_by(next(own.auxiliary_losses(1)), own)
 
 
 def test_kgpolicy_finds_negatives_two_hops_away_and_leaves_the_recommender_alone():
@@ -251,7 +251,9 @@ def test_cgkrs_edits_keep_each_slots_relation_and_the_stored_graph():
     assert set(new) <= {(relation, tail) for _, relation, tail in DATA.triples.tolist()}
     assert own.neighbours.equal(stored)
     assert {"edited_positives", "edited_negatives"} < own.losses(batch()).keys()
-    assert all(name.startswith("generators") for name in moved_by(next(own.side_losses(1)), own))
+    assert all(
+        name.startswith("generators") for name in moved_by(next(own.auxiliary_losses(1)), own)
+    )
 
 
 def test_drawn_facts_are_facts():

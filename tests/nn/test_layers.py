@@ -10,10 +10,11 @@ from hypothesis import given
 
 from kgrec_dpao import nn
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.dense import take_rows, unit_rows
 from tests.support import N_ETYPES, assert_same, features, two_tastes, typed_graphs
 
 DIM = 5
+ON_BOTH_KERNELS = pytest.mark.usefixtures("kernels")
 
 
 def gather(graph, edges, message, mean=False):
@@ -25,6 +26,7 @@ def gather(graph, edges, message, mean=False):
     return torch.stack(rows)
 
 
+@ON_BOTH_KERNELS
 @given(typed_graphs())
 def test_light_conv(case):
     graph, _, edges = case
@@ -42,6 +44,7 @@ def test_light_conv_scales_a_sample_of_edges_up_to_all():
     assert out.item() == pytest.approx(4 / math.sqrt(4 * 9))
 
 
+@ON_BOTH_KERNELS
 @given(typed_graphs())
 def test_relational_conv(case):
     graph, etypes, edges = case
@@ -50,6 +53,7 @@ def test_relational_conv(case):
     assert_same(layer(graph, x, etypes), plain, [x, layer.relations])
 
 
+@ON_BOTH_KERNELS
 @given(typed_graphs())
 def test_intent_conv(case):
     graph, _, edges = case
@@ -79,8 +83,9 @@ def test_attention_is_a_softmax_across_relations(case):
     assert_same(layer(graph, x, etypes), plain, [x, w, e])
 
 
+@ON_BOTH_KERNELS
 @pytest.mark.parametrize("aggregator", ["gcn", "graphsage", "bi"])
-@pytest.mark.parametrize("learned", [True, False], ids=["message-function", "cpu-kernel"])
+@pytest.mark.parametrize("learned", [True, False], ids=["learned attention", "fixed attention"])
 @given(typed_graphs())
 def test_kgat_conv(aggregator, learned, case):
     graph, _, edges = case
@@ -95,6 +100,7 @@ def test_kgat_conv(aggregator, learned, case):
     assert_same(layer(graph, x, alpha), plain, inputs)
 
 
+@ON_BOTH_KERNELS
 def test_transr_loss():
     layer, etypes = nn.KGATAttention(DIM, N_ETYPES, 3).double(), torch.tensor([3, 0, 3, 1, 0])
     x, (heads, tails, corrupt) = features(6, DIM), torch.randint(6, (3, 5))
@@ -147,7 +153,7 @@ def test_unit_rows_is_normalize_even_for_zero_rows(dtype, width):
     assert_same(unit_rows(x), F.normalize(x, dim=1), [x])
 
 
-def test_layers_run_on_a_ckg_and_leave_it_unchanged():
+def test_the_smaller_layers_run_on_a_flattened_ckg_and_leave_it_unchanged():
     typed = two_tastes().graph
     graph = dgl.to_homogeneous(typed)
     etypes, x = graph.edata[dgl.ETYPE], torch.randn(graph.num_nodes(), DIM)
@@ -159,6 +165,7 @@ def test_layers_run_on_a_ckg_and_leave_it_unchanged():
     assert (set(graph.ndata), set(graph.edata)) == before
 
 
+@ON_BOTH_KERNELS
 def test_a_layer_follows_changes_to_its_graph_and_weights():
     graph, x, weights = dgl.graph(([0], [1]), num_nodes=3), torch.eye(3), torch.ones(2)
     assert nn.LightConv()(graph, x)[2].sum() == 0
@@ -167,12 +174,28 @@ def test_a_layer_follows_changes_to_its_graph_and_weights():
 
     layer = nn.KGATConv(3, 3)
     layer(graph, x, weights)
-    weights[0] = 7
-    torch.testing.assert_close(layer(graph, x, weights), layer(graph.clone(), x, weights.clone()))
+    weights.data.mul_(5)  # which torch's own change counter does not see
+    gathered = torch.tensor([[0.0, 0, 0], [5, 0, 0], [0, 5, 0]])
+    torch.testing.assert_close(layer(graph, x, weights), layer.combine(x, gathered))
+
+    layer, etypes = nn.RelationalConv(3, 2), torch.zeros(2).long()
+    layer(graph, x, etypes)
+    etypes.numpy()[0] = 1
+    torch.testing.assert_close(layer(graph, x, etypes)[1], layer.relations[1] * x[0])
 
 
 def test_layers_run_in_inference_mode():
+    graph, layer = dgl.graph(([0, 1], [1, 0])), nn.RelationalConv(2, 1)
     with torch.inference_mode():
-        graph, layer = dgl.graph(([0, 1], [1, 0])), nn.RelationalConv(2, 1)
         outputs = [layer(graph, torch.ones(2, 2), torch.zeros(2).long()) for _ in range(2)]
     torch.testing.assert_close(outputs, [layer.relations.expand(2, 2)] * 2)
+
+    layer(graph, torch.ones(2, 2), torch.zeros(2).long()).sum().backward()  # and train afterwards
+    assert layer.relations.grad.tolist() == [[2, 2]]
+
+
+def test_taken_rows_leave_a_gradient_that_is_shared_alone():
+    x, y, rows = features(4, 3), features(4, 3), torch.tensor([2, 0, 2])
+    table, taken, _ = take_rows(x * 1, rows, rows)
+    assert_same(torch.cat([table + y * 1, taken]), torch.cat([x + y, x[rows]]), [x, y])
+    assert_same(take_rows(x, rows)[1], x[rows], [x])

@@ -30,16 +30,16 @@ def trainer(**settings):
     )
 
 
-@pytest.mark.parametrize("run_length", [1, 3, 100])
-def test_an_epoch_holds_every_pair_once(run_length):
-    batches = trainer(batch_size=100, run_length=run_length).batches()
+@pytest.mark.parametrize("positives_per_user", [1, 3, 100])
+def test_an_epoch_holds_every_pair_once(positives_per_user):
+    batches = trainer(batch_size=100, positives_per_user=positives_per_user).batches()
     pairs = torch.cat(batches) - torch.tensor([0, len(TASTES.users)])
     assert sorted(pairs.tolist()) == TASTES.train.tolist()
     assert max(map(len, batches)) <= 100
 
 
 def test_long_runs_keep_a_user_in_few_batches():
-    batches = trainer(batch_size=100, run_length=100).batches()
+    batches = trainer(batch_size=100, positives_per_user=100).batches()
     assert sum(len(batch[:, 0].unique()) for batch in batches) < len(TASTES.users) + len(batches)
 
 

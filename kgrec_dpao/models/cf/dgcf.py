@@ -5,9 +5,10 @@ from pydantic import Field, NonNegativeFloat, ValidationInfo, field_validator
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.messages import message_graph
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, LayeredBackbone, Layers
+from kgrec_dpao.graph.views import message_graph
+from kgrec_dpao.models.backbone import LayeredBackbone
+from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, Layers
 from kgrec_dpao.models.pooling import mean_pool
 from kgrec_dpao.nn import LightConv
 from kgrec_dpao.nn.kgin import distance_correlations
@@ -51,19 +52,19 @@ class DGCF(LayeredBackbone):
     search = {**SOFTMAX_SEARCH, "depth": [1, 2, 3], "intents": [2, 4, 8]}
 
     def __init__(self, data: TrainingGraph, config: DGCFConfig) -> None:
-        super().__init__(data, config, message_graph(data, facts=False))
+        super().__init__(data, config, message_graph(data, triples=False))
         self.conv = LightConv()
 
     def forward(self, nodes: Tensor, hops: int) -> Layers:
-        layers: Layers = [self.embeddings]
-        logits = None
-        for hop in range(hops):
-            h, logits = self._route(layers[-1], logits, is_last=hop == hops - 1)
-            layers.append(h)
-        return [layer.index_select(0, nodes) for layer in layers]
+        with self.graph.local_scope():  # the edges' logits last for one pass
+            return super().forward(nodes, hops)
 
     def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
-        raise NotImplementedError("DGCF carries its edges' logits from hop to hop; see forward.")
+        logits = graph.edata["logits"].T if hop else None
+        h, logits = self._route(h, logits, is_last=hop == self.max_depth - 1)
+        if logits is not None:
+            graph.edata["logits"] = logits.T
+        return h
 
     def pool(self, layers: Layers, depths: Tensor) -> Tensor:
         return mean_pool(layers, depths)

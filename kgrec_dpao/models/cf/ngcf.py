@@ -4,9 +4,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.messages import message_graph
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, LayeredBackbone, Layers
+from kgrec_dpao.graph.views import message_graph
+from kgrec_dpao.models.backbone import LayeredBackbone
+from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, Layers
 from kgrec_dpao.models.pooling import concat_pool
 from kgrec_dpao.nn.lightgcn import symmetric_weights
 from kgrec_dpao.ops.dense import unit_rows
@@ -31,15 +32,15 @@ class NGCF(LayeredBackbone):
 
     Config = NGCFConfig
     paper = "Wang et al., arXiv:1905.08108"
-    takes_new_users = True
+    takes_new_users = is_local = True
     recipes = {
-        "default": {"learning_rate": 0.05, "layer_rate": 0.1},
+        "default": {"learning_rate": 0.05, "layer_lr_scale": 0.1},
         "paper": {"init": "xavier", "edge_dropout": 0.1, "learning_rate": 1e-4, "batch_size": 1024},
     }
     search = {**SOFTMAX_SEARCH, "message_dropout": [0.0, 0.1, 0.2, 0.3]}
 
     def __init__(self, data: TrainingGraph, config: NGCFConfig) -> None:
-        super().__init__(data, config, message_graph(data, facts=False))
+        super().__init__(data, config, message_graph(data, triples=False))
         self.graph.ndata["degree"] = self.graph.in_degrees()
         sums, products = (
             [nn.Linear(config.dim, config.dim) for _ in range(config.depth)] for _ in range(2)

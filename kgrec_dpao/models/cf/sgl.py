@@ -10,8 +10,8 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.messages import message_graph
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.graph.views import message_graph
 from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig
 from kgrec_dpao.models.cf.lightgcn import LightGCN
 from kgrec_dpao.ops.dense import unit_rows
@@ -91,5 +91,6 @@ class SGL(LightGCN):
             kept = stays[data.pairs[:, 0]] & stays[data.pairs[:, 1] + data.n_users]
         else:
             kept = rng.random(len(data.pairs)) >= share
-        graph = message_graph(replace(data, pairs=data.pairs[kept]), facts=False)
+        thinned = replace(data, pairs=data.pairs[kept], triples=data.triples[:0], events=None)
+        graph = message_graph(thinned, triples=False)
         return graph.to(self.embeddings.device)

@@ -29,7 +29,7 @@ class CFKG(VectorModel):
     Config = CFKGConfig
     paper = "Zhang et al., arXiv:1803.06540"
     needs_triples = True
-    recipes = {"default": {"l2": 1e-4, "run_length": 1}}
+    recipes = {"default": {"l2": 1e-4, "positives_per_user": 1}}
     search = {**PAIR_SEARCH, "margin": [0.5, 1.0, 2.0]}
 
     def __init__(self, data: TrainingGraph, config: CFKGConfig) -> None:

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from kgrec_dpao.graph.messages import bipartite, message_graph
 from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
+from kgrec_dpao.graph.views import bipartite, message_graph
 from kgrec_dpao.models.base import PAIR_SEARCH, SIDES, BackboneConfig, Layers
 from kgrec_dpao.models.pairwise import Batch, VectorModel, bpr, rows_of
 from kgrec_dpao.models.pooling import mean_pool
@@ -25,7 +25,7 @@ _OFFERED, _SHORTLISTED = 64, 16  # replacements for a slot
 
 class CGKRConfig(BackboneConfig):
     depth: int = Field(2, ge=1, le=8)  # hops over interactions
-    fact_depth: int = Field(1, ge=1, le=8)
+    kg_depth: int = Field(1, ge=1, le=8)
     neighbours: int = Field(32, ge=1, le=256)  # K
     pretrain_epochs: NonNegativeInt = 15
     edit_steps: int = Field(2, ge=1, le=8)  # T
@@ -38,7 +38,7 @@ class CGKRConfig(BackboneConfig):
 
 class Encoding(NamedTuple):
     fact_layers: Layers  # of all nodes
-    entities: Tensor  # those layers, pooled at ``fact_depth``
+    entities: Tensor  # those layers, pooled at ``kg_depth``
     user_layers: Layers
 
     def detach(self) -> "Encoding":
@@ -68,10 +68,11 @@ class CGKR(VectorModel):
     Config = CGKRConfig
     paper = "Mu et al., SIGIR 2022"
     needs_triples = True
+    prefers_fused = True
     depth_sides = SIDES
     recipes = {
-        "default": {"l2": 0.003, "run_length": 1, "side_rate": 0.5},
-        "paper": {"l2": 0.0, "side_rate": 10.0, "edited_pairs": 2048},
+        "default": {"l2": 0.003, "positives_per_user": 1, "auxiliary_lr_scale": 0.5},
+        "paper": {"l2": 0.0, "auxiliary_lr_scale": 10.0, "edited_pairs": 2048},
     }
     search = {**PAIR_SEARCH, "positive_weight": [0.05, 0.2, 1.0], "edit_slots": [1, 2, 4]}
     neighbours: Tensor  # (nodes, K)
@@ -80,7 +81,7 @@ class CGKR(VectorModel):
     def __init__(self, data: TrainingGraph, config: CGKRConfig) -> None:
         super().__init__(data, config, data.n_nodes)
         self.generators = nn.ModuleList(_generator(config.dim) for _ in range(2))
-        self.interactions, self.conv = message_graph(data, facts=False), LightConv()
+        self.interactions, self.conv = message_graph(data, triples=False), LightConv()
         facts = Adjacency.undirected(data)
         rows = facts.sample(np.arange(data.n_nodes), config.neighbours, self.epoch_random())
         self.register_buffer("neighbours", torch.from_numpy(facts.triples[rows, 2]).int())
@@ -98,14 +99,14 @@ class CGKR(VectorModel):
 
     @property
     def max_depth(self) -> int:
-        return max(self.config.depth, self.config.fact_depth)
+        return max(self.config.depth, self.config.kg_depth)
 
     @property
     def warming_up(self) -> bool:
         return self.epoch < self.config.pretrain_epochs
 
     def constant_depths(self, depth: int | None = None) -> Tensor:
-        return self.paired_depths(depth or self.config.depth, depth or self.config.fact_depth)
+        return self.paired_depths(depth or self.config.depth, depth or self.config.kg_depth)
 
     def vectors(self, at: NodesAtDepth) -> Tensor:
         is_user = at.nodes < self.data.n_users
@@ -114,10 +115,10 @@ class CGKR(VectorModel):
 
     def encode(self, user_hops: int, item_hops: int) -> Encoding:
         facts: Layers = [self.embeddings]
-        for _ in range(max(item_hops, self.config.fact_depth)):
+        for _ in range(max(item_hops, self.config.kg_depth)):
             shares = self.facts.edata["share"].to(facts[-1].dtype)
             facts.append(weighted_sum(self.facts, facts[-1], shares))
-        entities = torch.stack(facts[: self.config.fact_depth + 1]).mean(0)
+        entities = torch.stack(facts[: self.config.kg_depth + 1]).mean(0)
         n_users, end = self.data.n_users, self.data.item_nodes.stop
         users = [torch.cat([self.embeddings[:n_users], entities[n_users:end]])]
         for _ in range(user_hops):
@@ -144,12 +145,12 @@ class CGKR(VectorModel):
         terms["edited_negatives"] = self.config.negative_weight * bpr(positive, edited[1])
         return terms
 
-    def side_losses(self, steps: int) -> Iterator[Tensor]:
+    def auxiliary_losses(self, steps: int) -> Iterator[Tensor]:
         """Both generators learn, with the recommender frozen."""
         if self.warming_up:
             return
         with torch.no_grad():
-            encoding = self.encode(self.config.depth, self.config.fact_depth).detach()
+            encoding = self.encode(self.config.depth, self.config.kg_depth).detach()
         pairs, depths = torch.from_numpy(self.data.pairs), self.constant_depths()
         pairs = pairs[self._unseen.count(pairs[:, 0].contiguous()) > 0]
         for _ in range(steps):

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kgrec_dpao.graph.messages import bipartite
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
+from kgrec_dpao.graph.views import bipartite
 from kgrec_dpao.models.base import GENTLE_START, EmbeddingConfig
 from kgrec_dpao.models.pairwise import Batch, PairModel, VectorModel
 from kgrec_dpao.models.readout import NodesAtDepth
@@ -31,6 +31,7 @@ class FeatureModel(PairModel):
 
     Config: ClassVar[type[FMConfig]] = FMConfig
     uses_triples = True
+    prefers_fused = True
 
     def __init__(self, data: TrainingGraph, config: FMConfig) -> None:
         super().__init__(data, config, data.n_nodes)

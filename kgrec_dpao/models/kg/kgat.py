@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -12,15 +12,15 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.messages import message_graph
 from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, LayeredBackbone, Layers
+from kgrec_dpao.graph.views import message_graph
+from kgrec_dpao.models.backbone import LayeredBackbone
+from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, Layers
 from kgrec_dpao.models.pooling import concat_pool
 from kgrec_dpao.nn import KGATAttention, KGATConv
 from kgrec_dpao.nn.kgat import Aggregator
-from kgrec_dpao.ops.dense import tap_rows, unit_rows
-from kgrec_dpao.ops.sparse import weighted_sum
+from kgrec_dpao.ops.dense import unit_rows
 from kgrec_dpao.settings import Share, Width
 
 
@@ -38,7 +38,7 @@ class KGATConfig(BackboneConfig):
 class KGAT(LayeredBackbone):
     """Knowledge Graph Attention Network (Wang et al., arXiv:1905.07854).
 
-    Users, items and entities gather over one graph, weighted by attention; the normalised layers
+    Users, items and entities aggregate over one graph, weighted by attention; the normalised layers
     are concatenated. After each epoch TransR trains the attention's parameters, and the attention
     is recomputed and held fixed for the next.
 
@@ -50,13 +50,13 @@ class KGAT(LayeredBackbone):
 
     Config = KGATConfig
     paper = "Wang et al., arXiv:1905.07854"
-    needs_triples = takes_new_users = takes_new_items = True
+    needs_triples = takes_new_users = takes_new_items = is_local = True
     search = {**SOFTMAX_SEARCH, "attention": ["on", "off"], "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {
             "min_temperature": 0.15,
             "learning_rate": 0.05,
-            "layer_rate": 0.1,
+            "layer_lr_scale": 0.1,
             "max_negatives": 1024,
         },
         "paper": {
@@ -72,7 +72,7 @@ class KGAT(LayeredBackbone):
 
     def __init__(self, data: TrainingGraph, config: KGATConfig) -> None:
         super().__init__(data, config, message_graph(data))
-        self._n_etypes = 2 * data.n_relations + 2
+        self._n_etypes = len(data.schema.edge_types)
         self.attention = KGATAttention(config.dim, self._n_etypes)
         narrowest = min(config.min_width, config.dim)
         widths = [config.dim, *(max(config.dim >> hop, narrowest) for hop in range(config.depth))]
@@ -87,17 +87,6 @@ class KGAT(LayeredBackbone):
     def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
         return self._drop(self.convs[hop](graph, h, self._edge_weights(graph, h)))
 
-    def forward(self, nodes: Tensor, hops: int) -> Layers:
-        h, own = tap_rows(self.embeddings, nodes)
-        layers = [own]
-        for hop in range(hops - 1):
-            h, own = tap_rows(self.propagate(hop, self.graph, h), nodes)
-            layers.append(own)
-        # Nobody gathers from the last layer, so only the nodes asked for need one.
-        gathered = weighted_sum(self.graph, h, self._edge_weights(self.graph, h))
-        last: Any = self.convs[hops - 1]
-        return [*layers, self._drop(last.combine(own, gathered.index_select(0, nodes)))]
-
     def pool(self, layers: Layers, depths: Tensor) -> Tensor:
         return concat_pool([layers[0], *map(unit_rows, layers[1:])], depths)
 
@@ -107,8 +96,8 @@ class KGAT(LayeredBackbone):
             etypes = self.graph.edata[dgl.ETYPE]
             self.graph.edata["attention"] = self.attention(self.graph, self.embeddings, etypes)
 
-    def equip(self, block: dgl.DGLGraph, sources: Tensor, h: Tensor) -> None:
-        super().equip(block, sources, h)
+    def prepare_block(self, block: dgl.DGLGraph, sources: Tensor, h: Tensor) -> None:
+        super().prepare_block(block, sources, h)
         if self.config.attention == "on":
             block.edata["attention"] = self.attention(block, h, block.edata[dgl.ETYPE]).detach()
         else:
@@ -117,7 +106,7 @@ class KGAT(LayeredBackbone):
     def edge_strengths(self) -> Tensor:
         return self.graph.edata["attention"]
 
-    def side_losses(self, steps: int) -> Iterator[Tensor]:
+    def auxiliary_losses(self, steps: int) -> Iterator[Tensor]:
         """TransR on ``transr_share`` of the edges, in that share of ``steps`` steps."""
         share, device = self.config.transr_share, self.embeddings.device
         if not share:
@@ -142,8 +131,9 @@ class KGAT(LayeredBackbone):
 
     def _edge_weights(self, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
         weights = graph.edata["attention"].to(h.dtype)
-        if graph.is_block:  # a sample of a node's edges stands for all of them
-            scale = graph.dstdata["degree"].to(h.dtype) / graph.in_degrees().clamp(min=1)
+        degrees, sampled = graph.dstdata["degree"], graph.in_degrees()
+        if not degrees.equal(sampled):  # a sample of a node's edges stands for all of them
+            scale = degrees.to(h.dtype) / sampled.clamp(min=1)
             weights = weights * scale[graph.edges()[1]]
         if self.training and self.config.node_dropout:
             kept = F.dropout(h.new_ones(len(h)), self.config.node_dropout)

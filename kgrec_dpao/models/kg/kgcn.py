@@ -7,9 +7,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from kgrec_dpao.graph.messages import fan_in
 from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.graph.views import fan_in
 from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, BackboneConfig
 from kgrec_dpao.models.pairwise import PairModel, logistic, tiles
 from kgrec_dpao.models.readout import NodesAtDepth
@@ -38,10 +38,13 @@ class KGCN(PairModel):
     Config = KGCNConfig
     paper = "Wang et al., arXiv:1904.12575"
     needs_triples = True
+    prefers_fused = True
     depth_sides = ("item",)
     dpao_depth = 2
     ranking_loss = staticmethod(logistic)
-    recipes = {"default": {**GENTLE_START, "l2": 0.02, "layer_rate": 0.1, "validation_users": 1000}}
+    recipes = {
+        "default": {**GENTLE_START, "l2": 0.02, "layer_lr_scale": 0.1, "validation_users": 1000}
+    }
     search = {**PAIR_SEARCH, "neighbours": [4, 8, 16], "aggregator": ["sum", "concat"]}
     neighbours: Tensor  # (nodes, K)
     neighbour_relations: Tensor

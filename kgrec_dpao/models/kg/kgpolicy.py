@@ -7,9 +7,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.graph.messages import bipartite, fan_in
 from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.graph.views import bipartite, fan_in
 from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
 from kgrec_dpao.models.cf.bpr import BPR
 from kgrec_dpao.models.pairwise import Batch, rows_of
@@ -40,6 +40,7 @@ class KGPolicy(BPR):
     Config = KGPolicyConfig
     paper = "Wang et al., arXiv:2003.05753"
     needs_triples = True
+    prefers_fused = True
     recipes = {
         "default": {**GENTLE_START, "l2": 0.02},
         "paper": {"learning_rate": 1e-4, "batch_size": 1024, "guided_pairs": 1024, "epochs": 400},

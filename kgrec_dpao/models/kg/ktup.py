@@ -19,8 +19,8 @@ class KTUPConfig(EmbeddingConfig):
     preference: Literal["hard", "soft"] = "hard"
     distance: Literal["l2", "l1"] = "l2"  # l2 is squared
     margin: PositiveFloat = 1.0
-    fact_interval: PositiveInt = 5  # epochs between turns of the facts
-    fact_epochs: NonNegativeInt = 1  # in each turn
+    kg_interval: PositiveInt = 5  # epochs between turns of the facts
+    kg_epochs: NonNegativeInt = 1  # in each turn
     align_weight: NonNegativeFloat = 1.0
 
 
@@ -36,10 +36,10 @@ class KTUP(PairModel):
     paper = "Cao et al., arXiv:1902.06236"
     needs_triples = True
     recipes = {
-        "default": {"l2": 0.03, "run_length": 1, "validation_users": 1000},
-        "paper": {"fact_epochs": 5, "l2": 0.0},
+        "default": {"l2": 0.03, "positives_per_user": 1, "validation_users": 1000},
+        "paper": {"kg_epochs": 5, "l2": 0.0},
     }
-    search = {**PAIR_SEARCH, "preference": ["hard", "soft"], "fact_epochs": [1, 2, 5]}
+    search = {**PAIR_SEARCH, "preference": ["hard", "soft"], "kg_epochs": [1, 2, 5]}
 
     def __init__(self, data: TrainingGraph, config: KTUPConfig) -> None:
         super().__init__(data, config, data.n_nodes)
@@ -83,9 +83,9 @@ class KTUP(PairModel):
         slant = _slant(self.preferences, self.preference_normals)
         return {"orthogonality": slant, "alignment": self._misalignment()}
 
-    def side_losses(self, steps: int) -> Iterator[Tensor]:
-        is_due = self.epoch % self.config.fact_interval == 0
-        for _ in range(self.config.fact_epochs if is_due else 0):
+    def auxiliary_losses(self, steps: int) -> Iterator[Tensor]:
+        is_due = self.epoch % self.config.kg_interval == 0
+        for _ in range(self.config.kg_epochs if is_due else 0):
             yield from map(self._transh_loss, epoch_of_facts(self.data, steps, self.offsets.device))
 
     def _transh_loss(self, facts: Facts) -> Tensor:

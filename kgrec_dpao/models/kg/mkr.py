@@ -16,8 +16,8 @@ from kgrec_dpao.models.readout import NodesAtDepth
 class MKRConfig(EmbeddingConfig):
     low_layers: int = Field(1, ge=1, le=8)  # L
     top_layers: int = Field(1, ge=1, le=8)
-    fact_interval: PositiveInt = 3  # epochs between passes over the facts
-    fact_l2: NonNegativeFloat = 1e-6
+    kg_interval: PositiveInt = 3  # epochs between passes over the facts
+    kg_l2: NonNegativeFloat = 1e-6
 
 
 class CrossUnit(nn.Module):
@@ -47,8 +47,8 @@ class MKR(VectorModel):
     paper = "Wang et al., arXiv:1901.08907"
     needs_triples = True
     ranking_loss = staticmethod(logistic)
-    recipes = {"default": {"l2": 0.01, "run_length": 1}, "paper": {"l2": 1e-6}}
-    search = {**PAIR_SEARCH, "low_layers": [1, 2], "fact_interval": [2, 3, 5]}
+    recipes = {"default": {"l2": 0.01, "positives_per_user": 1}, "paper": {"l2": 1e-6}}
+    search = {**PAIR_SEARCH, "low_layers": [1, 2], "kg_interval": [2, 3, 5]}
 
     def __init__(self, data: TrainingGraph, config: MKRConfig) -> None:
         super().__init__(data, config, data.n_nodes)
@@ -74,15 +74,15 @@ class MKR(VectorModel):
     def penalised(self, batch: Batch) -> list[Tensor]:
         return [self.vectors(part) for part in batch]
 
-    def side_losses(self, steps: int) -> Iterator[Tensor]:
-        if self.epoch % self.config.fact_interval == 0:
+    def auxiliary_losses(self, steps: int) -> Iterator[Tensor]:
+        if self.epoch % self.config.kg_interval == 0:
             yield from map(self.fact_loss, epoch_of_facts(self.data, steps, self.entities.device))
 
     def fact_loss(self, facts: Facts) -> Tensor:
         _, heads = self.crossed(facts.heads)
         tails = self.tail_layers(rows_of(self.entities, facts.tails))
         predicted = self.predictor(torch.cat([heads, rows_of(self.relations, facts.relations)], 1))
-        penalty = self.config.fact_l2 / 2 * (heads.square() + tails.square()).sum(1)
+        penalty = self.config.kg_l2 / 2 * (heads.square() + tails.square()).sum(1)
         return (penalty - (predicted * tails).sum(1).sigmoid()).mean()
 
 

@@ -29,7 +29,7 @@ class NFM(FeatureModel):
     Config = NFMConfig
     paper = "He and Chua, arXiv:1708.05027"
     recipes = {
-        "default": {**GENTLE_START, "l2": 0.05, "layer_rate": 0.01, "validation_users": 1000},
+        "default": {**GENTLE_START, "l2": 0.05, "layer_lr_scale": 0.01, "validation_users": 1000},
         "paper": {"tail_values": "ones"},
     }
     search = {**PAIR_SEARCH, "hidden_layers": [1, 2], "dropout": [0.0, 0.1, 0.3, 0.5]}

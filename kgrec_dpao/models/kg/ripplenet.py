@@ -23,7 +23,7 @@ class RippleNetConfig(BackboneConfig):
     dim: Width = 16
     depth: int = Field(2, ge=1, le=8)
     memories: int = Field(32, ge=1, le=1024)  # m: facts per user and hop
-    fact_weight: NonNegativeFloat = 0.01  # κ
+    kg_weight: NonNegativeFloat = 0.01  # κ
 
 
 class RippleNet(PairModel):
@@ -65,8 +65,8 @@ class RippleNet(PairModel):
         users = self.rows(self.ripples[:, 0, :, 0]).mean(1)
         return torch.cat([users, self.embeddings[: self.data.n_items]]).detach()
 
-    def take_weights(self, weights: Mapping[str, Tensor]) -> None:
-        super().take_weights({**weights, **dict(self.named_buffers())})  # ripples follow the pairs
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        super().load_weights({**weights, **dict(self.named_buffers())})  # ripples follow the pairs
 
     def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         # Laid out in runs of one user at one depth, so that a run shares its user's memories.
@@ -97,7 +97,7 @@ class RippleNet(PairModel):
         facts = self.ripples[batch.users.nodes.unique()].flatten(0, 2)
         heads, relations, tails = facts[torch.randint(len(facts), (_REBUILT_FACTS,))].T
         fit = (by_relation(self.rows(heads), relations, self.matrices) * self.rows(tails)).sum(1)
-        weight = self.config.fact_weight * self.config.depth
+        weight = self.config.kg_weight * self.config.depth
         return super().losses(batch) | {"facts": -weight * fit.sigmoid().mean()}
 
     def penalised(self, batch: Batch) -> list[Tensor]:

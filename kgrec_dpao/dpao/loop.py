@@ -1,8 +1,8 @@
-"""The first phase of a DPAO run: the agents' rounds, and the check of what they learned."""
+"""The first phase of a DPAO run: the agents' rounds, then depth selection on validation."""
 
 import logging
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -16,19 +16,35 @@ from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SIDES, TrainedModel
-from kgrec_dpao.pipeline.plan import Plan
+from kgrec_dpao.ops.kernels import use_kernels
+from kgrec_dpao.training.config import TrainerConfig
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.steps import make_trainer
 from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer
 
 logger = logging.getLogger(__name__)
-_ROUNDS_SHARE = 0.7  # of this phase's time; the check has the rest
+_ROUNDS_SHARE = 0.7  # of this phase's time; depth selection has the rest
 _COLLAPSED_SHARE = 0.95
+
+
+class Recipe(Protocol):
+    """What DPAO needs of a training plan."""
+
+    @property
+    def training(self) -> TrainerConfig | None: ...
+
+    @property
+    def dpao(self) -> DPAOConfig | None: ...
+
+    def build(self, data: TrainingGraph, device: torch.device) -> TrainedModel:
+        """A new model on ``data``."""
 
 
 @dataclass(frozen=True)
 class Learned:
-    plan: Plan
+    """The policy and the backbone after the rounds, and the depths that validation selected."""
+
+    training: TrainerConfig
     config: DPAOConfig
     model: TrainedModel  # on all training pairs
     weights: dict[str, Tensor]  # after the rounds
@@ -45,15 +61,14 @@ class Learned:
 
     def trainer(self) -> Trainer:
         """A new trainer, with the model put back to where the rounds left it."""
-        assert self.plan.training is not None
-        self.model.take_weights(self.weights)
-        return make_trainer(self.model, self.plan.training)
+        self.model.load_weights(self.weights)
+        return make_trainer(self.model, self.training)
 
     def judge(self, valid: HeldOut) -> Judge:
         """Scores depths on validation users, without training at them."""
         trainer = self.trainer()
         readout, monitor = trainer.readout(self.model.max_depth), trainer.config.monitor
-        sample = valid.sample(min(self.config.check_users, trainer.config.validation_users))
+        sample = valid.sample(min(self.config.selection_users, trainer.config.validation_users))
         return lambda depths: distributed.broadcast_array(
             sample.scores(readout.scorer(depths), monitor)
         )
@@ -79,30 +94,33 @@ class Learned:
                 logger.warning("DPAO gave depth %s to over 95%% of the %ss.", depth, side)
 
 
-def learn_depths(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> Learned:
+def learn_depths(plan: Recipe, data: TrainingGraph, valid: HeldOut, job: Job) -> Learned:
+    """Train the agents and the backbone together, then select the depths on ``valid``."""
     config, device, deadline = plan.dpao, job.device, job.deadline
     assert config is not None
+    assert plan.training is not None
     rng = np.random.default_rng(int(torch.randint(2**31, ())))
     reward, visible = prepare_reward(data, config, rng)
-    trainer = plan.trainer(visible, device)
+    trainer = make_trainer(plan.build(visible, device), plan.training)
     try:
-        policy = PolicyLearner(trainer, reward, config, rng).learn(job.share(_ROUNDS_SHARE))
+        with use_kernels(trainer.model.kernels):
+            policy = PolicyLearner(trainer, reward, config, rng).learn(job.share(_ROUNDS_SHARE))
     except NonFiniteLoss as error:
         raise TrainingError(f"While DPAO learned its depths, {error}") from error
     weights, epoch = trainer.weights(), trainer.model.epoch
     del trainer, reward
     model = plan.build(data, device)
     model.epoch = epoch
-    learned = Learned(plan, config, model, weights, policy)
+    learned = Learned(plan.training, config, model, weights, policy)
     if config.fallback and len(valid.users) == 0:
-        logger.warning("There are no validation pairs, so the learned depths go unchecked.")
+        logger.warning("There are no validation pairs, so the learned depths are kept untested.")
     elif config.fallback:
-        learned = replace(learned, choice=_checked(learned, valid, job))
+        learned = replace(learned, choice=_selected(learned, valid, job))
     return replace(learned, seconds=deadline.elapsed)
 
 
-def _checked(learned: Learned, valid: HeldOut, job: Job) -> Choice:
-    # Kept, since under a time budget a second check might get further and choose otherwise.
+def _selected(learned: Learned, valid: HeldOut, job: Job) -> Choice:
+    # Kept, since under a time budget a second selection might get further and choose otherwise.
     if state := job.checkpoints.load("check"):
         job.deadline.catch_up(state["seconds"])
         return Choice.restore(state, job.device)
