@@ -20,12 +20,14 @@ _PICTURES = ("svg", "png", "pdf")
 
 @click.command()
 @run_argument
-@click.option("--user", metavar="ID")
-@click.option("--history", multiple=True, metavar="ID", help="In its place, a new user's items.")
-@click.option("--item", required=True, metavar="ID")
-@click.option("-k", type=click.IntRange(1, 100), default=5, show_default=True, help="Paths.")
+@click.option("--user", metavar="ID", help="A known user.")
+@click.option("--history", multiple=True, metavar="ID", help="A new user's item; may be repeated.")
+@click.option("--item", required=True, metavar="ID", help="The item whose score to explain.")
 @click.option(
-    "--out", type=click.Path(path_type=Path), help="Draw them: a .svg, .png or .pdf file."
+    "-k", type=click.IntRange(1, 100), default=5, show_default=True, help="Paths to list."
+)
+@click.option(
+    "--out", type=click.Path(path_type=Path), help="Draw the paths in a .svg, .png or .pdf file."
 )
 @compute_options
 @force_option
@@ -39,7 +41,7 @@ def explain(
     out: Path | None,
     **options: Any,
 ) -> None:
-    """Show the paths through the graph that lead a user to an item."""
+    """Explain a recommendation by paths from the user to the item."""
     if (user is None) != bool(history):
         raise click.UsageError("Give either --user ID or --history ID.")
     if out and out.suffix.lower()[1:] not in _PICTURES:
@@ -73,9 +75,14 @@ def _lines(answer: dict[str, Any]) -> list[str]:
     lines += ["", answer["summary"]] if lines else [answer["summary"]]
     if depths := answer.get("depths"):
         lines.append(
-            "The user is read at depth {user}, and the item at depth {item}.".format(**depths)
+            "The model aggregates to depth {user} for this user, and {item} for this item.".format(
+                **depths
+            )
         )
     for intent in answer.get("intents", ()):
         leading = ", ".join(f"{r['name']} {r['weight']:.0%}" for r in intent["relations"])
-        lines.append(f"Intent {intent['intent']} has {intent['share']:.0%} of the user: {leading}.")
+        lines.append(
+            f"{intent['share']:.0%} of this user's attention is on intent {intent['intent']} "
+            f"({leading})."
+        )
     return lines

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 @click.command()
 @run_argument
-@click.option("--item", required=True, metavar="ID")
+@click.option("--item", required=True, metavar="ID", help="The item to compare with.")
 @click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Items to list.")
 @compute_options
 @json_option
@@ -43,7 +43,9 @@ def similar(folder: Path, item: str, k: int, **options: Any) -> None:
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path), help="A .parquet, .csv or .tsv file."
 )
-@click.option("--of", type=click.Choice(["items", "users"]), help="[default: both]")
+@click.option(
+    "--of", type=click.Choice(["items", "users"]), help="Export only these.  [default: both]"
+)
 @force_option
 @json_option
 def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) -> None:
@@ -55,7 +57,9 @@ def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) 
     table = run.embeddings()
     table = table[table["type"] + "s" == of] if of else table
     if "blend" in run.record:
-        logger.warning("These are the vectors of the blend's graph model, which ranks otherwise.")
+        logger.warning(
+            "These vectors cover only the graph model, so their ranking differs from this run's."
+        )
     write_tables([table], out, force)
     click.echo(f"Wrote {out}", err=True)
     if as_json:
@@ -75,14 +79,14 @@ def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) 
     callback=column_kinds,
     help="Say which column of --items is the id or the label, or one to ignore.",
 )
-@click.option("--encoding", default="utf-8", metavar="NAME", help="Of the text tables.")
+@click.option("--encoding", default="utf-8", metavar="NAME", help="The encoding of the files.")
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="The new run."
 )
 @force_option
 @json_option
 def add_items(folder: Path, out: Path, force: bool, as_json: bool, **tables: Any) -> None:
-    """Make a run that also ranks new items, from their facts and without retraining."""
+    """Add cold-start items to a run from their attributes, without retraining."""
     from kgrec_dpao.runs.run import load_run
 
     run = load_run(folder)

@@ -37,9 +37,9 @@ _FILE = click.Path(path_type=Path)
     "--where",
     multiple=True,
     metavar="RELATION=VALUE",
-    help="List only items with this fact. Of one relation's values, any will do.",
+    help="List only items with this attribute. Several values of one relation mean any of them.",
 )
-@click.option("--encoding", default="utf-8", metavar="NAME", help="Of those tables.")
+@click.option("--encoding", default="utf-8", metavar="NAME", help="The encoding of those files.")
 @click.option("--out", type=_FILE, help="Write a .csv, .tsv or .parquet file.")
 @compute_options
 @force_option
@@ -54,7 +54,7 @@ def recommend(
     out: Path | None,
     **options: Any,
 ) -> None:
-    """List the best items that a user has not had yet."""
+    """Recommend items to known users, or to new users from their history."""
     if sum(map(bool, (users, history, histories, everyone))) != 1:
         raise click.UsageError(
             "Give one of --user ID or --all, or for new users --history ID or --histories FILE."

@@ -47,7 +47,7 @@ def _study_options(budget_help: str) -> Callable[[Command], Command]:
             "--out",
             type=click.Path(path_type=Path),
             metavar="DIR",
-            help="The study's folder; a study there goes on.  [default: one under ./runs]",
+            help="The study's folder; a study there is resumed.  [default: one under ./runs]",
         ),
         click.option(
             "--time-budget",
@@ -56,8 +56,12 @@ def _study_options(budget_help: str) -> Callable[[Command], Command]:
             metavar="SECONDS",
             help=budget_help,
         ),
-        click.option("--metric", callback=_metric, help=f"To judge by.  [default: {_METRIC}]"),
-        click.option("--jobs", type=click.IntRange(1, 64), default=1, help="Trainings at a time."),
+        click.option(
+            "--metric", callback=_metric, help=f"The metric to compare by.  [default: {_METRIC}]"
+        ),
+        click.option(
+            "--jobs", type=click.IntRange(1, 64), default=1, help="Trainings to run in parallel."
+        ),
         click.option("--ray", metavar="ADDRESS", help="Train on a Ray cluster; local starts one."),
         compute_options,
         force_option,
@@ -78,12 +82,12 @@ def _seeds_option(default: int) -> Callable[[Command], Command]:
         type=click.IntRange(1, 100),
         default=default,
         show_default=True,
-        help="How many, counting up from --seed.",
+        help="The number of seeds, counting up from --seed.",
     )
 
 
 _backbone_option = click.option(
-    "--backbone", "--model", default="kgin", show_default=True, metavar="NAME"
+    "--backbone", "--model", default="kgin", show_default=True, metavar="NAME", help="The model."
 )
 _dpao_option = click.option("--dpao", is_flag=True, help="Train it with DPAO.")
 _trials_option = click.option(
@@ -102,15 +106,19 @@ _EACH_RUN = "For each training.  [default: until it stops early]"
 def tune(
     backbone: str, dpao: bool, overrides: dict[str, str], trials: int | None, **options: Any
 ) -> None:
-    """Search a model's settings on validation. What --set gives stays fixed."""
+    """Tune a model's hyperparameters on validation.
+
+    Settings given with --set stay fixed.
+    """
     from kgrec_dpao.experiments import tuning
     from kgrec_dpao.storage import staged, write_json
+    from kgrec_dpao.tuning.tuner import Budget
 
     entry, ckg = _entry(backbone, dpao, overrides, options), _graph(options, "valid")
     entry.plan().check_suits(ckg)
     plan = tuning.Tuning(entry, options["metric"] or _METRIC, options["seed"])
     with _opened("tune", ckg, {"model": vars(entry), "seed": plan.seed}, options) as study:
-        found = tuning.tune(study, plan, tuning.Budget.of(ckg, options["time_budget"], trials))
+        found = tuning.tune(study, plan, Budget.of(len(ckg.train), options["time_budget"], trials))
         best, config = found["best"], study.folder / "best.json"
         with staged(study.files.claim(config)) as draft:
             write_json(draft, entry.given(best["settings"]).settings, indent=1)
@@ -142,10 +150,11 @@ def tune(
 def compare(
     models: str | None, preset: str | None, seeds: int, trials: int | None, **options: Any
 ) -> None:
-    """Tune several models alike, and say which to ship."""
+    """Tune models with equal budgets, and say which to deploy."""
     from kgrec_dpao.experiments import comparing, presets
     from kgrec_dpao.experiments.jobs import Entry
-    from kgrec_dpao.experiments.tuning import Budget, Tuning
+    from kgrec_dpao.experiments.tuning import Tuning
+    from kgrec_dpao.tuning.tuner import Budget
 
     ckg = _graph(options, "valid", "test")
     usual = ",".join([*comparing.BASELINES, "lightgcn", "kgin" if len(ckg.triples) else ""])
@@ -156,7 +165,7 @@ def compare(
         raise UsageError("Name at least one model, as in --models ease,kgin.")
     make = presets.paper_tuning if preset else Tuning
     tunings = [make(entry, metric, options["seed"]) for entry in entries.values()]
-    budget = Budget.of(ckg, options["time_budget"], trials)
+    budget = Budget.of(len(ckg.train), options["time_budget"], trials)
     question = {"metric": metric, "budget": vars(budget), "preset": preset, "seed": options["seed"]}
     with _opened("compare", ckg, question, options) as study:
         _conclude(study, comparing.compare(study, tunings, budget, seeds), options)
@@ -166,7 +175,7 @@ def compare(
 @_backbone_option
 @_dpao_option
 @set_option
-@click.option("--by-relation", is_flag=True, help="Also leave out each of the 12 largest in turn.")
+@click.option("--by-relation", is_flag=True, help="Also drop each of the 12 largest relations.")
 @_seeds_option(3)
 @_study_options(_EACH_RUN)
 def kg_test(
@@ -182,7 +191,7 @@ def kg_test(
 
     entry, seconds = _entry(backbone, dpao, overrides, options), options["time_budget"]
     if not (entry.plan().model.needs_triples or entry.plan().model.uses_triples):
-        raise UsageError(f"{entry.backbone} does not read the graph; try --backbone kgin.")
+        raise UsageError(f"{entry.backbone} does not use the knowledge graph; try --backbone kgin.")
     ckg = _graph(options, "valid", "test")
     if len(ckg.triples) == 0:
         raise UsageError("This data has no triples to test; build it with --items or --triples.")
@@ -198,7 +207,7 @@ def kg_test(
     "--arms",
     default="",
     metavar="A,B,C",
-    help="Beside dpao and the fixed depths, only these, such as shuffled,ease.  [default: all]",
+    help="Arms to run besides dpao and the fixed depths, such as shuffled,ease.  [default: all]",
 )
 @_seeds_option(5)
 @_study_options(_EACH_RUN)
@@ -251,7 +260,7 @@ def _opened(
     threads = options["threads"] or max(torch.get_num_threads() // options["jobs"], 1)
     setup, where = Setup(ckg, threads, options["device"]), (options["jobs"], options["ray"])
     with open_study(folder, kind, question, setup, *where, options["force"]) as study:
-        logger.info("Working in %s. If it is interrupted, the same command goes on.", folder)
+        logger.info("Working in %s. If it is interrupted, the same command resumes it.", folder)
         yield study
 
 

@@ -52,29 +52,29 @@ _LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check", "blend")
     metavar="RUN",
     help="The run's folder.  [default: a new one under ./runs]",
 )
-@click.option("--epochs", type=click.IntRange(1), help="The most epochs to train.")
+@click.option("--epochs", type=click.IntRange(1), help="The maximum number of epochs.")
 @click.option(
-    "--depth", type=click.IntRange(1), help="Hops; with --dpao, the most a node may take."
+    "--depth", type=click.IntRange(1), help="The number of hops; with --dpao, the maximum."
 )
 @click.option(
     "--time-budget",
     type=click.FloatRange(0, min_open=True),
     callback=finite_seconds,
     metavar="SECONDS",
-    help="For all of training, DPAO and the refit included.",
+    help="The time for all of training, including DPAO and the refit.",
 )
 @click.option("--refit", is_flag=True, help="Train again with the validation pairs added.")
 @set_option
 @click.option(
     "--config",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Settings in a TOML, YAML or JSON file. Flags win over it.",
+    help="Settings in a TOML, YAML or JSON file. Flags override it.",
 )
 @click.option(
     "--resume",
     type=click.Path(path_type=Path),
     metavar="RUN",
-    help="Go on with an unfinished run, as it was started.",
+    help="Resume an unfinished run with its original flags.",
 )
 @compute_options
 @force_option
@@ -154,7 +154,7 @@ def _train_and_save(unfinished: "Unfinished", is_first: bool, as_json: bool) -> 
             error.run.save(folder, force=True)
         raise TrainingError(f"{error} The best epoch before it is saved in {folder}.") from error
     except (KeyboardInterrupt, OSError):
-        logger.info("To go on: kgrec train --resume %s", folder)
+        logger.info("To resume: kgrec train --resume %s", folder)
         raise
     if is_first:
         results = _evaluated(run)

@@ -1,57 +1,60 @@
-"""``compare``: tune each model alike, train it from several seeds, and score the test part once."""
+"""``compare``: tune each model with one budget, train it from several seeds, and test it once."""
 
 import logging
 from collections.abc import Sequence
 from functools import partial
 
 from kgrec_dpao.experiments.jobs import assess
-from kgrec_dpao.experiments.study import Results, Study, side_by_side
+from kgrec_dpao.experiments.study import Results, Study, map_in_threads
 from kgrec_dpao.experiments.summaries import Row, differences, in_words, score_table, summarise
-from kgrec_dpao.experiments.tuning import Budget, Tuning, tune
-from kgrec_dpao.experiments.workers import Finding, JobFailed
+from kgrec_dpao.experiments.tuning import Tuning, tune
+from kgrec_dpao.experiments.workers import JobFailed, JobResult
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.registry import MODELS
+from kgrec_dpao.tuning.tuner import Budget
 
 logger = logging.getLogger(__name__)
 BASELINES = ("pop", "itemknn", "ease")
 
 
-def tuned_findings(
+def tuned_results(
     study: Study, tuning: Tuning, budget: Budget, n_seeds: int
-) -> tuple[Row, list[Finding]]:
-    """What the tuning chose, and a finding per seed with those settings."""
-    entry, facts = tuning.entry, {"settings": {}, "trials": 0, "tuning_seconds": 0.0}
+) -> tuple[Row, list[JobResult]]:
+    """What the tuning chose, and a result per seed with those settings."""
+    entry, tuned_row = tuning.entry, {"settings": {}, "trials": 0, "tuning_seconds": 0.0}
     if tuning.search or tuning.grid:
         tuned = tune(study, tuning, budget)
         entry = entry.given(tuned["best"]["settings"])
-        facts = {"settings": tuned["best"]["settings"], "trials": len(tuned["trials"])}
-        facts["tuning_seconds"] = tuned["seconds"]
+        tuned_row = {"settings": tuned["best"]["settings"], "trials": len(tuned["trials"])}
+        tuned_row["tuning_seconds"] = tuned["seconds"]
     # auto does its own tuning, so it has the budgets of both the tuning and the final run.
     seconds = budget.seconds and budget.seconds * (1 if entry.backbone in MODELS else 2)
     is_exact = issubclass(MODELS.get(entry.backbone, object), ClosedFormModel)
 
-    def run(seed: int) -> Finding:
+    def run(seed: int) -> JobResult:
         task = partial(assess, entry, seed, seconds, tuning.metric)
-        return study.find(f"{entry.name}/seed-{seed}", task)
+        return study.run_once(f"{entry.name}/seed-{seed}", task)
 
-    return facts, side_by_side(run, range(tuning.seed, tuning.seed + (1 if is_exact else n_seeds)))
+    return tuned_row, map_in_threads(
+        run, range(tuning.seed, tuning.seed + (1 if is_exact else n_seeds))
+    )
 
 
 def compare(study: Study, tunings: Sequence[Tuning], budget: Budget, n_seeds: int) -> Results:
-    def attempt(tuning: Tuning) -> tuple[Row, list[Finding]]:
+    def attempt(tuning: Tuning) -> tuple[Row, list[JobResult]]:
         name = tuning.entry.name
         try:
-            facts, findings = tuned_findings(study, tuning, budget, n_seeds)
+            tuned_row, job_results = tuned_results(study, tuning, budget, n_seeds)
         except JobFailed as error:
             logger.warning("%s failed: %s", name, error)
             return {"name": name, "error": str(error), "test": {}, "seconds": None}, []
-        return summarise(name, findings) | facts, findings
+        return summarise(name, job_results) | tuned_row, job_results
 
-    attempts = side_by_side(attempt, tunings)
-    tables = {row["name"]: score_table(findings) for row, findings in attempts if findings}
+    attempts = map_in_threads(attempt, tunings)
+    tables = {row["name"]: score_table(job_results) for row, job_results in attempts if job_results}
     rows = sorted((row for row, _ in attempts), key=lambda row: -row.get("score", -1))
     ended = [row for row in rows if "error" not in row]
-    # Each is set against the leader, so with the leader picked here, every pair was in play.
+    # The leader is picked from these scores, so the correction must cover every pair.
     names = [row["name"] for row in ended]
     pairs = {
         f"{later}|{earlier}": (tables[later], tables[earlier])
@@ -88,14 +91,14 @@ def _verdict(rows: list[Row], gaps: dict[str, Row], metric: str) -> list[str]:
     elif others:
         lines.append(f"Ship {best['name']}: it is ahead of every other model beyond noise.")
     simple = next((row["name"] for row in rows if row["name"] in BASELINES), None)
-    rival = next((row["name"] for row in rows if row["name"] not in BASELINES), None)
-    if simple and rival:
-        is_ahead = f"{simple}|{rival}" in gaps
-        behind, ahead = (simple, rival) if is_ahead else (rival, simple)
+    other = next((row["name"] for row in rows if row["name"] not in BASELINES), None)
+    if simple and other:
+        is_ahead = f"{simple}|{other}" in gaps
+        behind, ahead = (simple, other) if is_ahead else (other, simple)
         gap = gaps[f"{behind}|{ahead}"]
         noise = "beyond" if gap["sign"] else "within"
         lines.append(
-            f"{simple} is the best simple model and {rival} the best other: {behind} trails "
+            f"{simple} is the best simple model and {other} the best other: {behind} trails "
             f"{ahead} {noise} noise ({in_words(gap)})."
         )
     return lines

@@ -12,7 +12,7 @@ from kgrec_dpao.dpao.loop import Learned, histogram, learn_depths
 from kgrec_dpao.evaluation.breakdown import equal_shares
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.experiments.jobs import Entry, scored, working
-from kgrec_dpao.experiments.workers import Finding, Setup
+from kgrec_dpao.experiments.workers import JobResult, Setup
 from kgrec_dpao.graph.sampling import DepthSampler
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import SIDES, TrainedModel
@@ -92,7 +92,7 @@ ARMS = {
 
 def run_arm(
     name: str, entry: Entry, seed: int, seconds: float | None, rounds: Checkpoints, setup: Setup
-) -> Finding:
+) -> JobResult:
     """Through ``rounds``, the arms of one seed share their first phase."""
     arm, data, valid = ARMS[name], setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
     plan = replace(entry, dpao=True).given(arm.settings | {"fallback": True}).plan().sized_for(data)
@@ -105,27 +105,29 @@ def run_arm(
         scorer, fitted = final_fit(learned, depths, valid, job, arm.exploration)
         record = learned.record() | fitted.record | {"seconds": job.deadline.elapsed}
         record["depths"] = histogram(depths, learned.model)
-        finding = scored(setup.ckg, scorer, record, entry.settings["monitor"])
-        return _with_edges(finding, learned.model, depths)
+        result = scored(setup.ckg, scorer, record, entry.settings["monitor"])
+        return _with_edges(result, learned.model, depths)
 
 
-def run_fixed(entry: Entry, depth: int, seed: int, seconds: float | None, setup: Setup) -> Finding:
+def run_fixed(
+    entry: Entry, depth: int, seed: int, seconds: float | None, setup: Setup
+) -> JobResult:
     data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
     plan = replace(entry.given({"depth": depth}).plan().sized_for(data), dpao=None)
     with working(setup, seed, seconds) as job:
         scorer, fitted = fit_model(plan, data, valid, job)
         record = fitted.record | {"seconds": job.deadline.elapsed}
-        finding = scored(setup.ckg, scorer, record, entry.settings["monitor"])
+        result = scored(setup.ckg, scorer, record, entry.settings["monitor"])
         model = plan.build(data, job.device)
-        return _with_edges(finding, model, model.constant_depths())
+        return _with_edges(result, model, model.constant_depths())
 
 
-def _with_edges(finding: Finding, model: TrainedModel, depths: Tensor) -> Finding:
+def _with_edges(result: JobResult, model: TrainedModel, depths: Tensor) -> JobResult:
     """Add how many edges the sampled blocks of one small batch have at these depths."""
     if not isinstance(model, LayeredBackbone):
-        return finding
+        return result
     pairs = np.random.default_rng(0).choice(model.data.pairs, _PROBE_PAIRS)
     seeds = torch.from_numpy(pairs + np.array([0, model.data.n_users])).unique().to(depths.device)
     sampler = DepthSampler(depths, [_PROBE_FANOUT] * int(depths.max()))
     edges = sum(block.num_edges() for block in sampler.sample_blocks(model.graph, seeds)[2])
-    return Finding(finding.record | {"sampled_edges": edges}, finding.arrays)
+    return JobResult(result.record | {"sampled_edges": edges}, result.arrays)

@@ -6,14 +6,15 @@ from functools import partial
 
 from kgrec_dpao.dpao.loop import collapsed
 from kgrec_dpao.errors import UsageError, unknown_name
-from kgrec_dpao.experiments.comparing import BASELINES, tuned_findings
+from kgrec_dpao.experiments.comparing import BASELINES, tuned_results
 from kgrec_dpao.experiments.depth_arms import ARMS, run_arm, run_fixed
 from kgrec_dpao.experiments.jobs import Entry
-from kgrec_dpao.experiments.study import Results, Study, side_by_side
+from kgrec_dpao.experiments.study import Results, Study, map_in_threads
 from kgrec_dpao.experiments.summaries import Row, differences, in_words, score_table, summarise
-from kgrec_dpao.experiments.tuning import Budget, Tuning
-from kgrec_dpao.experiments.workers import Finding, JobFailed
+from kgrec_dpao.experiments.tuning import Tuning
+from kgrec_dpao.experiments.workers import JobFailed, JobResult
 from kgrec_dpao.training.checkpoints import Checkpoints
+from kgrec_dpao.tuning.tuner import Budget
 
 logger = logging.getLogger(__name__)
 FIXED = "fixed"
@@ -36,43 +37,45 @@ def depth_study(
     """``entry`` has DPAO. ``seconds`` limits each run."""
     metric, depths = entry.settings["monitor"], range(1, entry.plan().settings()["depth"] + 1)
 
-    def of_seed(seed: int) -> dict[str, Finding]:
+    def of_seed(seed: int) -> dict[str, JobResult]:
         folder = study.folder / "rounds" / str(seed)
         rounds = Checkpoints(folder, study.files) if study.workers.shares_disk else Checkpoints()
 
-        def run(name: str) -> Finding:
+        def run(name: str) -> JobResult:
             task = partial(run_arm, name, entry, seed, seconds, rounds)
-            return study.find(f"{name}/seed-{seed}", task)
+            return study.run_once(f"{name}/seed-{seed}", task)
 
-        def run_at(depth: int) -> Finding:
+        def run_at(depth: int) -> JobResult:
             task = partial(run_fixed, entry, depth, seed, seconds)
-            return study.find(f"depth-{depth}/seed-{seed}", task)
+            return study.run_once(f"depth-{depth}/seed-{seed}", task)
 
-        found = dict(zip((f"depth-{d}" for d in depths), side_by_side(run_at, depths), strict=True))
+        found = dict(
+            zip((f"depth-{d}" for d in depths), map_in_threads(run_at, depths), strict=True)
+        )
         dpao = run("dpao")
         twin = "learned" if dpao.record["depth_check"]["kept"] == "learned" else "pair"
         names = [name for name in arms if name in ARMS]
-        others = side_by_side(lambda name: dpao if name in ("dpao", twin) else run(name), names)
+        others = map_in_threads(lambda name: dpao if name in ("dpao", twin) else run(name), names)
         return found | dict(zip(names, others, strict=True))
 
-    by_seed = side_by_side(of_seed, seeds)
+    by_seed = map_in_threads(of_seed, seeds)
     study.files.remove_below("rounds")
-    findings = {name: [found[name] for found in by_seed] for name in by_seed[0]}
+    job_results = {name: [found[name] for found in by_seed] for name in by_seed[0]}
     for name in (name for name in arms if name in BASELINES):
         tuning, budget = (
             Tuning(Entry.named(name, metric), metric),
             Budget(seconds, _BASELINE_TRIALS),
         )
         try:
-            findings[name] = tuned_findings(study, tuning, budget, 1)[1]
+            job_results[name] = tuned_results(study, tuning, budget, 1)[1]
         except JobFailed as error:
             logger.warning("%s is left out: %s", name, error)
-    return {"backbone": entry.backbone, "metric": metric} | _analysed(findings)
+    return {"backbone": entry.backbone, "metric": metric} | _analysed(job_results)
 
 
-def _analysed(findings: dict[str, list[Finding]]) -> Results:
-    rows = {name: summarise(name, found) for name, found in findings.items()}
-    tables = {name: score_table(found) for name, found in findings.items()}
+def _analysed(job_results: dict[str, list[JobResult]]) -> Results:
+    rows = {name: summarise(name, found) for name, found in job_results.items()}
+    tables = {name: score_table(found) for name, found in job_results.items()}
     fixed = [name for name in rows if name.startswith("depth-")]
     best_fixed = max(fixed, key=lambda name: rows[name]["valid"])
     for name, row in rows.items():
@@ -86,7 +89,7 @@ def _analysed(findings: dict[str, list[Finding]]) -> Results:
     variants = [name for name in rows if name in ARMS]
     for name, gap in differences({n: (tables[n], tables[best_fixed]) for n in variants}).items():
         rows[name]["to_best_fixed"] = gap
-    kept = [finding.record["depth_check"]["kept"] for finding in findings["dpao"]]
+    kept = [result.record["depth_check"]["kept"] for result in job_results["dpao"]]
     return {
         "best_fixed": best_fixed,
         "fallbacks": kept.count("fixed"),

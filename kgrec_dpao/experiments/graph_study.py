@@ -9,9 +9,9 @@ from kgrec_dpao.evaluation.breakdown import equal_shares
 from kgrec_dpao.evaluation.significance import LEVEL, estimate, holm
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.experiments.jobs import Entry, working
-from kgrec_dpao.experiments.study import Results, Study, side_by_side
+from kgrec_dpao.experiments.study import Results, Study, map_in_threads
 from kgrec_dpao.experiments.summaries import Row, differences, in_words, score_table
-from kgrec_dpao.experiments.workers import Finding, Setup
+from kgrec_dpao.experiments.workers import JobResult, Setup
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.pipeline.phases import fit_model
@@ -21,8 +21,8 @@ _REAL, _NONE, _SHUFFLED = "real", "none", "shuffled"
 _MOST_RELATIONS = 12
 
 
-def shuffled_facts(data: TrainingGraph, rng: np.random.Generator) -> np.ndarray:
-    """The facts dealt out anew among heads of one type. Every node keeps its degree."""
+def shuffled_triples(data: TrainingGraph, rng: np.random.Generator) -> np.ndarray:
+    """The triples with their heads permuted within each node type. Every node keeps its degree."""
     triples = data.triples.copy()
     types = np.digitize(triples[:, 0], [data.n_users, data.item_nodes.stop])
     for rows in (np.flatnonzero(types == kind) for kind in range(3)):
@@ -40,12 +40,14 @@ def item_slices(ckg: CKG) -> dict[str, HeldOut]:
     return {name: part for name, part in slices.items() if len(part.users) > 1}
 
 
-def _run(entry: Entry, graph: str | int, seed: int, seconds: float | None, setup: Setup) -> Finding:
+def _run(
+    entry: Entry, graph: str | int, seed: int, seconds: float | None, setup: Setup
+) -> JobResult:
     """``graph`` is a control's name, or the relation to leave out."""
     data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
     plan, metric = entry.plan().sized_for(data), entry.settings["monitor"]
     if graph == _SHUFFLED:
-        data = replace(data, triples=shuffled_facts(data, np.random.default_rng(seed)))
+        data = replace(data, triples=shuffled_triples(data, np.random.default_rng(seed)))
     elif graph == _NONE:
         data = replace(data, triples=data.triples[:0])
     elif graph != _REAL:
@@ -53,7 +55,9 @@ def _run(entry: Entry, graph: str | int, seed: int, seconds: float | None, setup
     with working(setup, seed, seconds) as job:
         scorer, _ = fit_model(plan, data, valid, job)
         record, slices = {"seconds": job.deadline.elapsed}, item_slices(setup.ckg)
-        return Finding(record, {name: part.scores(scorer, metric) for name, part in slices.items()})
+        return JobResult(
+            record, {name: part.scores(scorer, metric) for name, part in slices.items()}
+        )
 
 
 def graph_study(
@@ -62,15 +66,16 @@ def graph_study(
     counts = np.bincount(study.ckg.triples[:, 1])
     largest = np.argsort(-counts, kind="stable")[: _MOST_RELATIONS * by_relation].tolist()
 
-    def of_graph(graph: str | int) -> list[Finding]:
+    def of_graph(graph: str | int) -> list[JobResult]:
         name = graph if isinstance(graph, str) else f"without-{graph}"
-        return side_by_side(
-            lambda s: study.find(f"{name}/seed-{s}", partial(_run, entry, graph, s, seconds)), seeds
+        return map_in_threads(
+            lambda s: study.run_once(f"{name}/seed-{s}", partial(_run, entry, graph, s, seconds)),
+            seeds,
         )
 
     graphs = [_REAL, _NONE, _SHUFFLED, *largest]
-    found = dict(zip(graphs, side_by_side(of_graph, graphs), strict=True))
-    slices = _judged(
+    found = dict(zip(graphs, map_in_threads(of_graph, graphs), strict=True))
+    slices = _with_answers(
         {
             name: {graph: score_table(found[graph], name) for graph in graphs[:3]}
             for name in found[_REAL][0].arrays
@@ -92,7 +97,7 @@ def graph_study(
     }
 
 
-def _judged(tables: dict[str, dict[str, np.ndarray]]) -> list[Row]:
+def _with_answers(tables: dict[str, dict[str, np.ndarray]]) -> list[Row]:
     """The graph helps only if it beats both controls: more nodes alone can change a model."""
     rows, weakest = [], []
     for name, table in tables.items():

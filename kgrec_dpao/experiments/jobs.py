@@ -11,7 +11,7 @@ from kgrec_dpao.errors import DataError
 from kgrec_dpao.evaluation.breakdown import breakdown
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
 from kgrec_dpao.evaluation.splits import held_out_part
-from kgrec_dpao.experiments.workers import Finding, Setup
+from kgrec_dpao.experiments.workers import JobResult, Setup
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.inference.lists import sample_lists
 from kgrec_dpao.machine import computing, find_device, using_threads
@@ -76,7 +76,7 @@ def working(setup: Setup, seed: int, time_budget: float | None) -> Iterator[Job]
 
 def assess(
     entry: Entry, seed: int, time_budget: float | None, metric: str, setup: Setup
-) -> Finding:
+) -> JobResult:
     """Train as ``train`` would, and score the test part."""
     options: dict[str, Any] = {"seed": seed, "threads": setup.threads, "device": setup.device}
     options |= {"time_budget": time_budget, **entry.settings}
@@ -88,7 +88,7 @@ def assess(
         return scored(setup.ckg, run.scorer, run.record, metric)
 
 
-def scored(ckg: CKG, scorer: Scorer, training: Mapping[str, Any], metric: str) -> Finding:
+def scored(ckg: CKG, scorer: Scorer, training: Mapping[str, Any], metric: str) -> JobResult:
     """A trained model's figures, and its ``scores`` for each user of the test part."""
     test, ks = held_out_part(ckg, "test"), sorted({*REPORTED_CUTOFFS, cutoff_of(metric)})
     lists = test.lists(scorer, max(ks))
@@ -102,4 +102,4 @@ def scored(ckg: CKG, scorer: Scorer, training: Mapping[str, Any], metric: str) -
         "sample": sample_lists(ckg, test.seen, test.users, lists),
         **breakdown(test, lists, metric),
     }
-    return Finding(record, {"scores": per_user[metric].astype(np.float32)})
+    return JobResult(record, {"scores": per_user[metric].astype(np.float32)})

@@ -1,4 +1,4 @@
-"""A study's folder. Each finished job is a file in it, so the same command goes on from there."""
+"""A study's folder. Each finished job is a file in it, so the same command resumes it."""
 
 import json
 import logging
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kgrec_dpao.errors import DataError
-from kgrec_dpao.experiments.workers import Finding, Setup, Task, Workers, started
+from kgrec_dpao.experiments.workers import JobResult, Setup, Task, Workers, started
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.machine import find_device
 from kgrec_dpao.storage import (
@@ -49,25 +49,26 @@ class Study:
     workers: Workers
     files: FileList  # each file is claimed here before it is written
 
-    def known(self, name: str) -> Finding | None:
+    def stored(self, name: str) -> JobResult | None:
+        """The result of the job of that name, if it has finished."""
         if not (path := self._path(name)).exists():
             return None
         with STUDY_FORMAT.reading(self.folder):
             arrays = read_arrays(path)
-            return Finding(json.loads(arrays.pop("json").tobytes()), arrays)
+            return JobResult(json.loads(arrays.pop("json").tobytes()), arrays)
 
-    def find(self, name: str, task: Task) -> Finding:
-        """What the job of that name found, running it unless it has run before."""
-        if finding := self.known(name):
-            return finding
-        finding = self.workers.run(task)
-        self.keep(name, finding)
-        logger.info("Finished %s in %.1f s.", name, finding.record["seconds"])
-        return finding
+    def run_once(self, name: str, task: Task) -> JobResult:
+        """The result of the job of that name, which is run unless it is stored."""
+        if result := self.stored(name):
+            return result
+        result = self.workers.run(task)
+        self.store(name, result)
+        logger.info("Finished %s in %.1f s.", name, result.record["seconds"])
+        return result
 
-    def keep(self, name: str, finding: Finding) -> None:
+    def store(self, name: str, result: JobResult) -> None:
         with staged(self.files.claim(self._path(name))) as draft:
-            write_arrays(draft, finding.arrays | {"json": json_array(finding.record)})
+            write_arrays(draft, result.arrays | {"json": json_array(result.record)})
 
     def conclude(self, results: Results) -> Results:
         results = {"study": self.kind, "dataset": self.ckg.name} | results
@@ -89,7 +90,7 @@ def open_study(
     ray_address: str | None = None,
     force: bool = False,
 ) -> Iterator[Study]:
-    """Start a study, or go on with one. ``question`` has all that its findings depend on."""
+    """Start a study, or resume one. ``question`` holds everything that its results depend on."""
     if not ray_address:
         find_device(setup.device)
     asked = json.loads(json.dumps({"study": kind, "graph": setup.ckg.fingerprint, **question}))
@@ -117,7 +118,7 @@ def read_results(folder: Path) -> Results:
         return read_json(folder / _RESULTS)
 
 
-def side_by_side(function: Callable[[In], Out], inputs: Iterable[In]) -> list[Out]:
+def map_in_threads(function: Callable[[In], Out], inputs: Iterable[In]) -> list[Out]:
     """``map`` in threads, which spend their time waiting for workers."""
     pool = ThreadPoolExecutor(_MOST_AT_ONCE)
     try:

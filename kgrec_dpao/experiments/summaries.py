@@ -1,4 +1,4 @@
-"""From the findings of several seeds to means, intervals and paired differences."""
+"""From the results of several seeds to means, intervals and paired differences."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kgrec_dpao.evaluation.significance import LEVEL, estimate, holm
-from kgrec_dpao.experiments.workers import Finding
+from kgrec_dpao.experiments.workers import JobResult
 
 Row = dict[str, Any]
 _AVERAGED = ("seconds", "peak_mb", "valid", "coverage", "novelty", "popularity_bias")
@@ -16,13 +16,13 @@ _ALSO_AVERAGED = ("policy_seconds", "sampled_edges")
 _FROM_THE_FIRST = ("curve", "sample", "depths", "depth_check", "policy_history")
 
 
-def score_table(findings: Sequence[Finding], name: str = "scores") -> np.ndarray:
+def score_table(job_results: Sequence[JobResult], name: str = "scores") -> np.ndarray:
     """(seeds, users)"""
-    return np.stack([finding.arrays[name] for finding in findings])
+    return np.stack([result.arrays[name] for result in job_results])
 
 
-def summarise(name: str, findings: Sequence[Finding]) -> Row:
-    records, table = [finding.record for finding in findings], score_table(findings)
+def summarise(name: str, job_results: Sequence[JobResult]) -> Row:
+    records, table = [result.record for result in job_results], score_table(job_results)
     first, overall = records[0], estimate(table)
     row = {
         "name": name,

@@ -27,7 +27,7 @@ LOCAL_CLUSTER = "local"
 _DIED = "Its process died, most likely for lack of memory."
 
 
-class Finding(NamedTuple):
+class JobResult(NamedTuple):
     record: dict[str, Any]  # JSON values
     arrays: dict[str, np.ndarray]
 
@@ -41,7 +41,7 @@ class Setup:
     device: str = "cpu"
 
 
-Task = Callable[[Setup], Finding]
+Task = Callable[[Setup], JobResult]
 
 
 class JobFailed(TrainingError):
@@ -51,7 +51,7 @@ class JobFailed(TrainingError):
 class Workers(Protocol):
     shares_disk: bool
 
-    def run(self, task: Task) -> Finding:
+    def run(self, task: Task) -> JobResult:
         """Wait for a free worker, and then for the task. Threads may call this side by side."""
 
 
@@ -64,8 +64,8 @@ def started(setup: Setup, jobs: int, ray_address: str | None) -> Iterator[Worker
         workers.stop()
 
 
-def _attempt(task: Task, setup: Setup) -> Finding | str:
-    """The finding, or in words why there is none."""
+def _attempt(task: Task, setup: Setup) -> JobResult | str:
+    """The result, or in words why there is none."""
     logging.getLogger("kgrec_dpao").setLevel(logging.ERROR)
     tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a kill would leak
     try:
@@ -73,10 +73,10 @@ def _attempt(task: Task, setup: Setup) -> Finding | str:
             record, arrays = task(setup)
     except Exception as error:
         return str(error) if isinstance(error, KgrecError) else f"{type(error).__name__}: {error}"
-    return Finding(record | {"peak_mb": peak_megabytes()}, arrays)
+    return JobResult(record | {"peak_mb": peak_megabytes()}, arrays)
 
 
-def _checked(answer: Finding | str) -> Finding:
+def _checked(answer: JobResult | str) -> JobResult:
     if isinstance(answer, str):
         raise JobFailed(answer)
     return answer
@@ -107,7 +107,7 @@ class _Processes:
         # torch's first optimiser would otherwise spend seconds on imports in every job.
         self._context.set_forkserver_preload([f"{__package__}.jobs", "optuna", "torch._dynamo"])
 
-    def run(self, task: Task) -> Finding:
+    def run(self, task: Task) -> JobResult:
         with self._free:
             inbox, outbox = self._context.Pipe(duplex=False)
             child = self._context.Process(target=_answer, args=(task, self._setup, outbox))
@@ -163,7 +163,7 @@ class _Ray:
         self._stopping = threading.Condition()
         self._is_stopped = False
 
-    def run(self, task: Task) -> Finding:
+    def run(self, task: Task) -> JobResult:
         with self._stopping:
             if self._is_stopped:
                 raise KeyboardInterrupt
@@ -186,7 +186,7 @@ class _Ray:
         self._ray.shutdown()
 
 
-def _attempt_on_ray(task: Task, setup: Setup) -> Finding | str:
+def _attempt_on_ray(task: Task, setup: Setup) -> JobResult | str:
     import torch._dynamo  # noqa: F401  (outside the job's clock)
 
     return _attempt(task, setup)

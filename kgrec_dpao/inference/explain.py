@@ -54,6 +54,7 @@ class Explainer:
         embeddings = scorer.embeddings() if isinstance(scorer, HasEmbeddings) else None
         self._user_encoder = embeddings if isinstance(embeddings, EncodesUsers) else None
         self._depths = stored.arrays["depths"] if kind.depth_sides or stored.spec["dpao"] else None
+        self.finder: PathFinder  # over the edges that the model follows
         if self._user_encoder:
             strengths = stored.encoder.model.edge_strengths().numpy(force=True)
             self.finder = PathFinder(stored.encoder.model.graph, strengths)

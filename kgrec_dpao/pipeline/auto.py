@@ -1,16 +1,17 @@
 """``--backbone auto``: tune a closed-form model and a graph model, blend them, and refit."""
 
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import torch
 
 from kgrec_dpao import distributed
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
-from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
+from kgrec_dpao.evaluation.splits import HeldOut, affordable_users, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
@@ -18,21 +19,18 @@ from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.linear import ease
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.blending import choose_blend
-from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
+from kgrec_dpao.pipeline.phases import Fitted, Validated, fit_and_validate, refit_model, sized_once
 from kgrec_dpao.pipeline.plan import Plan, make_plan, tidy_keys
 from kgrec_dpao.runs.record import Choices
 from kgrec_dpao.scoring.blend import Blend, BlendScorer
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.tuning.samplers import LocalSampler
+from kgrec_dpao.tuning.trials import Trial, Watch, run_trial
+from kgrec_dpao.tuning.tuner import Budget, search
 
 logger = logging.getLogger(__name__)
-# The setting of each closed-form model that is tuned, and the factor of a step.
-_CLOSED_FORMS = {
-    "ease": ("l2", 2.5),
-    "itemknn": ("neighbours", 3),
-    "sparse-ease": ("l2", 3),
-    "gfcf": ("rank", 2),
-}
-_TEMPERATURE_STEP = 1.3
+_CLOSED_FORMS = ("ease", "itemknn", "sparse-ease", "gfcf")
+_CLOSED_FORM_TRIALS, _GRAPH_TRIALS = 5, 3
 _CLOSED_FORM_SHARE, _GRAPH_SHARE = 0.35, 0.6  # each of the time that is then left
 _EASE_FLOPS = 5e10  # per thread and second
 _LONGEST_EASE = 600
@@ -58,13 +56,6 @@ class AutoPlan:
         return cls(closed_form, graph_model, given)
 
 
-class _Trial(NamedTuple):
-    plan: Plan
-    scorer: Any
-    fitted: Fitted
-    score: float
-
-
 def fit_blend(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[BlendScorer, Fitted, Choices]:
     data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
     if len(valid.users) == 0:
@@ -73,27 +64,14 @@ def fit_blend(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[BlendScorer, Fitted, 
     graph_plan = make_plan(backbone, True, plan.settings)
     graph_plan.check_suits(ckg)
     graph_plan = sized_once(graph_plan, data, job)
-    metric, sample = graph_plan.settings()["monitor"], valid.sample(10_000)
-    trials: list[dict[str, Any]] = []
-
-    def tuned(first: Plan, key: str, step: float, most: int, own: Job) -> _Trial:
-        def attempt(value: float) -> _Trial:
-            varied = make_plan(first.backbone, bool(first.dpao), first.settings() | {key: value})
-            scorer, fitted = fit_model(varied, data, valid, own.part(f"trial-{len(trials)}"))
-            score = distributed.broadcast_value(float(sample.scores(scorer, metric).mean()))
-            logger.info(
-                "%s at %s=%s: validation %s %.4f.", first.backbone, key, value, metric, score
-            )
-            trials.append({"backbone": first.backbone, key: value, "score": score})
-            return _Trial(varied, scorer, fitted, score)
-
-        return _climb(attempt, first.settings()[key], step, most, own)
+    metric = graph_plan.settings()["monitor"]
+    tuner = _Tuner(data, valid, metric)
 
     own = job.share(_CLOSED_FORM_SHARE)
     name = plan.closed_form or _affordable(data, own)
-    linear = tuned(make_plan(name, False, {}), *_CLOSED_FORMS[name], 5, own)
-    most = 1 if "temperature" in plan.settings or graph_plan.settings()["loss"] == "bpr" else 3
-    graph = tuned(graph_plan, "temperature", _TEMPERATURE_STEP, most, job.share(_GRAPH_SHARE))
+    linear: Any = tuner.tune(make_plan(name, False, {}), _CLOSED_FORM_TRIALS, own)
+    is_fixed = "temperature" in plan.settings or graph_plan.settings()["loss"] == "bpr"
+    graph: Any = tuner.tune(graph_plan, 1 if is_fixed else _GRAPH_TRIALS, job.share(_GRAPH_SHARE))
 
     parts = BlendScorer(linear.scorer, graph.scorer, Blend())
     blend, scores = choose_blend(parts, valid, metric)
@@ -114,7 +92,12 @@ def fit_blend(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[BlendScorer, Fitted, 
         "metrics": metrics,
         "closed_form_part": linear.plan.spec(),
         "graph_part": graph.plan.spec(),
-        "blend": {"weights": blend._asdict(), "valid": scores, "metric": metric, "trials": trials},
+        "blend": {
+            "weights": blend._asdict(),
+            "valid": scores,
+            "metric": metric,
+            "trials": tuner.log,
+        },
     }
     return BlendScorer(linear_scorer, graph_scorer, blend), fitted, choices
 
@@ -133,19 +116,39 @@ def _affordable(data: TrainingGraph, job: Job) -> str:
     return name
 
 
-def _climb(
-    attempt: Callable[[Any], _Trial], start: float, step: float, most: int, job: Job
-) -> _Trial:
-    """Go down from ``start`` while that helps, else up, for as long as there is time."""
-    best, place, count = attempt(start), 0, 1
-    for direction in (-1, 1):
-        while count < most and job.deadline.remaining > job.deadline.elapsed / count:
-            value = type(start)(round(start * step ** (place + direction), 3))
-            trial, count = attempt(value), count + 1
-            if trial.score <= best.score:
-                del trial  # it may be as large as the next one
-                break
-            best, place = trial, place + direction
-        if place:
-            break
-    return best
+@dataclass
+class _Tuner:
+    """Tunes models in this process, and keeps a log of all their trials."""
+
+    data: TrainingGraph
+    valid: HeldOut
+    metric: str
+    log: list[dict[str, Any]] = field(default_factory=list)
+
+    def tune(self, plan: Plan, n_trials: int, job: Job) -> Validated:
+        """The best model. Only that one is kept, since each may take much of the memory."""
+        sampler = LocalSampler(plan.space(), plan.settings())
+        best: list[Validated] = []
+
+        def run(earlier: Sequence[Trial], number: int) -> Trial:
+            proposal = sampler.propose(number, earlier)
+            varied, own = plan.given(proposal.settings), job.part(f"trial-{len(self.log)}")
+
+            def objective(_: Watch) -> float:
+                result = fit_and_validate(varied, self.data, self.valid, self.metric, own)
+                best[:] = [max([*best, result], key=lambda model: model.score)]
+                return result.score
+
+            trial = run_trial(number, proposal, objective, lambda: job.deadline.elapsed)
+            self._note(varied, trial["score"])
+            return trial
+
+        seconds = job.deadline.remaining
+        search(sampler, run, Budget(seconds if math.isfinite(seconds) else None, n_trials))
+        return best[0]
+
+    def _note(self, plan: Plan, score: float) -> None:
+        settings = {key: plan.settings()[key] for key in plan.space()}
+        self.log.append({"backbone": plan.backbone, **settings, "score": score})
+        shown = ", ".join(f"{key}={value}" for key, value in settings.items())
+        logger.info("%s with %s: validation %s %.4f.", plan.backbone, shown, self.metric, score)

@@ -23,21 +23,21 @@ _BY_GROUP = dict.fromkeys(("graph_popularity", "linear_popularity", "activity"),
 
 
 def choose_blend(parts: BlendScorer, valid: HeldOut, metric: str) -> tuple[Blend, dict[str, Any]]:
-    """The blend, and the validation scores that speak for it.
+    """The blend, and the validation scores of it and its alternatives.
 
     Weights by activity and popularity are kept only if they gain a standard error or more.
     """
-    judge = _Judge(parts, valid.sample(_USERS), metric)
-    plain = judge.climb(Blend(), _PLAIN)
-    by_group = judge.climb(plain, _BY_GROUP | _PLAIN)
-    gain = estimate(judge(by_group) - judge(plain))
+    evaluate = _BlendEvaluator(parts, valid.sample(_USERS), metric)
+    plain = evaluate.optimise(Blend(), _PLAIN)
+    by_group = evaluate.optimise(plain, _BY_GROUP | _PLAIN)
+    gain = estimate(evaluate(by_group) - evaluate(plain))
     chosen = by_group if gain.margin is not None and gain.mean > gain.margin / 2 else plain
     tried = {"closed_form": Blend(0), "graph": Blend(1e4), "plain": plain, "chosen": chosen}
-    return chosen, {name: float(judge(blend).mean()) for name, blend in tried.items()}
+    return chosen, {name: float(evaluate(blend).mean()) for name, blend in tried.items()}
 
 
-class _Judge:
-    """Scores a blend on each user's best items by either part, which makes a try cheap."""
+class _BlendEvaluator:
+    """Scores a blend on each user's best items by either part, so that trying one is cheap."""
 
     def __init__(self, parts: BlendScorer, valid: HeldOut, metric: str) -> None:
         size = chunk_size(valid.seen.shape[1])
@@ -73,8 +73,8 @@ class _Judge:
         hits = np.take_along_axis(self._hits, top_k(scores, min(k, scores.shape[1]))[1], axis=1)
         return user_metrics(hits, self._n_relevant, k)[self._metric]
 
-    def climb(self, blend: Blend, options: Mapping[str, Sequence[float]]) -> Blend:
-        """Twice over, set each field in turn to its best value."""
+    def optimise(self, blend: Blend, options: Mapping[str, Sequence[float]]) -> Blend:
+        """Coordinate ascent: two passes that set each field to its best value."""
         for name in [*options] * 2:
             others = (blend._replace(**{name: value}) for value in options[name])
             blend = max([blend, *others], key=lambda option: self(option).mean())

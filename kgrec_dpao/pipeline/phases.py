@@ -4,12 +4,13 @@ import logging
 import math
 from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kgrec_dpao import distributed
 from kgrec_dpao.dpao.loop import Learned, learn_depths
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -22,6 +23,7 @@ from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
+_VALIDATION_USERS = 10_000
 POLICY_SHARE = 0.5  # of a time budget, at most
 
 
@@ -32,6 +34,26 @@ class Fitted:
     record: TrainingLog
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     problem: str | None = None  # why training broke off
+
+
+class Validated(NamedTuple):
+    """A model fitted on the training pairs, with its validation score."""
+
+    plan: Plan
+    scorer: Scorer
+    fitted: Fitted
+    score: float
+
+
+def fit_and_validate(
+    plan: Plan, data: TrainingGraph, valid: HeldOut, metric: str, job: Job
+) -> Validated:
+    """The objective of hyperparameter search."""
+    scorer, fitted = fit_model(plan, data, valid, job)
+    scores = [row["valid"] for row in fitted.record.get("history", ()) if "valid" in row]
+    if not scores:  # no epoch has measured it
+        scores = [float(valid.sample(_VALIDATION_USERS).scores(scorer, metric).mean())]
+    return Validated(plan, scorer, fitted, distributed.broadcast_value(max(scores)))
 
 
 def sized_once(plan: Plan, data: TrainingGraph, job: Job) -> Plan:

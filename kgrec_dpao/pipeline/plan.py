@@ -1,7 +1,7 @@
-"""From a backbone's name and loose settings to a checked plan."""
+"""Turning a backbone's name and settings into a validated plan."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import BackboneConfig, Model, TrainedModel
 from kgrec_dpao.models.registry import find_model
-from kgrec_dpao.settings import Settings
+from kgrec_dpao.settings import Search, Settings
 from kgrec_dpao.training.config import TRAINING_RECIPES, BackboneTrainerConfig, TrainerConfig
 from kgrec_dpao.training.memory import Footprint
 from kgrec_dpao.training.steps import make_trainer
@@ -51,6 +51,15 @@ class Plan:
             "dpao": bool(self.dpao),
             "settings": with_old_names(self.settings()),
         }
+
+    def space(self, fixed: Collection[str] = ()) -> Search:
+        """The model's search space without ``fixed`` settings. DPAO chooses the depth itself."""
+        excluded = {*fixed, *(["depth"] if self.dpao else [])}
+        return {key: values for key, values in self.model.search.items() if key not in excluded}
+
+    def given(self, settings: Mapping[str, Any]) -> "Plan":
+        """This plan with some settings changed."""
+        return make_plan(self.backbone, bool(self.dpao), {**self.settings(), **settings})
 
     def check_suits(self, ckg: CKG) -> None:
         if self.model.needs_triples and len(ckg.triples) == 0:

@@ -1,4 +1,4 @@
-"""Taking an unfinished run to its end, in one process or under torchrun."""
+"""Training an unfinished run to its end, in one process or under torchrun."""
 
 import logging
 
@@ -13,7 +13,7 @@ from kgrec_dpao.training.checkpoints import Checkpoints
 
 
 def finish_training(unfinished: Unfinished) -> Run:
-    """Go on from the checkpoints, if there are any. Only rank 0 writes them."""
+    """Resume from the checkpoints, if there are any. Only rank 0 writes them."""
     request, copy = unfinished.request, unfinished.state / "graph"
     plan = plan_for(request.backbone, request.dpao, request.settings)
     with distributed.process_group(request.device) as device:

@@ -113,8 +113,10 @@ def test_the_verdict_on_dpao(over_fixed, over_shuffled, kept, verdict):
     record |= {"depth_check": {"kept": kept}, "depths": {}}
     noise = np.tile([0.01, -0.01], 20)
     scores = {"depth-1": noise - over_fixed, "shuffled": noise - over_shuffled, "dpao": 0 * noise}
-    findings = {name: [workers.Finding(record, {"scores": 0.5 + s})] for name, s in scores.items()}
-    assert depth_study._analysed(findings)["verdict"][0].startswith(verdict)
+    job_results = {
+        name: [workers.JobResult(record, {"scores": 0.5 + s})] for name, s in scores.items()
+    }
+    assert depth_study._analysed(job_results)["verdict"][0].startswith(verdict)
 
 
 def test_the_dpao_arm_is_what_train_gives_whether_or_not_its_rounds_are_shared(tmp_path):
@@ -129,7 +131,7 @@ def test_the_dpao_arm_is_what_train_gives_whether_or_not_its_rounds_are_shared(t
 
 def test_a_shuffled_graph_keeps_every_degree():
     data = random_training_graph(user_facts=True)
-    shuffled = graph_study.shuffled_facts(data, np.random.default_rng(0))
+    shuffled = graph_study.shuffled_triples(data, np.random.default_rng(0))
     assert (np.sort(shuffled, axis=0) == np.sort(data.triples, axis=0)).all()
     assert (shuffled != data.triples).any(1).mean() > 0.5
 
@@ -155,7 +157,7 @@ def test_the_kg_test_tells_a_useful_graph_from_noise(
     follows_graph, expected, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
-        graph_study, "side_by_side", lambda function, inputs: [*map(function, inputs)]
+        graph_study, "map_in_threads", lambda function, inputs: [*map(function, inputs)]
     )
     entry = jobs.Entry.named("kgin", "ndcg@20").given({"epochs": 4, "dim": 16, "depth": 2})
     answers = []

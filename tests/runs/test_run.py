@@ -104,3 +104,23 @@ def test_k_is_a_positive_whole_number(run, k):
 def test_a_sample_of_users_is_counted_as_such(run):
     assert run.evaluate(20, max_users=10)["counts"]["test"]["evaluated_users"] == 10
     assert run.evaluate(20, max_users=10**6) == run.evaluate(20)
+
+
+def test_evaluating_leaves_the_record_as_it_was(run):
+    before = json.dumps(run.record)
+    run.evaluate(7)
+    assert json.dumps(run.record) == before
+
+
+def test_a_run_can_be_made_from_a_plain_dictionary(run):
+    record = {"backbone": "mine", "dpao": False, "settings": {}, "refit": False, "metrics": {}}
+    kg.Run(run.ckg, run.scorer, record | {"note": "kept"}).save("mine")
+    assert kg.load_run("mine").recommend().equals(run.recommend())
+    assert kg.load_run("mine").record["note"] == "kept"
+
+
+def test_a_field_of_the_wrong_type_is_reported_as_damage(folder):
+    manifest = json.loads((folder / "run.json").read_text())
+    (folder / "run.json").write_text(json.dumps(manifest | {"refit": "no"}))
+    with pytest.raises(DataError, match=r"damaged.*refit"):
+        kg.load_run(folder)

@@ -27,7 +27,7 @@ class GFCF(ClosedFormModel):
 
     Config = GFCFConfig
     paper = "Shen et al., arXiv:2108.07567"
-    search = {"low_pass": [0.0, 0.1, 0.3, 0.5, 1.0], "rank": [16, 32, 64, 128, 256, 512]}
+    search = {"rank": [16, 32, 64, 128, 256, 512], "low_pass": [0.0, 0.1, 0.3, 0.5, 1.0]}
 
     def fit(self, data: TrainingGraph, device: torch.device) -> FilterScorer:
         rank = min(self.config.rank, min(data.n_users, data.n_items) // 4)

@@ -1,0 +1,1 @@
+"""Hyperparameter search on validation, shared by ``tune``, ``compare`` and ``auto``."""

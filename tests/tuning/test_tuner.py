@@ -1,0 +1,55 @@
+import math
+from itertools import count
+
+import pytest
+
+from kgrec_dpao.settings import LogRange
+from kgrec_dpao.tuning.samplers import GridSampler, LocalSampler, TPESampler
+from kgrec_dpao.tuning.trials import Proposal, best_trial, run_trial
+from kgrec_dpao.tuning.tuner import Budget, search
+
+DEFAULTS = {"l2": 100.0, "rank": 2}
+SPACE = {"l2": LogRange(1.0, 1e6), "rank": [1, 2, 3, 4]}  # a step of l2 is a factor of 10
+
+
+def searched(sampler, budget, **options):
+    """Each trial takes a second, and the optimum is l2=10,000 with rank=3."""
+
+    def run(earlier, number):
+        proposal = sampler.propose(number, earlier)
+        point = DEFAULTS | proposal.settings
+        score = -abs(math.log10(point["l2"]) - 4) - abs(point["rank"] - 3)
+        return run_trial(number, proposal, lambda _: score, count().__next__)
+
+    return search(sampler, run, budget, **options)
+
+
+def test_hill_climbing_finds_the_optimum_and_then_stops():
+    trials = searched(LocalSampler(SPACE, DEFAULTS), Budget(None, 100))
+    assert [trial["settings"].get("l2") for trial in trials[:5]] == [None, 10, 1e3, 1e4, 1e5]
+    assert best_trial(trials)["settings"] == {"l2": 1e4, "rank": 3}
+    assert len({str(trial["settings"]) for trial in trials}) == len(trials) < 12
+
+
+def test_a_grid_is_tried_once():
+    trials = searched(GridSampler({"l2": [1, 10], "rank": [1, 3, 4]}), Budget(None, 100))
+    assert len({str(trial["settings"]) for trial in trials}) == len(trials) == 7
+
+
+@pytest.mark.parametrize(("seconds", "overrun", "n"), [(0.1, 0, 1), (3.6, 0, 3), (3.6, 0.5, 4)])
+def test_a_trial_starts_only_if_the_budget_covers_it(seconds, overrun, n):
+    assert len(searched(TPESampler(SPACE), Budget(seconds, 100), overrun=overrun)) == n
+
+
+def test_a_study_resumes_after_its_search_space_has_changed():
+    earlier = searched(TPESampler(SPACE), Budget(None, 6))
+    assert TPESampler({"rank": [7, 8]}).propose(6, earlier).settings["rank"] in (7, 8)
+
+
+def test_a_pruned_trial_keeps_its_best_score():
+    def objective(watch):
+        for epoch, score in enumerate([0.2, 0.3, 0.1, 0.9], start=1):
+            watch(epoch, score)
+
+    trial = run_trial(1, Proposal({}, lambda epoch, _: epoch == 3), objective, count().__next__)
+    assert (trial["state"], trial["score"]) == ("pruned", 0.3)
