@@ -5,7 +5,15 @@ from difflib import get_close_matches
 
 
 class KgrecError(Exception):
-    """Base of every error that this package raises on purpose."""
+    """The base class of every error that this package raises on purpose.
+
+    >>> import kgrec_dpao as kg
+    >>> try:
+    ...     kg.train("demo", backbone="kgim")
+    ... except kg.KgrecError as error:
+    ...     print(error)
+    Unknown backbone 'kgim'. Did you mean 'kgin'? ...
+    """
 
     exit_code = 1
 

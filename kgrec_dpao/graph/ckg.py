@@ -45,6 +45,14 @@ class CKG:
 
     The last ``test_only_users`` users and ``test_only_items`` items occur in the test part alone.
     They stand last so that the test part cannot move any other id.
+
+    >>> import kgrec_dpao as kg
+    >>> ckg = kg.load_ckg("demo")
+    >>> list(ckg.relations)
+    ['actor', 'country', 'director', 'genre']
+    >>> user, item = ckg.train[0]
+    >>> ckg.users[user]
+    'alice'
     """
 
     users: Vocabulary
@@ -66,7 +74,13 @@ class CKG:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the ids, the split, the events and the triples."""
+        """A hash of the ids, the split, the events and the triples.
+
+        >>> import kgrec_dpao as kg
+        >>> ckg = kg.load_ckg("demo")
+        >>> ckg.fingerprint == ckg.unsplit().fingerprint
+        False
+        """
         vocabularies = (self.users, self.items, self.entities, self.relations)
         arrays = (self.train, self.valid, self.test, self.triples)
         sizes = [self.test_only_users, self.test_only_items, *map(len, arrays)]
@@ -85,21 +99,39 @@ class CKG:
         return digest.hexdigest()
 
     def known_pairs(self, with_validation: bool = False) -> np.ndarray:
-        """The distinct target pairs of the training part, and of the validation part if asked."""
+        """The distinct target pairs of the training part, and of the validation part if asked.
+
+        >>> import kgrec_dpao as kg
+        >>> ckg = kg.load_ckg("demo")
+        >>> len(ckg.known_pairs(with_validation=True)) == len(ckg.train) + len(ckg.valid)
+        True
+        """
         if not with_validation:
             return self.train
         pairs = np.concatenate([self.train, self.valid])
         return _distinct(pairs) if self.repeats else pairs
 
     def known_events(self, with_validation: bool = False) -> Events:
-        """The events behind ``known_pairs``, with the evidence and the negatives of those parts."""
+        """The events behind ``known_pairs``, with the evidence and the negatives of those parts.
+
+        >>> import kgrec_dpao as kg
+        >>> ckg = kg.load_ckg("demo")
+        >>> len(ckg.known_events().pairs()) == len(ckg.train)
+        True
+        """
         pairs = pair_matrix(self.known_pairs(with_validation), len(self.users), len(self.items))
         if self.events is None:
             return Events.from_matrix(pairs)
         return self._events_before_test(self.events, with_validation).matching(pairs)
 
     def unsplit(self) -> CKG:
-        """The same graph with every event in its training part."""
+        """The same graph with every event in its training part.
+
+        >>> import kgrec_dpao as kg
+        >>> ckg = kg.load_ckg("demo")
+        >>> len(ckg.unsplit().test)
+        0
+        """
         events = None
         if self.events is not None:
             train, valid, test = self.events
@@ -124,7 +156,13 @@ class CKG:
         return replace(events, event_types=events.event_types[:n_types])
 
     def training_graph(self, with_validation: bool = False) -> TrainingGraph:
-        """What a model may learn from: no test pair, and no id that only the test part names."""
+        """What a model may learn from: no test pair, and no id that only the test part names.
+
+        >>> import kgrec_dpao as kg
+        >>> ckg = kg.load_ckg("demo")
+        >>> ckg.training_graph().interactions.shape
+        (600, 400)
+        """
         triples = self.triples.astype(np.int64)
         nodes = triples[:, ::2]
         first_item, first_entity = len(self.users), len(self.users) + len(self.items)
@@ -167,10 +205,15 @@ class CKG:
         return graph
 
     def to_networkx(self) -> nx.MultiDiGraph:
-        """The training pairs and the facts, without inverses.
+        """A NetworkX graph of the training pairs and the triples, without inverse edges.
 
         A node is ``(type, id)``, with the attributes ``type``, ``id`` and, if it has one,
         ``label``. An edge has its relation as its key and as the attribute ``relation``.
+
+        >>> import kgrec_dpao as kg
+        >>> ckg = kg.load_ckg("demo")
+        >>> ckg.to_networkx().nodes["item", "amber-anchor"]["label"]
+        'The Amber Anchor'
         """
         import networkx as nx
 
@@ -194,7 +237,14 @@ class CKG:
         return graph
 
     def save(self, path: PathLike, force: bool = False) -> None:
-        """Store the graph in the folder ``path``. Replacing a different graph needs ``force``."""
+        """Store the graph in the folder ``path``. Replacing a different graph needs ``force``.
+
+        >>> import kgrec_dpao as kg
+        >>> ckg = kg.load_ckg("demo")
+        >>> ckg.save("copies/demo")
+        >>> kg.load_ckg("copies/demo").fingerprint == ckg.fingerprint
+        True
+        """
         write_fields(Path(path), vars(self), self.fingerprint, force)
 
     @property

@@ -19,7 +19,15 @@ _LAST_BUILT = ".last-built"
 
 
 def load_ckg(path_or_name: PathLike) -> CKG:
-    """The graph in a folder, or the one built under a name. ``demo`` is built when first used."""
+    """Load a graph from its folder, or by the name that it was built under.
+
+    The synthetic graph ``demo`` is built when it is first used.
+
+    >>> import kgrec_dpao as kg
+    >>> ckg = kg.load_ckg("demo")
+    >>> len(ckg.users), len(ckg.items)
+    (600, 400)
+    """
     path, text = Path(path_or_name), os.fspath(path_or_name)
     if CKG_FORMAT.holds(path) or not is_dataset_name(text):
         beside = Path(f"{path}{_SUFFIX}")

@@ -28,7 +28,7 @@ from kgrec_dpao.training.job import Job
 
 
 class Diverged(TrainingError):
-    """Training broke down after at least one good epoch. ``run`` holds the best of those."""
+    """Training diverged after at least one good epoch. ``run`` holds the best of those."""
 
     def __init__(self, message: str, run: Run) -> None:
         super().__init__(message)
@@ -50,12 +50,17 @@ def train(
     """Train a model. The test part is not read; ``Run.evaluate`` scores it.
 
     Args:
-        ckg: A graph, or a built one's name or folder. By default, the one built last.
+        ckg: A graph, or the name or folder of a stored one. By default, the one built last.
         backbone: A model's name, ``auto``, or a subclass of ``LayeredBackbone``.
         dpao: Learn a depth for each user and item.
         time_budget: Seconds for all phases together. Each phase takes at least one step.
         refit: Train again on the training and validation pairs, with what validation chose.
-        settings: Those of the model, the trainer and DPAO, such as ``epochs`` and ``depth``.
+        settings: Hyperparameters of the model, the trainer and DPAO, such as ``epochs``.
+
+    >>> import kgrec_dpao as kg
+    >>> run = kg.train("demo", backbone="lightgcn", epochs=2, dim=16)
+    >>> run.record["epochs"]
+    2
     """
     plan = plan_for(backbone, dpao, settings)
     return execute(plan, ckg, time_budget, refit, seed, threads, device)

@@ -32,9 +32,17 @@ logger = logging.getLogger(__name__)
 
 @dataclass(eq=False, repr=False)
 class Run:
-    """What ``train`` returns. It carries its graph, so its folder serves by itself anywhere.
+    """A trained model together with its graph, as ``train`` and ``load_run`` return it.
 
-    ``record`` holds the settings, history, metrics and versions, as plain JSON values.
+    A saved run needs nothing outside its folder. ``record`` is a dictionary of JSON values with the
+    settings, the training history and the library versions.
+
+    >>> import kgrec_dpao as kg
+    >>> run = kg.train("demo", "ease")
+    >>> run
+    Run(ease on demo)
+    >>> run.record["settings"]["l2"]
+    250.0
     """
 
     ckg: CKG
@@ -48,11 +56,18 @@ class Run:
         return f"Run({self.record['backbone']}{dpao} on {self.ckg.name or 'an unnamed graph'})"
 
     def evaluate(self, k: int | Sequence[int] = 20, max_users: int | None = None) -> dict[str, Any]:
-        """Metrics at each cutoff under ``valid`` and ``test``, and who counted under ``counts``.
+        """Score the model on the validation and the test part, ranking all items.
 
-        A refitted model has learned the validation pairs, so its ``valid`` repeats what was
-        measured before the refit, at the cutoffs that were measured then. ``max_users`` scores a
-        fixed sample of the users.
+        The result has the metrics at each cutoff ``k`` under ``valid`` and ``test``, and counts
+        of the scored and skipped users under ``counts``. A refitted model has been trained on the
+        validation pairs, so its ``valid`` repeats what was measured before the refit, at the
+        cutoffs that were measured then. ``max_users`` scores a fixed sample of the users.
+
+        >>> import kgrec_dpao as kg
+        >>> run = kg.train("demo", "ease")
+        >>> results = run.evaluate(k=[10, 20])
+        >>> results["test"]["recall@10"] < results["test"]["recall@20"]
+        True
         """
         ks = sorted({_cutoff(value) for value in (k if isinstance(k, Iterable) else [k])})
         valid, measured = held_out_part(self.ckg, "valid"), self.record["metrics"]
@@ -81,7 +96,7 @@ class Run:
         never: ItemSelection | None = None,
         where: Where | None = None,
     ) -> pd.DataFrame:
-        """The ``k`` best items for each of ``users``, by default everyone.
+        """Recommend the top ``k`` items to each of ``users``, by default to all users.
 
         The columns are user, item, rank and score, then label where items have titles. A user's
         training and validation items are left out; test items are not.
@@ -91,8 +106,15 @@ class Run:
                 table of users and items. The column source then says "model" or "popular".
                 A known user's past is merged with the items given.
             only: The items that may be listed; or each user's, as a mapping or a table.
-            never: Items that may not, likewise. A mapping's key None stands for every user.
-            where: Facts that an item must have, such as ``{"genre": ["Comedy", "Drama"]}``.
+            never: Items to exclude, in the same forms. A mapping's key None means every user.
+            where: Attributes that an item must have, such as ``{"genre": ["Comedy", "Drama"]}``.
+
+        >>> import kgrec_dpao as kg
+        >>> run = kg.train("demo", "ease")
+        >>> run.recommend("alice", k=3).columns.tolist()
+        ['user', 'item', 'rank', 'score', 'label']
+        >>> len(run.recommend(history=["amber-anchor"], k=3, where={"genre": "Horror"}))
+        3
         """
         parts = self.iter_recommendations(
             users, k, history=history, only=only, never=never, where=where
@@ -109,18 +131,42 @@ class Run:
         never: ItemSelection | None = None,
         where: Where | None = None,
     ) -> Iterator[pd.DataFrame]:
-        """``recommend`` in pieces, for lists too long to hold."""
+        """Yield ``recommend``'s result as a series of tables, for results too large for memory.
+
+        >>> import kgrec_dpao as kg
+        >>> run = kg.train("demo", "ease")
+        >>> sum(len(table) for table in run.iter_recommendations(k=5))
+        3000
+        """
         allowed = self._recommender.filters.allowed(only, never, where)
         return map(pd.DataFrame, self._recommender.recommend(users, history, _cutoff(k), allowed))
 
     def similar(self, item: str, k: int = 10) -> pd.DataFrame:
-        """The ``k`` items most like ``item``: columns item, rank, score and, with titles, label."""
+        """List the ``k`` items that are most similar to ``item``.
+
+        The columns are item, rank and score, then label where items have titles.
+
+        >>> import kgrec_dpao as kg
+        >>> run = kg.train("demo", "ease")
+        >>> run.similar("amber-anchor", k=3)["rank"].tolist()
+        [1, 2, 3]
+        """
         return pd.DataFrame(self._recommender.similar(item, _cutoff(k)))
 
     def explain(
         self, user: str | None, item: str, k: int = 5, *, history: Ids | None = None
     ) -> dict[str, Any]:
-        """Up to ``k`` paths over training edges to ``item``, from a user or a new user's items."""
+        """Explain an item's score by the ``k`` paths that contribute most to it.
+
+        The paths run over training edges. They start from a known ``user``, or from a new user with
+        the items in ``history``. Each has its nodes, its relations, a weight and a sentence.
+
+        >>> import kgrec_dpao as kg
+        >>> run = kg.train("demo", "ease")
+        >>> item = run.recommend("alice", k=1)["item"][0]
+        >>> run.explain("alice", item, k=2)["paths"][0]["text"]
+        'alice had ...'
+        """
         if user is None and history is not None:
             return self._recommender.explain_for_history(history, item, _cutoff(k))
         if user is None or history is not None:
@@ -128,7 +174,15 @@ class Run:
         return self._recommender.explain(user, item, _cutoff(k))
 
     def embeddings(self) -> pd.DataFrame:
-        """The vectors whose dot products are the scores: columns type, id and vector."""
+        """The users' and items' embeddings, whose dot products are the scores.
+
+        The columns are type ("user" or "item"), id and vector.
+
+        >>> import kgrec_dpao as kg
+        >>> run = kg.train("demo", "kgin", epochs=1, depth=2)
+        >>> run.embeddings()["type"].value_counts().to_dict()
+        {'user': 600, 'item': 400}
+        """
         return self._recommender.embeddings()
 
     def with_items(
@@ -140,7 +194,17 @@ class Run:
         item_attrs: Mapping[str, str] | None = None,
         encoding: str = "utf-8",
     ) -> "Run":
-        """A run that also ranks new items, from their facts. The tables are as in ``build_ckg``."""
+        """A copy of the run that also ranks cold-start items, from their attributes or triples.
+
+        The tables have the forms that ``build_ckg`` takes. Nothing is retrained.
+
+        >>> import pandas as pd
+        >>> import kgrec_dpao as kg
+        >>> run = kg.train("demo", "kgin", epochs=1, depth=2)
+        >>> film = pd.DataFrame({"item": ["new-film"], "genre": ["Horror"]})
+        >>> run.with_items(film).recommend("alice", only="new-film")["item"].tolist()
+        ['new-film']
+        """
         from kgrec_dpao.inference.new_items import with_new_items  # needs torch
 
         self._recommender.check_takes("items")
@@ -151,7 +215,15 @@ class Run:
         return Run(ckg, scorer, {**self.record, "added_items": count}, arrays)
 
     def depths(self) -> pd.DataFrame:
-        """Each user's and item's number of hops: columns type, id and depth."""
+        """The number of hops over which the model aggregates for each user and item.
+
+        The columns are type, id and depth. Without DPAO, all depths are equal.
+
+        >>> import kgrec_dpao as kg
+        >>> run = kg.train("demo", "kgin", epochs=1, depth=2)
+        >>> run.depths()["depth"].unique().tolist()
+        [2]
+        """
         if "depths" not in self._arrays or "depth" not in trained_part(self.record)["settings"]:
             raise UsageError(f"{self.record['backbone']} has no layers, and so no depths.")
         data = self.ckg.training_graph()
@@ -160,7 +232,13 @@ class Run:
         return pd.DataFrame({"type": types, "id": users + items, "depth": self._arrays["depths"]})
 
     def save(self, path: PathLike, force: bool = False) -> None:
-        """Write the run's folder. ``force`` replaces another run there."""
+        """Write the run to the folder ``path``. Replacing another run there needs ``force``.
+
+        >>> import kgrec_dpao as kg
+        >>> run = kg.train("demo", "ease")
+        >>> run.save("runs/saved")
+        >>> run.save("runs/saved", force=True)
+        """
         manifest = {"fingerprint": self.ckg.fingerprint, "scorer": self.scorer.kind, **self.record}
         with RUN_FORMAT.writing(Path(path), manifest, force) as folder:
             self.ckg.save(folder / "graph")
@@ -184,7 +262,15 @@ def recommender_of(run: Run) -> Recommender:
 
 
 def load_run(path: PathLike, device: str = "cpu") -> Run:
-    """Open a run's folder."""
+    """Load a run from its folder.
+
+    ``device`` matters only for models that score pair by pair; all others rank on the CPU.
+
+    >>> import kgrec_dpao as kg
+    >>> kg.train("demo", "pop").save("runs/popular")
+    >>> kg.load_run("runs/popular")
+    Run(pop on demo)
+    """
     folder = Path(path)
     if device != "cpu":
         from kgrec_dpao.machine import find_device  # needs torch
