@@ -1,5 +1,6 @@
 """Errors that a user can act on. Each message is one line: what is wrong, then what to do."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -46,3 +47,13 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     close = get_close_matches(name.lower(), choices, n=1)
     guess = f" Did you mean {close[0]!r}?" if close else ""
     return f"Unknown {kind} {name!r}.{guess} Choose from: {', '.join(choices)}."
+
+
+def hide_passwords(text: str) -> str:
+    """``text`` without the password and the query string of any URL in it.
+
+    >>> hide_passwords("postgresql://ann:secret@db/shop?sslmode=require#orders")
+    'postgresql://ann:***@db/shop#orders'
+    """
+    text = re.sub(r"(\w:/\S*?)\?\w+=\S*?(#[\w.$-]+)?(?=\s|$)", r"\1\2", text)
+    return re.sub(r"(\w:/+[^\s:/]*):(?:\S*@|.*@)", r"\1:***@", text)

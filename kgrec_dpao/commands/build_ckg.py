@@ -1,24 +1,21 @@
 """The ``build-ckg`` command."""
 
 import logging
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from kgrec_dpao.commands.info import print_report
 from kgrec_dpao.commands.options import force_option, json_option, seed_option
-from kgrec_dpao.commands.repeated import key_values
+from kgrec_dpao.commands.tables import encoding_option, kinds_option, sources_option
 from kgrec_dpao.errors import UsageError, unknown_name
+
+if TYPE_CHECKING:
+    from kgrec_dpao.graph.ckg import CKG
 
 logger = logging.getLogger(__name__)
 
-
-def column_kinds(
-    _: click.Context, option: click.Parameter, values: tuple[str, ...]
-) -> dict[str, str] | None:
-    if any("=" not in value for value in values):
-        raise click.BadParameter("write it as COLUMN=KIND, such as price=bins.")
-    return key_values(option.opts[0], values) or None
+_RELATIONS_SHOWN = 100
 
 
 def event_types_option(role: str, text: str) -> Any:
@@ -37,15 +34,16 @@ def event_types_option(role: str, text: str) -> Any:
 @click.option(
     "--source", metavar="PATH", help="A folder or archive: KGAT, RecBole, KGCN or MovieLens."
 )
-@click.option("--interactions", metavar="FILE", help="A table with a user and an item on each row.")
-@click.option("--items", metavar="FILE", help="A table of items; its columns become relations.")
-@click.option("--users", metavar="FILE", help="A table of users; its columns become relations.")
-@click.option(
-    "--triples", metavar="FILE", help="Head, relation, tail: a table, Turtle or N-Triples."
+@sources_option(
+    "--interactions",
+    "Tables with a user and an item on each row: files, or a database as URL#TABLE.",
 )
-@click.option("--links", metavar="FILE", help="Item ids, and their names among the triples.")
-@click.option("--test", metavar="FILE", help="Your own test interactions, in place of --split.")
-@click.option("--valid", metavar="FILE", help="Your own validation interactions, with --test.")
+@sources_option("--items", "Tables of items; their columns become relations.")
+@sources_option("--users", "Tables of users; their columns become relations.")
+@sources_option("--triples", "Head, relation, tail: tables, Turtle or N-Triples.")
+@sources_option("--links", "Item ids, and their names among the triples.")
+@sources_option("--test", "Your own test interactions, in place of --split.")
+@sources_option("--valid", "Your own validation interactions, with --test.")
 @click.option("--user-col", metavar="COLUMN", help="The users' column: its name, or its position.")
 @click.option("--item-col", metavar="COLUMN", help="The items' column.")
 @click.option("--rating-col", metavar="COLUMN", help="The column for --min-rating.")
@@ -53,29 +51,29 @@ def event_types_option(role: str, text: str) -> Any:
 @click.option("--event-col", metavar="COLUMN", help="The column of event types, such as view.")
 @click.option("--weight-col", metavar="COLUMN", help="The column of quantities or counts.")
 @click.option(
+    "--item-sep", metavar="SEP", help="What parts the items in a cell that lists several, or none."
+)
+@click.option(
     "--date-order",
-    type=click.Choice(["dmy", "mdy"], case_sensitive=False),
-    help="How to read 01/02/2024.",
+    type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
+    help="How to read 01/02/24.",
+)
+@encoding_option
+@kinds_option(
+    "item",
+    "How to use a column of --items: id, label, text, category, list[:SEP], bins[:N], flag, "
+    "items[:SEP], property, value or ignore.",
+)
+@kinds_option("user", "The same for --users.")
+@click.option(
+    "--skip-bad-rows",
+    is_flag=True,
+    help="Skip and count rows without a user or an item, and others that cannot be read.",
 )
 @click.option(
-    "--encoding", metavar="NAME", help="Of the text tables, such as cp1252.  [default: utf-8]"
+    "--save-spec", metavar="FILE", help="Write how the tables were read, as YAML to edit."
 )
-@click.option(
-    "--item-attr",
-    "item_attrs",
-    metavar="COLUMN=KIND",
-    multiple=True,
-    callback=column_kinds,
-    help="How to use a column of --items: id, label, category, list[:SEP], bins[:N] or ignore.",
-)
-@click.option(
-    "--user-attr",
-    "user_attrs",
-    metavar="COLUMN=KIND",
-    multiple=True,
-    callback=column_kinds,
-    help="The same for --users.",
-)
+@click.option("--spec", metavar="FILE", help="Read the tables as this YAML says; guess nothing.")
 @event_types_option("target", "An event type to predict, such as purchase.")
 @event_types_option("evidence", "An event type to learn from but not predict, such as view.")
 @event_types_option("negative", "An event type whose item is never recommended to that user.")
@@ -103,7 +101,7 @@ def event_types_option(role: str, text: str) -> Any:
     "--export",
     type=(click.Choice(["kgat", "recbole"], case_sensitive=False), str),
     metavar="LAYOUT FOLDER",
-    help="Also write the split and the facts for another tool: kgat or recbole, and a new folder.",
+    help="Also write the split and the triples for another tool: kgat or recbole, and a folder.",
 )
 @seed_option
 @force_option
@@ -120,7 +118,9 @@ def build_ckg(
 
     name = dataset_name(dataset)
     options = {key: value for key, value in options.items() if value is not None}
-    if "source" in options or "interactions" in options:
+    options["force"] = force
+    is_own = "spec" in options and name not in (build.DEMO, *CATALOGUE)
+    if is_own or "source" in options or "interactions" in options:
         ckg = build.build_ckg(name=name, **options)
     elif name == build.DEMO:
         ckg = build.demo_ckg(**options)
@@ -129,9 +129,21 @@ def build_ckg(
     else:
         unknown = unknown_name("data set", dataset, [build.DEMO, *CATALOGUE])
         raise UsageError(f"{unknown} For your own data, add --interactions FILE or --source PATH.")
+    _log_relations(ckg)
     logger.info("Stored in %s.", store_ckg(ckg, name, force))
     if export:
         layout, folder = export
         {"kgat": exchange.write_kgat, "recbole": exchange.write_recbole}[layout](ckg, folder)
         logger.info("Exported to %s.", folder)
     print_report(health_report(ckg), as_json, logged=ckg.provenance["warnings"])
+
+
+def _log_relations(ckg: "CKG") -> None:
+    """A few values of each relation, by which a user can tell that a column was read rightly."""
+    from kgrec_dpao.graph.health import relation_examples
+
+    for relation, (n_triples, tails) in relation_examples(ckg, _RELATIONS_SHOWN).items():
+        examples = ", ".join(repr(tail[:60]) for tail in tails)
+        logger.info("Relation %r has %s triples, to %s.", relation, f"{n_triples:,}", examples)
+    if len(ckg.relations) > _RELATIONS_SHOWN:
+        logger.info("%d smaller relations are not shown.", len(ckg.relations) - _RELATIONS_SHOWN)

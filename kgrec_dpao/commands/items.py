@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from kgrec_dpao.commands.build_ckg import column_kinds
 from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
@@ -15,6 +14,7 @@ from kgrec_dpao.commands.options import (
     run_argument,
 )
 from kgrec_dpao.commands.printing import print_frame
+from kgrec_dpao.commands.tables import encoding_option, kinds_option, sources_option
 
 logger = logging.getLogger(__name__)
 
@@ -68,18 +68,11 @@ def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) 
 
 @click.command("add-items")
 @run_argument
-@click.option("--items", metavar="FILE", help="Further rows of the items table.")
-@click.option("--triples", metavar="FILE", help="Triples about new items.")
-@click.option("--links", metavar="FILE", help="New item ids, and their names among the triples.")
-@click.option(
-    "--item-attr",
-    "item_attrs",
-    metavar="COLUMN=KIND",
-    multiple=True,
-    callback=column_kinds,
-    help="Say which column of --items is the id or the label, or one to ignore.",
-)
-@click.option("--encoding", default="utf-8", metavar="NAME", help="The encoding of the files.")
+@sources_option("--items", "Further rows of the items table.")
+@sources_option("--triples", "Triples about new items.")
+@sources_option("--links", "New item ids, and their names among the triples.")
+@kinds_option("item", "Say which column of --items is the id or the label, or one to ignore.")
+@encoding_option
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="The new run."
 )

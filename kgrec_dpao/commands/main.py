@@ -22,8 +22,9 @@ from kgrec_dpao.commands.repeated import check_repeated_flags
 from kgrec_dpao.commands.report import report
 from kgrec_dpao.commands.serve import serve
 from kgrec_dpao.commands.studies import compare, depth_study, kg_test, tune
+from kgrec_dpao.commands.tables import spread_sources
 from kgrec_dpao.commands.train import train
-from kgrec_dpao.errors import KgrecError
+from kgrec_dpao.errors import KgrecError, hide_passwords
 from kgrec_dpao.printable import printable
 
 INTERRUPTED = 130
@@ -55,7 +56,7 @@ def _debug_option() -> click.Option:
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
-    click.echo(f"Error: {printable(' '.join(message.splitlines()))}", err=True)
+    click.echo(f"Error: {printable(hide_passwords(' '.join(message.splitlines())))}", err=True)
     sys.exit(exit_code)
 
 
@@ -74,6 +75,7 @@ class _Program(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, arguments = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
+            arguments = spread_sources(command, arguments)
             check_repeated_flags(command, arguments)
         return name, command, arguments
 

@@ -1,123 +1,37 @@
-"""Recognising what a column holds by its name."""
+"""The names of a table's columns."""
 
 import re
 import unicodedata
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+
+# RecBole writes user_id:token, and Neo4j writes :START_ID(Movie) and year:int.
+_TYPE_SUFFIX = (
+    r":(token|float)(_seq)?$|(?<=\w):(ID(\(.*\))?|(string|int|long|double|boolean)(\[\])?)$"
+)
 
 
 def column_name(cell: str) -> str:
-    """A header cell without its spaces and without RecBole's type, as in ``user_id:token``."""
-    return re.sub(r":(token|float)(_seq)?$", "", " ".join(cell.split()))
+    """A header cell without its spaces and without a type, as in ``user_id:token``."""
+    return re.sub(_TYPE_SUFFIX, "", " ".join(cell.split()))
 
 
 def name_key(name: str) -> str:
     """What is left of a name without case and punctuation: ``User-ID`` is ``userid``."""
     folded = unicodedata.normalize("NFC", column_name(name)).casefold()
+    folded = re.sub(r"(?<=_id)\(.*\)$", "", folded)  # Neo4j's id space
     return re.sub(r"[\W_]", "", folded) or folded
 
 
-@dataclass(frozen=True)
-class Role:
-    """Something that a column may hold, and patterns of its names from the likeliest down."""
+def distinct_names(header: Iterable[str]) -> list[str]:
+    """A name for each header cell. A missing or repeated one is told apart by its position.
 
-    name: str
-    patterns: tuple[str, ...]
-    remedy: str = ""  # what to do when no column, or more than one, fits
-    given: str | None = None  # the user's choice: a name, or a position from 1
-
-    def named(self, given: str | int | None) -> "Role":
-        if given is None:
-            return self
-        return replace(self, patterns=(re.escape(name_key(str(given))),), given=str(given))
-
-    def recognises(self, name: str) -> bool:
-        return bool(self.candidates([name]))
-
-    def candidates(self, names: list[str]) -> list[str]:
-        """The names that fit the likeliest pattern that any fits."""
-        for pattern in self.patterns:
-            if found := [name for name in names if re.fullmatch(pattern, name_key(name))]:
-                return found
-        return []
-
-
-_ID = "(id|idx|index|key|code|no|nr|num|number|uuid|ref)"
-_USER = (
-    "(user|customer|cust|client|member|visitor|buyer|shopper|reviewer|reader|listener|viewer"
-    "|player|student|learner|subscriber)"
-)
-_ITEM = (
-    "(item|product|prod|sku|article|movie|film|book|song|track|game|business|anime|recipe"
-    "|video|course|listing|offer|stock|news|venue|poi)"
-)
-_TITLE = "(title|name|label|headline)"
-_ENTITY = "(entity|node|kg|kgentity|freebase|dbpedia|wikidata)"
-
-USER = Role(
-    "user",
-    (
-        f"{_USER}{_ID}?|id{_USER}|uid",
-        f"(account|person|profile){_ID}?|{_USER}(name|email)",
-        f"email|session{_ID}?",
-    ),
-    "choose with --user-col NAME (without a header, its position: --user-col 1)",
-)
-ITEM = Role(
-    "item",
-    (
-        f"{_ITEM}{_ID}|id{_ITEM}|item|product|movie|(item|product|lineitem|variant)?sku|asin|isbn|iid",
-        f"{_ITEM}|(artist|album|content|app|post|job|hotel|restaurant|variant){_ID}?|ean|upc|gtin",
-        f"title|{_ITEM}{_TITLE}",
-    ),
-    "choose with --item-col NAME (without a header, its position: --item-col 2)",
-)
-RATING = Role(
-    "rating",
-    (f"({_ITEM}|user)?ratings?|stars?|overall", "(review)?score|weight"),
-    "choose with --rating-col NAME",
-)
-TIME = Role(
-    "time",
-    (
-        "timestamp|datetime|ts|unix.*time",
-        "date|(order|purchase|event|invoice|transaction|review|rating)(date|time|timestamp)",
-        "time|when|day|.*(timestamp|date|time|edat)(utc|ms)?",
-    ),
-    "choose with --time-col NAME",
-)
-EVENT = Role(
-    "event",
-    ("(event|behaviou?r|action|interaction|activity)(type|name|kind)?",),
-    "choose with --event-col NAME",
-)
-WEIGHT = Role(
-    "weight",
-    ("quantity|qty|(play|view|click)?count|plays", "weight|label|clicked"),
-    "choose with --weight-col NAME",
-)
-TITLE = Role("title", (f"({_ITEM}|display)?title", f"({_ITEM}|display)?{_TITLE}"))
-ROW_ID = Role("id", (_ID,))
-
-_END = "(entity|node)?(id|name)?"
-HEAD = Role(
-    "head",
-    (
-        f"(head|subject|subj|source|src|start|from|h|s){_END}|(entity|node|e)1",
-        f"{_ITEM}{_ID}?|entity",
-    ),
-)
-RELATION = Role(
-    "relation",
-    (
-        "(relation|relationship|rel|predicate|pred|property|edge)(id|name|type)?",
-        "r|p|type|attribute|label|link",
-    ),
-)
-TAIL = Role(
-    "tail",
-    (
-        f"(tail|object|obj|target|dst|destination|end|to|t|o){_END}|(entity|node|e)2",
-        f"value|entity{_ID}?",
-    ),
-)
-ENTITY = Role("entity", (f"{_ENTITY}({_ID}|uri|url|name)?|uri|iri|qid",))
+    >>> distinct_names(["item", "", "item"])
+    ['item', 'column 2', 'item 3']
+    """
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        name = column_name(cell)
+        while not name or name in names:
+            name = f"{name or 'column'} {position}"
+        names[name] = None
+    return list(names)

@@ -11,13 +11,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 from kgrec_dpao.data import limits
-from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.errors import DataError, UsageError, hide_passwords
 
 _STREAMS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
 # zipfile raises RuntimeError for a password and for an unknown method of compression.
 _DAMAGE = (
     OSError,
@@ -45,22 +52,44 @@ def visible_files(folder: Path) -> list[Path]:
 
 
 def codec(encoding: str) -> str:
-    """Python's name for ``encoding``. UTF-8 may open with a byte-order mark."""
+    """Python's name for ``encoding``."""
     try:
-        name = codecs.lookup(encoding).name
+        "".encode(encoding)  # refuses codecs such as base64, which are not for text
+        return codecs.lookup(encoding).name
     except LookupError as error:
         raise UsageError(
             f"Unknown encoding {encoding!r}; give one such as utf-8, cp1252 or utf-16."
         ) from error
-    return "utf-8-sig" if name == "utf-8" else name
+
+
+def marked_encoding(path: Path) -> str | None:
+    """The encoding that the file's byte-order mark declares, if it has one."""
+    with path.open("rb") as file:
+        start = file.read(4)
+    return next((name for mark, name in _BYTE_ORDER_MARKS if start.startswith(mark)), None)
 
 
 @contextmanager
-def readable(path: Path, encoding: str = "utf-8") -> Iterator[Path]:
-    """Yield ``path``, or the one file packed in it. Text not in ``encoding`` is reported."""
+def open_text(path: Path, encoding: str, name: object) -> Iterator[TextIO]:
+    """Open ``path``, which messages call ``name``. A byte-order mark wins over ``encoding``."""
+    encoding = marked_encoding(path) or codec(encoding)
+    try:
+        with path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding) as file:
+            yield file
+    except UnicodeError as error:
+        raise DataError(
+            f"{name}, line {_undecodable_line(path, encoding)}: not {encoding.upper()} text; save "
+            "it as UTF-8, or name a table's encoding with --encoding (Excel's 'CSV' is often "
+            "cp1252, its 'Unicode Text' is utf-16)."
+        ) from error
+
+
+@contextmanager
+def readable(path: Path) -> Iterator[Path]:
+    """Yield ``path``, or the one file packed in it."""
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
-        raise DataError(f"{path} {problem}; check the path.")
+        raise DataError(f"{hide_passwords(str(path))} {problem}; check the path.")
     limits.check_limit(path, path.stat().st_size, limits.MAX_FILE_BYTES, "bytes")
     with ExitStack() as stack:
         files = visible_files(stack.enter_context(unpacked(path))) if is_packed(path) else [path]
@@ -68,14 +97,13 @@ def readable(path: Path, encoding: str = "utf-8") -> Iterator[Path]:
             raise DataError(
                 f"{path} holds {len(files)} files, not one; unpack it, or pass it as --source."
             )
-        try:
-            yield files[0]
-        except UnicodeError as error:
-            raise DataError(
-                f"{path}, line {_undecodable_line(files[0], encoding)}: not {encoding.upper()} "
-                "text; save it as UTF-8, or name a table's encoding with --encoding (Excel's 'CSV' "
-                "is often cp1252, its 'Unicode Text' is utf-16)."
-            ) from error
+        yield files[0]
+
+
+def read_text(path: Path) -> str:
+    """The whole of a UTF-8 file, which may be packed."""
+    with readable(path) as plain, open_text(plain, "utf-8", path) as file:
+        return file.read()
 
 
 def _undecodable_line(path: Path, encoding: str) -> int:

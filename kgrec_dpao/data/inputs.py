@@ -1,19 +1,31 @@
 """All the tables of one build, read and joined."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes import Attributes, read_attributes
+from kgrec_dpao.data.attributes import Attributes, attributes_of, to_attributes
 from kgrec_dpao.data.facts import ids_of_type, join_facts, link_items
+from kgrec_dpao.data.guess.attributes import parse_kinds
+from kgrec_dpao.data.guess.headers import Expected
+from kgrec_dpao.data.guess.layout import guess_layout
+from kgrec_dpao.data.guess.roles import ITEM, ROW_ID, TITLE
 from kgrec_dpao.data.ids import distinct_ids
-from kgrec_dpao.data.readers import Column, read_interactions, read_links, read_triples
-from kgrec_dpao.data.tables import TableSource
-from kgrec_dpao.data.times import as_dates
-from kgrec_dpao.errors import DataError
+from kgrec_dpao.data.io.sources import as_list, is_same_source
+from kgrec_dpao.data.io.table import read_table
+from kgrec_dpao.data.log_catalogue import attribute_columns, catalogue_of
+from kgrec_dpao.data.logs import DETAILS, Column, LogOptions, Need, join_logs, read_logs
+from kgrec_dpao.data.readers import links_of, triples_of
+from kgrec_dpao.data.spec import LOG_ROLES, TABLE_FLAGS, BuildSpec
+from kgrec_dpao.data.tables import Encoding, Reading, TableSource, TableSources, report_columns
+from kgrec_dpao.data.times import parse_cutoff, report_span
+from kgrec_dpao.errors import DataError, UsageError
+
+_POOR_JOIN = 0.5  # the share of the log's ids below which a table is probably joined wrongly
 
 
 @dataclass(frozen=True)
@@ -25,7 +37,11 @@ class ReadOptions:
     needs_rating: bool = False
     needs_time: bool | None = False  # None: the column may be absent, but not unreadable
     date_order: str | None = None
-    encoding: str = "utf-8"
+    encoding: Encoding = "utf-8"
+    item_sep: str | None = None
+    skip_bad_rows: bool = False
+    spec: BuildSpec | None = None
+    cutoff: tuple[str, object] = ("", None)  # the flag and date from which events are held out
 
 
 class Inputs(NamedTuple):
@@ -35,88 +51,192 @@ class Inputs(NamedTuple):
     listed_items: pd.Index  # those that the items table or the links name
     labels: dict[str, str]
     texts: Mapping[str, pd.Series]  # by column, the text of each item
+    spec: BuildSpec  # by which all this was read
 
 
-def read_inputs(tables: Mapping[str, TableSource], options: ReadOptions) -> Inputs:
+def read_inputs(tables: Mapping[str, TableSources], options: ReadOptions) -> Inputs:
     """Read ``tables``, whose keys are the flags of ``build-ckg``."""
-    pairs = _read_log(tables["interactions"], options, is_main=True)
+    _check_options(tables, options)
+    skips = options.skip_bad_rows or bool(options.spec and options.spec.skip_bad_rows)
+    reading = Reading(options.encoding, options.date_order, skips, options.spec)
+    logs = as_list(tables["interactions"])
+    item_tables = [
+        table
+        for table in as_list(tables.get("items", []))
+        if not any(is_same_source(table, log) for log in logs)
+    ]
+    is_asked = len(item_tables) < len(as_list(tables.get("items", [])))
+    if is_asked and item_tables:
+        raise UsageError("--items names the log and another table; give one or the other.")
+    pairs, items = _read_main_log(logs, item_tables, is_asked, options, reading)
     held_out = {
-        part: _read_log(tables[part], options, is_main=False)
+        part: _read_held_out(part, tables[part], options, reading)
         for part in ("valid", "test")
         if part in tables
     }
-    notes.count("rows_read", len(pairs) + sum(map(len, held_out.values())))
-    items, users = (
-        _read_sheet(
-            tables.get(f"{of}s"),
-            of,
-            options.kinds.get(of),
-            pairs,
-            options.date_order,
-            options.encoding,
+    listed = distinct_ids([])
+    if item_tables:
+        items = _read_sheet(item_tables, "item", options, pairs, reading)
+        listed = items.ids
+    users = (
+        _read_sheet(tables["users"], "user", options, pairs, reading) if "users" in tables else None
+    )
+    linked, listed = _read_knowledge(tables, pairs, listed, reading)
+    triples = join_facts([linked, *(sheet.facts for sheet in (items, users) if sheet)])
+    labels, texts = (items.labels, items.texts) if items else ({}, {})
+    return Inputs(pairs, held_out, triples, listed, labels, texts, reading.build_spec())
+
+
+def spec_sources(spec: BuildSpec, given: Mapping[str, TableSources]) -> dict[str, TableSources]:
+    """The files that ``spec`` names, for each of its flags that is not ``given``."""
+    found: dict[str, TableSources] = {}
+    for flag, tables in spec.tables.items():
+        if flag not in given:
+            # A spec has a database's address without its password and settings.
+            paths = [t.source for t in tables if t.source and t.format != "database"]
+            if len(paths) < len(tables):
+                raise UsageError(
+                    f"The spec describes --{flag}, which is not a file; give it again."
+                )
+            found[flag] = paths
+    return found
+
+
+def _check_options(tables: Mapping[str, TableSources], options: ReadOptions) -> None:
+    if not isinstance(options.encoding, str):
+        sources = [source for given in tables.values() for source in as_list(given)]
+        for key in options.encoding.keys() - {"", *tables}:
+            if not any(is_same_source(key, source) for source in sources):
+                raise UsageError(
+                    f"--encoding names {key!r}, which is no table of this build; use a file's path "
+                    f"or one of {', '.join(flag for flag in TABLE_FLAGS if flag in tables)}."
+                )
+    if options.item_sep == "":
+        raise UsageError("--item-sep is empty; give a separator such as ' ', or none.")
+    guides = {f"{role}-col": name is not None for role, name in options.columns.items()}
+    guides |= {f"{of}-attr": bool(kinds) for of, kinds in options.kinds.items()}
+    guides |= {"date-order": bool(options.date_order), "item-sep": bool(options.item_sep)}
+    guides["encoding"] = options.encoding != "utf-8"
+    if options.spec and (flag := next(filter(guides.get, guides), None)):
+        raise UsageError(f"--spec says how the tables are read; edit it, and leave out --{flag}.")
+
+
+def _read_main_log(
+    sources: TableSources,
+    item_tables: list[TableSource],
+    is_asked: bool,
+    options: ReadOptions,
+    reading: Reading,
+) -> tuple[pd.DataFrame, Attributes | None]:
+    """The interactions, and without a table of items the attributes that they hold."""
+    needs: dict[str, Need] = dict.fromkeys(DETAILS, "if readable")
+    if options.needs_rating:
+        needs["rating"] = "required"
+    if options.needs_time is not False:
+        needs["time"] = "required" if options.needs_time else "if present"
+    how = LogOptions(options.columns, needs, options.item_sep)
+    kinds = parse_kinds(options.kinds.get("item"))
+    if item_tables:
+        how = replace(how, catalogue=partial(_all_cells, item_tables, reading))
+    else:
+        describing = partial(attribute_columns, kinds=kinds, is_guessed=reading.spec is None)
+        how = replace(how, other_columns=describing)
+    logs = read_logs("interactions", sources, how, reading)
+    pairs, items, before = join_logs(logs, needs), None, None
+    notes.count("rows_read", sum(log.n_read for log in logs))
+    if "time" in pairs and options.cutoff[1] is not None:
+        before = parse_cutoff(options.cutoff[1], pairs["time"], options.cutoff[0])
+    sheet = None if item_tables else catalogue_of(logs, pairs, kinds, is_asked, before, reading)
+    for log, spec in zip(logs, reading.used["interactions"], strict=True):
+        report_columns(log.table.name, spec, LOG_ROLES)
+    if sheet is not None:
+        items = to_attributes([sheet], "item", distinct_ids([sheet.ids]))
+    elif is_asked:
+        notes.warn(
+            "No column of the log depends on the item; name one with --item-attr COLUMN=KIND."
         )
-        for of in ("item", "user")
-    )
-    linked, listed = _read_knowledge(tables, pairs, items.ids, options.encoding)
-    triples = join_facts([linked, items.facts, users.facts])
-    return Inputs(pairs, held_out, triples, listed, items.labels, {})
+    if "time" in pairs:
+        report_span(pairs["time"])
+    return pairs, items
 
 
-def _read_log(source: TableSource, options: ReadOptions, is_main: bool) -> pd.DataFrame:
-    roles = options.columns if is_main else ("user", "item")
-    rows = read_interactions(
-        source,
-        **{f"{role}_col": options.columns.get(role) for role in roles},
-        with_rating=(is_main and options.needs_rating) or None,
-        with_time=(is_main and options.needs_time) or None,
-        with_event=None,
-        with_weight=None,
-        date_order=options.date_order,
-        encoding=options.encoding,
-    )
-    return rows.assign(time=as_dates(rows["time"])) if "time" in rows else rows
+def _read_held_out(
+    part: str, sources: TableSources, options: ReadOptions, reading: Reading
+) -> pd.DataFrame:
+    needs: dict[str, Need] = dict.fromkeys(DETAILS, "if readable")
+    if options.needs_rating:
+        needs["rating"] = "if present"
+    how = LogOptions(options.columns, needs, options.item_sep, is_held_out=True)
+    logs = read_logs(part, sources, how, reading)
+    for log in logs:
+        report_columns(log.table.name, log.spec, LOG_ROLES)
+        notes.count("rows_read", log.n_read)
+    return join_logs(logs, needs)
+
+
+def _all_cells(sources: TableSources, reading: Reading) -> pd.Index:
+    cells = []
+    for source, _, encoding in reading.each("items", sources):
+        spec = guess_layout(source, Expected([ITEM, ROW_ID, TITLE], needed=1), encoding).spec
+        table = read_table(source, spec, spec.names, reading.skip_bad_rows)
+        cells += map(table.distinct, spec.names)
+    return distinct_ids(cells)
 
 
 def _read_sheet(
-    table: TableSource | None,
-    of: Literal["item", "user"],
-    kinds: Mapping[str, str] | None,
-    pairs: pd.DataFrame,
-    date_order: str | None,
-    encoding: str,
+    sources: TableSources, of: str, options: ReadOptions, pairs: pd.DataFrame, reading: Reading
 ) -> Attributes:
-    if table is None:
-        return Attributes(join_facts([]), distinct_ids([]), {})
     known = distinct_ids([pairs[of]])
-    sheet = read_attributes(
-        table, of, kinds=kinds, known_ids=known, date_order=date_order, encoding=encoding
-    )
-    if known.intersection(sheet.ids).empty:
+    attributes, sheets = attributes_of(sources, of, options.kinds.get(of), known, reading)
+    remedy = f"spell them alike, or choose the column of ids with --{of}-attr COLUMN=id"
+    if known.intersection(attributes.ids).empty:
         raise DataError(
             f"No {of} of the interactions (such as {known[0]!r}) is in the {of}s table (whose ids "
-            f"are like {list(sheet.ids[:2])}); spell them alike, or choose the column of ids with "
-            f"--{of}-attr COLUMN=id."
+            f"are like {list(attributes.ids[:2])}); {remedy}."
         )
-    return sheet
+    for sheet in sheets:
+        if known.intersection(distinct_ids([sheet.ids])).empty:
+            notes.warn(
+                f"No id in {sheet.id_column!r} of {sheet.table.name} is in the log; {remedy}."
+            )
+    where = " or ".join(f"{sheet.id_column!r} of {sheet.table.name}" for sheet in sheets[:3])
+    _report_join(known, attributes.ids, of, where, remedy)
+    return attributes
+
+
+def _report_join(known: pd.Index, ids: pd.Index, of: str, where: str, remedy: str | None) -> None:
+    """How many of the log's ids a table has. With a ``remedy``, too few give a warning."""
+    absent, n_unused = known.difference(ids), len(ids.difference(known))
+    share = 1 - len(absent) / len(known)
+    text = f"{len(known) - len(absent):,} of the {len(known):,} {of}s of the log ({share:.1%})"
+    text += f" are in {where}"
+    if n_unused:
+        text += f"; {n_unused:,} other {of}s there have no interactions"
+    if remedy and share < _POOR_JOIN:
+        notes.warn(f"Only {text}. If {absent[0]!r} should be there, {remedy}.")
+    else:
+        notes.chose(f"{text}.")
 
 
 def _read_knowledge(
-    tables: Mapping[str, TableSource], pairs: pd.DataFrame, listed: pd.Index, encoding: str
+    tables: Mapping[str, TableSources], pairs: pd.DataFrame, listed: pd.Index, reading: Reading
 ) -> tuple[pd.DataFrame, pd.Index]:
-    """The facts among the triples, and ``listed`` with the items that the links name."""
-    links = read_links(tables["links"], encoding=encoding) if "links" in tables else None
+    """The triples with their items found, and ``listed`` with the items that the links name."""
+    links = links_of(tables["links"], reading) if "links" in tables else None
     if links is not None:
         listed = distinct_ids([listed, links["item"]])
     if "triples" not in tables:
         return join_facts([]), listed
-    triples = read_triples(tables["triples"], encoding=encoding)
+    triples = triples_of(tables["triples"], reading)
     in_use = distinct_ids([pairs["item"]])
     notes.count("triples_read", len(triples))
-    facts = link_items(triples, in_use.union(listed), links)
-    if in_use.intersection(ids_of_type(facts, "item")).empty:
+    linked = link_items(triples, in_use.union(listed), links)
+    found = ids_of_type(linked, "item")
+    if in_use.intersection(found).empty:
         raise DataError(
             f"No item of the interactions (such as {in_use[0]!r}) occurs in the triples (whose "
             f"heads are like {triples['head'].iloc[0]!r}); give --links, a table with each item's "
             "id and then its entity's."
         )
-    return facts, listed
+    _report_join(in_use, found, "item", "the triples", None)  # the health report warns of this
+    return linked, listed

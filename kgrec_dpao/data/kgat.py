@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.files import readable
+from kgrec_dpao.data.files import read_text
 from kgrec_dpao.data.ids import as_ids, as_text, distinct_ids
 from kgrec_dpao.errors import DataError
 
@@ -62,8 +62,7 @@ class _Names:
 
 def _read_lines(path: Path) -> pd.Series:
     """The lines that hold anything, indexed by their numbers."""
-    with readable(path) as plain:
-        lines = pd.Series(plain.read_text(encoding="utf-8-sig").split("\n"), dtype="str")
+    lines = pd.Series(read_text(path).split("\n"), dtype="str")
     lines = as_text(lines.set_axis(lines.index + 1))
     if (lines == "").all():
         raise DataError(f"{path} is empty; get it again, or remove it.")

@@ -1,71 +1,100 @@
-"""Further rows of a sheet, read in the terms that the first rows gave a graph."""
+"""Further rows of a table of items, read in the terms that the first rows gave a graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes import Attributes, Sheet, as_quantities, folded, split_lists
+from kgrec_dpao.data.attributes import Attributes, as_quantities, folded
 from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.facts import join_facts, make_facts
+from kgrec_dpao.data.guess.values import MOSTLY, guess_date_order, guess_decimal
 from kgrec_dpao.data.ids import distinct_ids
-from kgrec_dpao.data.tables import Table
-from kgrec_dpao.data.values import parse_dates, parse_numbers
+from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS
+from kgrec_dpao.data.io.dates import is_date
+from kgrec_dpao.data.io.lists import parse_lists
+from kgrec_dpao.data.io.table import Table
+from kgrec_dpao.data.sheet import Sheet
+from kgrec_dpao.data.spec import ColumnSpec
 
 
-def match_sheet(sheet: Sheet, entities: Mapping[str, pd.Series]) -> Attributes:
-    """``entities`` has each relation's tails. A cell names one, lists some, or is in a bin."""
-    relations, facts, labels = {name_key(name): name for name in entities}, [], {}
-    for name, cells in sheet.columns.items():
-        relation = relations.get(name_key(name))
-        if sheet.kinds.get(name) == "label":
-            labels = cells.groupby(sheet.ids).min().to_dict()
-        elif relation is None or sheet.kinds.get(name) == "ignore":
-            notes.chose(
-                f"{sheet.table.source}: {name!r} is no relation of the graph, and is ignored."
-            )
-        elif len(cells):
-            tails = _matched(cells, relation, entities[relation], sheet.table)
-            facts.append(
-                make_facts("item", sheet.ids[tails.index].array, relation, "entity", tails.array)
-            )
-    return Attributes(join_facts(facts), distinct_ids([sheet.ids]), labels)
+def match_sheets(
+    sheets: Sequence[Sheet], tails: Mapping[str, pd.Series], items: Mapping[str, pd.Index]
+) -> Attributes:
+    """A cell names one of its relation's ``tails``, lists some, or is in a bin.
+
+    ``items`` has the ids that a cell may name, for each relation that joins items. Columns that
+    are no relation come back as ``texts``.
+    """
+    relations = {name_key(name): name for name in (*tails, *items)}
+    triples, labels, texts = [], {}, {}
+    for sheet in sheets:
+        for name, cells in sheet.columns.items():
+            relation, kind = relations.get(name_key(name)), sheet.kinds.get(name)
+            if kind == "label":
+                labels |= cells.groupby(sheet.ids).min().to_dict()
+            elif relation is None or kind in ("ignore", "text"):
+                notes.chose(f"{sheet.table.name}: {name!r} is no relation of the graph.")
+                if kind != "ignore":
+                    by_id = cells.groupby(sheet.ids).min()
+                    texts[name] = by_id.combine_first(texts[name]) if name in texts else by_id
+            elif len(cells):
+                entities = tails.get(relation, pd.Series([], dtype="str"))
+                found = _matched(cells, relation, entities, items.get(relation), sheet.table)
+                triples += [
+                    make_facts("item", sheet.ids[ids.index].array, relation, tail_type, ids.array)
+                    for tail_type, ids in found.items()
+                ]
+    return Attributes(join_facts(triples), distinct_ids(s.ids for s in sheets), labels, texts)
 
 
-def _matched(cells: pd.Series, relation: str, known: pd.Series, table: Table) -> pd.Series:
+def _matched(
+    cells: pd.Series, relation: str, known: pd.Series, items: pd.Index | None, table: Table
+) -> dict[str, pd.Series]:
+    """The entities and the items that the cells name, by row."""
     values = known.str.removeprefix(f"{relation}=")
     by_spelling = dict(zip(folded(values), known, strict=True))
+    if list(values) == ["1"]:  # a one-hot column
+        cells = cells[~cells.str.lower().isin(FALSE_MARKS)]
+        by_spelling = dict.fromkeys(TRUE_MARKS, known.iloc[0])
     whole = folded(cells).map(by_spelling)
     binned = _in_bins(cells[whole.isna()], values, table).map(known)
     found, rest = [whole.dropna(), binned], cells[whole.isna()].drop(binned.index)
-    for separator in "|;,":
+    linked = [cells[:0]]
+    for separator in (None, "|", ";", ",", *([] if items is None else " ")):
         if len(rest):
-            parts = split_lists(rest, separator)
+            parts = parse_lists(rest, separator)
             tails = folded(parts).map(by_spelling)
-            found.append(tails.dropna())
-            rest = parts[tails.isna().to_numpy()]
+            is_item = parts.isin([] if items is None else items).to_numpy()
+            found.append(tails[~is_item].dropna())
+            linked.append(parts[is_item])
+            rest = parts[tails.isna().to_numpy() & ~is_item]
     if len(rest):
         notes.warn(
             f"{table.place(rest.index[0])}: the model has never seen {rest.iloc[0][:60]!r} as a "
             f"{relation}; {len(rest):,} such values are left out."
         )
-    return pd.concat(found).astype("str")
+    return {"entity": pd.concat(found).astype("str"), "item": pd.concat(linked)}
 
 
 def _in_bins(cells: pd.Series, bins: pd.Series, table: Table) -> pd.Series:
     """For each number or date, the label in ``bins`` of the range that is nearest to it."""
+    nothing = pd.Series([], dtype="int64")
+    if cells.empty or not bins.str.contains(" to ", regex=False).any():
+        return nothing
     ends = bins.str.partition(" to ")
-    lows = as_quantities(ends[0], table, None) if len(cells) and (ends[1] != "").any() else None
-    if lows is None:
-        return pd.Series([], dtype="int64")
+    kind = ColumnSpec(name="", role="bins", type="date" if is_date(bins).any() else "number")
+    lows = as_quantities(ends[0], kind).dropna()
+    if len(lows) < MOSTLY * len(bins):
+        return nothing
+    highs = as_quantities(ends[2].where(ends[1] != "", ends[0])[lows.index], kind).fillna(lows)
     # The bins say which it is, so a stray cell costs only itself, however few the cells are.
-    if lows.dtype.kind == "M":
-        quantities = parse_dates(cells, table, None).dt.normalize().dropna()
+    if kind.type == "date":
+        kind = kind.but(date_order=guess_date_order(cells, table, None))
     else:
-        quantities = parse_numbers(cells, table).dropna()
-    highs = as_quantities(ends[2].where(ends[1] != "", ends[0])[lows.index], table, None)
-    assert highs is not None
+        kind = kind.but(decimal=guess_decimal(cells, table))
+    quantities = as_quantities(cells, kind).dropna()
     column = quantities.to_numpy()[:, None]
     gaps = np.maximum(lows.to_numpy() - column, column - highs.to_numpy())
     return pd.Series(lows.index[gaps.argmin(1)], quantities.index)

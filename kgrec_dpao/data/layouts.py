@@ -8,11 +8,13 @@ from typing import Any
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.columns import TITLE
 from kgrec_dpao.data.files import is_packed, readable, unpacked, visible_files
+from kgrec_dpao.data.guess.roles import TITLE
+from kgrec_dpao.data.io.database import is_database_url
 from kgrec_dpao.data.kgat import read_kgat
 from kgrec_dpao.data.readers import read_interactions
 from kgrec_dpao.errors import DataError
+from kgrec_dpao.storage import PathLike
 
 Files = dict[str, Path]  # one folder's files, by lower-case name
 Inputs = dict[str, Any]  # arguments of build_ckg
@@ -22,8 +24,11 @@ _ML_100K_GENRES = """unknown Action Adventure Animation Children's Comedy Crime 
 
 
 @contextmanager
-def open_layout(source: Path) -> Iterator[Inputs]:
+def open_layout(given: PathLike) -> Iterator[Inputs]:
     """Yield the tables of the one data set in a folder or archive, at whatever depth it lies."""
+    if is_database_url(str(given)):
+        raise DataError("--source takes a folder or archive; pass a database as --interactions.")
+    source = Path(given).expanduser()
     with ExitStack() as stack:
         if source.is_file() and is_packed(source):
             root = stack.enter_context(unpacked(source))

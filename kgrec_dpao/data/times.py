@@ -1,13 +1,15 @@
 """The scale of a ``time`` column: real dates, or numbers that only give an order."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.data import notes
+from kgrec_dpao.data.io.dates import parse_dates, parse_unix, unix_units
 from kgrec_dpao.errors import UsageError
 
-# Unix time between 1973 and 2100, in seconds. The ranges of the four units do not overlap.
-_UNIX_SECONDS = 10**8, 4_102_444_800
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_LONGEST_GAP_YEARS = 10
 
 
 def has_dates(times: pd.Series) -> bool:
@@ -16,20 +18,15 @@ def has_dates(times: pd.Series) -> bool:
 
 
 def as_dates(times: pd.Series) -> pd.Series:
-    """Unix times in any one unit as dates, in the same order. Other columns stay as they are.
+    """Unix times as dates, in the same order. Other columns stay as they are.
 
     >>> as_dates(pd.Series([1_700_000_000_000])).tolist()
     [Timestamp('2023-11-14 22:13:20')]
     """
-    if has_dates(times) or times.empty:
+    if times.dtype.kind not in "iuf" or times.empty:
         return times
-    low, high = times.min(), times.max()
-    for unit, per_second in _PER_SECOND.items():
-        if _UNIX_SECONDS[0] * per_second <= low and high < _UNIX_SECONDS[1] * per_second:
-            if times.dtype.kind == "f":
-                return pd.to_datetime(times, unit=unit)
-            return pd.Series(times.to_numpy(np.int64).view(f"M8[{unit}]"), times.index)
-    return times
+    n_unix = sum(mask.sum() for mask in unix_units(times.to_numpy()).values())
+    return parse_unix(times) if n_unix == len(times) else times
 
 
 def parse_cutoff(value: object, times: pd.Series, flag: str) -> pd.Timestamp | int | float:
@@ -38,14 +35,42 @@ def parse_cutoff(value: object, times: pd.Series, flag: str) -> pd.Timestamp | i
     >>> parse_cutoff("10 Nov 2011", pd.Series(pd.to_datetime(["2011-01-01"])), "--test-from")
     Timestamp('2011-11-10 00:00:00')
     """
-    number = pd.to_numeric(str(value), errors="coerce")
+    text = str(value).strip()
+    number = pd.to_numeric(text, errors="coerce")
     if not has_dates(times):
         if pd.isna(number):
             raise UsageError(f"The times are numbers, not dates; give {flag} as a number too.")
         return number
     if pd.notna(number) and has_dates(unix := as_dates(pd.Series([number]))):
         return unix[0]
-    moment = pd.to_datetime(str(value), errors="coerce", utc=True)
-    if pd.isna(moment):
-        raise UsageError(f"{flag} {value!r} is not a date; write it as 2024-01-31.")
-    return moment.tz_localize(None)
+    spelling = {4: "%Y", 8: "%Y%m%d"}.get(len(text)) if re.fullmatch(r"\d+", text) else None
+    cell = pd.Series([text], dtype="str")
+    readings = {parse_dates(cell, order, spelling)[0] for order in ("dmy", "mdy")} - {pd.NaT}
+    if len(readings) != 1:
+        problem = "could have the day or the month first" if readings else "is not a date"
+        raise UsageError(f"{flag} {text!r} {problem}; write it as 2024-01-31.")
+    return readings.pop()
+
+
+def report_span(times: pd.Series) -> None:
+    """Say from when to when the times run, and warn where that makes no sense for a log."""
+    first, last = times.min(), times.max()
+    if not has_dates(times):
+        notes.chose(f"The times run from {first:,} to {last:,}: numbers that only give an order.")
+        sizes = np.unique(np.log10(times[times > 0].drop_duplicates().to_numpy(float)).astype(int))
+        if len(sizes) and sizes[-1] >= 8 and np.diff(sizes, prepend=sizes[0]).max() >= 3:
+            notes.warn("The times differ a thousandfold, as if in two units; check --time-col.")
+        return
+    span = f"The times run from {first.floor('s')} to {last.floor('s')}"
+    years = np.arange(first.year, last.year + 1)
+    if len(years) > _LONGEST_GAP_YEARS:
+        years = np.unique(times.dt.year.unique())
+    gaps = np.diff(years, prepend=years[0])
+    remedy = "check their unit, --time-col and --date-order"
+    if gaps.max() > _LONGEST_GAP_YEARS:
+        after = gaps.argmax()
+        notes.warn(f"{span}, with none between {years[after - 1]} and {years[after]}; {remedy}.")
+    elif first.year < 1980 or last.year > pd.Timestamp.now().year + 1:
+        notes.warn(f"{span}, which is unlikely for a log; {remedy}.")
+    else:
+        notes.chose(f"{span}.")

@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from kgrec_dpao.data import notes
+from kgrec_dpao.data import spec as specs
 from kgrec_dpao.data.demo import demo_tables
 from kgrec_dpao.data.events import RoleOptions
-from kgrec_dpao.data.inputs import ReadOptions, read_inputs
+from kgrec_dpao.data.inputs import ReadOptions, read_inputs, spec_sources
 from kgrec_dpao.data.layouts import open_layout
 from kgrec_dpao.data.preparation import SplitOptions, prepare
 from kgrec_dpao.data.readers import Column
-from kgrec_dpao.data.tables import TableSource
+from kgrec_dpao.data.tables import Encoding, TableSources
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.assembly import assemble
 from kgrec_dpao.graph.ckg import CKG
@@ -23,14 +23,14 @@ DEMO = "demo"
 
 
 def build_ckg(
-    interactions: TableSource | None = None,
-    items: TableSource | None = None,
-    triples: TableSource | None = None,
-    links: TableSource | None = None,
+    interactions: TableSources | None = None,
+    items: TableSources | None = None,
+    triples: TableSources | None = None,
+    links: TableSources | None = None,
     *,
-    users: TableSource | None = None,
-    valid: TableSource | None = None,
-    test: TableSource | None = None,
+    users: TableSources | None = None,
+    valid: TableSources | None = None,
+    test: TableSources | None = None,
     source: PathLike | None = None,
     user_col: Column = None,
     item_col: Column = None,
@@ -39,7 +39,12 @@ def build_ckg(
     event_col: Column = None,
     weight_col: Column = None,
     date_order: str | None = None,
-    encoding: str = "utf-8",
+    encoding: Encoding = "utf-8",
+    item_sep: str | None = None,
+    skip_bad_rows: bool = False,
+    spec: PathLike | None = None,
+    save_spec: PathLike | None = None,
+    force: bool = False,
     item_attrs: Mapping[str, str] | None = None,
     user_attrs: Mapping[str, str] | None = None,
     min_rating: float | None = None,
@@ -55,10 +60,17 @@ def build_ckg(
     seed: int = 0,
     name: str | None = None,
 ) -> CKG:
-    """Build a CKG from tables (DataFrames or paths), or from a ``source`` in a known layout.
+    """Build a CKG from tables, or from a ``source`` in a known layout.
+
+    A table is a DataFrame, a path, a database as ``URL#TABLE``, or a list of these.
 
     The arguments are the flags of ``kgrec build-ckg``. A table given beside ``source`` takes the
     place of the source's own. Each choice is logged, and kept in the result's ``provenance``.
+
+    >>> import pandas as pd
+    >>> orders = pd.DataFrame({"customer": ["ann", "bo"], "sku": ["hat", "cap"]})
+    >>> list(build_ckg(orders, items=pd.DataFrame({"sku": ["hat"], "colour": ["red"]})).entities)
+    ['colour=red']
     """
     given = {
         "interactions": interactions,
@@ -79,11 +91,14 @@ def build_ckg(
         split, valid_from, test_from, bool(repeats), core, seed, RoleOptions(named, min_rating)
     )
     with notes.recording() as noted, ExitStack() as stack:
-        found = stack.enter_context(open_layout(Path(source).expanduser())) if source else {}
-        if items is None:
+        found = stack.enter_context(open_layout(source)) if source else {}
+        followed = None if spec is None else specs.load_spec(spec)
+        if items is None and followed is None:
             item_attrs = found.get("item_attrs", {}) | dict(item_attrs or {})
         tables = _present({role: found.get(role) for role in given}) | _present(given)
-        flags = {"source": source, "split": split, "item-attr": item_attrs, "user-attr": user_attrs}
+        if followed is not None:
+            tables |= spec_sources(followed, tables)
+        flags = {"source": source, "split": split, "user-attr": user_attrs}
         _check_together({*tables, *filter(flags.get, flags)})
 
         options = ReadOptions(
@@ -100,8 +115,16 @@ def build_ckg(
             needs_time=splitting.needs_time,
             date_order=date_order,
             encoding=encoding,
+            item_sep=item_sep,
+            skip_bad_rows=skip_bad_rows,
+            spec=followed,
+            cutoff=("--valid-from", valid_from)
+            if test_from is None
+            else ("--test-from", test_from),
         )
         inputs = read_inputs(tables, options)
+        if save_spec is not None:
+            specs.save_spec(inputs.spec, save_spec, force)
         parts, facts, settings = prepare(
             inputs.interactions, inputs.held_out, inputs.triples, splitting
         )
@@ -119,7 +142,7 @@ def demo_ckg(**options: Any) -> CKG:
     return replace(ckg, provenance=ckg.provenance | {"synthetic": True})
 
 
-def _present(tables: Mapping[str, TableSource | None]) -> dict[str, TableSource]:
+def _present(tables: Mapping[str, TableSources | None]) -> dict[str, TableSources]:
     return {role: table for role, table in tables.items() if table is not None}
 
 
@@ -128,7 +151,7 @@ def _check_together(present: set[str]) -> None:
         raise UsageError("Nothing to build from; give --interactions FILE or --source FOLDER.")
     if {"split", "test"} <= present:
         raise UsageError("The data comes with its own split, which is kept; leave out --split.")
-    needs = {"valid": "test", "item-attr": "items", "user-attr": "users"}
+    needs = {"valid": "test", "user-attr": "users"}
     if "source" not in present:  # a layout's links also list its items
         needs["links"] = "triples"
     for name, needed in needs.items():

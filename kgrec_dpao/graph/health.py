@@ -76,6 +76,19 @@ def _time_spans(ckg: CKG) -> dict[str, list[str]] | None:
     }
 
 
+def relation_examples(ckg: CKG, limit: int) -> dict[str, tuple[int, list[str]]]:
+    """For the ``limit`` largest relations, the number of triples and the commonest tails."""
+    nodes = np.array([*ckg.users, *ckg.items, *ckg.entities], dtype=object)
+    sizes = np.bincount(ckg.triples[:, 1], minlength=len(ckg.relations))
+    examples = {}
+    for relation in np.argsort(-sizes, kind="stable")[:limit]:
+        tails, counts = np.unique(ckg.triples[ckg.triples[:, 1] == relation, 2], return_counts=True)
+        name, commonest = ckg.relations[relation], tails[np.argsort(-counts, kind="stable")[:4]]
+        values = [tail.removeprefix(f"{name}=") for tail in nodes[commonest]]
+        examples[name] = int(sizes[relation]), values
+    return examples
+
+
 def _spread(degrees: np.ndarray) -> dict[str, int]:
     points = np.quantile(degrees, [0, 0.5, 0.9, 1], method="lower").tolist()
     return dict(zip(("min", "median", "p90", "max"), points, strict=True))

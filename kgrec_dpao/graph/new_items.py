@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes import open_sheet
+from kgrec_dpao.data.attributes import open_sheets
 from kgrec_dpao.data.facts import ENDS, NODE_TYPES, join_facts, link_items
 from kgrec_dpao.data.ids import as_text, distinct_ids
-from kgrec_dpao.data.known_values import match_sheet
+from kgrec_dpao.data.known_values import match_sheets
 from kgrec_dpao.data.readers import read_links, read_triples
-from kgrec_dpao.data.tables import TableSource
+from kgrec_dpao.data.tables import Encoding, Reading, TableSources
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.ckg import CKG
@@ -28,11 +28,11 @@ class NewItems(NamedTuple):
 
 def read_new_items(
     ckg: CKG,
-    items: TableSource | None,
-    triples: TableSource | None,
-    links: TableSource | None,
+    items: TableSources | None,
+    triples: TableSources | None,
+    links: TableSources | None,
     kinds: Mapping[str, str] | None,
-    encoding: str,
+    encoding: Encoding,
 ) -> NewItems:
     """New are the sheet's and the links' unknown items; given neither, the unknown heads."""
     if items is None and triples is None:
@@ -40,7 +40,10 @@ def read_new_items(
     known = pd.Index(list(ckg.items)[: len(ckg.items) - ckg.test_only_items], dtype="str")
     tables, named, labels = [], [], {}
     if items is not None:
-        sheet = match_sheet(open_sheet(items, "item", kinds, (), encoding), _tails_by_relation(ckg))
+        sheets = open_sheets(items, "item", kinds, known[:0], Reading(encoding))
+        sheet = match_sheets(
+            sheets, _tails_by_relation(ckg), dict.fromkeys(_item_relations(ckg), known)
+        )
         tables, named, labels = [sheet.facts], [sheet.ids], sheet.labels
     if triples is not None:
         rows = read_triples(triples, encoding=encoding)
@@ -64,7 +67,7 @@ def read_new_items(
     notes.dropped((~usable).sum(), "triples that do not join a new item to what the model knows")
     joined = distinct_ids(facts[end][usable & new] for end, new in zip(ENDS, is_new, strict=True))
     if len(lost := ids.difference(joined)):
-        problem = f"{len(lost):,} of the new items, such as {lost[0]!r}, have no known fact"
+        problem = f"{len(lost):,} of the new items, such as {lost[0]!r}, have no known triple"
         if joined.empty:
             raise DataError(f"{problem}; spell relations and values as in the graph's own data.")
         notes.warn(f"{problem}, and are left out.")
@@ -125,6 +128,13 @@ def _nodes(ckg: CKG, facts: pd.DataFrame, end: str) -> np.ndarray:
         )
         numbers[found], first = first + places[found], first + len(ids)
     return numbers
+
+
+def _item_relations(ckg: CKG) -> list[str]:
+    """The relations that lead to items."""
+    tails = ckg.triples[:, 2] - len(ckg.users)
+    to_items = (tails >= 0) & (tails < len(ckg.items))
+    return list(ckg.relations.ids(np.unique(ckg.triples[to_items, 1])))
 
 
 def _tails_by_relation(ckg: CKG) -> dict[str, pd.Series]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes import open_sheet
-from kgrec_dpao.data.columns import USER
+from kgrec_dpao.data.guess.roles import USER
 from kgrec_dpao.data.ids import as_text
 from kgrec_dpao.errors import DataError, EmptyTable
 from kgrec_dpao.graph.ckg import CKG

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from kgrec_dpao.data.tables import TableSource
+from kgrec_dpao.data.tables import Encoding, TableSources
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.metrics import cutoff_of
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
@@ -187,12 +187,12 @@ class Run:
 
     def with_items(
         self,
-        items: TableSource | None = None,
-        triples: TableSource | None = None,
-        links: TableSource | None = None,
+        items: TableSources | None = None,
+        triples: TableSources | None = None,
+        links: TableSources | None = None,
         *,
         item_attrs: Mapping[str, str] | None = None,
-        encoding: str = "utf-8",
+        encoding: Encoding = "utf-8",
     ) -> "Run":
         """A copy of the run that also ranks cold-start items, from their attributes or triples.
 

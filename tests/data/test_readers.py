@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kgrec_dpao.data import limits, notes, tables
+from kgrec_dpao.data import limits, notes
+from kgrec_dpao.data.io import delimited
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.builders import read_interactions, read_links, read_triples
 
@@ -206,7 +207,7 @@ def test_columns_can_be_chosen_by_name_or_position():
         ("user,item\n", "no rows"),
         ("\n", "is empty"),
         ("user,item\nZoë,a\n".encode("cp1252"), "line 2: not UTF-8.*--encoding"),
-        ("user,item\nann,a\n".encode("utf-16"), "line 1: not UTF-8.*utf-16"),
+        ("user,item\nann,a\n".encode("utf-16-le"), "line 1: not UTF-8.*utf-16"),
         ('user,item,note\nu,a,"Al\nv,b,\nw,c,12" vinyl\n', "line 2: a quote opens.*line 4"),
     ],
 )
@@ -217,7 +218,7 @@ def test_a_bad_file_is_named_with_line_and_cause(content, message):
 
 @pytest.mark.parametrize("position", range(100, 104))
 def test_a_long_row_is_caught_wherever_a_chunk_starts(monkeypatch, position):
-    monkeypatch.setattr(tables, "_CELLS_PER_CHUNK", 12)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 12)
     with pytest.raises(DataError, match=f"line {position + 2}: more cells"):
         read_interactions(saved("user,item\n" + "u,a\n" * position + "v,a,b,c\nw,a\n"))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from statistics import mode
 
-from kgrec_dpao.data.columns import Role
+from kgrec_dpao.data.guess.roles import Role
 
 SAMPLE_ROWS = 100
 _SEPARATORS = ("\t", ";", ",", "::", "|")
@@ -99,9 +99,9 @@ def first_full_row(rows: Rows) -> int:
     return next(full, min(rows))
 
 
-def split_sample(sample: str, expected: Expected) -> tuple[str, Rows]:
+def split_sample(sample: str, expected: Expected, escape: str | None = None) -> tuple[str, Rows]:
     """The separator that gives a known header, else the most even rows; and those rows."""
-    splits = {separator: _rows(sample, separator) for separator in (*_SEPARATORS, " ")}
+    splits = {separator: _rows(sample, separator, escape) for separator in (*_SEPARATORS, " ")}
 
     def merit(separator: str) -> tuple[int, bool, bool, int, int]:
         rows = splits[separator]
@@ -118,20 +118,28 @@ def split_sample(sample: str, expected: Expected) -> tuple[str, Rows]:
     return best, splits[best]
 
 
-def _rows(sample: str, separator: str) -> Rows:
+def _rows(sample: str, separator: str, escape: str | None) -> Rows:
     if len(separator) > 1:
         sample, separator = sample.replace(separator, "\x1f"), "\x1f"
-    reader = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(
+        io.StringIO(sample), delimiter=separator, escapechar=escape, skipinitialspace=True
+    )
     rows: Rows = {}
     line = 1
     with suppress(csv.Error):  # an endless cell ends the sample; the full read judges it
         for cells in reader:
             if _filled(cells):
-                rows[line] = [cell.strip() for cell in cells]
+                rows[line] = [cell.strip() for cell in _without_padding(cells)]
             if len(rows) == SAMPLE_ROWS:
                 break
             line = reader.line_num + 1
     return rows
+
+
+def _without_padding(cells: list[str]) -> list[str]:
+    """A spreadsheet may write thousands of empty cells after a row."""
+    last = max(n for n, cell in enumerate(cells) if cell.strip())
+    return cells[: last + 1] if len(cells) - last > SAMPLE_ROWS else cells
 
 
 def _filled(cells: list[str]) -> int:

@@ -1,5 +1,9 @@
 """Triples from Turtle and N-Triples, which is a subset of it."""
 
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,7 +12,7 @@ import rdflib
 from rdflib.plugins.parsers.notation3 import BadSyntax
 
 from kgrec_dpao.data import limits
-from kgrec_dpao.data.files import readable
+from kgrec_dpao.data.files import open_text, readable
 from kgrec_dpao.errors import DataError
 
 _BASE = "file:///"  # so that relative names do not depend on where the file lies
@@ -34,14 +38,29 @@ class _Rows(rdflib.Graph):
         return str(term).removeprefix(_BASE)
 
 
+@contextmanager
+def _literals_as_spelled() -> Iterator[None]:
+    """Stop rdflib from rewriting typed literals, and from logging those that it cannot convert."""
+    logger = logging.getLogger("rdflib.term")
+    before = rdflib.NORMALIZE_LITERALS, logger.disabled
+    rdflib.NORMALIZE_LITERALS, logger.disabled = False, True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        rdflib.NORMALIZE_LITERALS, logger.disabled = before
+
+
 def read_rdf(path: Path) -> pd.DataFrame:
     """The ``head``, ``relation`` and ``tail`` of each statement, with IRIs in full."""
     graph = _Rows()
     with readable(path) as plain:
         limits.check_limit(path, plain.stat().st_size, limits.MAX_DOCUMENT_BYTES, "bytes")
-        text = plain.read_text(encoding="utf-8-sig")
+        with open_text(plain, "utf-8", path) as file:
+            text = file.read()
     try:
-        graph.parse(data=text, format="turtle", publicID=_BASE)
+        with _literals_as_spelled():
+            graph.parse(data=text, format="turtle", publicID=_BASE)
     except BadSyntax as error:
         line = min(error.lines, text.rstrip().count("\n")) + 1
         raise DataError(

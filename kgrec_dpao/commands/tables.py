@@ -1,0 +1,75 @@
+"""Flags that give tables, and say how to read them."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from kgrec_dpao.commands.repeated import key_values
+
+
+class _SourcesOption(click.Option):
+    """Takes one table or several: ``--items a.csv b.csv``, or the flag again."""
+
+
+def sources_option(flag: str, text: str, **settings: Any) -> Callable[..., Any]:
+    """A flag whose value is a list of tables, or ``None``."""
+    return click.option(
+        flag,
+        cls=_SourcesOption,
+        metavar="SOURCE...",
+        multiple=True,
+        callback=lambda _, __, values: list(values) or None,
+        help=text,
+        **settings,
+    )
+
+
+def spread_sources(command: click.Command, arguments: list[str]) -> list[str]:
+    """Rewrite ``--items a b`` as ``--items a --items b``, the one form that click parses."""
+    flags = {flag for o in command.params if isinstance(o, _SourcesOption) for flag in o.opts}
+    takes_runs = any(isinstance(parameter, click.Argument) for parameter in command.params)
+    spread: list[str] = []
+    flag = None
+    for argument in arguments:
+        if spread and spread[-1] in flags:
+            pass  # the flag's first value
+        elif argument.startswith("-") or (takes_runs and os.path.isdir(argument)):  # noqa: PTH112
+            name = argument.partition("=")[0]
+            flag = name if name in flags else None
+        elif flag:
+            spread.append(flag)
+        spread.append(argument)
+    return spread
+
+
+def kinds_option(of: str, text: str) -> Callable[..., Any]:
+    def parse(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+        if any("=" not in value for value in values):
+            raise click.BadParameter("write it as COLUMN=KIND, such as price=bins.")
+        return key_values(option.opts[0], values) or None
+
+    return click.option(
+        f"--{of}-attr",
+        f"{of}_attrs",
+        metavar="COLUMN=KIND",
+        multiple=True,
+        callback=parse,
+        help=text,
+    )
+
+
+def _encodings(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+    pairs = (value if "=" in value else f"={value}" for value in values)
+    by_table = key_values(option.opts[0], pairs)
+    return by_table if by_table.keys() - {""} else by_table.get("", "utf-8")
+
+
+encoding_option = click.option(
+    "--encoding",
+    metavar="[TABLE=]NAME",
+    multiple=True,
+    callback=_encodings,
+    help="Of the text tables, such as cp1252; or of one, as in items=cp1252.  [default: utf-8]",
+)

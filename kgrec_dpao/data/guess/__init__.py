@@ -1,0 +1,1 @@
+"""Proposing a ``TableSpec`` from the names and cells of a table."""

@@ -1,0 +1,136 @@
+"""The roles that a column may have, and the names by which each is recognised."""
+
+import re
+from dataclasses import dataclass, replace
+
+from kgrec_dpao.data.columns import name_key
+
+
+@dataclass(frozen=True)
+class Role:
+    """Something that a column may hold, and patterns of its names from the likeliest down."""
+
+    name: str
+    patterns: tuple[str, ...]
+    remedy: str = ""  # what to do when no column, or more than one, fits
+    given: str | None = None  # the user's choice: a name, or a position from 1
+
+    def named(self, given: str | int | None) -> "Role":
+        if given is None:
+            return self
+        return replace(self, patterns=(re.escape(name_key(str(given))),), given=str(given))
+
+    def at(self, position: int) -> "Role":
+        """The role at the position from 1 where it usually stands in a table without a header."""
+        return replace(self, patterns=(f"column{position}",))
+
+    def recognises(self, name: str) -> bool:
+        return bool(self.candidates([name]))
+
+    def candidates(self, names: list[str]) -> list[str]:
+        """The names that fit the likeliest pattern that any fits."""
+        for pattern in self.patterns:
+            if found := [name for name in names if re.fullmatch(pattern, name_key(name))]:
+                return found
+        return []
+
+
+_ID = "(id|idx|index|key|code|no|nr|num|number|uuid|ref)"
+_USER = (
+    "(user|customer|cust|client|member|visitor|buyer|shopper|reviewer|reader|listener|viewer"
+    "|player|student|learner|subscriber)"
+)
+_ITEM = (
+    "(item|product|prod|sku|article|movie|film|book|song|track|game|business|anime|recipe"
+    "|video|course|listing|offer|stock|news|venue|poi)"
+)
+_TITLE = "(title|name|label|headline)"
+# Durations, and dates that belong to the user or the item.
+_OTHER_TIME = (
+    "(play|watch|dwell|run|lead|prep|cook|total|life|load)time|.*(birth|release|publi|signup|expir)"
+)
+_ENTITY = "(entity|node|kg|kgentity|freebase|dbpedia|wikidata)"
+
+BINARY_LABEL = "label|target|(is|has)?(click|clicked|like|liked|purchased|bought)"
+
+USER = Role(
+    "user",
+    (
+        f"{_USER}{_ID}?|id{_USER}|uid",
+        f"(account|person|profile){_ID}?|{_USER}(name|email)",
+        f"email|session{_ID}?",
+    ),
+    "choose with --user-col NAME (without a header, its position: --user-col 1)",
+)
+ITEM = Role(
+    "item",
+    (
+        f"{_ITEM}{_ID}|id{_ITEM}|item|product|movie|(item|product|lineitem|variant)?sku|asin|isbn|iid",
+        f"{_ITEM}|(artist|album|content|app|post|job|hotel|restaurant|variant){_ID}?|ean|upc|gtin",
+        f"title|{_ITEM}{_TITLE}",
+    ),
+    "choose with --item-col NAME (without a header, its position: --item-col 2)",
+)
+RATING = Role(
+    "rating",
+    (f"({_ITEM}|user)?ratings?|stars?|overall", "(review)?score"),
+    "choose with --rating-col NAME",
+)
+TIME = Role(
+    "time",
+    (
+        "timestamp|datetime|ts|unix.*time",
+        "date|(order|purchase|event|invoice|transaction|review|rating)(date|time|timestamp)",
+        f"time|when|day|(?!{_OTHER_TIME}).*(timestamp|date|time|edat)(utc|ms)?",
+    ),
+    "choose with --time-col NAME",
+)
+EVENT = Role(
+    "event",
+    ("(event|behaviou?r|action|interaction|activity)(type|name|kind)?",),
+    "choose with --event-col NAME",
+)
+WEIGHT = Role(
+    "weight",
+    (
+        "(item|lineitem|order)?(quantity|qty)(ordered|sold)?|units|(play|view|click)?count|plays",
+        "weight",
+        BINARY_LABEL,
+    ),
+    "choose with --weight-col NAME",
+)
+TITLE = Role("title", (f"({_ITEM}|display)?title", f"({_ITEM}|display)?{_TITLE}"))
+DESCRIPTION = Role(
+    "description",
+    (
+        f"({_ITEM}|long|short|detail|full)?(description|desc|text)"
+        "|summary|overview|plot|abstract|synopsis|blurb|about|body(html)?",
+    ),
+)
+PROPERTY = Role("property", ("(property|attribute|attr|feature|field|meta)(name|key|id)?|key",))
+VALUE = Role("value", ("(property|attribute|attr|feature|field|meta)?(value|val)",))
+ROW_ID = Role("id", (_ID,))
+
+_END = "(entity|node)?(id|name)?"
+HEAD = Role(
+    "head",
+    (
+        f"(head|subject|subj|source|src|start|from|h|s){_END}|(entity|node|e)1",
+        f"{_ITEM}{_ID}?|entity",
+    ),
+)
+RELATION = Role(
+    "relation",
+    (
+        "(relation|relationship|rel|predicate|pred|property|edge)(id|name|type)?",
+        "r|p|type|attribute|label|link",
+    ),
+)
+TAIL = Role(
+    "tail",
+    (
+        f"(tail|object|obj|target|dst|destination|end|to|t|o){_END}|(entity|node|e)2",
+        f"value|entity{_ID}?",
+    ),
+)
+ENTITY = Role("entity", (f"{_ENTITY}({_ID}|uri|url|name)?|uri|iri|qid",))

@@ -1,0 +1,44 @@
+"""Cells as text, and the marks that stand for no value."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from kgrec_dpao.data.ids import as_text, cell_text
+
+TRUE_MARKS = ("1", "1.0", "true", "t", "yes", "y")
+FALSE_MARKS = ("0", "0.0", "false", "f", "no", "n")
+
+_CONTAINERS = (list, tuple, set, frozenset, dict, np.ndarray)
+_MISSING_MARKS = (
+    r"|-+|[–—?.]|na|n/a|n\.a\.|nan|nat|null|none|nil|unknown|missing|undefined|<na>|\\n|\[\]|\{\}"
+    r"|#(n/a|[a-z/0]+!|name\?)|\(no .* listed\)|\((blank|none|null|empty|not set)\)"
+)
+
+
+def is_missing(text: pd.Series) -> pd.Series:
+    """Which cells hold one of the usual marks for no value."""
+    return text.str.lower().str.fullmatch(f"(?:{_MISSING_MARKS})")
+
+
+def cells_as_text(cells: pd.Series) -> pd.Series:
+    """Each cell as text. Lists and records become JSON, as they would be in a CSV file."""
+    if isinstance(cells.dtype, pd.ArrowDtype) and pa.types.is_nested(cells.dtype.pyarrow_dtype):
+        cells = pd.Series(pa.array(cells).to_pylist(), cells.index, dtype=object)
+    if cells.dtype == object and pd.api.types.infer_dtype(cells).startswith("mixed"):
+        cells = cells.map(
+            lambda cell: to_json(cell) if isinstance(cell, _CONTAINERS) else cell_text(cell)
+        )
+    return as_text(cells)
+
+
+def to_json(value: Any) -> str:
+    def plain(other: Any) -> Any:
+        if isinstance(other, set | frozenset):
+            return sorted(other, key=str)
+        return other.tolist() if isinstance(other, np.ndarray) else cell_text(other)
+
+    return json.dumps(value, ensure_ascii=False, default=plain)

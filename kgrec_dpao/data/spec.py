@@ -1,0 +1,209 @@
+"""How tables are read. ``data.guess`` proposes a spec, and ``data.io`` obeys one."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, Self, TypeAlias
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from kgrec_dpao.data.files import read_text
+from kgrec_dpao.errors import DataError
+from kgrec_dpao.storage import PathLike, new_file
+
+SPEC_VERSION = 1
+
+Format: TypeAlias = Literal["text", "excel", "json", "parquet", "rdf", "database", "dataframe"]
+DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
+
+LOG_ROLES = ("user", "item", "rating", "time", "time_of_day", "event", "weight")
+ATTRIBUTE_ROLES = ("label", "text", "category", "bins", "flag", "items")
+# For each flag of build-ckg, the roles that its tables must have and those that they may have.
+_ROLES = {
+    "interactions": (("user", "item"), (*LOG_ROLES, *ATTRIBUTE_ROLES)),
+    "valid": (("user", "item"), LOG_ROLES),
+    "test": (("user", "item"), LOG_ROLES),
+    "items": (("id",), ("property", "value", *ATTRIBUTE_ROLES)),
+    "users": (("id",), ("property", "value", "category", "bins", "flag")),
+    "triples": (("head", "relation", "tail"), ()),
+    "links": (("item", "entity"), ()),
+}
+TABLE_FLAGS = tuple(_ROLES)
+_TYPES = {
+    "user": ("text",),
+    "time": ("number", "date", "unix"),
+    "rating": ("number",),
+    "weight": ("number",),
+    "bins": ("number", "date"),
+    **dict.fromkeys(("item", "category", "items"), ("text", "list")),
+}
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    def but(self, **changes: object) -> Self:
+        """A copy with other values for some fields."""
+        return self.model_copy(update=changes)
+
+
+class ColumnSpec(_Strict):
+    """What one column is used for, and how its cells are spelled.
+
+    >>> ColumnSpec(name="Preis", role="bins", type="number", decimal=",").decimal
+    ','
+    """
+
+    name: str
+    role: str
+    type: Literal["text", "number", "date", "unix", "list"] = "text"
+    decimal: Literal[".", ","] = "."
+    date_order: DateOrder | None = None  # of dates such as 01/02/2024
+    date_format: str | None = None  # for strptime; without one, the usual spellings are read
+    separator: str | None = Field(None, min_length=1)  # in lists that have no brackets
+    bins: int | None = Field(None, ge=1)  # without a number, it follows from the table's size
+    ignore_case: bool = False  # whether Shoes, shoes and SHOES. are one value
+    missing: tuple[str, ...] = ()  # ids that stand for no id, such as NULL
+    prefix: str = ""  # put before each id, to keep two numberings apart
+    note: str = ""  # why the column is ignored
+
+    def ignored(self, note: str = "") -> "ColumnSpec":
+        return ColumnSpec(name=self.name, role="ignore", note=note)
+
+
+class TableSpec(_Strict):
+    """Where a table's cells are, and what each column holds.
+
+    >>> spec = TableSpec(format="text", columns=[ColumnSpec(name="sku", role="id")])
+    >>> spec.column("id").name
+    'sku'
+    """
+
+    source: str | None = None
+    format: Format
+    encoding: str = "utf-8"
+    separator: str = Field(",", min_length=1, pattern=r'^[^"\r\n]+$')
+    quotes: Literal["double", "backslash", "none"] = (
+        "double"  # how a quote inside a cell is written
+    )
+    sheet: str | None = None
+    first_row: int = Field(1, ge=1)  # the header's, or without one the first row of data
+    header: bool = True
+    skip_totals: bool = True  # whether rows of totals and closing remarks are left out
+    columns: tuple[ColumnSpec, ...]
+    properties: tuple[
+        ColumnSpec, ...
+    ] = ()  # in long form, one for each name in the property column
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def column(self, role: str) -> ColumnSpec | None:
+        """The column that has ``role``, if there is one."""
+        return next((column for column in self.columns if column.role == role), None)
+
+    def required(self, role: str) -> ColumnSpec:
+        """The column with a role that the table must have."""
+        return next(column for column in self.columns if column.role == role)
+
+    def name_of(self, role: str) -> str:
+        return self.required(role).name
+
+    def with_columns(self, columns: Iterable[ColumnSpec]) -> "TableSpec":
+        """A copy in which ``columns`` replace those of the same names."""
+        new = {column.name: column for column in columns}
+        return self.but(columns=tuple(new.get(column.name, column) for column in self.columns))
+
+
+class BuildSpec(_Strict):
+    """The specs of a build's tables, by flag: one for all files of a flag, or one for each."""
+
+    format_version: int
+    skip_bad_rows: bool = False
+    tables: dict[str, list[TableSpec]]
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        for flag, tables in self.tables.items():
+            if flag not in _ROLES or not tables:
+                raise ValueError(f"{flag!r} must be one of {', '.join(_ROLES)}, with a table")
+            for table in tables:
+                _check_table(flag, table)
+        return self
+
+
+def _check_table(flag: str, table: TableSpec) -> None:
+    needed, optional = _ROLES[flag]
+    roles = [column.role for column in table.columns]
+    if len(set(table.names)) < len(roles):
+        raise ValueError(f"two columns of {flag} have the same name")
+    for column in (*table.columns, *table.properties):
+        allowed = dict.fromkeys((*needed, *optional, "ignore"))
+        if column.role not in allowed:
+            raise ValueError(f"the role of {column.name!r} must be one of {', '.join(allowed)}")
+        types = _TYPES.get(column.role, ("text",))
+        if column.role != "ignore" and column.type not in types:
+            raise ValueError(f"the type of {column.name!r} must be {' or '.join(types)}")
+    for role in {*needed, *roles} - {"ignore", *ATTRIBUTE_ROLES}:
+        if roles.count(role) != 1:
+            raise ValueError(f"{flag} must have exactly one column with the role {role}")
+    if ("property" in roles) != ("value" in roles):
+        raise ValueError("the roles property and value go together")
+
+
+def load_spec(path: PathLike) -> BuildSpec:
+    """Read the YAML file that ``save_spec`` wrote, and that a user may have edited."""
+    try:
+        content = yaml.safe_load(read_text(Path(path).expanduser()))
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        if isinstance(error, DataError):
+            raise
+        raise DataError(f"{path} is not valid YAML ({error}); correct it.") from error
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if version != SPEC_VERSION:
+        raise DataError(
+            f"{path} is not a spec of format_version {SPEC_VERSION}; write one with --save-spec"
+            f"{', or upgrade kgrec-dpao' if version else ''}."
+        )
+    try:
+        return BuildSpec.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f", {'.'.join(map(str, keys))}" for keys in [first["loc"]] if keys)
+        problem = first["msg"].removeprefix("Value error, ")
+        raise DataError(f"{path}{place}: {problem}; correct the spec.") from error
+
+
+def save_spec(spec: BuildSpec, path: PathLike, force: bool = False) -> None:
+    """Write ``spec`` as YAML, with a line per column. Replacing another spec needs ``force``."""
+    path = Path(path).expanduser()
+    if path.is_file() and not _is_spec(path):
+        raise DataError(f"{path} exists and is not a spec; give --save-spec another name.")
+    content = spec.model_dump(mode="json", exclude_defaults=True)
+    for flag, tables in spec.tables.items():
+        for table, written in zip(tables, content["tables"][flag], strict=True):
+            # Defaults that a user is likely to edit are spelled out.
+            shown = {
+                "text": {"encoding", "separator", "quotes", "first_row", "header"},
+                "excel": {"first_row", "header"},
+            }.get(table.format, set())
+            written |= table.model_dump(include=shown)
+            for key in TableSpec.model_fields:
+                if key in written:
+                    written[key] = written.pop(key)
+    text = yaml.safe_dump(
+        content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=200
+    )
+    with new_file(path, force) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def _is_spec(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(2**16)
+    return all(
+        re.search(rb"(?m)^(\xef\xbb\xbf)?%s:" % key, start)
+        for key in (b"format_version", b"tables")
+    )
