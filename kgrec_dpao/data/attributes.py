@@ -158,7 +158,9 @@ def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
 
 def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attributes:
     """Use each column as its sheet's spec says, and report what came of it."""
-    triples, labels, texts, uses = [], {}, {}, {}
+    triples, texts = [], {}
+    labels: dict[str, str] = {}
+    uses: dict[tuple[int, str], str] = {}
     for names in same_columns(sheets):
         parts = [(sheets[n], _role(sheets[n], name)) for n, name in names.items()]
         parts = [part for part in parts if part[1].role != "ignore"]

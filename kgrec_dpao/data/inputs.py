@@ -175,7 +175,7 @@ def _read_held_out(
 
 
 def _all_cells(sources: TableSources, reading: Reading) -> pd.Index:
-    cells = []
+    cells: list[pd.Series] = []
     for source, _, encoding in reading.each("items", sources):
         spec = guess_layout(source, Expected([ITEM, ROW_ID, TITLE], needed=1), encoding).spec
         table = read_table(source, spec, spec.names, reading.skip_bad_rows)

@@ -28,7 +28,9 @@ def match_sheets(
     are no relation come back as ``texts``.
     """
     relations = {name_key(name): name for name in (*tails, *items)}
-    triples, labels, texts = [], {}, {}
+    triples = []
+    labels: dict[str, str] = {}
+    texts: dict[str, pd.Series] = {}
     for sheet in sheets:
         for name, cells in sheet.columns.items():
             relation, kind = relations.get(name_key(name)), sheet.kinds.get(name)

@@ -61,8 +61,10 @@ class ColumnSpec(_Strict):
     decimal: Literal[".", ","] = "."
     date_order: DateOrder | None = None  # of dates such as 01/02/2024
     date_format: str | None = None  # for strptime; without one, the usual spellings are read
-    separator: str | None = Field(None, min_length=1)  # in lists that have no brackets
-    bins: int | None = Field(None, ge=1)  # without a number, it follows from the table's size
+    separator: str | None = Field(default=None, min_length=1)  # in lists that have no brackets
+    bins: int | None = Field(
+        default=None, ge=1
+    )  # without a number, it follows from the table's size
     ignore_case: bool = False  # whether Shoes, shoes and SHOES. are one value
     missing: tuple[str, ...] = ()  # ids that stand for no id, such as NULL
     prefix: str = ""  # put before each id, to keep two numberings apart
@@ -83,12 +85,12 @@ class TableSpec(_Strict):
     source: str | None = None
     format: Format
     encoding: str = "utf-8"
-    separator: str = Field(",", min_length=1, pattern=r'^[^"\r\n]+$')
+    separator: str = Field(default=",", min_length=1, pattern=r'^[^"\r\n]+$')
     quotes: Literal["double", "backslash", "none"] = (
         "double"  # how a quote inside a cell is written
     )
     sheet: str | None = None
-    first_row: int = Field(1, ge=1)  # the header's, or without one the first row of data
+    first_row: int = Field(default=1, ge=1)  # the header's, or without one the first row of data
     header: bool = True
     skip_totals: bool = True  # whether rows of totals and closing remarks are left out
     columns: tuple[ColumnSpec, ...]

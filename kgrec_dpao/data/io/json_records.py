@@ -17,7 +17,8 @@ _RECORDS_PER_CHUNK = 100_000
 
 def read_records(file: TextIO, name: str) -> pd.DataFrame:
     """A row for each object and a column for each key, indexed by the line on which it starts."""
-    records, parts, keys = _records(file, name), [], set()
+    records, parts = _records(file, name), []
+    keys: set[str] = set()
     while chunk := list(islice(records, _RECORDS_PER_CHUNK)):
         lines, rows = zip(*chunk, strict=True)
         keys.update(*rows)
@@ -69,7 +70,7 @@ def _flat(record: Any, place: str) -> dict[str, Any]:
     """An inner object with an id, or of lists alone, gives columns such as ``user.id``."""
     if not isinstance(record, dict):
         raise DataError(f"{place}: not a JSON object; write each row as one, with named values.")
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict) and (
             "id" in value or all(isinstance(inner, list) for inner in value.values())
