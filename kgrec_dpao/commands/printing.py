@@ -24,17 +24,27 @@ def print_frame(table: Any) -> None:
 
 def print_metrics(results: Mapping[str, Any]) -> None:
     """What ``Run.evaluate`` returns."""
-    parts = ("valid", "test")
+    parts, groups = ("valid", "test"), results.get("groups", {})
+    if not (results["valid"] or results["test"] or groups):
+        print_lines(["Nothing is held out, so there are no scores."])
+        return
+    columns = [*(results[part] for part in parts), *groups.values()]
     rows = [
-        [name, *(f"{results[part][name]:.4f}" if name in results[part] else "-" for part in parts)]
-        for name in results["test"] | results["valid"]
+        [name, *(f"{column[name]:.4f}" if name in column else "-" for column in columns)]
+        for name in dict.fromkeys(name for column in columns for name in column if name != "users")
     ]
+    tallies = [results["counts"][part] for part in parts]
+    tallies += [{"evaluated_users": group["users"]} for group in groups.values()]
     counts = [
-        [name.replace("_", " "), *(f"{results['counts'][part][name]:,}" for part in parts)]
+        [
+            name.replace("_", " "),
+            *(f"{tally[name]:,}" if name in tally else "" for tally in tallies),
+        ]
         for name in results["counts"]["test"]
-        if name == "evaluated_users" or any(results["counts"][part][name] for part in parts)
+        if name == "evaluated_users" or any(tally.get(name) for tally in tallies)
     ]
-    print_table([["", *parts], *rows, *counts])
+    titles = [f"test: {name.replace('_', ' ')}" for name in groups]
+    print_table([["", *parts, *titles], *rows, *counts])
 
 
 def print_lines(lines: Iterable[str]) -> None:

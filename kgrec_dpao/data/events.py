@@ -6,8 +6,9 @@ target events only.
 
 import logging
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -50,33 +51,61 @@ class RoleOptions:
     min_rating: float | None = None
 
 
-def assign_roles(logs: Mapping[str, pd.DataFrame], options: RoleOptions) -> dict[str, pd.DataFrame]:
-    """Each log with its roles, and without its returns. The first log decides the guesses."""
+@dataclass(frozen=True)
+class EventRules:
+    """How a build gave roles to its rows. The graph keeps them, for rows that come later."""
+
+    roles: Mapping[str, str] = field(default_factory=dict)  # by the name of the event type
+    min_rating: float | None = None
+    is_label: bool = False  # whether the weights say yes or no, and so are no amounts
+
+    @classmethod
+    def stored_in(cls, provenance: Mapping[str, Any]) -> Self:
+        """The rules of a built graph. One of format 1 has only its minimum rating."""
+        return cls(**provenance.get("event_rules", {"min_rating": provenance.get("min_rating")}))
+
+    def apply(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The rows with their roles, less the returns and the ignored types."""
+        targets = (name for name, role in self.roles.items() if role == TARGET)
+        rows = _by_type(rows, self._role_of, usual_type=min(targets, default=INTERACTION.name))
+        if "weight" in rows:
+            is_label = self.is_label and _is_label(rows["weight"])
+            rows = _by_label(rows) if is_label else _by_quantity(rows)
+        if self.min_rating is not None and "rating" in rows:
+            rows = _by_rating(rows, self.min_rating)
+        return rows.drop(columns="rating", errors="ignore")
+
+    def _role_of(self, name: str) -> str:
+        for known in sorted(self.roles, key=lambda known: known != name):
+            if known.casefold() == name.casefold():
+                return self.roles[known]
+        role = _unwanted_role(name) or (EVIDENCE if self.roles else TARGET)
+        if self.roles:
+            notes.warn(f"The graph has no event type {name!r}; its rows are taken as {role}.")
+        return role
+
+
+def assign_roles(
+    logs: Mapping[str, pd.DataFrame], options: RoleOptions
+) -> tuple[dict[str, pd.DataFrame], EventRules]:
+    """Each log with its roles, and the rules for them. The first log decides what is guessed."""
     main = next(iter(logs.values()))
     roles = _roles_of_types(logs.values(), options.named)
-    targets = (name for name, role in roles.items() if role == TARGET)
-    usual_type = next(targets, INTERACTION.name)
-    minimum = options.min_rating
+    minimum = None if options.min_rating is None else float(options.min_rating)
     if minimum is None and "rating" in main and _is_yes_or_no(main["rating"]):
-        minimum = 1
+        minimum = 1.0
         notes.chose("The ratings are yes or no, so only 1 is a yes. --min-rating overrides this.")
     elif minimum is not None and len(main) and not (main["rating"] >= minimum).any():
         raise DataError(
             f"No rating reaches {minimum:g}; the highest is {main['rating'].max():g}. "
             "Lower --min-rating."
         )
-    is_label = "weight" in main and main["weight"].dropna().isin([0, 1]).all()
-    assigned = {}
+    rules = EventRules(roles, minimum, "weight" in main and _is_label(main["weight"]))
     for part, rows in logs.items():
         if options.min_rating is not None and "rating" not in rows:
             notes.warn(f"The {part} table has no ratings, so --min-rating keeps all of it.")
-        rows = _by_type(rows, roles, usual_type)
-        if "weight" in rows:
-            rows = _by_label(rows) if is_label else _by_quantity(rows)
-        if minimum is not None and "rating" in rows:
-            rows = _by_rating(rows, minimum)
-        assigned[part] = _with_times_like(rows.drop(columns="rating", errors="ignore"), main, part)
-    return assigned
+    assigned = {p: _with_times_like(rules.apply(rows), main, p) for p, rows in logs.items()}
+    return assigned, rules
 
 
 def has_role(rows: pd.DataFrame, role: EventRole) -> np.ndarray:
@@ -124,8 +153,7 @@ def _roles_of_types(
     if not names:
         return {}
 
-    guessed = {name: NEGATIVE for name in names if _fits(name, _DISLIKES)}
-    guessed |= {name: IGNORED for name in names if _fits(name, _RETURNS)}
+    guessed = {name: role for name in names if (role := _unwanted_role(name))}
     rest = [name for name in found[0] if name not in guessed | given]
     if TARGET not in given.values():
         purchases = [name for name in rest if _fits(name, _PURCHASES)]
@@ -160,6 +188,14 @@ def _resolve(typed: Iterable[str] | str | None, names: list[str], flag: str) -> 
     return resolved
 
 
+def _unwanted_role(name: str) -> str | None:
+    return NEGATIVE if _fits(name, _DISLIKES) else IGNORED if _fits(name, _RETURNS) else None
+
+
+def _is_label(weights: pd.Series) -> bool:
+    return bool(weights.dropna().isin([0, 1]).all())
+
+
 def _fits(name: str, pattern: str) -> bool:
     return re.fullmatch(pattern, name_key(name)) is not None
 
@@ -168,12 +204,12 @@ def _is_yes_or_no(ratings: pd.Series) -> bool:
     return ratings.max() == 1 and ratings.min() < 1 and ratings.dropna().isin([-1, 0, 1]).all()
 
 
-def _by_type(rows: pd.DataFrame, roles: Mapping[str, str], usual_type: str) -> pd.DataFrame:
+def _by_type(rows: pd.DataFrame, role_of: Callable[[str], str], usual_type: str) -> pd.DataFrame:
     if "event" not in rows:
         return rows if usual_type == INTERACTION.name else _all_of_type(rows, usual_type)
     types = as_ids(rows["event"])
     choices = [*ROLES, IGNORED]
-    numbers = np.array([choices.index(roles[name]) for name in types.cat.categories], np.int8)
+    numbers = np.array([choices.index(role_of(name)) for name in types.cat.categories], np.int8)
     of_rows = numbers[codes_of(types)]
     ignored = of_rows == choices.index(IGNORED)
     for name, count in types[ignored].value_counts().items():

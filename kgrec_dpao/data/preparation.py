@@ -1,7 +1,7 @@
 """From the logs as read to a split: roles, then the k-core, then the parts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -69,7 +69,7 @@ def prepare(
 ) -> Prepared:
     """Split ``log``, or keep the split that ``held_out`` gives under "valid" and "test"."""
     _check_dates_beside(held_out, options)
-    logs = assign_roles({"train": log, **held_out}, options.roles)
+    logs, rules = assign_roles({"train": log, **held_out}, options.roles)
     method = GIVEN if held_out else _method(log, options)
     # Cutting first keeps the later events from deciding who is in the core.
     if options.test_from is not None:
@@ -88,7 +88,7 @@ def prepare(
         split = Split(train, logs["valid"], logs.get("test", train[:0]))
     else:
         split = split_events(train, method, seed, repeats)
-    return Prepared(split, triples, _settings(method, options))
+    return Prepared(split, triples, _settings(method, options) | {"event_rules": asdict(rules)})
 
 
 def _check_dates_beside(held_out: Mapping[str, pd.DataFrame], options: SplitOptions) -> None:

@@ -30,7 +30,7 @@ def breakdown(part: HeldOut, lists: np.ndarray, metric: str) -> dict[str, Any]:
     - ``popularity_bias``: the listed items' mean popularity over the held-out items'
     """
     lists = lists[:, : cutoff_of(metric)]
-    popularity, activity = part.seen.sum(axis=0), np.diff(part.seen.indptr)[part.users]
+    popularity, activity = part.known.sum(axis=0), np.diff(part.known.indptr)[part.users]
     listed, wanted = lists[lists != NO_ITEM], part.relevant[part.users].indices
     scores, found = part.metrics(lists, [cutoff_of(metric)])[metric], lists[part.hits(lists)]
 
@@ -51,7 +51,7 @@ def breakdown(part: HeldOut, lists: np.ndarray, metric: str) -> dict[str, Any]:
         }
         for members in (item_groups == group for group in np.unique(item_groups[wanted]))
     ]
-    shares = popularity[listed].clip(min=1) / part.seen.shape[0]
+    shares = popularity[listed].clip(min=1) / part.known.shape[0]
     return {
         "coverage": len(np.unique(listed)) / len(popularity),
         "novelty": float(-np.log2(shares).mean()),

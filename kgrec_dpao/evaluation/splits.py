@@ -1,10 +1,14 @@
 """Scoring a model on the validation or the test part, by one rule for all models.
 
-Every item is ranked except those the user had in training and, at test, in validation. A user
-with no such history is skipped. An item that only the test part names ranks last.
+Every item is ranked except the user's dislikes and, unless repeats count, their targets of the
+earlier parts. A user without a training pair is skipped here; see ``groups.new_users``. An item
+that only the test part names ranks last.
+
+Where there are times, a scorer that can score histories is given all of a user's events before the
+part. At test those include the validation events, as they would in production.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -13,27 +17,43 @@ from scipy import sparse
 
 from kgrec_dpao.evaluation.metrics import METRICS, cutoff_of, user_metrics
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.ops.ranking import ranked_lists
 from kgrec_dpao.scoring.base import Scorer
-from kgrec_dpao.scoring.ranking import NO_ITEM
+from kgrec_dpao.scoring.histories import excluded_items, with_histories
+from kgrec_dpao.scoring.ranking import NO_ITEM, Lists
 
 _AFFORDABLE_SCORES = 10**10
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
+    """A ranking task: for which users which items are to be found, and among which."""
+
     seen: sparse.csr_array  # user × item, not ranked
     relevant: sparse.csr_array  # user × item, to be found
     users: np.ndarray  # those who are scored
     allowed: np.ndarray | None = None  # marks the items that are ranked; by default all
+    past: sparse.csr_array | None = None  # the earlier target pairs, if they differ from ``seen``
+    histories: Events | None = None  # for the scorers that take them; else each uses its own
+    repeats: bool = False  # whether past items are ranked too
+
+    @property
+    def known(self) -> sparse.csr_array:
+        """The user × item matrix of the earlier parts' target pairs."""
+        return self.seen if self.past is None else self.past
+
+    def finding(self, relevant: sparse.csr_array) -> Self:
+        """The task of finding the non-zero entries of ``relevant``, for the users who have one."""
+        relevant = relevant.tocsr(copy=True)
+        relevant.eliminate_zeros()
+        users = self.users[np.diff(relevant.indptr)[self.users] > 0]
+        return replace(self, relevant=relevant, users=users)
 
     def among(self, items: np.ndarray) -> Self:
         """The task of ranking only the marked ``items``, for the users who hold one out."""
-        relevant = (self.relevant * items).tocsr()
-        relevant.eliminate_zeros()
-        users = self.users[np.diff(relevant.indptr)[self.users] > 0]
-        return replace(self, relevant=relevant, users=users, allowed=items)
+        return replace(self.finding(self.relevant * items), allowed=items)
 
     def sample(self, size: int) -> Self:
         """At most ``size`` of the users, the same ones whatever the run's seed."""
@@ -41,8 +61,7 @@ class HeldOut:
 
     def lists(self, scorer: Scorer, k: int) -> np.ndarray:
         """(users, k): each one's best items."""
-        chunks = ranked_lists(scorer, self.users, self.seen, k, allowed=self.allowed)
-        return np.concatenate([lists.items for lists in chunks])
+        return np.concatenate([lists.items for lists in self._ranked(scorer, k)])
 
     def hits(self, lists: np.ndarray, users: np.ndarray | None = None) -> np.ndarray:
         """Which entries of the lists of ``users``, by default all, were to be found."""
@@ -61,7 +80,7 @@ class HeldOut:
         """Every metric at every cutoff, with an entry for each of ``users``."""
         if len(self.users) == 0:
             return {f"{metric}@{k}": np.empty(0) for k in ks for metric in METRICS}
-        chunks = ranked_lists(scorer, self.users, self.seen, max(ks), allowed=self.allowed)
+        chunks = self._ranked(scorer, max(ks))
         parts = [self.metrics(lists.items, ks, lists.users) for lists in chunks]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
@@ -78,13 +97,17 @@ class HeldOut:
     def counts(self) -> dict[str, int]:
         """Who is scored and who is not, and how many pairs name an item that nobody has seen."""
         with_pairs = int(np.count_nonzero(np.diff(self.relevant.indptr)))
-        cold_items = self.seen.sum(axis=0) == 0
+        cold_items = self.known.sum(axis=0) == 0
         return {
             "evaluated_users": len(self.users),
             "skipped_users_without_history": with_pairs - len(self.users),
             "skipped_users_without_pairs": self.seen.shape[0] - with_pairs,
             "pairs_with_cold_items": int(cold_items[self.relevant[self.users].indices].sum()),
         }
+
+    def _ranked(self, scorer: Scorer, k: int) -> Iterator[Lists]:
+        scorer = with_histories(scorer, self.histories)
+        return ranked_lists(scorer, self.users, self.seen, k, allowed=self.allowed)
 
 
 def affordable_users(n_items: int) -> int:
@@ -93,12 +116,22 @@ def affordable_users(n_items: int) -> int:
 
 
 def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:
-    if part == "test":
-        shape = len(ckg.users), len(ckg.items)
-        known, hidden = np.concatenate([ckg.train, ckg.valid]), ckg.test
-    else:
-        shape = len(ckg.users) - ckg.test_only_users, len(ckg.items) - ckg.test_only_items
-        known, hidden = ckg.train, ckg.valid
-    has_history = np.isin(hidden[:, 0], ckg.train[:, 0])
-    users = np.unique(hidden[has_history, 0]).astype(np.int64)
-    return HeldOut(pair_matrix(known, *shape), pair_matrix(hidden, *shape), users)
+    """The task of finding the part's target pairs from what came before it."""
+    is_test = part == "test"
+    hidden, shape = ckg.test, (len(ckg.users), len(ckg.items))
+    if not is_test:
+        hidden, shape = ckg.valid, (shape[0] - ckg.test_only_users, shape[1] - ckg.test_only_items)
+    has_history = np.bincount(ckg.train[:, 0], minlength=shape[0]) > 0
+    users = np.unique(hidden[has_history[hidden[:, 0]], 0]).astype(np.int64)
+    known, relevant = (pair_matrix(pairs, *shape) for pairs in (ckg.known_pairs(is_test), hidden))
+    if ckg.events is None and not ckg.repeats:
+        return HeldOut(known, relevant, users)
+    events = ckg.known_events(is_test).resized(*shape)
+    return HeldOut(
+        seen=excluded_items(events, ckg.repeats),
+        relevant=relevant,
+        users=users,
+        past=known,
+        histories=events.positive() if is_test and events.times is not None else None,
+        repeats=ckg.repeats,
+    )

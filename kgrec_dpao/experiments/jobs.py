@@ -99,7 +99,7 @@ def scored(ckg: CKG, scorer: Scorer, training: Mapping[str, Any], metric: str) -
         "test": {name: float(scores.mean()) for name, scores in per_user.items()},
         "valid": max((row["valid"] for row in history), default=None),
         "curve": [[row["seconds"], row["valid"]] for row in history],
-        "sample": sample_lists(ckg, test.seen, test.users, lists),
+        "sample": sample_lists(ckg, test.known, test.users, lists),
         **breakdown(test, lists, metric),
     }
     return JobResult(record, {"scores": per_user[metric].astype(np.float32)})

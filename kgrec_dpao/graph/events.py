@@ -128,6 +128,11 @@ class Events:
         return matrix
 
     @property
+    def strengths(self) -> sparse.csr_array:
+        """``binary``, or the weights of its entries where a caller gave them."""
+        return self.matrix(self.weights) if self.are_weights_given else self.binary
+
+    @property
     def sizes(self) -> np.ndarray:
         """Each user's number of distinct items."""
         return np.diff(self.binary.indptr)

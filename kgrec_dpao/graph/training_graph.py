@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.data.event_types import INTERACTION
+from kgrec_dpao.data.event_types import EVIDENCE, INTERACTION
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.heterograph import to_heterograph
 from kgrec_dpao.graph.schema import Schema
@@ -69,6 +69,12 @@ class TrainingGraph:
         """A copy without the ``(user, item)`` rows of ``hidden`` and all of their events."""
         keys = [pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1] for pairs in (self.pairs, hidden)]
         return replace(self, pairs=self.pairs[~np.isin(keys[0], keys[1])])
+
+    def with_evidence_as_pairs(self) -> Self:
+        """A copy for a model that knows only pairs, in which a view counts as a purchase does."""
+        if self.events is None or not self.events.has_role(EVIDENCE).any():
+            return self
+        return replace(self, pairs=self.histories.pairs().astype(np.int64), events=None)
 
     @cached_property
     def histories(self) -> Events:

@@ -97,12 +97,19 @@ class InductiveScorer(EmbeddingScorer):
     def fold_in(self, histories: Events) -> tuple[Layers, Tensor]:
         """The layers and the depths of new users."""
         data, device = self.encoder.model.data, self.encoder.device
-        rows = histories.limited_to(data.n_items).binary
+        histories = histories.limited_to(data.n_items)
+        rows, gates = histories.binary, None
+        if histories.are_weights_given:  # only their ratios count, as the layers take means
+            weights = histories.strengths
+            means = (weights.sum(axis=1) / histories.sizes.clip(min=1)).repeat(histories.sizes)
+            rows = rows.copy()
+            rows.data[:] = weights.data / means
+            gates = torch.as_tensor(rows.data, device=device)
         owners, items = (torch.tensor(x, dtype=torch.long, device=device) for x in rows.nonzero())
         etypes = torch.full_like(items, data.schema.edge_type_ids[INTERACTED_BY])
         embeddings = self._predict_embeddings(rows).to(device)
-        layers = self.encoder.encode_new(embeddings, items + data.n_users, owners, etypes)
-        return layers, self.choose_depths(rows, layers)
+        layers = self.encoder.encode_new(embeddings, items + data.n_users, owners, etypes, gates)
+        return layers, self.choose_depths(histories.binary, layers)
 
     def embedding_and_depth(self, query: Query) -> tuple[Tensor, Tensor]:
         """The user's layer 0, of shape (1, dim), and their depth, of shape (1,)."""

@@ -16,6 +16,7 @@ from kgrec_dpao.inference.paths import PathFinder, Paths
 from kgrec_dpao.inference.stored_model import StoredModel
 from kgrec_dpao.scoring.base import Attributes, Attribution, Query, Scorer
 from kgrec_dpao.scoring.embeddings import HasEmbeddings
+from kgrec_dpao.scoring.histories import scores_histories
 
 NO_PATH = "There is no path of two or three training edges from this user to this item."
 _PATHS_PER_NODE, _MOST_CONSIDERED = 2, 5000
@@ -177,5 +178,6 @@ class Explainer:
         return self._plain_finder(triples=False)
 
     def _plain_finder(self, triples: bool) -> PathFinder:
-        graph = message_graph(self._data, triples=triples)
+        data = self._data.with_evidence_as_pairs() if scores_histories(self._scorer) else self._data
+        graph = message_graph(data, triples=triples)
         return PathFinder(graph, (1 / graph.in_degrees()[graph.edges()[1]]).numpy())

@@ -1,46 +1,57 @@
 """Reading histories from a list, a mapping, a table or a file."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import Any, TypeAlias
+from numbers import Real
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.event_types import TARGET
+from kgrec_dpao.data.event_types import INTERACTION, NEGATIVE, TARGET, EventType
+from kgrec_dpao.data.events import EventRules, as_times, types_of_rows
 from kgrec_dpao.data.ids import as_text
+from kgrec_dpao.data.ordering import dense_ranks
 from kgrec_dpao.data.readers import read_interactions
+from kgrec_dpao.data.times import as_dates
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.inference.ids import Ids, as_id, as_id_list, positions_of
 
-HistorySource: TypeAlias = Ids | Mapping[str, Ids] | pd.DataFrame | os.PathLike[str]
+OneHistory: TypeAlias = Ids | Mapping[str, float]
+HistorySource: TypeAlias = Ids | Mapping[str, OneHistory] | pd.DataFrame | os.PathLike[str]
 NEW_USER = "new"
 
 
 def read_histories(ckg: CKG, history: HistorySource) -> tuple[pd.Index, Events]:
-    """The users in the order given, and their histories. Unknown items cause a warning.
+    """The users in the order given, and their events. Unknown items cause a warning.
+
+    A list of items is oldest first. A mapping of items to numbers gives their weights, and a
+    weight of 0 or less marks a dislike. A table is read as the graph's own log was; without a
+    column of times, its rows are in no order.
 
     A user whom the graph knows keeps their training and validation events, before the given ones.
     """
-    has_names = isinstance(history, Mapping | pd.DataFrame | os.PathLike)
-    by_user: Any = history if has_names else {NEW_USER: history}
-    lists = by_user.values() if isinstance(by_user, Mapping) else ()
-    if any(isinstance(items, Mapping) for items in lists):
-        raise UsageError("A history takes no weights; give each user's items as a list.")
-    users, rows, items = items_by_user(by_user)
-    columns = positions_of(ckg.items, items)
-    if unknown := list(dict.fromkeys(items[row] for row in np.flatnonzero(columns < 0))):
-        shown = ", ".join(map(repr, unknown[:5])) + (", …" if len(unknown) > 5 else "")
-        notes.warn(f"Left out {len(unknown):,} unknown items of the history: {shown}.")
-    pairs = np.column_stack([rows, columns])[columns >= 0]
-    given = Events.from_matrix(pair_matrix(pairs, len(users), len(ckg.items)))
-    return users, _after_known_events(ckg, users, given) if has_names else given
+    if isinstance(history, pd.DataFrame | os.PathLike):
+        users, rows = _read_table(ckg, history)
+        has_amounts = ckg.events is not None and ckg.events.train.weights is not None
+        given = _numbered(ckg, rows, len(users), are_weights_given=not has_amounts)
+    elif isinstance(history, Mapping):
+        places, users = pd.factorize(pd.Index([*map(as_id, history)], dtype="str"))
+        given = _numbered(ckg, _read_lists(ckg, places, list(history.values())), len(users))
+    else:
+        return pd.Index([NEW_USER], dtype="str"), read_history(ckg, history)
+    return users, _after_known_events(ckg, users, given)
+
+
+def read_history(ckg: CKG, history: OneHistory) -> Events:
+    """The events of one new user."""
+    return _numbered(ckg, _read_lists(ckg, np.zeros(1, dtype=int), [history]), 1)
 
 
 def items_by_user(
@@ -56,19 +67,106 @@ def items_by_user(
     return users, rows, as_text(table["item"]).tolist()
 
 
+def _numbered(ckg: CKG, rows: pd.DataFrame, n_users: int, are_weights_given: bool = True) -> Events:
+    items = positions_of(ckg.items, rows["item"].tolist())
+    if (items < 0).any():
+        unknown = rows["item"][items < 0].unique()
+        shown = ", ".join(map(repr, unknown[:5])) + (", …" if len(unknown) > 5 else "")
+        notes.warn(f"Left out {len(unknown):,} unknown items of the history: {shown}.")
+        rows, items = rows[items >= 0], items[items >= 0]
+
+    # The graph's own types keep their numbers, for models that have a parameter for each.
+    found, codes = types_of_rows(rows)
+    kinds = tuple(dict.fromkeys([*_event_types(ckg), *found]))
+    events = Events.of(
+        rows["user"],
+        items,
+        n_users,
+        len(ckg.items),
+        types=np.array([*map(kinds.index, found)], dtype=np.uint8)[codes],
+        times=as_times(rows["time"]) if "time" in rows else None,
+        weights=rows.get("weight"),
+        event_types=kinds,
+    )
+    return replace(events, are_weights_given=are_weights_given and "weight" in rows)
+
+
 def _after_known_events(ckg: CKG, users: pd.Index, given: Events) -> Events:
-    """Put the graph's events of these users first. An item that they had is not added again."""
+    """Put the graph's events of these users first. Only with ``repeats`` does a target repeat."""
     positions = positions_of(ckg.users, list(users))
     if not len(rows := np.flatnonzero(positions >= 0)):
         return given
     log = ckg.known_events(with_validation=True)
     past = log.of_users(positions[rows])
+    if ckg.events is not None:  # a dislike holds for good, even one that is held out
+        past = past.followed_by(ckg.events.test.of_users(positions[rows]).with_role(NEGATIVE))
     past = past.renumbered(rows, np.arange(given.n_items), given.n_users, given.n_items)
-    new = given.where(~given.is_among(past.with_role(TARGET).matrix()))
-    first_target = [kind.role for kind in log.event_types].index(TARGET)
-    new = replace(new, types=new.types + first_target, event_types=log.event_types)
-    if log.times is not None:
-        new = replace(new, times=np.full(len(new), log.times.max() + 1))
-    if log.weights is not None:
-        new = replace(new, weights=np.ones(len(new), dtype=np.float32))
-    return past.followed_by(new)
+    if given.are_weights_given:  # they replace what the log says about those items
+        past = past.where(past.has_role(NEGATIVE) | ~past.is_among(given.binary))
+    elif not ckg.repeats:
+        is_repeat = given.has_role(TARGET) & given.is_among(past.with_role(TARGET).binary)
+        given = given.where(~is_repeat)
+    past = replace(past, event_types=given.event_types, are_weights_given=given.are_weights_given)
+    if given.are_weights_given:
+        past = replace(past, weights=None)
+    if past.weights is not None or given.weights is not None:
+        past, given = _with_weights(past), _with_weights(given)
+    if log.times is None or past.times is None:
+        return past.followed_by(replace(given, times=None))
+    if given.times is not None and given.is_dated and log.is_dated:
+        times = given.times
+    else:  # only their order is known
+        order = np.zeros(len(given)) if given.times is None else dense_ranks(given.times)
+        times = log.times.max() + (1 + order.astype(np.int64))
+    return past.followed_by(replace(given, times=times))
+
+
+def _with_weights(events: Events) -> Events:
+    ones = np.ones(len(events), dtype=np.float32)
+    return replace(events, weights=ones) if events.weights is None else events
+
+
+def _event_types(ckg: CKG) -> tuple[EventType, ...]:
+    """The first is a target type."""
+    return (INTERACTION,) if ckg.events is None else ckg.events.train.event_types
+
+
+def _read_table(ckg: CKG, source: pd.DataFrame | os.PathLike[str]) -> tuple[pd.Index, pd.DataFrame]:
+    rules = EventRules.stored_in(ckg.provenance)
+    with_rating = False if rules.min_rating is None else None
+    rows = read_interactions(
+        source, with_time=None, with_event=None, with_weight=None, with_rating=with_rating
+    )
+    numbers, users = pd.factorize(as_text(rows["user"]))
+    rows = rows.assign(user=numbers, item=as_text(rows["item"]))
+    if "time" in rows:
+        rows["time"] = as_dates(rows["time"])
+    return users, rules.apply(rows)
+
+
+def _read_lists(ckg: CKG, users: np.ndarray, histories: list[OneHistory]) -> pd.DataFrame:
+    lists = [as_id_list([*one] if isinstance(one, Mapping) else one) for one in histories]
+    sizes = np.array([*map(len, lists)], dtype=np.int64)
+    is_ordered = np.repeat([not isinstance(one, Mapping | set) for one in histories], sizes)
+    columns = {
+        "user": users.repeat(sizes),
+        "item": pd.array([item for items in lists for item in items], dtype="str"),
+        "time": np.arange(sizes.sum()) * is_ordered.astype(np.int64),
+        "event": _event_types(ckg)[0].name,
+    }
+    if any(isinstance(history, Mapping) for history in histories):
+        weights = np.concatenate([*map(_weights, histories, sizes)])
+        columns |= {
+            "weight": np.where(weights > 0, weights, 1),
+            "role": np.where(weights > 0, TARGET, NEGATIVE),
+        }
+    return pd.DataFrame(columns)
+
+
+def _weights(history: OneHistory, size: int) -> np.ndarray:
+    if not isinstance(history, Mapping):
+        return np.ones(size)
+    for item, weight in history.items():
+        if not isinstance(weight, Real) or not math.fabs(weight) < 1e15:
+            raise UsageError(f"The weight of {item!r} must be an ordinary number, not {weight!r}.")
+    return np.array(list(history.values()), dtype=float)

@@ -1,7 +1,6 @@
 """Ranked lists as tables in the data's own ids."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.event_types import NEGATIVE
+from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.inference.filters import Allowed
@@ -16,6 +17,12 @@ from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.ops.ranking import ranked_lists
 from kgrec_dpao.scoring.base import Scorer, ScoresHistories
 from kgrec_dpao.scoring.constant import ConstantScorer
+from kgrec_dpao.scoring.histories import (
+    GivenHistories,
+    excluded_items,
+    scores_histories,
+    with_histories,
+)
 from kgrec_dpao.scoring.ranking import NO_ITEM
 
 Columns: TypeAlias = dict[str, Any]  # equally long arrays: a table, without a DataFrame's overhead
@@ -31,10 +38,16 @@ def records(columns: Columns) -> list[dict[str, Any]]:
 class ListBuilder:
     """Builds tables of user, item, rank and score, with a label where items have titles."""
 
-    def __init__(self, ckg: CKG, scorer: Scorer, seen: sparse.csr_array) -> None:
-        self._ckg, self._scorer, self._seen = ckg, scorer, seen
-        self._has_history = np.diff(seen.indptr) > 0
-        self._popular = ConstantScorer(seen.sum(axis=0))
+    def __init__(self, ckg: CKG, scorer: Scorer, past: HeldOut) -> None:
+        """``past`` is the test part's task, which knows what came before it."""
+        self._ckg, self._scorer = ckg, with_histories(scorer, past.histories)
+        self._seen, self._has_history = past.seen, np.diff(past.known.indptr) > 0
+        if ckg.events is not None:  # a dislike holds for good, even one that is held out
+            self._seen = self._seen + ckg.events.test.with_role(NEGATIVE).binary
+            if scores_histories(scorer):
+                events = past.histories or ckg.events.train.positive()
+                self._has_history |= events.sizes > 0
+        self._popular = ConstantScorer(past.known.sum(axis=0))
         self._labels = None if ckg.item_labels is None else pd.array(ckg.item_labels, dtype="str")
 
     def for_users(self, users: np.ndarray, k: int, allowed: Allowed) -> Iterator[Columns]:
@@ -62,8 +75,9 @@ class ListBuilder:
         if count := (~has_history).sum():
             notes.warn(f"{count:,} of the histories have no usable item, and get popular items.")
         sources = pd.array(["popular", "model"], dtype="str")[has_history.astype(int)]
-        by_row, everyone = _NewUserScorer(usable, scorer), np.arange(len(users))
-        lists = self._lists(by_row, histories.binary, has_history, everyone, k, allowed, users.take)
+        by_row, everyone = GivenHistories(scorer, usable), np.arange(len(users))
+        excluded = excluded_items(histories, self._ckg.repeats)
+        lists = self._lists(by_row, excluded, has_history, everyone, k, allowed, users.take)
         return ({"user": users[own]} | part | {"source": sources[own]} for own, part in lists)
 
     def best(self, scores: np.ndarray, excluded: int, k: int) -> Columns:
@@ -102,17 +116,6 @@ class ListBuilder:
         columns = {"item": self._ckg.items.ids(items), "rank": ranks + 1}
         columns["score"] = scores[rows, ranks]
         return rows, columns if self._labels is None else columns | {"label": self._labels[items]}
-
-
-@dataclass(frozen=True, eq=False)
-class _NewUserScorer(Scorer):
-    """Numbers new users by their rows in ``histories``, so that ranking can take them."""
-
-    histories: Events
-    scorer: ScoresHistories
-
-    def score(self, users: np.ndarray) -> np.ndarray:
-        return self.scorer.score_histories(self.histories.of_users(users))
 
 
 def sample_lists(

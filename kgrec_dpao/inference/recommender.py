@@ -10,19 +10,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from kgrec_dpao.errors import UsageError
+from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.filters import Allowed, ItemFilter
-from kgrec_dpao.inference.histories import NEW_USER, HistorySource, read_histories
-from kgrec_dpao.inference.ids import IdResolver, Ids, as_id_list
+from kgrec_dpao.inference.histories import NEW_USER, HistorySource, read_histories, read_history
+from kgrec_dpao.inference.ids import IdResolver, Ids
 from kgrec_dpao.inference.lists import Columns, ListBuilder
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.scoring.base import Arrays, FindsSimilar, Scorer, ScoresHistories
 from kgrec_dpao.scoring.embeddings import HasEmbeddings
+from kgrec_dpao.scoring.histories import scores_histories
 
 if TYPE_CHECKING:
     from kgrec_dpao.inference.explain import Explainer
@@ -39,7 +41,7 @@ class Recommender:
     spec: ModelSpec  # of the model whose weights are in ``arrays``
     arrays: Arrays
     refit: bool
-    seen: sparse.csr_array  # user × item: what is left out of each user's list
+    past: HeldOut  # the test part's task: each user's history, and what their list leaves out
 
     def recommend(
         self, users: Ids | None, history: HistorySource | None, k: int, allowed: Allowed | None
@@ -67,11 +69,18 @@ class Recommender:
     def explain(self, user: str, item: str, k: int) -> dict[str, Any]:
         position = int(self.ids.users([user])[0])
         query = self.explainer.known_user(position)
+        if self.ckg.events is not None and scores_histories(self.scorer):
+            histories = self.past.histories or self.data.histories
+            if position < histories.n_users:  # explain the history that the list came from
+                history = histories.of_users(np.array([position]))
+                query = self.explainer.new_user(history)
+                query = query._replace(user=position if position < self.data.n_users else None)
         return self.explainer.explain(self.ckg.users[position], query, self.ids.item(item), k)
 
     def explain_for_history(self, history: Ids, item: str, k: int) -> dict[str, Any]:
         self.check_takes("users")
-        query = self.explainer.new_user(read_histories(self.ckg, as_id_list(history))[1])
+        events = read_history(self.ckg, history)
+        query = self.explainer.new_user(events.positive())
         return self.explainer.explain(NEW_USER, query, self.ids.item(item), k)
 
     def embeddings(self) -> pd.DataFrame:
@@ -85,11 +94,15 @@ class Recommender:
         types = ["user"] * len(users) + ["item"] * len(items)
         return pd.DataFrame({"type": types, "id": ids, "vector": [*users, *items]})
 
+    def takes(self, new: Literal["users", "items"]) -> bool:
+        """Whether the model can score new users, or new items, without retraining."""
+        if new == "users" and scores_histories(self.scorer):
+            return True
+        return getattr(self.stored.model_class, f"takes_new_{new}")
+
     def check_takes(self, new: Literal["users", "items"]) -> None:
         """Raise unless the model can score new users, or new items, without retraining."""
-        if new == "users" and not self._needs_layers and isinstance(self.scorer, ScoresHistories):
-            return
-        if getattr(self.stored.model_class, f"takes_new_{new}"):
+        if self.takes(new):
             return
         from kgrec_dpao.models.registry import MODELS
 
@@ -141,4 +154,4 @@ class Recommender:
 
     @cached_property
     def _lists(self) -> ListBuilder:
-        return ListBuilder(self.ckg, self.scorer, self.seen)
+        return ListBuilder(self.ckg, self.scorer, self.past)

@@ -25,11 +25,14 @@ from kgrec_dpao.models.linear.ease import EASE
 from kgrec_dpao.models.linear.gfcf import GFCF
 from kgrec_dpao.models.linear.itemknn import ItemKNN
 from kgrec_dpao.models.linear.pop import Pop
+from kgrec_dpao.models.linear.recent import BuyAgain, Trending
 from kgrec_dpao.models.linear.sparse_ease import SparseEASE
 
 AUTO = "auto"  # not one model, but a blend of several
 MODELS: dict[str, type[Model]] = {
     "pop": Pop,
+    "trending": Trending,
+    "buy-again": BuyAgain,
     "itemknn": ItemKNN,
     "ease": EASE,
     "sparse-ease": SparseEASE,

@@ -15,6 +15,7 @@ from kgrec_dpao.dpao.loop import Learned, learn_depths
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
+from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.runs.record import TrainingLog
 from kgrec_dpao.scoring.base import Scorer
@@ -72,8 +73,8 @@ def sized_once(plan: Plan, data: TrainingGraph, job: Job) -> Plan:
 def fit_model(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> tuple[Scorer, Fitted]:
     """Fit on the training pairs, choosing the epoch on ``valid``."""
     if issubclass(plan.model, ClosedFormModel):
-        scorer = plan.model(plan.config).fit(data, job.device)
-        return scorer, Fitted({"epochs": 0, "seconds_per_epoch": 0.0})
+        scorer, chosen = fit_closed_form(plan, data, valid, job)
+        return scorer, Fitted({"epochs": 0, "seconds_per_epoch": 0.0, "chosen_settings": chosen})
 
     if plan.dpao is None:
         trainer = plan.trainer(data, job.device)
@@ -125,7 +126,7 @@ def _fit(
 def refit_model(plan: Plan, data: TrainingGraph, chosen: Fitted, job: Job) -> tuple[Scorer, Fitted]:
     """Fit afresh on ``data``, at the depths and for as many epochs as were ``chosen``."""
     if issubclass(plan.model, ClosedFormModel):
-        return plan.model(plan.config).fit(data, job.device), chosen
+        return refit_closed_form(plan, data, chosen.record.get("chosen_settings", {}), job), chosen
 
     trainer = plan.trainer(data, job.device)
     # The final fit of a DPAO run starts from weights that the policy's rounds have trained.

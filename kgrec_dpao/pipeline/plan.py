@@ -62,6 +62,12 @@ class Plan:
         return make_plan(self.backbone, bool(self.dpao), {**self.settings(), **settings})
 
     def check_suits(self, ckg: CKG) -> None:
+        if getattr(self.model, "needs_repeats", False) and not ckg.repeats:
+            logger.warning(
+                "Lists leave out a user's past items, so %s can offer only popular ones; build the "
+                "graph with --repeats.",
+                self.backbone,
+            )
         if self.model.needs_triples and len(ckg.triples) == 0:
             raise DataError(
                 f"{self.backbone} needs a knowledge graph and this data has no triples; build it "

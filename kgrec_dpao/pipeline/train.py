@@ -1,5 +1,6 @@
 """``train``: from a graph and a backbone's name to a run."""
 
+import logging
 import platform
 from importlib.metadata import version
 from typing import Any
@@ -25,6 +26,8 @@ from kgrec_dpao.storage import PathLike
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
+
+logger = logging.getLogger(__name__)
 
 
 class Diverged(TrainingError):
@@ -111,6 +114,8 @@ def execute(
 def _fit_one(plan: Plan, ckg: CKG, refit: bool, job: Job) -> tuple[Scorer, Fitted, Choices]:
     plan.check_suits(ckg)
     data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
+    if not len(ckg.valid):
+        logger.warning("This graph has no validation part, so nothing is validated or chosen.")
     plan = sized_once(plan, data, job)
     scorer, fitted = fit_model(plan, data, valid, job.part("fit", 0.5 if refit else 1))
     refit, metrics = refit and not fitted.problem, {}

@@ -59,7 +59,7 @@ def _against_popularity(run: Run, name: str, metric: str) -> tuple[list[str], li
     test = held_out_part(run.ckg, "test")
     if len(test.users) == 0:
         return ["No user has both a history and test pairs, so this run cannot be scored."], []
-    popular = ConstantScorer(test.seen.sum(axis=0))
+    popular = ConstantScorer(test.known.sum(axis=0))
     own, floor = (scored(run.ckg, scorer, run.record, metric) for scorer in (run.scorer, popular))
     gap = differences({name: (own.arrays["scores"], floor.arrays["scores"])})[name]
     standing = {1: "above", 0: "within noise of", -1: "below"}[gap["sign"]]

@@ -17,10 +17,11 @@ DepthCounts: TypeAlias = dict[str, dict[str, int]]  # by "user" or "item", then 
 
 
 class TrainingLog(TypedDict, total=False):
-    """How the fit went. A closed-form model has only the first two fields, and both are zero."""
+    """How the fit went. A closed-form model has only the first three fields, and no epochs."""
 
     epochs: int
     seconds_per_epoch: float
+    chosen_settings: dict[str, Any]  # those that validation set, such as a half-life
     best_epoch: int
     stopped_by: str
     history: list[dict[str, Any]]  # each epoch's losses, validation score and time

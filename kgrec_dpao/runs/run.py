@@ -12,6 +12,7 @@ import pandas as pd
 
 from kgrec_dpao.data.tables import Encoding, TableSources
 from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.evaluation.groups import new_users, repeats_and_new_items
 from kgrec_dpao.evaluation.metrics import cutoff_of
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
@@ -63,6 +64,9 @@ class Run:
         validation pairs, so its ``valid`` repeats what was measured before the refit, at the
         cutoffs that were measured then. ``max_users`` scores a fixed sample of the users.
 
+        Where they apply, ``groups`` has the test's ``repeats`` and ``new_items`` apart, and its
+        ``new_users``, who have no training pair and are scored from their earlier events.
+
         >>> import kgrec_dpao as kg
         >>> run = kg.train("demo", "ease")
         >>> results = run.evaluate(k=[10, 20])
@@ -84,7 +88,18 @@ class Run:
         else:
             results = {"valid": parts["valid"].evaluate(self.scorer, ks)}
         results["test"] = parts["test"].evaluate(self.scorer, ks)
-        return results | {"counts": counts}
+        groups = self._groups(parts["test"], ks, max_users)
+        return results | {"counts": counts} | ({"groups": groups} if groups else {})
+
+    def _groups(self, test: HeldOut, ks: Sequence[int], max_users: int | None) -> dict[str, Any]:
+        tasks = {name: (part, self.scorer) for name, part in repeats_and_new_items(test).items()}
+        if (part := new_users(self.ckg)) and self._recommender.takes("users"):
+            sample = part.sample(max_users or len(part.users))
+            tasks["new_users"] = sample, self._recommender.inductive_scorer
+        return {
+            name: {"users": len(part.users)} | part.evaluate(scorer, ks)
+            for name, (part, scorer) in tasks.items()
+        }
 
     def recommend(
         self,
@@ -251,9 +266,9 @@ class Run:
 
     @cached_property
     def _recommender(self) -> Recommender:
-        record, seen = self.record, self._test.seen
+        record = self.record
         model = trained_part(record), self._arrays, record["refit"]
-        return Recommender(record["backbone"], self.ckg, self.scorer, *model, seen)
+        return Recommender(record["backbone"], self.ckg, self.scorer, *model, self._test)
 
 
 def recommender_of(run: Run) -> Recommender:

@@ -71,10 +71,14 @@ class Attribution(NamedTuple):
 
 @runtime_checkable
 class ScoresHistories(Protocol):
-    """Scores users whom it was not trained on, from their interactions."""
+    """Scores users from their events: new users, and known ones whose history has grown."""
 
     def score_histories(self, histories: Events) -> np.ndarray:
-        """As ``Scorer.score``. The histories may name items that the scorer does not know."""
+        """As ``Scorer.score``, with a row for each of the histories' users.
+
+        The events are targets and evidence, never negatives. They may name items and types that the
+        scorer does not know, and may have dates, only an order, or no times.
+        """
 
 
 @runtime_checkable

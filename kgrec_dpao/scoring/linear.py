@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +19,7 @@ _BLOCK_ROWS = 128
 class LinearScorer(ArrayScorer):
     """Scores are linear in the history, so new users are scored exactly as known ones are."""
 
+    attribution_meaning: ClassVar[str] = "the model's item weights"
     histories: Events  # of the known users
 
     @abstractmethod
@@ -29,7 +30,11 @@ class LinearScorer(ArrayScorer):
         return self.multiply(self.histories.binary[users])
 
     def score_histories(self, histories: Events) -> np.ndarray:
-        return self.multiply(histories.limited_to(self.histories.n_items).binary)
+        return self.multiply(self.rows_of(histories))
+
+    def rows_of(self, histories: Events) -> sparse.csr_array:
+        """The weight of each known item in each history."""
+        return histories.limited_to(self.histories.n_items).strengths
 
     def similarities(self, item: int) -> np.ndarray:
         """The scores of a user who has only ``item``."""
@@ -39,8 +44,9 @@ class LinearScorer(ArrayScorer):
         values, n_items = np.zeros(len(query.sources)), self.histories.n_items
         known = (query.sources >= 0) & (query.sources < n_items) & (item < n_items)
         if known.any():
-            values[known] = self.weights_into(item, query.sources[known])
-        return [Attribution(values, "the model's item weights", "interactions")]
+            sources, row = query.sources[known], self.rows_of(query.history).toarray()[0]
+            values[known] = row[sources] * self.weights_into(item, sources)
+        return [Attribution(values, self.attribution_meaning, "interactions")]
 
     def weights_into(self, item: int, sources: np.ndarray) -> np.ndarray:
         """The entries ``[sources, item]`` of the item × item matrix."""

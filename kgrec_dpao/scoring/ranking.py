@@ -44,7 +44,10 @@ def ranked_lists(
         batch = users[start : start + chunk]
         with using_product(product):
             scores = np.asarray(scorer.score(batch))
-        scores[seen[batch].nonzero()] = -np.inf
+        rows, columns = seen[batch].nonzero()
+        if columns.max(initial=0) >= scores.shape[1]:  # unscored items then differ by user
+            scores = np.pad(scores, ((0, 0), (0, n_items - scores.shape[1])), mode="minimum")
+        scores[rows, columns] = -np.inf
         unscored = np.arange(scores.shape[1], n_items)
         if allowed is not None:
             np.copyto(scores, -np.inf, where=~allowed[: scores.shape[1]])

@@ -15,6 +15,8 @@ from kgrec_dpao.scoring.linear import (
     SparseItemScorer,
     UserSideScorer,
 )
+from kgrec_dpao.scoring.trends import BuyAgainScorer
+from kgrec_dpao.scoring.weighted import WeightedScorer
 
 STORED_AS_WEIGHTS = "model"  # the kind of a scorer that needs its model's code, and so torch
 
@@ -33,10 +35,12 @@ def _load_blend(arrays: Arrays, histories: Events) -> BlendScorer:
 
 LOADERS: dict[str, Callable[[Arrays, Events], Scorer]] = {
     BlendScorer.kind: _load_blend,
+    BuyAgainScorer.kind: BuyAgainScorer.from_arrays,
     ConstantScorer.kind: ConstantScorer.from_arrays,
     DenseItemScorer.kind: DenseItemScorer.from_arrays,
     EmbeddingScorer.kind: EmbeddingScorer.from_arrays,
     FilterScorer.kind: FilterScorer.from_arrays,
     SparseItemScorer.kind: SparseItemScorer.from_arrays,
     UserSideScorer.kind: UserSideScorer.from_arrays,
+    WeightedScorer.kind: WeightedScorer.from_arrays,
 }

@@ -68,8 +68,8 @@ def test_filters_by_user_reach_new_users_and_items_that_the_model_lacks():
 
 
 def test_a_mapping_is_never_read_as_its_keys(run):
-    with pytest.raises(UsageError, match="weights"):
-        run.recommend(history={"a": {"item-1": 10}})
+    once, tenfold = (run.recommend(history={"a": {"item-1": w}})["score"] for w in (1, 10))
+    assert tenfold.tolist() == pytest.approx((10 * once).tolist())
     for query in ({"users": {"user-1": 5}}, {"never": {"user-1": {"item-1": 1}}}):
         with pytest.raises(UsageError, match="not a dict"):
             run.recommend(**query)

@@ -11,9 +11,10 @@ from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import ClosedFormModel
+from kgrec_dpao.models.linear.weighting import WeightingConfig
 from kgrec_dpao.ops.inverse import invert_in_place
 from kgrec_dpao.scoring.linear import DenseItemScorer, LinearScorer, UserSideScorer
-from kgrec_dpao.settings import LogRange, Settings
+from kgrec_dpao.settings import LogRange
 
 logger = logging.getLogger(__name__)
 _BLOCK_ITEMS = 512
@@ -21,7 +22,7 @@ _WORTH_A_WORD = 1e8  # bytes
 _SMALL_CATALOGUE = 4096  # its item × item matrix is cheap, and the quicker one to score with
 
 
-class EASEConfig(Settings):
+class EASEConfig(WeightingConfig):
     l2: PositiveFloat = 250.0  # λ
 
 

@@ -7,11 +7,11 @@ from scipy.sparse.linalg import svds
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
+from kgrec_dpao.models.linear.weighting import WeightingConfig
 from kgrec_dpao.scoring.graph_filters import FilterScorer, normalised
-from kgrec_dpao.settings import Settings
 
 
-class GFCFConfig(Settings):
+class GFCFConfig(WeightingConfig):
     rank: PositiveInt = 256
     low_pass: NonNegativeFloat = 0.3  # w
 

@@ -7,13 +7,14 @@ from scipy import sparse
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
+from kgrec_dpao.models.linear.weighting import WeightingConfig
 from kgrec_dpao.scoring.linear import SparseItemScorer
-from kgrec_dpao.settings import LogRange, Settings
+from kgrec_dpao.settings import LogRange
 
 _BLOCK_ITEMS = 512
 
 
-class ItemKNNConfig(Settings):
+class ItemKNNConfig(WeightingConfig):
     neighbours: PositiveInt = 100  # kept for each scored item
     shrink: NonNegativeFloat = 0.0  # damps the similarity of rare items
 

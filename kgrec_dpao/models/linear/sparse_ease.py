@@ -7,14 +7,15 @@ from scipy import sparse
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
+from kgrec_dpao.models.linear.weighting import WeightingConfig
 from kgrec_dpao.progress import progress_bar
 from kgrec_dpao.scoring.linear import SparseItemScorer
-from kgrec_dpao.settings import LogRange, Settings
+from kgrec_dpao.settings import LogRange
 
 _BLOCK_ENTRIES = 1 << 22
 
 
-class SparseEASEConfig(Settings):
+class SparseEASEConfig(WeightingConfig):
     l2: PositiveFloat = 12.0  # λ, on the scaled matrix
     neighbours: PositiveInt = 100  # the items from which each item is predicted
     scaling: float = Field(0.5, ge=0, le=1)  # α: 0 keeps covariances, 1 makes correlations

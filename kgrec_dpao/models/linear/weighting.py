@@ -1,0 +1,51 @@
+"""The settings by which every linear model weighs a history. See ``scoring.weighted.Weighting``."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
+
+from kgrec_dpao.errors import UsageError, unknown_name
+from kgrec_dpao.graph.events import Events
+from kgrec_dpao.scoring.linear import LinearScorer
+from kgrec_dpao.scoring.weighted import WeightedScorer, Weighting
+from kgrec_dpao.settings import Settings
+
+
+def _by_name(value: Any) -> Any:
+    """``view:0.2,cart:0.5`` as a mapping."""
+    if not isinstance(value, str):
+        return value
+    parts = (part.rpartition(":") for part in value.split(","))
+    return {name.strip(): weight for name, _, weight in parts}
+
+
+Power = Annotated[float, Field(ge=0, le=2)]
+WeightsByName = Annotated[dict[str, NonNegativeFloat], BeforeValidator(_by_name)]
+
+
+class WeightingConfig(Settings):
+    """A setting that is left at None is chosen on validation, where the log has what it needs."""
+
+    weigh_history: bool = True  # False chooses nothing: only the values given here apply
+    half_life: NonNegativeFloat | None = None  # in the user's later events; 0 for no decay
+    recency_floor: Annotated[float, Field(ge=0, le=1)] | None = None  # the oldest event's weight
+    event_weights: WeightsByName | None = None  # such as view:0.2,cart:0.5
+    count_power: Power | None = None  # of the number of a pair's events
+    amount_power: Power | None = None  # of their mean quantity or weight
+    self_weight: NonNegativeFloat | None = None  # raises the user's own items
+    demote_viewed: bool | None = None  # ranks last what the user viewed and did not buy
+    trend_power: Power | None = None  # raises the items that sell more than they used to
+    trend_half_life: PositiveFloat | None = None  # in days
+
+    def weighting(self) -> Weighting:
+        """The values that are set, over those that weigh nothing."""
+        names = WeightingConfig.model_fields.keys() - {"weigh_history"}
+        return Weighting(**self.model_dump(include=names, exclude_none=True))
+
+
+def weighted(scorer: LinearScorer, histories: Events, config: WeightingConfig) -> LinearScorer:
+    """``scorer`` with the weighting of ``config``. ``histories`` are the known users' events."""
+    weighting, types = config.weighting(), [kind.name for kind in histories.event_types]
+    for name in weighting.event_weights.keys() - set(types):
+        raise UsageError(unknown_name("event type", name, types))
+    return scorer if weighting == Weighting() else WeightedScorer(histories, scorer, weighting)

@@ -1,0 +1,126 @@
+"""Fitting a closed-form model, and choosing on validation how it uses times, types and counts.
+
+The item × item matrix is solved once. Each try only weighs the histories in another way.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from kgrec_dpao.data.event_types import EVIDENCE
+from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.graph.events import Events
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.linear.weighting import WeightingConfig, weighted
+from kgrec_dpao.pipeline.plan import Plan
+from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.scoring.linear import LinearScorer
+from kgrec_dpao.training.job import Job
+
+logger = logging.getLogger(__name__)
+
+Values = dict[str, Any]  # of settings, by name
+_METRIC = "ndcg@20"
+_SCORES_PER_TRY = 3 * 10**7
+_FEWEST_USERS, _MOST_USERS = 1000, 5000
+_MOST_WEIGHED_TYPES = 8
+
+
+@runtime_checkable
+class HasOpenSettings(Protocol):
+    """A model that is so cheap to fit that it tries its settings on validation by itself."""
+
+    def open_settings(self, data: TrainingGraph) -> Mapping[str, Sequence[Any]]:
+        """The values to try for each setting. The first holds unless another does better."""
+
+
+def fit_closed_form(
+    plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job
+) -> tuple[Scorer, Values]:
+    """The scorer, and the settings that validation chose for it."""
+    build, model = _builder(plan, data, job), plan.model(plan.config)  # type: ignore[call-arg]
+    size = int(np.clip(_SCORES_PER_TRY // data.n_items, _FEWEST_USERS, _MOST_USERS))
+    search = _Search(build, valid.sample(size), job)
+    if isinstance(model, HasOpenSettings):
+        for name, values in model.open_settings(data).items():
+            search.chosen[name] = values[0]
+            search.try_each([{name: value} for value in values[1:]])
+    elif isinstance(plan.config, WeightingConfig) and plan.config.weigh_history and data.events:
+        given = plan.config.model_dump(exclude_none=True)
+        for changes in _weightings(data.histories, valid.repeats, given, search):
+            search.try_each([change for change in changes if not change.keys() & given.keys()])
+    if search.chosen and len(valid.users) > 1:
+        shown = ", ".join(f"{name}={value}" for name, value in search.chosen.items())
+        logger.info("Chosen on validation for %s: %s.", plan.backbone, shown)
+    return build(search.chosen), search.chosen
+
+
+def refit_closed_form(plan: Plan, data: TrainingGraph, chosen: Values, job: Job) -> Scorer:
+    """Fit on ``data`` with the settings that were ``chosen`` before."""
+    return _builder(plan, data, job)(chosen)
+
+
+def _builder(plan: Plan, data: TrainingGraph, job: Job) -> Callable[[Values], Scorer]:
+    kind: Any = plan.model
+    config = plan.config
+    if not isinstance(config, WeightingConfig):
+        return lambda values: kind(config.model_copy(update=values)).fit(data, job.device)
+    scorer = kind(config).fit(data.with_evidence_as_pairs(), job.device)
+    assert isinstance(scorer, LinearScorer)
+    return lambda values: weighted(scorer, data.histories, config.model_copy(update=values))
+
+
+class _Search:
+    """Coordinate ascent. A change is kept only if it gains more than its standard error."""
+
+    def __init__(self, build: Callable[[Values], Scorer], valid: HeldOut, job: Job) -> None:
+        self._build, self._valid, self._job = build, valid, job
+        self.chosen: Values = {}
+        self._best: np.ndarray | None = None  # each user's score under ``chosen``
+
+    def try_each(self, changes: Sequence[Values]) -> None:
+        if len(self._valid.users) < 2:
+            return
+        tried = [self.chosen | change for change in changes]
+        scores = [self._scores(values) for values in tried if self._job.deadline.remaining > 0]
+        if not scores:
+            return
+        if self._best is None:
+            self._best = self._scores(self.chosen)
+        winner = int(np.argmax(np.mean(scores, axis=1)))
+        gains = scores[winner] - self._best
+        if gains.mean() > gains.std(ddof=1) / np.sqrt(len(gains)):
+            self.chosen, self._best = tried[winner], scores[winner]
+
+    def _scores(self, values: Values) -> np.ndarray:
+        return self._valid.scores(self._build(values), _METRIC)
+
+
+def _weightings(
+    log: Events, repeats: bool, given: Values, search: _Search
+) -> Iterator[list[Values]]:
+    """The changes to try, one setting at a time. Later ones depend on what was chosen so far."""
+    has_evidence = bool(log.has_role(EVIDENCE).any())
+    own_items: list[Values] = [{"self_weight": weight} for weight in (0.01, 0.03, 0.1, 0.3, 1, 3)]
+    if has_evidence or repeats:
+        yield own_items + [{"demote_viewed": True}] * has_evidence
+    if log.times is not None:
+        yield [{"half_life": events} for events in (1, 2, 5, 15, 50, 200)]
+        if (given | search.chosen).get("half_life"):
+            yield [{"recency_floor": floor} for floor in (0, 0.01, 0.2)]
+    by_frequency = np.argsort(-np.bincount(log.types), kind="stable")
+    for number in by_frequency[: min(len(np.unique(log.types)) - 1, _MOST_WEIGHED_TYPES)]:
+        name, others = log.event_types[number].name, search.chosen.get("event_weights", {})
+        yield [{"event_weights": others | {name: weight}} for weight in (0.03, 0.1, 0.3, 3)]
+    if len(log.edges().counts) < len(log):
+        yield [{"count_power": power} for power in (0.5, 1)]
+    if log.weights is not None:
+        yield [{"amount_power": power} for power in (0.25, 0.5)]
+    if log.is_dated:
+        yield [{"trend_power": power} for power in (0.25, 0.5, 1)]
+        if (given | search.chosen).get("trend_power"):
+            yield [{"trend_half_life": days} for days in (3, 60)]
+    if "self_weight" in search.chosen and len(search.chosen) > 1:  # the scores' scale has changed
+        yield own_items

@@ -1,0 +1,45 @@
+"""Scoring users by their events, which may be later than those that a model was fitted on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from kgrec_dpao.data.event_types import NEGATIVE, TARGET
+from kgrec_dpao.graph.events import Events
+from kgrec_dpao.scoring.base import Scorer, ScoresHistories
+from kgrec_dpao.scoring.embeddings import HasEmbeddings
+
+
+@dataclass(frozen=True, eq=False)
+class GivenHistories(Scorer):
+    """Scores user u by row u of ``histories``, whatever the scorer knew of that user."""
+
+    scorer: ScoresHistories
+    histories: Events
+
+    def score(self, users: np.ndarray) -> np.ndarray:
+        return self.scorer.score_histories(self.histories.of_users(users))
+
+
+def scores_histories(scorer: object) -> bool:
+    """Whether the scorer, with all its parts, can score users from their events alone."""
+    parts = [scorer, scorer.embeddings()] if isinstance(scorer, HasEmbeddings) else [scorer]
+    return all(isinstance(part, ScoresHistories) for part in parts)
+
+
+def with_histories(scorer: Scorer, histories: Events | None) -> Scorer:
+    """The scorer, reading its users from ``histories`` if there are any and it can."""
+    if histories is None or not scores_histories(scorer):
+        return scorer
+    assert isinstance(scorer, ScoresHistories)
+    return GivenHistories(scorer, histories)
+
+
+def excluded_items(events: Events, repeats: bool) -> sparse.csr_array:
+    """What each user's list leaves out: dislikes and, without ``repeats``, past targets.
+
+    An item that the user has only viewed is not left out.
+    """
+    disliked = events.has_role(NEGATIVE)
+    return events.where(disliked if repeats else disliked | events.has_role(TARGET)).binary
