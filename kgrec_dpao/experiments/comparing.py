@@ -29,7 +29,8 @@ def tuned_results(
         tuned_row["tuning_seconds"] = tuned["seconds"]
     # auto does its own tuning, so it has the budgets of both the tuning and the final run.
     seconds = budget.seconds and budget.seconds * (1 if entry.backbone in MODELS else 2)
-    is_exact = issubclass(MODELS.get(entry.backbone, object), ClosedFormModel)
+    model = MODELS.get(entry.backbone, object)
+    is_exact = issubclass(model, ClosedFormModel) and model.is_deterministic
 
     def run(seed: int) -> JobResult:
         task = partial(assess, entry, seed, seconds, tuning.metric)

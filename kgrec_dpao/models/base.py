@@ -58,6 +58,7 @@ class ClosedFormModel(Model, ABC):
     """A model without epochs."""
 
     takes_new_users = True
+    is_deterministic: ClassVar[bool] = True  # so that a study needs only one seed of it
 
     def __init__(self, config: Any) -> None:
         self.config = config

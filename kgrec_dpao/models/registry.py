@@ -21,11 +21,14 @@ from kgrec_dpao.models.kg.ktup import KTUP
 from kgrec_dpao.models.kg.mkr import MKR
 from kgrec_dpao.models.kg.nfm import NFM
 from kgrec_dpao.models.kg.ripplenet import RippleNet
+from kgrec_dpao.models.linear.als import ALS
+from kgrec_dpao.models.linear.chebycf import ChebyCF
 from kgrec_dpao.models.linear.ease import EASE
 from kgrec_dpao.models.linear.gfcf import GFCF
 from kgrec_dpao.models.linear.itemknn import ItemKNN
 from kgrec_dpao.models.linear.pop import Pop
 from kgrec_dpao.models.linear.recent import BuyAgain, Trending
+from kgrec_dpao.models.linear.rp3beta import RP3beta
 from kgrec_dpao.models.linear.sparse_ease import SparseEASE
 
 AUTO = "auto"  # not one model, but a blend of several
@@ -37,6 +40,9 @@ MODELS: dict[str, type[Model]] = {
     "ease": EASE,
     "sparse-ease": SparseEASE,
     "gfcf": GFCF,
+    "chebycf": ChebyCF,
+    "rp3beta": RP3beta,
+    "als": ALS,
     "bpr": BPR,
     "fm": FM,
     "nfm": NFM,

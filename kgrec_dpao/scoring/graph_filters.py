@@ -49,3 +49,63 @@ class FilterScorer(LinearScorer):
     @classmethod
     def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
         return cls(histories, arrays["basis"])
+
+
+@dataclass(frozen=True, eq=False)
+class ChebyshevScorer(LinearScorer):
+    r"""ChebyCF's scores.
+
+    .. math:: x D^{-\beta} \Big(\sum_k c_k T_k(I - 2 N^T N) + \alpha V V^T\Big) D^{\beta}
+    """
+
+    kind = "chebyshev-filter"
+    coefficients: np.ndarray  # c, of which there are at least two
+    basis: np.ndarray  # √α V
+    degree_power: float  # β
+
+    def multiply(self, rows: sparse.csr_array) -> np.ndarray:
+        signals = (rows / self._scales).tocsr()
+        scores = times_dense(signals, self.basis) @ self.basis.T
+        for start in range(0, len(scores), _USERS_AT_ONCE):
+            some = slice(start, start + _USERS_AT_ONCE)
+            scores[some] += self._polynomial(signals[some].T.toarray(order="C")).T
+        scores *= self._scales
+        return scores
+
+    def weights_into(self, item: int, sources: np.ndarray) -> np.ndarray:
+        # The filter is symmetric, so the item's own row gives its column.
+        return self.similarities(item)[sources] * (self._scales[item] / self._scales[sources]) ** 2
+
+    def _polynomial(self, signals: np.ndarray) -> np.ndarray:
+        """Filter each column, by the recurrence T₊ = 2 L T − T₋ with L = I − 2NᵀN."""
+        by_user, by_item = self._normalised
+        first, *others = self.coefficients.tolist()
+        total, previous, current = first * signals, None, signals
+        for coefficient in others:
+            following = times_dense(by_item, times_dense(by_user, current))
+            following += current
+            if previous is not None:
+                following *= 2
+                following -= previous
+            previous, current = current, following
+            total += coefficient * current
+        return total
+
+    @cached_property
+    def _normalised(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """N and −2Nᵀ."""
+        by_user = normalised(self.histories.binary)
+        return by_user, -2 * by_user.T.tocsr()
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
+        return self.histories.binary.sum(axis=0).clip(min=1) ** self.degree_power
+
+    def to_arrays(self) -> Arrays:
+        own = {"coefficients": self.coefficients, "basis": self.basis}
+        return own | {"degree_power": np.array(self.degree_power)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
+        power = float(arrays["degree_power"])
+        return cls(histories, arrays["coefficients"], arrays["basis"], power)

@@ -13,6 +13,7 @@ from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Attribution, Query
 from kgrec_dpao.scoring.products import times_dense
 
 _BLOCK_ROWS = 128
+_SCALES = ("user_scales", "item_scales", "history_scales")
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,3 +143,33 @@ class UserSideScorer(LinearScorer):
     @classmethod
     def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
         return cls(histories, np.ascontiguousarray(arrays["inverse"]), float(arrays["l2"]))
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledUserSideScorer(UserSideScorer):
+    """The same for degree-normalised EASE, whose X has scaled rows and columns."""
+
+    kind = "scaled-user-side-ease"
+    user_scales: np.ndarray  # of X's rows
+    item_scales: np.ndarray  # of X's columns
+    history_scales: np.ndarray  # multiply a history, and divide its scores
+
+    def score(self, users: np.ndarray) -> np.ndarray:
+        return self.multiply(self.histories.binary[users])
+
+    def multiply(self, rows: sparse.csr_array) -> np.ndarray:
+        scores = super().multiply((rows * self.history_scales).tocsr())
+        scores /= self.history_scales
+        return scores
+
+    @cached_property
+    def _by_item(self) -> sparse.csr_array:
+        return (self.histories.binary * self.user_scales[:, None] * self.item_scales).T.tocsr()
+
+    def to_arrays(self) -> Arrays:
+        return {**super().to_arrays(), **{name: getattr(self, name) for name in _SCALES}}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
+        inverse, l2 = np.ascontiguousarray(arrays["inverse"]), float(arrays["l2"])
+        return cls(histories, inverse, l2, *(arrays[name] for name in _SCALES))

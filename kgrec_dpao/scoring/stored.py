@@ -8,10 +8,12 @@ from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
 from kgrec_dpao.scoring.blend import Blend, BlendScorer
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
-from kgrec_dpao.scoring.graph_filters import FilterScorer
+from kgrec_dpao.scoring.graph_filters import ChebyshevScorer, FilterScorer
+from kgrec_dpao.scoring.least_squares import LeastSquaresScorer
 from kgrec_dpao.scoring.linear import (
     DenseItemScorer,
     LinearScorer,
+    ScaledUserSideScorer,
     SparseItemScorer,
     UserSideScorer,
 )
@@ -36,10 +38,13 @@ def _load_blend(arrays: Arrays, histories: Events) -> BlendScorer:
 LOADERS: dict[str, Callable[[Arrays, Events], Scorer]] = {
     BlendScorer.kind: _load_blend,
     BuyAgainScorer.kind: BuyAgainScorer.from_arrays,
+    ChebyshevScorer.kind: ChebyshevScorer.from_arrays,
     ConstantScorer.kind: ConstantScorer.from_arrays,
     DenseItemScorer.kind: DenseItemScorer.from_arrays,
     EmbeddingScorer.kind: EmbeddingScorer.from_arrays,
     FilterScorer.kind: FilterScorer.from_arrays,
+    LeastSquaresScorer.kind: LeastSquaresScorer.from_arrays,
+    ScaledUserSideScorer.kind: ScaledUserSideScorer.from_arrays,
     SparseItemScorer.kind: SparseItemScorer.from_arrays,
     UserSideScorer.kind: UserSideScorer.from_arrays,
     WeightedScorer.kind: WeightedScorer.from_arrays,

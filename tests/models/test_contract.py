@@ -71,7 +71,7 @@ def test_chunks_and_isolated_nodes_score_as_the_whole(name, monkeypatch):
     scorer, users = quick(alone, name).scorer, np.arange(len(TASTES.users))
     whole = scorer.score(users)
     monkeypatch.setattr(pairwise, "_TILE_FLOATS", 3000)
-    assert whole.isfinite().all()
+    assert np.isfinite(whole).all()
     in_chunks = np.concatenate([scorer.score(part) for part in np.array_split(users, 7)])
     torch.testing.assert_close(in_chunks, whole)
 

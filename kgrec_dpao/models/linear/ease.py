@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 from scipy import sparse
 
 from kgrec_dpao.errors import TrainingError
@@ -13,7 +13,12 @@ from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.linear.weighting import WeightingConfig
 from kgrec_dpao.ops.inverse import invert_in_place
-from kgrec_dpao.scoring.linear import DenseItemScorer, LinearScorer, UserSideScorer
+from kgrec_dpao.scoring.linear import (
+    DenseItemScorer,
+    LinearScorer,
+    ScaledUserSideScorer,
+    UserSideScorer,
+)
 from kgrec_dpao.settings import LogRange
 
 logger = logging.getLogger(__name__)
@@ -24,6 +29,9 @@ _SMALL_CATALOGUE = 4096  # its item × item matrix is cheap, and the quicker one
 
 class EASEConfig(WeightingConfig):
     l2: PositiveFloat = 250.0  # λ
+    user_power: float = Field(0.0, ge=0, le=1)  # β: above 0, active users count less
+    l2_power: float = Field(0.0, ge=0, le=1)  # γ: above 0, popular items are regularised more
+    item_power: float = Field(0.0, ge=-1, le=1)  # α: above 0, rare items score higher
 
 
 class EASE(ClosedFormModel):
@@ -32,21 +40,38 @@ class EASE(ClosedFormModel):
     .. math:: P = (X^T X + \lambda I)^{-1}, \quad B_{ji} = -P_{ji} / P_{ii}, \quad B_{ii} = 0,
         \quad S = X B
 
+    Three settings add degree normalisation, and are off by default. With d a degree relative to
+    the mean, user u counts :math:`d_u^{-\beta}` in XᵀX, item i's λ becomes
+    :math:`\lambda d_i^{\gamma}`, and :math:`B_{ji}` is multiplied by :math:`(d_j / d_i)^{\alpha}`.
+
     Every step works in place on one float32 matrix. That is item × item or, for a large catalogue
     with fewer users than items, user × user.
     """
 
     Config = EASEConfig
     paper = "Steck, arXiv:1905.03375"
-    search = {"l2": LogRange(10.0, 5000.0)}
+    search = {
+        "l2": LogRange(10.0, 5000.0),
+        "user_power": [0.0, 0.3, 0.6, 0.9],
+        "l2_power": [0.0, 0.25, 0.5, 0.75],
+        "item_power": [-0.2, -0.1, 0.0, 0.1, 0.2],
+    }
 
     def fit(self, data: TrainingGraph, device: torch.device) -> LinearScorer:
         _check_memory(data)
-        history = data.interactions
+        config = self.config
+        users, items = (_relative(data.interactions.sum(axis=axis)) for axis in (1, 0))
+        users, columns = users ** (-config.user_power / 2), items ** (-config.l2_power / 2)
+        history = (data.interactions * users[:, None] * columns).tocsr()
+        scales = columns * items**config.item_power
         if matrix_size(data) < data.n_items:
-            return UserSideScorer(data.histories, self._inverse_gram(history), self.config.l2)
+            parts = data.histories, self._inverse_gram(history), config.l2
+            if config.user_power or config.l2_power or config.item_power:
+                return ScaledUserSideScorer(*parts, users, columns, scales)
+            return UserSideScorer(*parts)
         matrix = self._inverse_gram(history.T.tocsr())
-        matrix /= -matrix.diagonal()
+        matrix /= -matrix.diagonal() * scales
+        matrix *= scales[:, None]
         np.fill_diagonal(matrix, 0)
         return DenseItemScorer(data.histories, matrix)
 
@@ -64,6 +89,11 @@ class EASE(ClosedFormModel):
             message = f"EASE's matrix is singular at l2={self.config.l2}; raise l2."
             raise TrainingError(message) from None
         return matrix
+
+
+def _relative(degrees: np.ndarray) -> np.ndarray:
+    """Degrees over their mean, so that normalising leaves λ on its usual scale."""
+    return degrees.clip(min=1) / degrees.clip(min=1).mean()
 
 
 def matrix_size(data: TrainingGraph) -> int:
