@@ -37,7 +37,8 @@ def run_python(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "result"), [("quickstart", "run"), ("builders", "smaller"), ("models", "h")]
+    ("name", "result"),
+    [("quickstart", "run"), ("builders", "smaller"), ("models", "h"), ("text", "shop")],
 )
 def test_the_python_examples_run(name, result):
     assert result in run_python(name)

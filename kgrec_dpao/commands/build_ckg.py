@@ -64,6 +64,19 @@ def event_types_option(role: str, text: str) -> Any:
     "How to use a column of --items: id, label, text, category, list[:SEP], bins[:N], flag, "
     "items[:SEP], property, value or ignore.",
 )
+@click.option(
+    "--text-encoder",
+    metavar="NAME",
+    help="tfidf, sentence-transformers, or such a model's name or folder.  [default: tfidf]",
+)
+@click.option(
+    "--titles-as-text/--no-titles-as-text",
+    default=None,
+    help="Whether the titles count as text.  [default: if that helps on validation]",
+)
+@click.option(
+    "--item-vectors", metavar="FILE", help="Your own vectors for items: a table, .npz or .npy."
+)
 @kinds_option("user", "The same for --users.")
 @click.option(
     "--skip-bad-rows",

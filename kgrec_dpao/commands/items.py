@@ -71,6 +71,7 @@ def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) 
 @sources_option("--items", "Further rows of the items table.")
 @sources_option("--triples", "Triples about new items.")
 @sources_option("--links", "New item ids, and their names among the triples.")
+@click.option("--item-vectors", metavar="FILE", help="Their vectors, if the graph has such.")
 @kinds_option("item", "Say which column of --items is the id or the label, or one to ignore.")
 @encoding_option
 @click.option(

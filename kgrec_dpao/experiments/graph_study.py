@@ -47,9 +47,12 @@ def _run(
     data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
     plan, metric = entry.plan().sized_for(data), entry.settings["monitor"]
     if graph == _SHUFFLED:
-        data = replace(data, triples=shuffled_triples(data, np.random.default_rng(seed)))
+        rng = np.random.default_rng(seed)
+        data = replace(data, triples=shuffled_triples(data, rng))
+        if data.item_features is not None:
+            data = replace(data, item_features=rng.permutation(data.item_features))
     elif graph == _NONE:
-        data = replace(data, triples=data.triples[:0])
+        data = replace(data, triples=data.triples[:0], item_features=None)
     elif graph != _REAL:
         data = replace(data, triples=data.triples[data.triples[:, 1] != graph])
     with working(setup, seed, seconds) as job:

@@ -3,20 +3,27 @@
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
+
+import pandas as pd
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.data import spec as specs
+from kgrec_dpao.data.attributes import open_sheets
 from kgrec_dpao.data.demo import demo_tables
 from kgrec_dpao.data.events import RoleOptions
 from kgrec_dpao.data.inputs import ReadOptions, read_inputs, spec_sources
 from kgrec_dpao.data.layouts import open_layout
 from kgrec_dpao.data.preparation import SplitOptions, prepare
 from kgrec_dpao.data.readers import Column
-from kgrec_dpao.data.tables import Encoding, TableSources
+from kgrec_dpao.data.tables import Encoding, Reading, TableSources
 from kgrec_dpao.errors import UsageError
+from kgrec_dpao.features.encoder import Content
+from kgrec_dpao.features.vectors import VectorSource, read_vectors
 from kgrec_dpao.graph.assembly import assemble
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.item_features import with_features
 from kgrec_dpao.storage import PathLike
 
 DEMO = "demo"
@@ -47,6 +54,9 @@ def build_ckg(
     force: bool = False,
     item_attrs: Mapping[str, str] | None = None,
     user_attrs: Mapping[str, str] | None = None,
+    text_encoder: str | None = None,
+    titles_as_text: bool | None = None,
+    item_vectors: VectorSource | None = None,
     min_rating: float | None = None,
     core: int | None = None,
     split: str | None = None,
@@ -129,9 +139,13 @@ def build_ckg(
             inputs.interactions, inputs.held_out, inputs.triples, splitting
         )
         listed = inputs.listed_items if core is None else ()
-        labels = inputs.labels
+        labels, content = inputs.labels, Content(inputs.texts, inputs.labels)
+        if item_vectors is not None:
+            row_ids = partial(_item_rows, tables, options, inputs.spec)
+            content = content._replace(vectors=read_vectors(item_vectors, row_ids))
         del inputs  # a large log would be in memory twice
         ckg = assemble(parts, facts, items=listed, labels=labels, name=name, repeats=bool(repeats))
+        ckg = with_features(ckg, content, text_encoder, titles_as_text)
     return replace(ckg, provenance=settings | asdict(noted))
 
 
@@ -140,6 +154,17 @@ def demo_ckg(**options: Any) -> CKG:
     views, films = demo_tables()
     ckg = build_ckg(**{"interactions": views, "items": films, "name": DEMO} | options)
     return replace(ckg, provenance=ckg.provenance | {"synthetic": True})
+
+
+def _item_rows(
+    tables: Mapping[str, TableSources], options: ReadOptions, spec: specs.BuildSpec
+) -> pd.Series | None:
+    """The id on each row of the items table, which is read again by the spec that it gave."""
+    if "items" not in tables or "items" not in spec.tables:
+        return None
+    reading = Reading(options.encoding, spec=spec, skip_bad_rows=spec.skip_bad_rows)
+    sheets = open_sheets(tables["items"], "item", None, pd.Index([]), reading)
+    return pd.concat(sheet.ids for sheet in sheets)
 
 
 def _present(tables: Mapping[str, TableSources | None]) -> dict[str, TableSources]:

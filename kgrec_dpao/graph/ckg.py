@@ -14,6 +14,7 @@ import numpy as np
 from kgrec_dpao.data.facts import NODE_TYPES
 from kgrec_dpao.data.ordering import packed, run_starts
 from kgrec_dpao.data.vocabulary import Vocabulary
+from kgrec_dpao.features.encoder import ItemEncoder
 from kgrec_dpao.graph.ckg_format import write_fields
 from kgrec_dpao.graph.events import EventParts, Events
 from kgrec_dpao.graph.heterograph import typed_triples
@@ -71,6 +72,7 @@ class CKG:
     events: EventParts | None = None
     repeats: bool = False
     item_features: np.ndarray | None = None
+    item_encoder: ItemEncoder | None = None  # which gives new items their features
 
     @cached_property
     def fingerprint(self) -> str:

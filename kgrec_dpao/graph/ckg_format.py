@@ -1,6 +1,7 @@
 """A CKG on disk: ``ckg.json``, the ids in ``ids.json`` and the numbers in ``arrays.npz``.
 
-Format 2 added the events, as arrays such as ``train_times``, ``repeats`` and the items' features.
+Format 2 added the events, as arrays such as ``train_times``, ``repeats`` and the items' features,
+whose encoder is in ``encoder.npz``.
 """
 
 import hashlib
@@ -14,6 +15,7 @@ import numpy as np
 from kgrec_dpao.data.event_types import EventType
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
+from kgrec_dpao.features.encoder import ItemEncoder
 from kgrec_dpao.graph.events import COLUMNS, EventParts, Events
 from kgrec_dpao.storage import FolderFormat, read_arrays, read_json, write_arrays, write_json
 
@@ -21,6 +23,7 @@ CKG_FORMAT = FolderFormat("ckg", version=2, unlisted_names=r"ids\.json|arrays\.n
 
 _IN_MANIFEST = ("name", "test_only_users", "test_only_items", "provenance")
 _VOCABULARIES = ("users", "items", "entities", "relations")
+_ENCODER = "encoder.npz"
 _ARRAYS = ("train", "valid", "test", "triples")
 
 
@@ -35,6 +38,7 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
     is_same = all(stored.get(key) == value for key, value in identity.items())
     manifest = identity | {key: fields[key] for key in _IN_MANIFEST}
     events = fields["events"]
+    manifest |= {"has_encoder": fields["item_encoder"] is not None}
     manifest |= {"repeats": fields["repeats"], "event_types": events and events.train.event_types}
     with CKG_FORMAT.writing(folder, manifest, force or is_same) as draft:
         ids = {key: list(fields[key]) for key in _VOCABULARIES}
@@ -43,16 +47,22 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
             key: fields[key] for key in (*_ARRAYS, "item_features") if fields[key] is not None
         }
         write_arrays(draft / "arrays.npz", arrays | _columns(events))
+        if encoder := fields["item_encoder"]:
+            write_arrays(draft / _ENCODER, encoder.to_arrays())
 
 
 def read_fields(folder: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
     ids, arrays = read_json(folder / "ids.json"), read_arrays(folder / "arrays.npz")
+    encoder = None
+    if manifest.get("has_encoder"):
+        encoder = ItemEncoder.from_arrays(read_arrays(folder / _ENCODER))
     return {
         **{key: manifest[key] for key in _IN_MANIFEST},
         **{key: Vocabulary(ids[key]) for key in _VOCABULARIES},
         **{key: arrays[key] for key in _ARRAYS},
         "item_labels": ids["item_labels"] and tuple(ids["item_labels"]),
         "item_features": arrays.get("item_features"),
+        "item_encoder": encoder,
         "repeats": manifest.get("repeats", False),
         "events": _events(manifest, arrays, len(ids["users"]), len(ids["items"])),
     }

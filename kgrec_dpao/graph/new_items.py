@@ -9,21 +9,27 @@ import pandas as pd
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes import open_sheets
+from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.facts import ENDS, NODE_TYPES, join_facts, link_items
 from kgrec_dpao.data.ids import as_text, distinct_ids
 from kgrec_dpao.data.known_values import match_sheets
 from kgrec_dpao.data.readers import read_links, read_triples
+from kgrec_dpao.data.sheet import Sheet
 from kgrec_dpao.data.tables import Encoding, Reading, TableSources
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.features.encoder import Content
+from kgrec_dpao.features.vectors import VectorSource, read_vectors
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import EventParts
+from kgrec_dpao.graph.item_features import encode_new_items
 
 
 class NewItems(NamedTuple):
     ids: pd.Index
     facts: pd.DataFrame  # each between a new item and a known node, under a known relation
     labels: Mapping[str, str]
+    features: pd.DataFrame | None = None  # by id, for those that have any
 
 
 def read_new_items(
@@ -33,12 +39,16 @@ def read_new_items(
     links: TableSources | None,
     kinds: Mapping[str, str] | None,
     encoding: Encoding,
+    vectors: VectorSource | None = None,
 ) -> NewItems:
-    """New are the sheet's and the links' unknown items; given neither, the unknown heads."""
-    if items is None and triples is None:
+    """New are the sheet's and the links' unknown items; given neither, the unknown heads.
+
+    Given only vectors, their unknown ids are new.
+    """
+    if items is None and triples is None and vectors is None:
         raise UsageError("Nothing to add; give --items FILE or --triples FILE.")
     known = pd.Index(list(ckg.items)[: len(ckg.items) - ckg.test_only_items], dtype="str")
-    tables, named, labels = [], [], {}
+    tables, named, labels, sheets = [], [], {}, []
     if items is not None:
         sheets = open_sheets(items, "item", kinds, known[:0], Reading(encoding))
         sheet = match_sheets(
@@ -54,24 +64,30 @@ def read_new_items(
             heads = distinct_ids([rows["head"]])
             named.append(heads[ckg.entities.positions(heads) < 0])
         tables.append(link_items(rows, distinct_ids([known, *named]), linked))
+    content = Content(_texts(ckg, sheets), labels)
+    if vectors is not None:
+        found = read_vectors(vectors, lambda: pd.concat(s.ids for s in sheets) if sheets else None)
+        content, named = content._replace(vectors=found), named or [found.ids]
     ids = distinct_ids(named).difference(known)
     notes.dropped(len(distinct_ids(named)) - len(ids), "items that the run has already")
     if ids.empty:
         raise DataError("The run has all of these items already; give items with new ids.")
 
-    facts = join_facts(tables)
+    features, similar = encode_new_items(ckg, content, ids)
+    facts = join_facts([*tables, similar])
     is_new = [(facts[f"{end}_type"] == "item") & as_text(facts[end]).isin(ids) for end in ENDS]
     is_known = [_nodes(ckg, facts, end) >= 0 for end in ENDS]
     usable = (is_new[0] & is_known[1] & ~is_new[1]) | (is_new[1] & is_known[0] & ~is_new[0])
     usable &= ckg.relations.positions(as_text(facts["relation"])) >= 0
     notes.dropped((~usable).sum(), "triples that do not join a new item to what the model knows")
     joined = distinct_ids(facts[end][usable & new] for end, new in zip(ENDS, is_new, strict=True))
+    joined = joined if features is None else joined.union(features.index)
     if len(lost := ids.difference(joined)):
         problem = f"{len(lost):,} of the new items, such as {lost[0]!r}, have no known triple"
         if joined.empty:
             raise DataError(f"{problem}; spell relations and values as in the graph's own data.")
         notes.warn(f"{problem}, and are left out.")
-    return NewItems(joined, facts[usable], labels)
+    return NewItems(joined, facts[usable], labels, features)
 
 
 def extended(ckg: CKG, new: NewItems) -> CKG:
@@ -97,6 +113,8 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
     if ckg.item_features is not None:
         features = np.zeros((len(items), ckg.item_features.shape[1]), dtype=np.float32)
         features[items.positions(old)] = ckg.item_features
+        if new.features is not None:
+            features[items.positions(new.features.index)] = new.features.to_numpy()
     grown = replace(
         ckg,
         items=items,
@@ -112,6 +130,21 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
         [_nodes(grown, new.facts, "head"), relations, _nodes(grown, new.facts, "tail")]
     )
     return replace(grown, triples=np.unique(np.vstack([triples, added]), axis=0).astype(np.int32))
+
+
+def _texts(ckg: CKG, sheets: list[Sheet]) -> dict[str, pd.Series]:
+    """The cells of the columns that were text when the graph was built, by id."""
+    texts = {}
+    for wanted in ckg.item_encoder.text_columns if ckg.item_encoder else ():
+        parts = [
+            cells.set_axis(sheet.ids[cells.index])
+            for sheet in sheets
+            for name, cells in sheet.columns.items()
+            if name_key(name) == name_key(wanted) and sheet.kinds.get(name) != "ignore"
+        ]
+        if parts:
+            texts[wanted] = pd.concat(parts).groupby(level=0).min()
+    return texts
 
 
 def _nodes(ckg: CKG, facts: pd.DataFrame, end: str) -> np.ndarray:

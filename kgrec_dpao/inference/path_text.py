@@ -4,8 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kgrec_dpao.features.encoder import SIMILAR_TEXT, SIMILAR_VECTOR
 from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS, Schema
 from kgrec_dpao.inference.ids import IdResolver, readable
+
+_LIKENESS = {SIMILAR_TEXT: "reads like", SIMILAR_VECTOR: "resembles"}  # in either direction
 
 
 class _Step(NamedTuple):
@@ -52,6 +55,8 @@ class PathDescriber:
             return _Step(INTERACTED_BY, "", "was had by")
         number, starts_at_tail = relation
         forward, inverse = self._schema.relation_edge_types[number]
+        if likeness := _LIKENESS.get(self._schema.relations[number]):
+            return _Step(inverse if starts_at_tail else forward, "", likeness)
         words = readable(self._schema.relations[number])
         if starts_at_tail:
             return _Step(inverse, "is the ", f"{words} of")
@@ -59,6 +64,9 @@ class PathDescriber:
 
     def _sentence(self, labels: list[str], etypes: list[int], count: int) -> str:
         steps = [*map(self._step, etypes)]
+        if etypes[0] == self._had and all(step.words in _LIKENESS.values() for step in steps[1:]):
+            chain = (f"{step.words} {label}" for step, label in zip(steps, labels[1:], strict=True))
+            return f"{labels[0]} {', which '.join(chain)}."
         if len(etypes) == 3 and etypes[0] == self._had:
             user, own, bridge, item = labels
             if etypes[1:] == [self._had_by, self._had]:

@@ -15,6 +15,7 @@ from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.groups import new_users, repeats_and_new_items
 from kgrec_dpao.evaluation.metrics import cutoff_of
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
+from kgrec_dpao.features.vectors import VectorSource
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.new_items import extended, read_new_items
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
@@ -207,6 +208,7 @@ class Run:
         links: TableSources | None = None,
         *,
         item_attrs: Mapping[str, str] | None = None,
+        item_vectors: VectorSource | None = None,
         encoding: Encoding = "utf-8",
     ) -> "Run":
         """A copy of the run that also ranks cold-start items, from their attributes or triples.
@@ -223,7 +225,7 @@ class Run:
         from kgrec_dpao.inference.new_items import with_new_items  # needs torch
 
         self._recommender.check_takes("items")
-        new = read_new_items(self.ckg, items, triples, links, item_attrs, encoding)
+        new = read_new_items(self.ckg, items, triples, links, item_attrs, encoding, item_vectors)
         ckg, count = extended(self.ckg, new), self.record.get("added_items", 0) + len(new.ids)
         data = ckg.training_graph(with_validation=self.record["refit"])
         scorer, arrays = with_new_items(self.scorer, self._recommender.stored, data)

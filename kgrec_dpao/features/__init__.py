@@ -1,0 +1,1 @@
+"""Items' text and the user's own vectors, as dense features and nearest neighbours."""
