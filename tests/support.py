@@ -110,3 +110,17 @@ def with_markup():
         pairs, [(name, "<i>kind</i>", f"</td><script>{n % 3}") for n, name in enumerate(names)]
     )
     return replace(ckg, name="<h1>shop")
+
+
+def drifting_log(n_users=60, n_items=40, per_user=24, seed=0):
+    """Dated purchases. Each user walks along the items, so their latest say most about the next."""
+    rng = np.random.default_rng(seed)
+    steps = rng.integers(1, 3, (n_users, per_user)).cumsum(1) + rng.integers(99, size=(n_users, 1))
+    hours = np.arange(per_user) * 96 + rng.integers(96, size=(n_users, per_user))
+    return pd.DataFrame(
+        {
+            "user": [f"user-{user}" for user in range(n_users) for _ in range(per_user)],
+            "item": [f"item-{step % n_items}" for step in steps.ravel()],
+            "time": pd.Timestamp("2024-01-01") + pd.to_timedelta(hours.ravel(), "h"),
+        }
+    )

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -137,27 +138,40 @@ def tune(
 @click.option(
     "--models",
     metavar="A,B,C",
-    help="Names, such as ease,kgin,kgin+dpao,auto.  [default: pop,itemknn,ease,lightgcn,kgin]",
+    help="Names, such as ease,kgin,kgin+dpao,auto.  [default: pop,itemknn,ease,lightgcn and, where "
+    "they apply, kgin,trending,buy-again]",
 )
 @click.option(
     "--preset",
     type=click.Choice(["paper"], case_sensitive=False),
     help="The models, recipes, grids and metric of Ananyeva et al. (2022).",
 )
+@click.option(
+    "--windows",
+    type=click.IntRange(1, 100),
+    default=1,
+    metavar="N",
+    help="Back-test in N rolling windows, of which the graph's split by time is the last.",
+)
 @_seeds_option(3)
 @_trials_option
 @_study_options(f"For each model's tuning, and for each of its final runs.  {_SIZED}")
 def compare(
-    models: str | None, preset: str | None, seeds: int, trials: int | None, **options: Any
+    models: str | None,
+    preset: str | None,
+    windows: int,
+    seeds: int,
+    trials: int | None,
+    **options: Any,
 ) -> None:
     """Tune models with equal budgets, and say which to deploy."""
-    from kgrec_dpao.experiments import comparing, presets
+    from kgrec_dpao.experiments import backtests, comparing, presets
     from kgrec_dpao.experiments.jobs import Entry
     from kgrec_dpao.experiments.tuning import Tuning
     from kgrec_dpao.tuning.tuner import Budget
 
     ckg = _graph(options, "valid", "test")
-    usual = ",".join([*comparing.BASELINES, "lightgcn", "kgin" if len(ckg.triples) else ""])
+    usual = ",".join(comparing.usual_models(ckg))
     names = (models or (presets.PAPER_MODELS if preset else usual)).replace(",", " ").split()
     metric = options["metric"] or (presets.PAPER_METRIC if preset else _METRIC)
     entries = {entry.name: entry for entry in (Entry.named(name, metric) for name in names)}
@@ -167,8 +181,13 @@ def compare(
     tunings = [make(entry, metric, options["seed"]) for entry in entries.values()]
     budget = Budget.of(len(ckg.train), options["time_budget"], trials)
     question = {"metric": metric, "budget": vars(budget), "preset": preset, "seed": options["seed"]}
+    rolling = backtests.usable_windows(ckg, windows) if windows > 1 else []
+    compare_in = partial(comparing.compare, tunings=tunings, budget=budget, n_seeds=seeds)
     with _opened("compare", ckg, question, options) as study:
-        _conclude(study, comparing.compare(study, tunings, budget, seeds), options)
+        found = (
+            backtests.with_backtests(study, compare_in, rolling) if rolling else compare_in(study)
+        )
+        _conclude(study, found, options)
 
 
 @click.command("kg-test")
@@ -277,4 +296,7 @@ def _conclude(study: "Study", results: dict[str, Any], options: Mapping[str, Any
         print_json({"out": str(study.folder)} | results)
         return
     print_table([page.tables[0].header, *page.tables[0].rows])
+    if "windows" in results and len(page.tables) > 1:
+        print_lines([""])
+        print_table([page.tables[1].header, *page.tables[1].rows])
     print_lines(["", *page.verdict, "", f"The report is {study.folder / 'report.html'}"])

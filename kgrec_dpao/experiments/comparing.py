@@ -9,12 +9,24 @@ from kgrec_dpao.experiments.study import Results, Study, map_in_threads
 from kgrec_dpao.experiments.summaries import Row, differences, in_words, score_table, summarise
 from kgrec_dpao.experiments.tuning import Tuning, tune
 from kgrec_dpao.experiments.workers import JobFailed, JobResult
+from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.tuning.tuner import Budget
 
 logger = logging.getLogger(__name__)
 BASELINES = ("pop", "itemknn", "ease")
+_SIMPLE = (*BASELINES, "trending", "buy-again")
+
+
+def usual_models(ckg: CKG) -> list[str]:
+    """The models to compare unless the user names others: those that can use what ``ckg`` has."""
+    applies = {
+        "trending": ckg.events is not None and ckg.events.train.is_dated,
+        "buy-again": ckg.repeats,
+        "kgin": len(ckg.triples) > 0,
+    }
+    return [name for name in (*_SIMPLE, "lightgcn", "kgin") if applies.get(name, True)]
 
 
 def tuned_results(
@@ -91,8 +103,8 @@ def _verdict(rows: list[Row], gaps: dict[str, Row], metric: str) -> list[str]:
         )
     elif others:
         lines.append(f"Ship {best['name']}: it is ahead of every other model beyond noise.")
-    simple = next((row["name"] for row in rows if row["name"] in BASELINES), None)
-    other = next((row["name"] for row in rows if row["name"] not in BASELINES), None)
+    simple = next((row["name"] for row in rows if row["name"] in _SIMPLE), None)
+    other = next((row["name"] for row in rows if row["name"] not in _SIMPLE), None)
     if simple and other:
         is_ahead = f"{simple}|{other}" in gaps
         behind, ahead = (simple, other) if is_ahead else (other, simple)

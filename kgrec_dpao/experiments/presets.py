@@ -39,4 +39,4 @@ def paper_tuning(entry: Entry, metric: str, seed: int) -> Tuning:
     """Each model's own loss and recipe, and a grid searched at random without repeats."""
     is_trained = "monitor" in entry.settings
     grid = _GRIDS.get(entry.backbone, _OTHER_GRID if is_trained else None)
-    return Tuning(entry.given(_TRAINING) if is_trained else entry, metric, seed, grid)
+    return Tuning(entry.given(_TRAINING if is_trained else {"recipe": "paper"}), metric, seed, grid)

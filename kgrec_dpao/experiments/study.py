@@ -48,6 +48,7 @@ class Study:
     ckg: CKG
     workers: Workers
     files: FileList  # each file is claimed here before it is written
+    prefix: str = ""  # of its jobs' names, for a study that is a part of another
 
     def stored(self, name: str) -> JobResult | None:
         """The result of the job of that name, if it has finished."""
@@ -63,7 +64,7 @@ class Study:
             return result
         result = self.workers.run(task)
         self.store(name, result)
-        logger.info("Finished %s in %.1f s.", name, result.record["seconds"])
+        logger.info("Finished %s in %.1f s.", self.prefix + name, result.record["seconds"])
         return result
 
     def store(self, name: str, result: JobResult) -> None:
@@ -77,7 +78,7 @@ class Study:
         return results
 
     def _path(self, name: str) -> Path:
-        return self.folder / "jobs" / f"{name}.npz"
+        return self.folder / "jobs" / f"{self.prefix}{name}.npz"
 
 
 @contextmanager

@@ -51,7 +51,7 @@ def assemble(
     triples = _number_facts(all_facts, ids, relations)
     notes.dropped(len(all_facts) - len(triples), "repeats of a triple")
     events = _number_events(split, ids["user"], ids["item"])
-    train, valid, test = _target_pairs(events, repeats)
+    train, valid, test = target_pairs(events, repeats)
     is_plain = all(part.is_plain for part in events) and len(events.train.event_types) == 1
     is_plain = is_plain and sum(map(len, events)) == len(train) + len(valid) + len(test)
     return CKG(
@@ -116,7 +116,8 @@ def _number_types(split: Split) -> tuple[tuple[EventType, ...], list[np.ndarray]
     return tuple(kinds), numbers
 
 
-def _target_pairs(events: EventParts, repeats: bool) -> list[np.ndarray]:
+def target_pairs(events: EventParts, repeats: bool) -> list[np.ndarray]:
+    """Each part's distinct target pairs; without ``repeats``, less those of earlier parts."""
     train, valid, test = (part.with_role(TARGET) for part in events)
     known = train.matrix()
     if not repeats:

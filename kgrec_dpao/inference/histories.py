@@ -97,18 +97,16 @@ def _after_known_events(ckg: CKG, users: pd.Index, given: Events) -> Events:
     if not len(rows := np.flatnonzero(positions >= 0)):
         return given
     log = ckg.known_events(with_validation=True)
-    past = log.of_users(positions[rows])
+    past = replace(log.of_users(positions[rows]), event_types=given.event_types)
     if ckg.events is not None:  # a dislike holds for good, even one that is held out
         past = past.followed_by(ckg.events.test.of_users(positions[rows]).with_role(NEGATIVE))
     past = past.renumbered(rows, np.arange(given.n_items), given.n_users, given.n_items)
     if given.are_weights_given:  # they replace what the log says about those items
         past = past.where(past.has_role(NEGATIVE) | ~past.is_among(given.binary))
+        past = replace(past, weights=None, are_weights_given=True)
     elif not ckg.repeats:
         is_repeat = given.has_role(TARGET) & given.is_among(past.with_role(TARGET).binary)
         given = given.where(~is_repeat)
-    past = replace(past, event_types=given.event_types, are_weights_given=given.are_weights_given)
-    if given.are_weights_given:
-        past = replace(past, weights=None)
     if past.weights is not None or given.weights is not None:
         past, given = _with_weights(past), _with_weights(given)
     if log.times is None or past.times is None:

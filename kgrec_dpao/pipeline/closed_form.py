@@ -47,7 +47,7 @@ def fit_closed_form(
         for name, values in model.open_settings(data).items():
             search.chosen[name] = values[0]
             search.try_each([{name: value} for value in values[1:]])
-    elif isinstance(plan.config, WeightingConfig) and plan.config.weigh_history and data.events:
+    elif data.events and getattr(plan.config, "weigh_history", False) and plan.recipe != "paper":
         given = plan.config.model_dump(exclude_none=True)
         for changes in _weightings(data.histories, valid.repeats, given, search):
             search.try_each([change for change in changes if not change.keys() & given.keys()])

@@ -63,6 +63,11 @@ def _comparison(results: Results) -> list[Table | Picture]:
     parts: list[Table | Picture] = [Table("Leaderboard", header, rows, NOISE)]
     if not ended:
         return parts
+    if windows := results.get("windows"):
+        starts = [window["test_from"].replace("T", " ") for window in windows]
+        cells = [[r["name"], *(number(w["scores"].get(r["name"])) for w in windows)] for r in ended]
+        note = f"{metric} in the test part from each moment. Each window is tuned by itself."
+        parts.insert(1, Table("Rolling windows", ["Model", *starts], cells, note))
     parts.append(figures.accuracy_against_cost(ended, metric))
     if curves := {row["name"]: row["curve"] for row in ended if row["curve"]}:
         parts.append(figures.learning_curves(curves, metric))

@@ -1,0 +1,87 @@
+"""``compare --windows``: the whole comparison again in earlier windows of time.
+
+Each window is tuned on its own validation part, so nothing later has a say in its scores.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+from kgrec_dpao.errors import DataError
+from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.experiments.study import Results, Study
+from kgrec_dpao.experiments.workers import JobResult, Setup, Task, Workers
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.windows import Window, in_window, rolling_windows
+
+
+def usable_windows(ckg: CKG, count: int) -> list[Window]:
+    """``rolling_windows``, once it is certain that each has users to validate and to test on."""
+    windows = rolling_windows(ckg, count)
+    for number, window in enumerate(windows[1:], 1):
+        earlier = in_window(ckg, window)
+        if min(len(held_out_part(earlier, part).users) for part in ("valid", "test")) < 2:
+            raise DataError(
+                f"The log has too few events for a test from {_text(window.test_from)}; ask for "
+                f"--windows {number} at most, or build the graph with a later --test-from."
+            )
+    return windows
+
+
+def with_backtests(
+    study: Study, compare: Callable[[Study], Results], windows: Sequence[Window]
+) -> Results:
+    """The results on the graph's own split, with each window's scores under ``windows``."""
+    studies = [study] + [
+        replace(
+            study,
+            ckg=in_window(study.ckg, window),
+            workers=_InWindow(study.workers, window, study.workers.shares_disk),
+            prefix=f"window-{number}/",
+        )
+        for number, window in enumerate(windows[1:], 2)
+    ]
+    results = [compare(one) for one in studies]
+    rows = [
+        {name: _text(moment) for name, moment in window._asdict().items()}
+        | {"scores": {row["name"]: row["score"] for row in found["models"] if "score" in row}}
+        for window, found in zip(windows, results, strict=True)
+    ][::-1]
+    verdict = results[0]["verdict"] + _verdict(rows, results[0]["metric"])
+    return results[0] | {"verdict": verdict, "windows": rows}
+
+
+@dataclass
+class _InWindow:
+    """Workers whose tasks are given the graph as it stood in a window."""
+
+    workers: Workers
+    window: Window
+    shares_disk: bool
+
+    def run(self, task: Task) -> JobResult:
+        return self.workers.run(partial(_run_in_window, task, self.window))
+
+
+def _run_in_window(task: Task, window: Window, setup: Setup) -> JobResult:
+    return task(replace(setup, ckg=in_window(setup.ckg, window)))
+
+
+def _verdict(rows: Sequence[dict[str, Any]], metric: str) -> list[str]:
+    windows = [row["scores"] for row in rows]
+    everywhere = [name for name in windows[-1] if all(name in scores for scores in windows)]
+    if not everywhere:
+        return []
+    means = {name: fmean(scores[name] for scores in windows) for name in everywhere}
+    best = max(means, key=means.__getitem__)
+    wins = sum(scores[best] == max(scores.values()) for scores in windows)
+    return [
+        f"Over {len(rows)} windows, {best} has the highest mean {metric}, {means[best]:.4f}, and "
+        f"leads in {wins} of them."
+    ]
+
+
+def _text(moment: Any) -> str:
+    return str(moment.astype("M8[s]"))
