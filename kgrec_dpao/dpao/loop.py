@@ -19,8 +19,8 @@ from kgrec_dpao.models.base import SIDES, TrainedModel
 from kgrec_dpao.ops.kernels import use_kernels
 from kgrec_dpao.training.config import TrainerConfig
 from kgrec_dpao.training.job import Job
-from kgrec_dpao.training.steps import make_trainer
 from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer
+from kgrec_dpao.training.trainers import make_trainer
 
 logger = logging.getLogger(__name__)
 _ROUNDS_SHARE = 0.7  # of this phase's time; depth selection has the rest

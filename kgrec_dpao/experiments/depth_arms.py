@@ -95,7 +95,12 @@ def run_arm(
 ) -> JobResult:
     """Through ``rounds``, the arms of one seed share their first phase."""
     arm, data, valid = ARMS[name], setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
-    plan = replace(entry, dpao=True).given(arm.settings | {"fallback": True}).plan().sized_for(data)
+    plan = (
+        replace(entry, dpao=True)
+        .given(arm.settings | {"fallback": True})
+        .plan()
+        .sized_for(data, valid)
+    )
     with working(setup, seed, seconds) as job:
         shared = Checkpoints() if arm.settings else rounds
         first = replace(job.share(POLICY_SHARE), checkpoints=shared)
@@ -113,7 +118,7 @@ def run_fixed(
     entry: Entry, depth: int, seed: int, seconds: float | None, setup: Setup
 ) -> JobResult:
     data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
-    plan = replace(entry.given({"depth": depth}).plan().sized_for(data), dpao=None)
+    plan = replace(entry.given({"depth": depth}).plan().sized_for(data, valid), dpao=None)
     with working(setup, seed, seconds) as job:
         scorer, fitted = fit_model(plan, data, valid, job)
         record = fitted.record | {"seconds": job.deadline.elapsed}

@@ -45,7 +45,7 @@ def _run(
 ) -> JobResult:
     """``graph`` is a control's name, or the relation to leave out."""
     data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
-    plan, metric = entry.plan().sized_for(data), entry.settings["monitor"]
+    plan, metric = entry.plan().sized_for(data, valid), entry.settings["monitor"]
     if graph == _SHUFFLED:
         rng = np.random.default_rng(seed)
         data = replace(data, triples=shuffled_triples(data, rng))

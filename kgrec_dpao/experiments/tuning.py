@@ -82,7 +82,9 @@ def _trial(
 
         def objective(watch: Watch) -> float:
             watched = replace(job, watch=watch)
-            return fit_and_validate(plan.sized_for(data), data, valid, tuning.metric, watched).score
+            return fit_and_validate(
+                plan.sized_for(data, valid), data, valid, tuning.metric, watched
+            ).score
 
         return JobResult(
             dict(run_trial(number, proposal, objective, lambda: job.deadline.elapsed)), {}

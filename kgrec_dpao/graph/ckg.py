@@ -183,6 +183,7 @@ class CKG:
             events=events if events and not events.is_plain else None,
             item_features=None if self.item_features is None else self.item_features[:n_items],
             relations=tuple(self.relations),
+            repeats=self.repeats,
         )
 
     @cached_property

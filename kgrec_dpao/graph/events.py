@@ -54,6 +54,7 @@ class Events:
     weights: np.ndarray | None = None
     event_types: tuple[EventType, ...] = (INTERACTION,)
     are_weights_given: bool = False
+    known_users: np.ndarray | None = None  # for a scorer: each history's user in its own model
 
     @classmethod
     def of(

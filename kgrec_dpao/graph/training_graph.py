@@ -46,6 +46,7 @@ class TrainingGraph:
     events: Events | None = None
     item_features: np.ndarray | None = None  # (n_items, d) float32, centred; zeros without text
     relations: tuple[str, ...] = ()  # their names; by default they go by their numbers
+    repeats: bool = False  # whether a user's next target may be an item that they have had
 
     def __post_init__(self) -> None:
         if self.events is not None:

@@ -92,7 +92,7 @@ class InductiveScorer(EmbeddingScorer):
     choose_depths: DepthChooser
 
     def score_histories(self, histories: Events) -> np.ndarray:
-        return self.encoder.pooled(*self.fold_in(histories)).numpy(force=True) @ self.items.T
+        return self.score_vectors(self.encoder.pooled(*self.fold_in(histories)).numpy(force=True))
 
     def fold_in(self, histories: Events) -> tuple[Layers, Tensor]:
         """The layers and the depths of new users."""

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from kgrec_dpao.graph.events import Events
@@ -35,8 +36,8 @@ class HasIntents(Protocol):
 class EncodesUsers(Protocol):
     """Embeddings that come with the model's layers."""
 
-    def embedding_and_depth(self, query: Query) -> tuple[Tensor, Tensor]:
-        """The user's layer 0 and depth."""
+    def embedding_and_depth(self, query: Query) -> tuple[Any, Any]:
+        """The user's layer 0 and depth, as arrays or tensors of one row."""
 
 
 class Explainer:
@@ -126,9 +127,9 @@ class Explainer:
         if self._user_encoder is None:
             return {"depths": {"user": int(self._depths[query.user])} | of_item}
         embedding, depth = self._user_encoder.embedding_and_depth(query)
-        details: dict[str, Any] = {"depths": {"user": int(depth)} | of_item}
+        details: dict[str, Any] = {"depths": {"user": int(depth[0])} | of_item}
         if isinstance(model := self._stored.model, HasIntents):
-            details["intents"] = self._intents(model, embedding[0])
+            details["intents"] = self._intents(model, torch.as_tensor(embedding[0]))
         return details
 
     def _best(

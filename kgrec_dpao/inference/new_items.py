@@ -8,7 +8,7 @@ import torch
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.stored_model import StoredModel
 from kgrec_dpao.scoring.base import Arrays, Scorer
-from kgrec_dpao.scoring.embeddings import EmbeddingScorer, HasEmbeddings
+from kgrec_dpao.scoring.embeddings import HasEmbeddings
 
 
 def with_new_items(
@@ -17,7 +17,7 @@ def with_new_items(
     """The scorer and the weights for ``data``, which has further items after the stored model's.
 
     A new item's own embedding is zero, so its vector is what the layers aggregate from its
-    triples, at the most common depth. Users and old items keep their vectors.
+    triples and its features, at the most common depth. Other nodes keep their vectors.
     """
     assert isinstance(scorer, HasEmbeddings)
     nodes = range(stored.data.item_nodes.stop, data.item_nodes.stop)
@@ -27,6 +27,7 @@ def with_new_items(
     arrays["backbone.embeddings"] = np.insert(arrays["backbone.embeddings"], places, 0, axis=0)
 
     encoder = replace(stored, arrays=arrays, data=data).encoder
-    added = encoder.vectors_of(torch.tensor(nodes, device=encoder.device)).numpy(force=True)
-    old = scorer.embeddings()
-    return scorer.with_embeddings(EmbeddingScorer(old.users, np.vstack([old.items, added]))), arrays
+    rows = torch.tensor(nodes, device=encoder.device)
+    vectors = encoder.vectors_of(rows).numpy(force=True)
+    layers = [layer[rows].numpy(force=True) for layer in encoder.layers]
+    return scorer.with_embeddings(scorer.embeddings().with_items(vectors, layers)), arrays

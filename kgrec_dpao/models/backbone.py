@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.aliases import mirror_members
@@ -18,6 +18,7 @@ from kgrec_dpao.ops.cache import per_graph
 from kgrec_dpao.ops.dense import take_rows
 
 _block_plan = per_graph(BlockPlan)
+_FEATURE_SCALE = 0.5  # Adam's steps suit the embeddings, and are too large for a dense matrix
 
 
 class BackboneHooks:
@@ -77,12 +78,20 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
     # True promises that the graph is a ``message_graph``, and that ``propagate`` reads only the
     # block that it is given. A whole-graph pass then skips the rows that nobody reads.
     is_local: ClassVar[bool] = False
+    uses_item_features: ClassVar[bool] = False
+    is_sequential = False  # see SequentialBackbone
     why_not_sampled: ClassVar[str | None] = None  # for a model that cannot run on blocks at all
 
     def __init__(self, data: TrainingGraph, config: Any, graph: dgl.DGLGraph) -> None:
         super().__init__(data, config, graph.num_nodes())
         self.graph = graph
         self.sparse_gradients = False  # of the embeddings, from blocks
+        self._first_item_and_entity = [data.item_nodes.start, data.item_nodes.stop]
+        self.feature_map: nn.Parameter | None = None
+        features = data.item_features
+        if features is not None and self.uses_item_features and config.item_features:
+            self.item_features = nn.Buffer(torch.tensor(features), persistent=False)
+            self.feature_map = self.table(features.shape[1])
 
     @abstractmethod
     def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
@@ -98,6 +107,24 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
     def edge_weights(self) -> Mapping[str, Tensor]:
         return {name: data for name, data in self.graph.edata.items() if data.is_floating_point()}
 
+    def layer_zero(self, nodes: Tensor | None = None) -> Tensor:
+        """The input of ``nodes``, by default all: embeddings plus a linear map of item features."""
+        h: Tensor = self.embeddings
+        first, end = self._first_item_and_entity
+        if nodes is not None:
+            h = F.embedding(nodes, h, sparse=self.sparse_gradients)
+        if self.feature_map is None:
+            return h
+        if nodes is None:
+            rows, features = torch.arange(first, end, device=h.device), self.item_features
+        else:
+            rows = ((nodes >= first) & (nodes < end)).nonzero().squeeze(1)
+            features = self.item_features.index_select(0, nodes[rows] - first)
+        return h.index_add(0, rows, features @ (_FEATURE_SCALE * self.feature_map))
+
+    def states(self) -> Tensor:
+        return self.layer_zero().detach()[: self.data.item_nodes.stop]
+
     def layers(self, nodes: Tensor, depths: Tensor, fanout: int | None = None) -> Layers:
         """The layers that ``nodes`` need at their depths; given a ``fanout``, from blocks."""
         hops = int(depths[nodes].max())
@@ -110,7 +137,7 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         """Layers 0 to ``hops`` of distinct, ascending users and items, from the whole graph."""
         if self.is_local:
             return self._pruned_pass(nodes, hops)
-        graph, h, layers = self.drop_edges(self.graph), self.embeddings, []
+        graph, h, layers = self.drop_edges(self.graph), self.layer_zero(), []
         for hop in range(hops):
             layers.append(h.index_select(0, nodes))
             h = self.propagate(hop, graph, h)
@@ -121,7 +148,7 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         inputs = blocks[0].srcdata[dgl.NID].long()
         ascending, order = inputs.sort()
         rows = order[torch.searchsorted(ascending, nodes)]
-        h = F.embedding(inputs, self.embeddings, sparse=self.sparse_gradients)
+        h = self.layer_zero(inputs)
         layers = [h.index_select(0, rows)]
         for hop, block in enumerate(blocks):
             h = self.propagate(hop, self.drop_edges(block), h)
@@ -131,7 +158,7 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
     @torch.no_grad()
     def layer_by_layer(self, hops: int) -> Layers:
         """Layers 0 to ``hops`` of all nodes, from a bounded block of edges at a time."""
-        layers = [self.embeddings.detach().clone()]
+        layers = [self.layer_zero().detach().clone()]
         for hop in range(hops):
             parts = [
                 self.propagate(hop, block, layers[-1].index_select(0, block.srcdata[dgl.NID]))
@@ -153,7 +180,7 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         whole = plan.among_senders.with_data(graph) if plan.among_senders else graph
         among_senders = self.drop_edges(whole)  # one draw for all hops
 
-        h: Tensor = self.embeddings
+        h = self.layer_zero()
         if not plan.users_send:
             y, h = h.split([first, len(h) - first])
             y = y.index_select(0, users)

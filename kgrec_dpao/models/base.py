@@ -46,6 +46,11 @@ class Model:
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     search: ClassVar[Search] = {}  # the hyperparameters that ``tune`` varies
 
+    @classmethod
+    def relation_weights(cls, data: TrainingGraph, config: Any) -> int:
+        """For the memory estimate, how many weights the model keeps for its edge types."""
+        return 0
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         mirror_members(cls)
@@ -83,6 +88,11 @@ class BackboneConfig(EmbeddingConfig):
     """
 
     depth: int = Field(3, ge=1, le=8)  # hops; under DPAO, the most that a node may take
+
+
+def is_sequential(config: Settings) -> bool:
+    """Whether a model's settings make it predict the next item."""
+    return getattr(config, "sequential", False) is True
 
 
 class TrainingHooks(Model):
@@ -123,14 +133,15 @@ class TrainedModel(nn.Module, TrainingHooks, ABC):
         self.data, self.config = data, config
         self.embeddings = self.table(n_rows)
         self.epoch = 0  # how many have ended
-        self.kernels = self.default_kernels(data)
+        self.kernels = self.default_kernels(data, config)
         self._seed = torch.initial_seed() % 2**32
 
     @classmethod
-    def default_kernels(cls, data: TrainingGraph) -> Kernels:
+    def default_kernels(cls, data: TrainingGraph, config: Any) -> Kernels:
         """DGL's, unless the fused ones are clearly faster and the graph is large enough to care."""
         n_edges = 2 * (len(data.pairs) + len(data.triples))
-        return "fused" if cls.prefers_fused and n_edges >= _EDGES_WORTH_FUSING else "dgl"
+        has_edge_weights = cls.prefers_fused or is_sequential(config)
+        return "fused" if has_edge_weights and n_edges >= _EDGES_WORTH_FUSING else "dgl"
 
     def table(self, n_rows: int) -> nn.Parameter:
         """New embeddings, started as the settings say."""

@@ -177,13 +177,22 @@ class KGINConv(nn.Module):
         self.intent = IntentConv(dim, len(names), num_intents)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, graph: dgl.DGLGraph, feat: Any, etypes: Tensor | None = None) -> Any:
+    def forward(
+        self,
+        graph: dgl.DGLGraph,
+        feat: Any,
+        etypes: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+    ) -> Any:
         """The next features of the destination nodes: unit vectors, or zeros for isolated nodes.
 
         For a heterograph or its block, ``feat`` and the result are dictionaries by node type. For a
-        flat graph they are tensors, and ``etypes`` is by default ``graph.edata[dgl.ETYPE]``.
+        flat graph they are tensors, ``etypes`` is by default ``graph.edata[dgl.ETYPE]``, and
+        ``edge_weight``, with an entry per edge, replaces the equal weights of a user's items.
         """
         if is_typed(feat):
+            if etypes is not None or edge_weight is not None:
+                raise ValueError("etypes and edge_weight are for a flat graph.")
             numbers = {name: number for number, name in enumerate(self.etypes)}
             return on_heterograph(
                 self.forward, graph, feat, numbers | dict.fromkeys(self._to_items)
@@ -196,7 +205,8 @@ class KGINConv(nn.Module):
         if triples.num_edges() or not history.num_edges():
             parts.append(self.relational(triples, x))
         if history.num_edges():
-            parts.append(self.intent(history, x, own, self.relational.relations))
+            weights = None if edge_weight is None else edge_weight[history.edata[dgl.EID]]
+            parts.append(self.intent(history, x, own, self.relational.relations, weights))
         return unit_rows(self.dropout(reduce(torch.add, parts)))
 
 
@@ -208,7 +218,9 @@ def _triples_and_history(
     is_triple, is_history = etypes < history_type, etypes == history_type
     triples = bipartite(src[is_triple], dst[is_triple], *sizes)
     triples.edata[dgl.ETYPE] = etypes[is_triple]
-    return triples, bipartite(src[is_history], dst[is_history], *sizes)
+    history = bipartite(src[is_history], dst[is_history], *sizes)
+    history.edata[dgl.EID] = is_history.nonzero().squeeze(1)
+    return triples, history
 
 
 @per_graph

@@ -63,7 +63,7 @@ def fit_blend(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[BlendScorer, Fitted, 
     backbone = plan.graph_model or ("kgin" if len(ckg.triples) else "lightgcn")
     graph_plan = make_plan(backbone, True, plan.settings)
     graph_plan.check_suits(ckg)
-    graph_plan = sized_once(graph_plan, data, job)
+    graph_plan = sized_once(graph_plan, data, valid, job)
     metric = graph_plan.settings()["monitor"]
     tuner = _Tuner(data, valid, metric)
 

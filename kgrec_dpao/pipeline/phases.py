@@ -57,13 +57,15 @@ def fit_and_validate(
     return Validated(plan, scorer, fitted, distributed.broadcast_value(max(scores)))
 
 
-def sized_once(plan: Plan, data: TrainingGraph, job: Job) -> Plan:
+def sized_once(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> Plan:
     """``plan.sized_for``. A resumed run keeps its choices, whatever memory is free by then."""
     if plan.training is None:
         return plan
     if state := job.checkpoints.load("sizes"):
+        plan = plan.with_order_decided(data, valid)
+        assert plan.training
         return replace(plan, training=plan.training.pick(state["training"]))
-    sized = plan.sized_for(data)
+    sized = plan.sized_for(data, valid)
     assert sized.training
     training = sized.training.model_dump()
     job.checkpoints.save("sizes", lambda: {"training": training}, ended=True)

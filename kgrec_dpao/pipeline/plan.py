@@ -12,18 +12,21 @@ from kgrec_dpao import distributed
 from kgrec_dpao.aliases import renamed, with_old_names
 from kgrec_dpao.dpao.config import DPAO_RECIPES, DPAOConfig
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
+from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.backbone import LayeredBackbone
-from kgrec_dpao.models.base import BackboneConfig, Model, TrainedModel
+from kgrec_dpao.models.base import BackboneConfig, Model, TrainedModel, is_sequential
 from kgrec_dpao.models.registry import find_model
+from kgrec_dpao.models.sequential import SequentialConfig
+from kgrec_dpao.pipeline.order import order_helps
 from kgrec_dpao.settings import Search, Settings
 from kgrec_dpao.training.config import TRAINING_RECIPES, BackboneTrainerConfig, TrainerConfig
 from kgrec_dpao.training.memory import Footprint
-from kgrec_dpao.training.steps import make_trainer
 from kgrec_dpao.training.trainer import Trainer
+from kgrec_dpao.training.trainers import make_trainer
 
 logger = logging.getLogger(__name__)
 _ROUNDS_PER_EPOCH = 2
@@ -74,18 +77,36 @@ class Plan:
                 "with --items or --triples, or use --backbone lightgcn."
             )
 
-    def sized_for(self, data: TrainingGraph) -> Self:
-        """Fill in the settings that follow the size of the data, and the memory that is free."""
-        training, config = self.training, self.config
+    def sized_for(self, data: TrainingGraph, valid: HeldOut | None = None) -> Self:
+        """Fill in the settings that follow the data, and the memory that is free."""
+        training, config = self.training, self.with_order_decided(data, valid).config
+        if training is None or not issubclass(self.model, TrainedModel):
+            return self
         if isinstance(training, BackboneTrainerConfig) and isinstance(config, BackboneConfig):
-            footprint = Footprint(data, self.model, config, self.dpao is not None)
-            training = footprint.fitted(
-                training,
-                distributed.broadcast_value(available_memory()) / distributed.local_world_size(),
-            )
-        if training and training.kernels == "auto" and issubclass(self.model, TrainedModel):
-            training = training.model_copy(update={"kernels": self.model.default_kernels(data)})
-        return replace(self, training=training and training.sized_for(data))
+            free = distributed.broadcast_value(available_memory()) / distributed.local_world_size()
+            training = Footprint(data, self.model, config, bool(self.dpao)).fitted(training, free)
+        if training.kernels == "auto":
+            kernels = self.model.default_kernels(data, config)
+            training = training.model_copy(update={"kernels": kernels})
+        return replace(
+            self, config=config, training=training.sized_for(data, is_sequential(config))
+        )
+
+    def with_order_decided(self, data: TrainingGraph, valid: HeldOut | None) -> Self:
+        """Settle ``sequential=auto``. A user's attributes and BPR need a node for each user."""
+        config = self.config
+        if not isinstance(config, SequentialConfig) or config.sequential is False:
+            return self
+        is_softmax = self.settings()["loss"] == "softmax"
+        if config.sequential is True:
+            if data.histories.times is None:
+                raise DataError("sequential=true needs times; build the graph with --time-col.")
+            if not is_softmax:
+                raise UsageError("sequential=true trains by sampled softmax; leave out loss=bpr.")
+            return self
+        is_possible = is_softmax and not (data.triples[:, ::2] < data.n_users).any()
+        helps = is_possible and valid is not None and order_helps(data, valid)
+        return replace(self, config=config.model_copy(update={"sequential": helps}))
 
     def trainer(
         self, data: TrainingGraph, device: torch.device, weights: Mapping[str, Tensor] | None = None

@@ -116,7 +116,7 @@ def _fit_one(plan: Plan, ckg: CKG, refit: bool, job: Job) -> tuple[Scorer, Fitte
     data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
     if not len(ckg.valid):
         logger.warning("This graph has no validation part, so nothing is validated or chosen.")
-    plan = sized_once(plan, data, job)
+    plan = sized_once(plan, data, valid, job)
     scorer, fitted = fit_model(plan, data, valid, job.part("fit", 0.5 if refit else 1))
     refit, metrics = refit and not fitted.problem, {}
     if refit:

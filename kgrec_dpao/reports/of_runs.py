@@ -21,7 +21,7 @@ from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, wi
 from kgrec_dpao.runs.record import trained_part
 from kgrec_dpao.runs.run import Run, recommender_of
 from kgrec_dpao.scoring.constant import ConstantScorer
-from kgrec_dpao.training.steps import make_trainer
+from kgrec_dpao.training.trainers import make_trainer
 
 _HEAT_MAP_USERS = 1000
 

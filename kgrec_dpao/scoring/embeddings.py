@@ -1,6 +1,7 @@
 """Scores that are dot products of a user's and an item's embeddings."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -18,7 +19,15 @@ class EmbeddingScorer(ArrayScorer):
     items: np.ndarray
 
     def score(self, users: np.ndarray) -> np.ndarray:
-        return self.users[users] @ self.items.T
+        return self.score_vectors(self.users[users])
+
+    def score_vectors(self, users: np.ndarray) -> np.ndarray:
+        """The scores of users who have these vectors."""
+        return users @ self.items.T
+
+    def with_items(self, vectors: np.ndarray, layers: Sequence[np.ndarray]) -> Self:
+        """A copy that also scores new items, given their pooled vectors and their layers."""
+        return replace(self, items=np.vstack([self.items, vectors]))
 
     def similarities(self, item: int) -> np.ndarray:
         return cosines(self.items, item)

@@ -1,6 +1,6 @@
 """Scoring users by their events, which may be later than those that a model was fitted on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -17,9 +17,11 @@ class GivenHistories(Scorer):
 
     scorer: ScoresHistories
     histories: Events
+    are_known: bool = False  # whether the rows are numbered as the scorer's own users
 
     def score(self, users: np.ndarray) -> np.ndarray:
-        return self.scorer.score_histories(self.histories.of_users(users))
+        own = replace(self.histories.of_users(users), known_users=users if self.are_known else None)
+        return self.scorer.score_histories(own)
 
 
 def scores_histories(scorer: object) -> bool:
@@ -33,7 +35,7 @@ def with_histories(scorer: Scorer, histories: Events | None) -> Scorer:
     if histories is None or not scores_histories(scorer):
         return scorer
     assert isinstance(scorer, ScoresHistories)
-    return GivenHistories(scorer, histories)
+    return GivenHistories(scorer, histories, are_known=True)
 
 
 def excluded_items(events: Events, repeats: bool) -> sparse.csr_array:

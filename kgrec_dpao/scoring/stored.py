@@ -17,6 +17,7 @@ from kgrec_dpao.scoring.linear import (
     SparseItemScorer,
     UserSideScorer,
 )
+from kgrec_dpao.scoring.sequence import SequenceScorer, load_embeddings
 from kgrec_dpao.scoring.trends import BuyAgainScorer
 from kgrec_dpao.scoring.weighted import WeightedScorer
 
@@ -31,7 +32,7 @@ def load_scorer(kind: str, arrays: Arrays, histories: Events) -> Scorer:
 def _load_blend(arrays: Arrays, histories: Events) -> BlendScorer:
     known = histories.limited_to(int(arrays["items"]))
     linear = load_scorer(str(arrays["kind"]), unprefixed("linear.", arrays), known)
-    graph = EmbeddingScorer.from_arrays(unprefixed("graph.", arrays), histories)
+    graph = load_embeddings(unprefixed("graph.", arrays), histories)
     return BlendScorer(cast(LinearScorer, linear), graph, Blend(*arrays["blend"].tolist()))
 
 
@@ -45,6 +46,7 @@ LOADERS: dict[str, Callable[[Arrays, Events], Scorer]] = {
     FilterScorer.kind: FilterScorer.from_arrays,
     LeastSquaresScorer.kind: LeastSquaresScorer.from_arrays,
     ScaledUserSideScorer.kind: ScaledUserSideScorer.from_arrays,
+    SequenceScorer.kind: SequenceScorer.from_arrays,
     SparseItemScorer.kind: SparseItemScorer.from_arrays,
     UserSideScorer.kind: UserSideScorer.from_arrays,
     WeightedScorer.kind: WeightedScorer.from_arrays,

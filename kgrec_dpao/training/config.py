@@ -27,6 +27,8 @@ TRAINING_RECIPES: dict[str, dict[str, Any]] = {
 }
 SMALLEST_BATCH = 256
 _STEPS_PER_EPOCH = 16
+_SEQUENTIAL_STEPS_PER_EPOCH = 48  # a prefix costs more than a pair, so smaller steps pay
+_SEQUENTIAL_NEGATIVES, _SEQUENTIAL_TEMPERATURE = 1024, 0.1
 _NEGATIVES_PER_PAIR = 256
 
 
@@ -51,11 +53,12 @@ class TrainerConfig(Settings):
     def _names_a_metric(cls, monitor: str) -> str:
         return metric_name(monitor)
 
-    def sized_for(self, data: TrainingGraph) -> Self:
+    def sized_for(self, data: TrainingGraph, sequential: bool = False) -> Self:
         """Fill in what was left open."""
         n_pairs = len(data.pairs)
         # A step over whole tables costs much the same for any batch, so an epoch takes few.
-        batch_size = max(math.ceil(n_pairs / _STEPS_PER_EPOCH), SMALLEST_BATCH)
+        steps = _SEQUENTIAL_STEPS_PER_EPOCH if sequential else _STEPS_PER_EPOCH
+        batch_size = max(math.ceil(n_pairs / steps), SMALLEST_BATCH)
         # Few validation pairs give a noisy curve, and their epochs are cheap.
         patience = 5 if n_pairs > 200_000 else 10 if n_pairs > 5_000 else 30
         sized = {"batch_size": self.batch_size or batch_size, "patience": self.patience or patience}
@@ -82,16 +85,19 @@ class BackboneTrainerConfig(TrainerConfig):
             raise ValueError("expected a positive number, or -1 for every neighbour")
         return fanout
 
-    def sized_for(self, data: TrainingGraph) -> Self:
+    def sized_for(self, data: TrainingGraph, sequential: bool = False) -> Self:
         n_pairs = len(data.pairs)
         # The more items compete, the sharper the softmax has to be to tell them apart.
         temperature = round(max(min(0.9 * data.n_items**-0.2, 0.25), self.min_temperature), 3)
         # Negatives are scored once per user: 256 for each of the user's positives in the batch.
         positives_per_user = min(self.positives_per_user, max(n_pairs // data.n_users, 1))
         negatives = min(_NEGATIVES_PER_PAIR * positives_per_user, self.max_negatives)
+        if sequential:
+            negatives = min(_SEQUENTIAL_NEGATIVES, self.max_negatives)
+            temperature = _SEQUENTIAL_TEMPERATURE
         sized = {
             "negatives": self.negatives or negatives,
             "temperature": self.temperature or temperature,
             "execution": "full" if self.execution == "auto" else self.execution,
         }
-        return super().sized_for(data).model_copy(update=sized)
+        return super().sized_for(data, sequential).model_copy(update=sized)

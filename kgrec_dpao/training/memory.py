@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.sampling import ALL_NEIGHBOURS
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import BackboneConfig, Model
+from kgrec_dpao.models.base import BackboneConfig, Model, is_sequential
 from kgrec_dpao.training.config import SMALLEST_BATCH, BackboneTrainerConfig
 
 logger = logging.getLogger(__name__)
 # Fitted to the peaks that benchmarks/scaling.py measures.
-_TABLES = 7  # weights, gradient, Adam's two, the running mean, the best weights and their vectors
+_TABLES = 7  # weights, gradient, Adam's two, the EMA, the best weights and their vectors
 _BYTES_PER_EDGE, _DPAO_BYTES_PER_EDGE, _BYTES_PER_PAIR = 50, 25, 150
 _COPIES_PER_HOP = 3  # of a node's row, kept for the gradient
-_FACTS_AT_ONCE = 1 << 21  # the most whose messages ``relational_mean`` holds
+_TRIPLES_AT_ONCE = 1 << 21  # the most whose messages ``RelationalConv`` holds
+_RELATION_TABLES = 11  # as _TABLES, with an auxiliary task's optimiser and a split gradient
+_BYTES_PER_HISTORY_EDGE = 150
 _SLACK = 1.2  # freed blocks that the allocator cannot reuse
 _MOST_FULL_PASSES = 128  # in an epoch; with more, blocks are the faster
 
@@ -28,14 +30,18 @@ class Footprint:
     dpao: bool
 
     def bytes_for(self, training: BackboneTrainerConfig) -> float:
-        data, training = self.data, training.sized_for(self.data)
+        data, training = self.data, training.sized_for(self.data, is_sequential(self.config))
         assert training.batch_size
-        reads_facts, depth = self.model.needs_triples or self.model.uses_triples, self.config.depth
-        nodes = data.n_nodes if reads_facts else data.n_users + data.n_items
-        facts = 2 * reads_facts * len(data.triples)
-        edges, row = 2 * len(data.pairs) + facts, 4 * self.config.dim
+        reads_triples, depth = (
+            self.model.needs_triples or self.model.uses_triples,
+            self.config.depth,
+        )
+        nodes = data.n_nodes if reads_triples else data.n_users + data.n_items
+        triples = 2 * reads_triples * len(data.triples)
+        edges, row = 2 * len(data.pairs) + triples, 4 * self.config.dim
         held = _TABLES * nodes * row + edges * (_BYTES_PER_EDGE + self.dpao * _DPAO_BYTES_PER_EDGE)
 
+        held += _RELATION_TABLES * 4 * self.model.relation_weights(data, self.config)
         batch = min(training.batch_size, len(data.pairs))
         positives_per_user = min(
             training.positives_per_user, max(len(data.pairs) / data.n_users, 1)
@@ -46,8 +52,14 @@ class Footprint:
         if training.execution == "sampled" and training.fanout != ALL_NEIGHBOURS:
             seeds = users + batch + negatives * (1 + users / 256)
             reached = int(min(seeds * training.fanout**depth / depth, nodes))
-        rows = reached * depth + min(facts * reached / nodes, _FACTS_AT_ONCE)
+        rows = reached * depth + min(triples * reached / nodes, _TRIPLES_AT_ONCE)
         step = rows * row * _COPIES_PER_HOP + users * negatives * 4
+        if is_sequential(
+            self.config
+        ):  # a prefix per pair, with its own edges, layers and negatives
+            window = min(vars(self.config)["history_window"], len(data.pairs) / data.n_users)
+            layers = row * (depth + 1) * 2 * _COPIES_PER_HOP
+            step += batch * (window * _BYTES_PER_HISTORY_EDGE + layers + negatives * 4)
         reading = nodes * row * (depth + 2)  # every layer, once per epoch
         return _SLACK * (held + max(step + batch * _BYTES_PER_PAIR, reading))
 
@@ -72,7 +84,10 @@ class Footprint:
                 continue
             is_last = execution == "sampled" or training.execution == "full"
             smallest = SMALLEST_BATCH if is_last else len(self.data.pairs) / _MOST_FULL_PASSES
-            batch = training.sized_for(self.data).batch_size or SMALLEST_BATCH
+            batch = (
+                training.sized_for(self.data, is_sequential(self.config)).batch_size
+                or SMALLEST_BATCH
+            )
             while True:
                 yield training.model_copy(update={"execution": execution, "batch_size": batch})
                 if training.batch_size or (batch := batch // 2) < max(smallest, SMALLEST_BATCH):

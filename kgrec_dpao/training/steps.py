@@ -1,5 +1,7 @@
 """A gradient step for each kind of trained model."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -16,13 +18,6 @@ from kgrec_dpao.training.losses import bpr_loss, make_loss
 from kgrec_dpao.training.trainer import Terms, Trainer
 
 
-def make_trainer(model: TrainedModel, config: TrainerConfig) -> Trainer:
-    if isinstance(model, LayeredBackbone) and isinstance(config, BackboneTrainerConfig):
-        return BackboneTrainer(model, config)
-    assert isinstance(model, PairModel)
-    return PairTrainer(model, config)
-
-
 class BackboneTrainer(Trainer):
     """Applies the configured ranking loss to a layered backbone's pooled vectors."""
 
@@ -34,6 +29,7 @@ class BackboneTrainer(Trainer):
         is_sparse = (
             config.execution == "sampled"
             and config.sparse_updates
+            and not model.is_sequential
             and distributed.world_size() == 1
         )
         super().__init__(model, config, is_sparse)
@@ -62,28 +58,36 @@ class BackboneTrainer(Trainer):
         deepest = self.model.constant_depths(1).scatter_reduce_(0, nodes, depths, "amax")
         read, rows = distinct(nodes, len(deepest))
         layers = [layer.index_select(0, rows) for layer in self._layers(read, deepest)]
-        vectors = self.loss.for_scoring(self.model.pool(layers, depths))
+        vectors = self.loss.for_scoring(self._pool(layers, nodes, depths))
         rows = torch.arange(len(vectors), device=vectors.device)
         return self._descend({"ranking": bpr_loss(vectors, *rows.chunk(3))})
 
     def readout(self, hops: int, blocks: list[Subgraph] | None = None) -> Readout:
-        data, device = self.model.data, self.model.embeddings.device
         with self.averaged():
-            nodes = torch.arange(data.n_users + data.n_items, device=device)
-            if blocks:
-                with_data = {block: block.with_data(self.model.graph) for block in set(blocks)}
-                layers = self.model.forward_blocks(nodes, [with_data[block] for block in blocks])
-            elif self.config.execution == "sampled":
-                layers = [layer[: len(nodes)] for layer in self.model.layer_by_layer(hops)]
-            else:
-                layers = self.model(nodes, hops)
+            layers = self._all_layers(hops, blocks)
+        return VectorReadout(self._reader(layers), self.model.data.n_users)
 
+    def _all_layers(self, hops: int, blocks: list[Subgraph] | None) -> Layers:
+        """Of every user and item."""
+        model = self.model
+        nodes = torch.arange(model.data.item_nodes.stop, device=model.embeddings.device)
+        if blocks:
+            with_data = {block: block.with_data(model.graph) for block in set(blocks)}
+            return model.forward_blocks(nodes, [with_data[block] for block in blocks])
+        if self.config.execution == "sampled":
+            return [layer[: len(nodes)] for layer in model.layer_by_layer(hops)]
+        return model(nodes, hops)
+
+    def _reader(self, layers: Layers) -> Callable[[NodesAtDepth], Tensor]:
         def vectors(at: NodesAtDepth) -> Tensor:
             own = [layer.index_select(0, at.nodes) for layer in layers]
             with self.averaged():
-                return self.loss.for_scoring(self.model.pool(own, at.depths))
+                return self.loss.for_scoring(self._pool(own, *at))
 
-        return VectorReadout(vectors, data.n_users)
+        return vectors
+
+    def _pool(self, layers: Layers, nodes: Tensor, depths: Tensor) -> Tensor:
+        return self.model.pool(layers, depths)
 
     def _layers(self, nodes: Tensor, depths: Tensor) -> Layers:
         if self.config.execution != "sampled":
@@ -97,7 +101,7 @@ class PairTrainer(Trainer):
 
     model: PairModel
 
-    def __init__(self, model: PairModel, config: TrainerConfig) -> None:
+    def __init__(self, model: TrainedModel, config: TrainerConfig) -> None:
         super().__init__(model, config)
         users, items = torch.from_numpy(model.data.pairs).T
         self._unseen = NegativeSampler(users, items, model.data.n_items)

@@ -40,7 +40,7 @@ class Trainer(ABC):
         self.model, self.config = model, config
         if config.kernels != "auto":
             model.kernels = config.kernels
-        self._pairs = _learnable_pairs(model)
+        self._pairs = self.training_pairs()
         self._weights = list(model.parameters())
         layers = [weight for weight in self._weights if weight is not model.embeddings]
         groups: list[dict[str, Any]] = [
@@ -59,6 +59,10 @@ class Trainer(ABC):
         self._averages = [weight.detach().clone() for weight in self._weights if config.ema_decay]
         self._sync_gradients = distributed.gradient_sync(model)
         self._steps = 0
+
+    def training_pairs(self) -> Tensor:
+        """The rows that an epoch goes through once."""
+        return _learnable_pairs(self.model)
 
     @property
     def steps_per_epoch(self) -> int:

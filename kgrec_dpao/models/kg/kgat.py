@@ -15,16 +15,18 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import message_graph
-from kgrec_dpao.models.backbone import LayeredBackbone
-from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, Layers
+from kgrec_dpao.models.base import SOFTMAX_SEARCH, Layers
 from kgrec_dpao.models.pooling import concat_pool
+from kgrec_dpao.models.sequential import RECENCY, SequentialBackbone, SequentialConfig, as_array
 from kgrec_dpao.nn import KGATAttention, KGATConv
 from kgrec_dpao.nn.kgat import Aggregator
 from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.scoring.user_layers import AggregatorLayers
 from kgrec_dpao.settings import Share, Width
 
 
-class KGATConfig(BackboneConfig):
+class KGATConfig(SequentialConfig):
+    item_features: bool = True  # add a linear map of an item's text or vectors to its embedding
     aggregator: Aggregator = "bi"
     min_width: Width = 16  # the first layer is dim wide; each next one halves, down to this
     attention: Literal["on", "off"] = "on"  # off keeps the weights that training starts with
@@ -35,7 +37,7 @@ class KGATConfig(BackboneConfig):
     node_dropout: Share = 0.0
 
 
-class KGAT(LayeredBackbone):
+class KGAT(SequentialBackbone):
     """Knowledge Graph Attention Network (Wang et al., arXiv:1905.07854).
 
     Users, items and entities aggregate over one graph, weighted by attention; the normalised layers
@@ -45,12 +47,13 @@ class KGAT(LayeredBackbone):
     It starts from random embeddings, where the published runs start from a trained matrix
     factorisation, and TransR draws edges uniformly rather than heads. The default recipe trains
     by sampled softmax, without dropout, starts each layer's first matrix at the identity, and shows
-    TransR a share of the edges in each epoch.
+    TransR a share of the edges in each epoch. The paper has neither item features nor the
+    sequential form, in which recency takes the place of attention on a user's edges.
     """
 
     Config = KGATConfig
     paper = "Wang et al., arXiv:1905.07854"
-    needs_triples = takes_new_users = takes_new_items = is_local = True
+    needs_triples = takes_new_users = takes_new_items = is_local = uses_item_features = True
     search = {**SOFTMAX_SEARCH, "attention": ["on", "off"], "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {
@@ -60,6 +63,8 @@ class KGAT(LayeredBackbone):
             "max_negatives": 1024,
         },
         "paper": {
+            "sequential": False,
+            "item_features": False,
             "init": "xavier",
             "transr_share": 1.0,
             "transr_l2": 1e-5,
@@ -74,9 +79,9 @@ class KGAT(LayeredBackbone):
         super().__init__(data, config, message_graph(data))
         self._n_etypes = len(data.schema.edge_types)
         self.attention = KGATAttention(config.dim, self._n_etypes)
-        narrowest = min(config.min_width, config.dim)
-        widths = [config.dim, *(max(config.dim >> hop, narrowest) for hop in range(config.depth))]
-        convs = [KGATConv(wide, narrow, config.aggregator) for wide, narrow in pairwise(widths)]
+        convs = [
+            KGATConv(wide, narrow, config.aggregator) for wide, narrow in pairwise(self._widths)
+        ]
         self.convs = nn.ModuleList(convs)
         if config.init == "normal":  # a layer starts by passing its input on
             for conv in convs:
@@ -84,17 +89,28 @@ class KGAT(LayeredBackbone):
         self.graph.edata["attention"] = self._starting_weights(self.graph)
         self.graph.ndata["degree"] = self.graph.in_degrees()
 
+    @classmethod
+    def relation_weights(cls, data: TrainingGraph, config: KGATConfig) -> int:
+        return len(data.schema.edge_types) * config.dim * (config.dim + 1)
+
     def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
         return self._drop(self.convs[hop](graph, h, self._edge_weights(graph, h)))
 
     def pool(self, layers: Layers, depths: Tensor) -> Tensor:
         return concat_pool([layers[0], *map(unit_rows, layers[1:])], depths)
 
+    @property
+    def width(self) -> int:
+        return sum(self._widths)
+
+    def user_layers(self) -> AggregatorLayers:
+        return AggregatorLayers({name: as_array(x) for name, x in self.convs.named_parameters()})
+
     @torch.no_grad()
     def refresh(self) -> None:
         if self.config.attention == "on":
             etypes = self.graph.edata[dgl.ETYPE]
-            self.graph.edata["attention"] = self.attention(self.graph, self.embeddings, etypes)
+            self.graph.edata["attention"] = self.attention(self.graph, self.layer_zero(), etypes)
 
     def prepare_block(self, block: dgl.DGLGraph, sources: Tensor, h: Tensor) -> None:
         super().prepare_block(block, sources, h)
@@ -123,13 +139,20 @@ class KGAT(LayeredBackbone):
             columns = key // self._n_etypes, key % self._n_etypes, tails[batch], corrupt
             heads, etypes, true_tails, corrupt = (column.to(device) for column in columns)
             yield self.attention.transr_loss(
-                self.embeddings, heads, etypes, true_tails, corrupt, self.config.transr_l2
+                self.layer_zero(), heads, etypes, true_tails, corrupt, self.config.transr_l2
             )
+
+    @property
+    def _widths(self) -> list[int]:
+        dim, narrowest = self.config.dim, min(self.config.min_width, self.config.dim)
+        return [dim, *(max(dim >> hop, narrowest) for hop in range(self.config.depth))]
 
     def _drop(self, h: Tensor) -> Tensor:
         return F.dropout(h, self.config.message_dropout, self.training)
 
     def _edge_weights(self, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
+        if RECENCY in graph.edata:
+            return graph.edata[RECENCY]
         weights = graph.edata["attention"].to(h.dtype)
         degrees, sampled = graph.dstdata["degree"], graph.in_degrees()
         if not degrees.equal(sampled):  # a sample of a node's edges stands for all of them

@@ -11,15 +11,17 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.aliases import rename_weights
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import keep_edges, message_graph
-from kgrec_dpao.models.backbone import LayeredBackbone
-from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig, Layers
+from kgrec_dpao.models.base import SOFTMAX_SEARCH, Layers
 from kgrec_dpao.models.pooling import sum_pool
+from kgrec_dpao.models.sequential import RECENCY, SequentialBackbone, SequentialConfig, as_array
 from kgrec_dpao.nn import KGINConv, independence_loss
 from kgrec_dpao.nn.kgin import Independence
+from kgrec_dpao.scoring.user_layers import IntentLayers
 from kgrec_dpao.settings import Share
 
 
-class KGINConfig(BackboneConfig):
+class KGINConfig(SequentialConfig):
+    item_features: bool = True  # add a linear map of an item's text or vectors to its embedding
     intents: int = Field(4, ge=1, le=64)
     independence: Independence = "distance"
     independence_weight: NonNegativeFloat = 0.0
@@ -27,7 +29,7 @@ class KGINConfig(BackboneConfig):
     message_dropout: Share = 0.0
 
 
-class KGIN(LayeredBackbone):
+class KGIN(SequentialBackbone):
     """Knowledge Graph-based Intent Network (Wang et al., arXiv:2102.07057).
 
     Items and entities aggregate their triples; users aggregate their items, weighted by intents.
@@ -36,17 +38,20 @@ class KGIN(LayeredBackbone):
     It follows the authors' code where that differs from the paper: intents have their own keys,
     are weighed anew at each layer, and add to 1. The default recipe trains by sampled softmax,
     starts the relation vectors near 1, and uses neither dropout nor the independence loss.
-    Triples about users, which the paper does not have, add to those users' layers.
+    Triples about users, which the paper does not have, add to those users' layers. Nor does it
+    have item features or the sequential form; ``recipe=paper`` uses neither.
     """
 
     Config = KGINConfig
     paper = "Wang et al., arXiv:2102.07057"
     needs_triples = takes_new_users = takes_new_items = is_local = True
-    prefers_fused = False
+    uses_item_features, prefers_fused = True, False
     search = {**SOFTMAX_SEARCH, "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {"min_temperature": 0.15},
         "paper": {
+            "sequential": False,
+            "item_features": False,
             "init": "xavier",
             "independence_weight": 1e-4,
             "edge_dropout": 0.5,
@@ -65,10 +70,14 @@ class KGIN(LayeredBackbone):
             nn.init.normal_(self.conv.relational.relations, mean=1, std=config.init_scale)
 
     def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
-        return self.conv(graph, h)
+        return self.conv(graph, h, edge_weight=graph.edata.get(RECENCY))
 
     def pool(self, layers: Layers, depths: Tensor) -> Tensor:
         return sum_pool(layers, depths)
+
+    def user_layers(self) -> IntentLayers:
+        intents = self.conv.intent.logits.softmax(1) @ self.conv.relational.relations
+        return IntentLayers({"keys": as_array(self.conv.intent.keys), "intents": as_array(intents)})
 
     def penalties(self) -> dict[str, Tensor]:
         if not self.config.independence_weight:
