@@ -12,7 +12,6 @@ from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.facts import NODE_TYPES, join_facts, make_facts
 from kgrec_dpao.data.guess.attributes import guess_attributes, parse_kinds, with_title
 from kgrec_dpao.data.guess.keys import guess_keys
-from kgrec_dpao.data.guess.values import MOSTLY
 from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS
 from kgrec_dpao.data.io.dates import parse_dates
@@ -224,7 +223,7 @@ def _values(sheet: Sheet, column: ColumnSpec) -> pd.DataFrame:
     quantities = as_quantities(values, column)
     if len(others := values[quantities.isna()]):
         problem = f"{others.iloc[0][:60]!r} in {column.name!r} is not a {column.type}"
-        if quantities.notna().mean() < MOSTLY - 0.1:  # the guess saw only a sample
+        if quantities.notna().mean() < 0.5:
             raise table.error(
                 others.index[0],
                 f"{problem} as the spec or the other cells spell them, nor are {len(others) - 1:,} "

@@ -3,10 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 # RecBole writes user_id:token, and Neo4j writes :START_ID(Movie) and year:int.
 _TYPE_SUFFIX = (
-    r":(token|float)(_seq)?$|(?<=\w):(ID(\(.*\))?|(string|int|long|double|boolean)(\[\])?)$"
+    r"(?i::(token|float)([_ ]seq)?)$|(?<=\w):(ID(\(.*\))?|(string|int|long|double|boolean)(\[\])?)$"
 )
 
 
@@ -15,6 +16,7 @@ def column_name(cell: str) -> str:
     return re.sub(_TYPE_SUFFIX, "", " ".join(cell.split()))
 
 
+@lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """What is left of a name without case and punctuation: ``User-ID`` is ``userid``."""
     folded = unicodedata.normalize("NFC", column_name(name)).casefold()

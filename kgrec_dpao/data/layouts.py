@@ -9,8 +9,11 @@ import pandas as pd
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.files import is_packed, readable, unpacked, visible_files
-from kgrec_dpao.data.guess.roles import TITLE
+from kgrec_dpao.data.guess.headers import Expected
+from kgrec_dpao.data.guess.layout import guess_encoding, guess_layout
+from kgrec_dpao.data.guess.roles import ITEM, TITLE
 from kgrec_dpao.data.io.database import is_database_url
+from kgrec_dpao.data.io.sources import open_source
 from kgrec_dpao.data.kgat import read_kgat
 from kgrec_dpao.data.readers import read_interactions
 from kgrec_dpao.errors import DataError
@@ -83,15 +86,13 @@ def _recbole(files: Files) -> Inputs:
         }
     else:
         inputs["interactions"] = ending(".inter")
-    if inputs["items"]:
-        with readable(inputs["items"]) as plain:
-            fields = pd.read_csv(plain, sep="\t", nrows=0, encoding_errors="replace").columns[1:]
+    if inputs["items"] and inputs["triples"]:
+        with open_source(inputs["items"], "items") as source:
+            encoding = guess_encoding(source.path, "latin-1")  # any will do for the header
+            fields = guess_layout(source, Expected([ITEM], needed=1), encoding).spec.names
         # As in RecBole, a knowledge graph takes the place of the items' attributes.
-        inputs["item_attrs"] = {
-            field: "ignore" if inputs["triples"] else "list: "
-            for field in fields
-            if not TITLE.recognises(field) and (inputs["triples"] or field.endswith("_seq"))
-        }
+        kept = (*ITEM.candidates(fields), *TITLE.candidates(fields))
+        inputs["item_attrs"] = {field: "ignore" for field in fields if field not in kept}
     return inputs
 
 

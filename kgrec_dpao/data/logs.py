@@ -15,7 +15,7 @@ from kgrec_dpao.data.guess.layout import guess_layout
 from kgrec_dpao.data.guess.roles import EVENT, ITEM, RATING, TIME, USER, WEIGHT
 from kgrec_dpao.data.ids import as_ids, codes_of
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, is_missing
-from kgrec_dpao.data.io.dates import parse_clocks, parse_dates, parse_unix, unix_units
+from kgrec_dpao.data.io.dates import parse_clocks, parse_dates, parse_serial, parse_unix, unix_units
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.numbers import parse_integers, parse_numbers
 from kgrec_dpao.data.io.sources import Source, TableSources
@@ -189,7 +189,7 @@ def _parse(column: ColumnSpec, spec: TableSpec, table: Table, may_skip: bool) ->
         if not may_skip or is_bad.mean() > 0.5:
             raise table.error(row, f"{problem}; correct it, or how {column.name!r} is read")
         table.reject(is_bad, problem, f"with an unreadable {column.role}")
-        if values.dtype.kind == "f" and column.role == "time":  # without the gaps they may be exact
+        if column.role == "time" and column.type != "date":  # without gaps, integers stay exact
             return _times(column, table)
     return values
 
@@ -224,6 +224,8 @@ def _times(column: ColumnSpec, table: Table) -> pd.Series:
             numbers = parse_numbers(text, column.decimal)
     if column.type == "number":
         return numbers
+    if column.type == "serial":
+        return parse_serial(numbers)
     if len(units := unix_units(numbers.to_numpy())) > 1:
         notes.warn(
             f"{table.name}: {column.name!r} mixes Unix times in {' and '.join(units)}. Each is "

@@ -32,7 +32,7 @@ _ROLES = {
 TABLE_FLAGS = tuple(_ROLES)
 _TYPES = {
     "user": ("text",),
-    "time": ("number", "date", "unix"),
+    "time": ("number", "date", "unix", "serial"),
     "rating": ("number",),
     "weight": ("number",),
     "bins": ("number", "date"),
@@ -57,7 +57,7 @@ class ColumnSpec(_Strict):
 
     name: str
     role: str
-    type: Literal["text", "number", "date", "unix", "list"] = "text"
+    type: Literal["text", "number", "date", "unix", "serial", "list"] = "text"
     decimal: Literal[".", ","] = "."
     date_order: DateOrder | None = None  # of dates such as 01/02/2024
     date_format: str | None = None  # for strptime; without one, the usual spellings are read

@@ -9,10 +9,17 @@ import pandas as pd
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.guess.roles import DESCRIPTION, ITEM, TIME, TITLE
-from kgrec_dpao.data.guess.values import guess_quantity, guess_separator, parts_recur, sampled
+from kgrec_dpao.data.guess.values import (
+    MOSTLY,
+    guess_quantity,
+    guess_separator,
+    parts_recur,
+    sampled,
+)
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS
 from kgrec_dpao.data.io.dates import is_date
 from kgrec_dpao.data.io.lists import is_printed, parse_lists
+from kgrec_dpao.data.io.numbers import parse_numbers
 from kgrec_dpao.data.sheet import Sheet, same_columns
 from kgrec_dpao.data.spec import ColumnSpec
 from kgrec_dpao.errors import DataError, UsageError
@@ -22,6 +29,7 @@ KINDS = (
     "value or ignore"
 )
 
+_HALF = 0.5
 _KIND = (
     r"id|label|text|category|flag|property|value|ignore|(list|items)(:.+)?|bins(:[1-9][0-9]{0,3})?"
 )
@@ -99,20 +107,20 @@ def _guess_column(
     if not method and of == "item" and (links := _as_item_links(column, values, owners, known)):
         return [links] * len(parts)
     is_code = _is_code(name, values)
-    if method == "bins" or not (method or is_code):
-        column = column.but(role="bins", bins=int(argument or 10) if method else None)
-        specs = [
-            guess_quantity(column, cells, part.table, date_order)
-            if len(cells)
-            else column.but(type="number")
-            for part, own in parts
-            for cells in [part.columns[own]]
-        ]
-        if all(specs) and len({spec.type for spec in specs if spec}) == 1:
-            return [spec for spec in specs if spec]
-        if method:
-            raise DataError(
-                f"{sheet.table.name}: {name!r} holds no numbers or dates to put in bins."
+    if method == "bins":
+        column = column.but(role="bins", bins=int(argument or 10))
+        if specs := _as_quantities(column, parts, date_order, _HALF):
+            return specs
+        if values.empty:
+            return [column.ignored("empty")] * len(parts)
+        raise DataError(f"{sheet.table.name}: {name!r} holds no numbers or dates to put in bins.")
+    if not (method or is_code):
+        if specs := _as_quantities(column.but(role="bins"), parts, date_order, MOSTLY):
+            return specs
+        if parse_numbers(sampled(values), ".").notna().mean() > _HALF:
+            notes.warn(
+                f"{sheet.table.name}: {name!r} has numbers among other text, and is read as "
+                f"categories. Settle it with --{of}-attr {f'{name}=bins'!r} or =category."
             )
     column = ColumnSpec(name=name, role=method if method == "items" else "category")
     column = _as_names(column, values, owners, method, argument, is_code)
@@ -121,6 +129,21 @@ def _guess_column(
     if column.role == "category" and not (method or column.separator):
         _warn_of_lists(values, sheet.table.name, name, of)
     return [column] * len(parts)
+
+
+def _as_quantities(
+    column: ColumnSpec, parts: list[tuple[Sheet, str]], date_order: str | None, share: float
+) -> list[ColumnSpec]:
+    """A spec for each part if all hold numbers, or all dates; otherwise none."""
+    specs = {
+        n: guess_quantity(column, sheet.columns[name], sheet.table, date_order, share)
+        for n, (sheet, name) in enumerate(parts)
+        if len(sheet.columns[name])
+    }
+    found = [spec for spec in specs.values() if spec]
+    if len(found) < len(specs) or len({spec.type for spec in found}) != 1:
+        return []
+    return [specs.get(n) or found[0] for n in range(len(parts))]
 
 
 def _reason_to_ignore(sheet: Sheet, name: str, values: pd.Series) -> str:
@@ -152,8 +175,9 @@ def _as_names(
 
 def _warn_of_lists(values: pd.Series, source: str, name: str, of: str) -> None:
     cells = sampled(values.drop_duplicates()).reset_index(drop=True)
+    plain = cells[~is_printed(cells)]
     for mark in (",", ";", "/", " and ", " > "):
-        several = cells[cells.str.contains(mark, regex=False) & ~is_printed(cells)]
+        several = plain[plain.str.contains(mark, regex=False)]
         is_common = len(several) >= 0.3 * len(cells) and mark in ",;"
         if len(several) and (is_common or parts_recur(cells, mark) >= 0.25):
             as_list, as_one = f"{name}=list:{mark}", f"{name}=category"
@@ -181,9 +205,13 @@ def _as_item_links(
 ) -> ColumnSpec | None:
     """A column that names other items, as ``also_buy`` does."""
     sample = sampled(values)
+    words = {word for cell in sample for word in re.split(r"""[][(){}'"|;, ]+""", cell)}
+    if (known.get_indexer([*words, *sample]) < 0).all():
+        return None
+    plain = sample[~is_printed(sample)]
     is_named = re.fullmatch(_ITEM_LINK_NAME, name_key(column.name)) or ITEM.recognises(column.name)
-    for separator in (None, "|", ";", ",", " "):
-        if separator and not sample.str.contains(separator, regex=False).any():
+    for separator in ("|", ";", ",", " ", None):
+        if separator and not plain.str.contains(separator, regex=False).any():
             continue
         parts = parse_lists(sample, separator)
         others = parts[parts.to_numpy() != owners[parts.index].to_numpy()].drop_duplicates()

@@ -10,11 +10,21 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import Layout, guess_layout
-from kgrec_dpao.data.guess.roles import ITEM, PROPERTY, ROW_ID, TITLE, USER, VALUE, Role
+from kgrec_dpao.data.guess.roles import (
+    DESCRIPTION,
+    ITEM,
+    PROPERTY,
+    ROW_ID,
+    TITLE,
+    USER,
+    VALUE,
+    Role,
+)
 from kgrec_dpao.data.io.sources import Source
 from kgrec_dpao.data.io.table import Table, read_table
 from kgrec_dpao.data.spec import ColumnSpec, TableSpec
 
+_DECLARED_LISTS = {":token_seq": "list: ", ":string[]": "list:;"}  # by RecBole and by Neo4j
 _INDEX_NAME = r"unnamed\d+|index|level\d+|row(no|number)?|#"
 
 
@@ -40,6 +50,10 @@ def guess_keys(
         wanted = Role("attribute", (), f"correct --{of}-attr").named(name)
         if wanted.candidates(layout.spec.names) or name.isdecimal():
             own[layout.require(wanted)] = kind
+    for name, cell in zip(layout.spec.names, layout.first_row, strict=True):
+        ending = next(filter(cell.lower().replace(" ", "_").endswith, _DECLARED_LISTS), None)
+        if ending and not (TITLE.recognises(name) or DESCRIPTION.recognises(name)):
+            own.setdefault(name, _DECLARED_LISTS[ending])
     given = {kind: name for name, kind in own.items()}
     names = {"id": given.get("id") or _find_ids(layout, table, role, known)}
     free = [name for name in layout.spec.names if name not in own and name != names["id"]]

@@ -226,7 +226,9 @@ def _grid_layout(source: Source, base: TableSpec, rows: Rows, expected: Expected
             "left out."
         )
     first, below = rows[start], rows_below(rows, start)
-    if not has_header:
+    if has_header:
+        is_numbered = first[1:4] == ["0", "1", "2"]
+    else:
         is_numbered = is_numbering(first, below)
         if is_numbered or (expected.by_shape and is_names(first, below)):
             notes.warn(

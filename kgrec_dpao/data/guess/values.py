@@ -3,6 +3,7 @@
 import pandas as pd
 
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.io.dates import SHORT_DATE, is_date, parse_dates, unix_units
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.numbers import parse_numbers, parse_price
@@ -13,6 +14,8 @@ MOSTLY = 0.8  # the share of a column's values that makes it one of numbers, or 
 
 _SAMPLE_CELLS = 2_000
 _DIGIT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_NUMERIC = "[-+]?[0-9０-９][0-9０-９,.'’ \u00a0\u202f]*([eE][-+]?[0-9]+)?"
+_SERIAL_DAYS = 32_874, 54_789  # 1990 to 2050, as spreadsheets count days
 _NAME_SUFFIX = r"(?i)(inc|ltd|llc|plc|co|corp|gmbh|s\.?a|jr|sr|i{2,3}|the|an?|ph\.?d|m\.?d)\.?"
 
 
@@ -22,13 +25,15 @@ def sampled(cells: pd.Series) -> pd.Series:
 
 
 def guess_quantity(
-    column: ColumnSpec, text: pd.Series, table: Table, date_order: str | None
+    column: ColumnSpec, text: pd.Series, table: Table, date_order: str | None, share: float = MOSTLY
 ) -> ColumnSpec | None:
-    """``column`` as one of dates or of numbers, if most of its cells are such."""
+    """``column`` as one of dates or of numbers, if this ``share`` of its cells are such."""
     sample = sampled(text)
-    if is_date(sample).mean() >= MOSTLY:
+    if is_date(sample).mean() >= share:
         return column.but(type="date", date_order=guess_date_order(text, table, date_order))
-    if max(parse_numbers(sample, mark).notna().mean() for mark in ".,") < MOSTLY:
+    if sample.str.contains("[0-9０-９]").mean() < share:
+        return None
+    if max(parse_numbers(sample, mark).notna().mean() for mark in ".,") < share:
         return None
     currencies = sorted({parse_price(cell, ".")[1] or "" for cell in sample.unique()} - {""})
     if len(currencies) > 1:
@@ -50,8 +55,11 @@ def guess_decimal(text: pd.Series, table: Table) -> str:
     if with_comma.count() > with_point.count():
         return ","
     differs = with_point.notna() & (with_point != with_comma)
-    is_in_doubt = has_commas or table.separator == ";"
-    if with_point.count() == with_comma.count() and differs.any() and is_in_doubt:
+    if with_point.count() > with_comma.count() or not differs.any():
+        return "."
+    if any(table.sample(name, 100).str.fullmatch(r"-?\d+,\d\d?").any() for name in table.cells):
+        return ","  # as in the table's other columns
+    if has_commas or table.separator == ";":
         row = differs.argmax()
         notes.warn(
             f"{table.place(text.index[row])}: {text.iloc[row]!r} in {text.name!r} is read as "
@@ -100,9 +108,7 @@ def guess_time(
         return column.but(type="date")
     sample = table.sample(column.name)
     sample = sample[sample != ""]
-    if not sample.str.fullmatch(r"[-+]?\d[\d,. ]*([eE][-+]?\d+)?").mean() > 0.5 or (
-        is_date(sample).mean() > 0.5
-    ):
+    if not sample.str.fullmatch(_NUMERIC).mean() > 0.5 or is_date(sample).mean() > 0.5:
         order = guess_date_order(table.text(column.name), table, date_order)
         return column.but(type="date", date_order=order)
     column = column.but(type="number", decimal=guess_decimal(sample, table))
@@ -123,6 +129,9 @@ def guess_time(
     is_unix = sum(mask.sum() for mask in units.values()) > len(numbers) / 2
     if is_unix and (numbers_as_dates or len(units) > 1):
         return column.but(type="unix")
+    is_named_date = "date" in name_key(column.name)
+    if numbers_as_dates and is_named_date and pd.Series(numbers).between(*_SERIAL_DAYS).all():
+        return column.but(type="serial")
     if n_digits == 8 and any(
         parse_dates(sample, None, spelling).dt.year.between(1990, 2100).all()
         for spelling in ("%d%m%Y", "%m%d%Y")

@@ -93,6 +93,12 @@ def parse_unix(numbers: pd.Series) -> pd.Series:
     return pd.Series(ticks.view(f"M8[{finest}]"), numbers.index, name=numbers.name)
 
 
+def parse_serial(days: pd.Series) -> pd.Series:
+    """A spreadsheet's day numbers as moments, to the second."""
+    seconds = (days.where(days.between(0, 10**5)) * 86_400).round()
+    return pd.to_datetime(seconds, unit="s", origin="1899-12-30")
+
+
 def _year_first(cells: pd.Series, order: str | None) -> pd.Series:
     """Rewrite numeric dates year first, since parsers swap day and month to make a date fit."""
     is_short = cells.str.match(SHORT_DATE)

@@ -51,10 +51,10 @@ def split_with_arrow(block: str, n_lines: int, spec: TableSpec) -> pd.DataFrame 
     if separator == " " and re.search("^ |  ", block, re.MULTILINE):
         return None
     if has_quotes:
-        is_padded = (
-            re.search(f'(?:^|{re.escape(separator)}) +"', block, re.M) if ' "' in block else None
-        )
-        if is_padded or block.rstrip("\n").rpartition("\n")[2].count('"') % 2:
+        # Arrow takes a quote after a space as text, and accepts a last line that stays open.
+        is_padded = ' "' in block and re.search(f'(?m)(?:^|{re.escape(separator)}) +"', block)
+        last_line = block[block.rfind("\n", 0, -1) + 1 :]
+        if is_padded or not is_well_quoted([last_line], separator, spec.quotes):
             return None
     names, data = [str(n) for n in range(len(spec.columns))], block.encode()
     try:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from kgrec_dpao.data.ids import as_text, cell_text
 from kgrec_dpao.data.io.cells import is_missing
@@ -32,15 +33,15 @@ def parse_lists(text: pd.Series, separator: str | None, keep_marks: bool = False
     >>> parse_lists(pd.Series(['["Home, Garden", "caf\\\\u00e9"]', "a|b"]), "|").tolist()
     ['Home, Garden', 'café', 'a', 'b']
     """
-    printed = is_printed(text)
-    parsed = {cell: _values(cell) for cell in text[printed].unique()}
-    plain = text[~printed]
-    parts = [
-        text[printed].astype(object).map(parsed.get).explode().dropna().astype("str"),
-        plain.str.split(separator, regex=False).explode().astype("str") if separator else plain,
+    codes, distinct = pd.factorize(text)
+    cells = pd.Series(distinct, dtype="str")
+    lists = [
+        _values(cell) if printed else cell.split(separator) if separator else [cell]
+        for cell, printed in zip(cells.tolist(), is_printed(cells).tolist(), strict=True)
     ]
-    values = pd.concat(parts).sort_index(kind="stable")
-    values = as_text(values.reset_index(drop=True)).set_axis(values.index)
+    rows = pa.array(lists, pa.large_list(pa.large_string())).take(codes)
+    index = text.index.repeat(rows.value_lengths().to_numpy())
+    values = as_text(rows.flatten().to_pandas()).set_axis(index)
     is_gap = values == "" if keep_marks else is_missing(values)
     return values[~is_gap.to_numpy()].rename(text.name)
 

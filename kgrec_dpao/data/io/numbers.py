@@ -22,14 +22,15 @@ def parse_numbers(text: pd.Series, decimal: str) -> pd.Series:
     is_plain = cells.str.fullmatch(
         rf"[-+]?(?:[0-9]+[{decimal}]?[0-9]*|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]{{1,2}})?"
     )
-    numbers = cells.where(is_plain).str.replace(decimal, ".").astype(np.float64)
-    numbers[~is_plain] = np.array([parse_price(cell, decimal)[0] for cell in cells[~is_plain]])
-    return pd.Series(numbers.to_numpy()[codes], text.index, name=text.name)
+    numbers = np.empty(len(cells))
+    numbers[is_plain] = cells[is_plain].str.replace(decimal, ".").astype(np.float64)
+    numbers[~is_plain] = [parse_price(cell, decimal)[0] for cell in cells[~is_plain]]
+    return pd.Series(numbers[codes], text.index, name=text.name)
 
 
 def parse_price(cell: str, decimal: str) -> tuple[float, str | None]:
     """The amount and the currency of a cell that holds nothing else; otherwise NaN."""
-    if len(cell) > 40:
+    if len(cell) > 40 or not re.search(r"\d", cell):
         return np.nan, None
     # NFKC makes wide digits and every kind of space plain.
     cell = re.sub("['’%]", "", unicodedata.normalize("NFKC", cell)).replace("−", "-")
