@@ -13,7 +13,7 @@ from kgrec_dpao.data.facts import NODE_TYPES, join_facts, make_facts
 from kgrec_dpao.data.guess.attributes import guess_attributes, parse_kinds, with_title
 from kgrec_dpao.data.guess.keys import guess_keys
 from kgrec_dpao.data.ids import distinct_ids
-from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS
+from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, commonest_spellings
 from kgrec_dpao.data.io.dates import parse_dates
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.numbers import parse_numbers
@@ -245,7 +245,9 @@ def as_quantities(values: pd.Series, column: ColumnSpec) -> pd.Series:
 
 def _named(rows: pd.DataFrame, column: ColumnSpec) -> tuple[pd.DataFrame, str]:
     if column.ignore_case:
-        rows = rows.assign(value=_commonest_spelling(rows["value"]))
+        rows = rows.assign(
+            value=rows["value"].map(commonest_spellings(rows["value"].value_counts())).astype("str")
+        )
     use = {"flag": "gives a triple for each 1", "items": "names other items"}.get(
         column.role, f"has {rows['value'].nunique():,} values"
     )
@@ -303,14 +305,3 @@ def _report(sheet: Sheet, uses: Mapping[str, str], of: str) -> None:
     notes.chose(
         f"{sheet.table.name}{intro}: {'; '.join(parts)}. Override with --{of}-attr COLUMN=KIND."
     )
-
-
-def _commonest_spelling(values: pd.Series) -> pd.Series:
-    """Make ``Shoes``, ``shoes`` and ``SHOES.`` one value."""
-    spellings = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
-    commonest = spellings.to_series().groupby(folded(spellings.to_series())).transform("first")
-    return values.map(commonest).astype("str")
-
-
-def folded(values: pd.Series) -> pd.Series:
-    return values.str.normalize("NFKC").str.casefold().str.rstrip(".")

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes import Attributes, as_quantities, folded
+from kgrec_dpao.data.attributes import Attributes, as_quantities
 from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.facts import join_facts, make_facts
 from kgrec_dpao.data.guess.values import MOSTLY, guess_date_order, guess_decimal
 from kgrec_dpao.data.ids import distinct_ids
-from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS
+from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, folded
 from kgrec_dpao.data.io.dates import is_date
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.table import Table

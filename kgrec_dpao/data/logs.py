@@ -14,7 +14,7 @@ from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import guess_layout
 from kgrec_dpao.data.guess.roles import EVENT, ITEM, RATING, TIME, USER, WEIGHT
 from kgrec_dpao.data.ids import as_ids, codes_of
-from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, is_missing
+from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, commonest_spellings, is_missing
 from kgrec_dpao.data.io.dates import parse_clocks, parse_dates, parse_serial, parse_unix, unix_units
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.numbers import parse_integers, parse_numbers
@@ -168,7 +168,10 @@ def _parse(column: ColumnSpec, spec: TableSpec, table: Table, may_skip: bool) ->
     """The column's values. A row with a cell that is none is a bad row."""
     cells = table.cells[column.name]
     if column.role == "event":
-        return as_ids(cells)
+        types = as_ids(cells)
+        if not column.ignore_case:
+            return types
+        return as_ids(types.map(commonest_spellings(types.value_counts())))
     if column.role == "time":
         values = _times(column, table)
         is_bad = values.isna()

@@ -98,6 +98,11 @@ def test_the_other_columns_settle_a_doubtful_decimal_mark(read):
     assert "--save-spec" in read("user;item;qty\nu;a;1.200\n").warnings
 
 
+def test_event_types_differ_by_more_than_their_case(read):
+    log = read("user,item,action\nu,a,view\nu,b,View.\nu,c,view\nv,a,buy\n").log
+    assert log["event"].tolist() == ["view", "view", "view", "buy"]
+
+
 def test_what_is_a_number():
     cells = pd.Series(["1,234.5", "-$3", "(4.00)", "1,23,456", "1'000", "13,50", "Q1", "Model 3"])
     assert parse_numbers(cells, ".").fillna(0).tolist() == [1234.5, -3, -4, 123456, 1000, 0, 0, 0]

@@ -68,7 +68,8 @@ def is_numbering(row: list[str], below: list[list[str]]) -> bool:
     """Whether ``row`` is the 0, 1, 2 that pandas writes over columns without names."""
     columns = _columns(row, below)
     counts_up = len(columns) > 1 and all(cell == str(n) for n, (cell, _) in enumerate(columns))
-    if counts_up and not row[0]:  # the blank above pandas' index
+    # pandas heads its index with a blank, or with the index's name.
+    if (counts_up and not row[0]) or (row[1:4] == ["0", "1", "2"] and _shape(row[0]) == row[0]):
         return True
     return counts_up and any(column and "0" not in map(_shape, column) for _, column in columns)
 

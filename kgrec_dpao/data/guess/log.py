@@ -148,8 +148,9 @@ def guess_detail(
         return guess_time(column, table, date_order, numbers_as_dates)
     values = table.distinct(column.name)
     if column.role == "event":
-        is_plausible = is_given or len(values) <= MOST_EVENT_TYPES
-        return column if is_plausible else column.ignored("too many values for event types")
+        if is_given or len(values) <= MOST_EVENT_TYPES:
+            return column.but(ignore_case=True)
+        return column.ignored("too many values for event types")
     is_binary = values.str.lower().isin(["", "-1", "-1.0", *TRUE_MARKS, *FALSE_MARKS]).all()
     if column.role == "weight" and re.fullmatch(BINARY_LABEL, key) and not (is_given or is_binary):
         return column.ignored("not 0 and 1")

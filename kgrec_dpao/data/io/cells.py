@@ -42,3 +42,14 @@ def to_json(value: Any) -> str:
         return other.tolist() if isinstance(other, np.ndarray) else cell_text(other)
 
     return json.dumps(value, ensure_ascii=False, default=plain)
+
+
+def folded(values: pd.Series) -> pd.Series:
+    """Each value without its case and its final full stop."""
+    return values.str.normalize("NFKC").str.casefold().str.rstrip(".")
+
+
+def commonest_spellings(counts: pd.Series) -> pd.Series:
+    """Given how often each spelling occurs, map ``shoes`` and ``SHOES.`` to ``Shoes``."""
+    spellings = counts.sort_index().sort_values(ascending=False, kind="stable").index.astype("str")
+    return spellings.to_series().groupby(folded(spellings.to_series())).transform("first")
