@@ -22,6 +22,7 @@ nav:
   - Home: index.md
   - Quick start: quickstart.md
   - Your own data: data.md
+  - Table specs: specs.md
   - Text and vectors: text.md
   - Building graphs in Python: builders.md
   - Training and evaluation: training.md

@@ -53,7 +53,7 @@ def print_report(report: Mapping[str, Any], as_json: bool, logged: Collection[st
             "rows read",
             f"{report['rows_read']:,}, giving {report['distinct_pairs']:,} distinct pairs",
         )
-    _row("items with facts", f"{report['items_with_facts']:,} ({report['coverage']:.1%})")
+    _row("items with triples", f"{report['items_with_facts']:,} ({report['coverage']:.1%})")
 
 
 def _print_structure(report: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Facts: triples whose two ends are known to be users, items or entities."""
+"""Tables of triples whose two ends are known to be users, items or entities."""
 
 from collections.abc import Iterable
 
@@ -20,7 +20,7 @@ def make_facts(
     tail_type: str | np.ndarray,
     tail: Iterable[str],
 ) -> pd.DataFrame:
-    """A table of facts. A type is one name for all rows, or positions in ``NODE_TYPES``."""
+    """A table of triples. A type is one name for all rows, or positions in ``NODE_TYPES``."""
     facts = pd.DataFrame({"head": head, "relation": relation, "tail": tail})
     for column, types in (("head_type", head_type), ("tail_type", tail_type)):
         codes = np.full(len(facts), NODE_TYPES.index(types)) if isinstance(types, str) else types
@@ -43,10 +43,14 @@ def ids_of_type(facts: pd.DataFrame, node_type: str) -> pd.Index:
 def link_items(
     triples: pd.DataFrame, items: Iterable[str], links: pd.DataFrame | None = None
 ) -> pd.DataFrame:
-    """Turn ``head``, ``relation``, ``tail`` rows into facts, by finding the items among their ends.
+    """Give ``head``, ``relation``, ``tail`` rows their node types, by finding the items in them.
 
     An end is an item if ``links`` (``item``, ``entity``) says so, or if it is one of ``items``.
     An entity that several items link to stays an entity, joined to each by ``same_as``.
+
+    >>> rows = pd.DataFrame({"head": ["hat"], "relation": ["made_in"], "tail": ["Peru"]})
+    >>> link_items(rows, ["hat"])[["head_type", "tail_type"]].to_numpy().tolist()
+    [['item', 'entity']]
     """
     ends = {end: as_ids(triples[end]) for end in ENDS}
     nodes = distinct_ids(ends.values())

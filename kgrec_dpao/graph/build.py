@@ -150,7 +150,11 @@ def build_ckg(
 
 
 def demo_ckg(**options: Any) -> CKG:
-    """A small synthetic graph of films and viewers. ``options`` are those of ``build_ckg``."""
+    """A small synthetic graph of films and viewers. ``options`` are those of ``build_ckg``.
+
+    >>> len(demo_ckg().items)
+    400
+    """
     views, films = demo_tables()
     ckg = build_ckg(**{"interactions": views, "items": films, "name": DEMO} | options)
     return replace(ckg, provenance=ckg.provenance | {"synthetic": True})

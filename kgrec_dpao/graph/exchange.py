@@ -29,7 +29,14 @@ def from_networkx(graph: nx.Graph, *, split: str = "random", seed: int = 0) -> C
     """Build a CKG from a graph whose users and items have the ``type`` ``user`` and ``item``.
 
     Other nodes are entities. A node's id is its attribute ``id``, else the node itself. An edge
-    between a user and an item is an interaction; any other is a fact, named by its ``relation``.
+    between a user and an item is an interaction; any other is a triple, named by its
+    ``relation``.
+
+    >>> import networkx as nx
+    >>> graph = nx.Graph([("ann", "hat")])
+    >>> nx.set_node_attributes(graph, {"ann": "user", "hat": "item"}, "type")
+    >>> list(from_networkx(graph).items)
+    ['hat']
     """
     nodes, labels = {}, {}
     for node, data in graph.nodes(data=True):
@@ -68,7 +75,15 @@ def from_networkx(graph: nx.Graph, *, split: str = "random", seed: int = 0) -> C
 
 
 def write_kgat(ckg: CKG, folder: PathLike) -> None:
-    """Write the split and the facts to a new folder, in the layout of KGAT, KGIN and LightGCN."""
+    """Write the split and the triples to a new folder, in the layout of KGAT, KGIN and LightGCN.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from kgrec_dpao.graph.builders import demo_ckg
+    >>> with TemporaryDirectory() as scratch:
+    ...     write_kgat(demo_ckg(), Path(scratch, "demo"))
+    ...     Path(scratch, "demo", "kg_final.txt").exists()
+    True
+    """
     lists: dict[str, Iterable[str]] = {
         "user": ckg.users,
         "item": ckg.items,
@@ -90,7 +105,15 @@ def write_kgat(ckg: CKG, folder: PathLike) -> None:
 
 
 def write_recbole(ckg: CKG, folder: PathLike) -> None:
-    """Write the split and the facts to a new folder, as RecBole's atomic files named after it."""
+    """Write the split and the triples to a new folder, as RecBole's atomic files named after it.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from kgrec_dpao.graph.builders import demo_ckg
+    >>> with TemporaryDirectory() as scratch:
+    ...     write_recbole(demo_ckg(), Path(scratch, "demo"))
+    ...     Path(scratch, "demo", "demo.kg").exists()
+    True
+    """
     nodes, triples = pd.Index(_node_names(ckg)), _item_triples(ckg)
     tables = {
         f"{part}.inter": {

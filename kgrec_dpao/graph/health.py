@@ -104,10 +104,10 @@ def _component_sizes(ckg: CKG, n_nodes: int) -> np.ndarray:
 def _warnings(ckg: CKG, n_covered: int, user_degrees: np.ndarray) -> list[str]:
     n_items, found = len(ckg.items), []
     if not len(ckg.triples):
-        found.append("The graph has no facts; add --items or --triples for models to use them.")
+        found.append("The graph has no triples; add --items or --triples for models to use them.")
     elif n_covered < n_items:
         found.append(
-            f"Facts cover {n_covered:,} of {n_items:,} items ({n_covered / n_items:.1%}); "
+            f"Triples cover {n_covered:,} of {n_items:,} items ({n_covered / n_items:.1%}); "
             "the others are known by their interactions alone."
         )
     spellings: dict[str, str] = {}
