@@ -30,11 +30,11 @@ def search(queries: Vectors, vectors: Vectors, k: int, are_same: bool = False) -
     [[1], [2], [1]]
     """
     found, n_vectors = _none(queries.shape[0], k), vectors.shape[0]
-    columns = vectors.T.tocsr() if sparse.issparse(vectors) else vectors.T
+    columns = vectors.T if isinstance(vectors, np.ndarray) else vectors.T.tocsr()
     size = max(_BLOCK_ENTRIES // max(n_vectors, 1), 32)
     for start in range(0, queries.shape[0] if n_vectors else 0, size):
         cosines = queries[start : start + size] @ columns
-        cosines = cosines.toarray() if sparse.issparse(cosines) else cosines
+        cosines = cosines if isinstance(cosines, np.ndarray) else cosines.toarray()
         own = np.arange(len(cosines))
         if are_same:
             cosines[own, start + own] = -np.inf

@@ -36,7 +36,7 @@ def as_id_list(ids: Ids) -> list[str]:
 def positions_of(vocabulary: Vocabulary, ids: Sequence[str]) -> np.ndarray:
     """The position of each id, or -1. Where only one of ``7`` and ``7.0`` exists, both name it."""
     positions = vocabulary.positions(ids)
-    if len(unknown := np.flatnonzero(positions < 0)):
+    if unknown := np.flatnonzero(positions < 0).tolist():
         positions[unknown] = vocabulary.positions([_respelled(ids[row]) for row in unknown])
     return positions
 

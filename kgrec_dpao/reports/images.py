@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterable
 from io import BytesIO
+from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
@@ -15,7 +16,7 @@ from kgrec_dpao.printable import printable
 logger = logging.getLogger(__name__)
 _NO_DATES = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 # An SVG keeps its text as text, which the viewer draws with whichever font has the characters.
-_SVG_SETTINGS = {"svg.hashsalt": "kgrec", "svg.fonttype": "none"}
+_SVG_SETTINGS: dict[Any, str] = {"svg.hashsalt": "kgrec", "svg.fonttype": "none"}
 
 
 def render(figure: Figure, kind: str) -> bytes:
