@@ -12,6 +12,8 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.features import sentences
+from kgrec_dpao.features.encoder import Content
+from kgrec_dpao.graph.item_features import encode_new_items
 
 THEMES = ["oolong leaf tea", "steel garden spade", "無線 充電器", "wool winter scarf"]
 ITEMS = pd.DataFrame(
@@ -121,6 +123,16 @@ def test_new_items_go_through_the_stored_encoder(run, answer):
     assert run.with_items(item_vectors={"v": VECTORS[1]}).record["added_items"] == 1
     with pytest.raises(DataError, match="3 numbers, and the graph's 4"):
         run.with_items(item_vectors={"v": [1, 2, 3]})
+
+
+def test_a_stored_encoder_of_every_released_format_opens():
+    ckg = kg.load_ckg(Path(__file__).parents[1] / "runs" / "stored" / "format-3-text" / "graph")
+    content = Content({"about": pd.Series({"twin": "oolong leaf tea small"})}, {})
+    features, triples = encode_new_items(ckg, content, pd.Index(["twin"]))
+    np.testing.assert_allclose(
+        features.to_numpy()[:, :-2], features_of(ckg, "i0")[:, :-2], atol=1e-5
+    )
+    assert {"i0", "i6", "i12"} <= set(triples["tail"])
 
 
 def saved(name, write):
