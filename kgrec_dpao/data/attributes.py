@@ -249,7 +249,7 @@ def _named(rows: pd.DataFrame, column: ColumnSpec) -> tuple[pd.DataFrame, str]:
             value=rows["value"].map(commonest_spellings(rows["value"].value_counts())).astype("str")
         )
     use = {"flag": "gives a triple for each 1", "items": "names other items"}.get(
-        column.role, f"has {rows['value'].nunique():,} values"
+        column.role, _has_values(rows["value"].nunique())
     )
     if column.type == "list":
         use += " in lists" + (f" split at {column.separator!r}" if column.separator else "")
@@ -263,7 +263,7 @@ def _binned(rows: pd.DataFrame, n_bins: int | None) -> tuple[pd.DataFrame, str]:
     if held.empty:
         return rows, "is empty"
     if n_bins is None and len(counts) <= np.clip(len(held) / 2, MOST_BINS / 2, MOST_BINS):
-        bins, use = np.arange(len(counts)), f"has {len(counts):,} values"
+        bins, use = np.arange(len(counts)), _has_values(len(counts))
     else:
         n_bins = n_bins or min(MOST_BINS, round(len(held) ** 0.5))
         bins = ((counts.cumsum() - counts / 2) * n_bins // len(held)).to_numpy()
@@ -272,6 +272,10 @@ def _binned(rows: pd.DataFrame, n_bins: int | None) -> tuple[pd.DataFrame, str]:
     low, high = ranges["min"], ranges["max"]
     names = low.where(low == high, low + " to " + high)[bins].set_axis(counts.index)
     return rows.assign(value=rows["quantity"].map(names).fillna(rows["value"]).astype("str")), use
+
+
+def _has_values(number: int) -> str:
+    return f"has {number:,} value{'s' * (number != 1)}"
 
 
 def _quantity_text(quantity: float | pd.Timestamp) -> str:

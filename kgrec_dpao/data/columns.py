@@ -20,7 +20,7 @@ def column_name(cell: str) -> str:
 def name_key(name: str) -> str:
     """What is left of a name without case and punctuation: ``User-ID`` is ``userid``."""
     folded = unicodedata.normalize("NFC", column_name(name)).casefold()
-    folded = re.sub(r"(?<=_id)\(.*\)$", "", folded)  # Neo4j's id space
+    folded = re.sub(r"^.*:(start_id|end_id|type)(\(.*\))?$", r"\1", folded)  # Neo4j's roles
     return re.sub(r"[\W_]", "", folded) or folded
 
 

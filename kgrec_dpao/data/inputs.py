@@ -155,9 +155,18 @@ def _read_main_log(
         notes.warn(
             "No column of the log depends on the item; name one with --item-attr COLUMN=KIND."
         )
+    if "rating" in pairs and not options.needs_rating and _is_thumbs(pairs["rating"]):
+        notes.warn(
+            "The ratings look like thumbs up and down, but every row counts as a positive; pass "
+            "--min-rating 1 to change that."
+        )
     if "time" in pairs:
         report_span(pairs["time"])
     return pairs, items
+
+
+def _is_thumbs(ratings: pd.Series) -> bool:
+    return bool(ratings.max() == 1 and set(ratings.dropna().unique()) in ({0, 1}, {-1, 1}))
 
 
 def _read_held_out(

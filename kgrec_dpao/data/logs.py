@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import union_categoricals
 
 from kgrec_dpao.data import notes
@@ -216,7 +217,8 @@ def _numbers(column: ColumnSpec, cells: pd.Series) -> tuple[pd.Series, pd.Series
 def _times(column: ColumnSpec, table: Table) -> pd.Series:
     cells = table.cells[column.name]
     if has_dates(cells):
-        return pd.to_datetime(cells, utc=True).dt.tz_localize(None)
+        moments = cells if isinstance(cells.dtype, np.dtype) else pa.array(cells).to_pandas()
+        return pd.to_datetime(moments, utc=True).dt.tz_localize(None).set_axis(cells.index)
     if column.type == "date":
         return parse_dates(table.text(column.name), column.date_order, column.date_format)
     if cells.dtype.kind in "iuf":

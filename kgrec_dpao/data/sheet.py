@@ -61,9 +61,10 @@ def filled(text: pd.Series) -> pd.Series:
 
 def same_columns(sheets: Sequence[Sheet]) -> list[dict[int, str]]:
     """For each column of any sheet, its name in each of the sheets that have it, by position."""
-    groups: dict[str, dict[int, str]] = {}
+    groups: dict[tuple[str, str], dict[int, str]] = {}
     for n, sheet in enumerate(sheets):
         for name in sheet.columns:
             key = name_key(name)
-            groups.setdefault(name if n in groups.get(key, ()) else key, {})[n] = name
+            is_second = n in groups.get((key, ""), ())  # as with "Tag" and "tag" in one table
+            groups.setdefault((key, name * is_second), {})[n] = name
     return list(groups.values())

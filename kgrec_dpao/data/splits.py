@@ -27,7 +27,12 @@ _METHODS: dict[str, Callable[[Log], np.ndarray]] = {
 
 
 class Split(NamedTuple):
-    """The rows of each part, with the columns ``user`` and ``item`` and any others of the log."""
+    """The rows of each part, with the columns ``user`` and ``item`` and any others of the log.
+
+    >>> rows = pd.DataFrame({"user": ["ann", "ann"], "item": ["hat", "cap"]})
+    >>> len(Split(train=rows[:1], valid=rows[:0], test=rows[1:]).test)
+    1
+    """
 
     train: pd.DataFrame
     valid: pd.DataFrame

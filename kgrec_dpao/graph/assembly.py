@@ -32,6 +32,10 @@ def assemble(
     ``role``. A held-out pair that an earlier part has is scored only with ``repeats``.
     ``items`` adds items that may have neither interactions nor triples; ``labels`` gives items
     titles. Ids are numbered in the order of their text, those of the test part alone last.
+
+    >>> rows = pd.DataFrame({"user": ["ann", "ann"], "item": ["hat", "cap"]})
+    >>> list(assemble(Split(rows[:1], rows[:0], rows[1:])).items)
+    ['hat', 'cap']
     """
     if not has_role(split.train, TARGET).any():
         raise DataError("There are no interactions to train on; give at least one.")

@@ -16,7 +16,7 @@ PAIRS = [["u", "a"], ["u", "b"], ["v", "b"]]
 
 def test_guests_are_counted_whether_refused_or_skipped(read):
     text = "customer,sku,qty\n7,a,1\n,b,2\n8,,1\n,c,1\n9,a,3,oops\n8,b,4\n"
-    with pytest.raises(DataError, match=r"line 3.* 2 rows without a user.*--skip-bad-rows"):
+    with pytest.raises(DataError, match=r"line 3.*Rows without a user: 2 of 6.*--skip-bad-rows"):
         read(text.replace(",oops", ""))
     result = read(text, skip_bad_rows=True)
     assert result.log.to_numpy().tolist() == [["7", "a", 1], ["8", "b", 4]]
@@ -57,6 +57,10 @@ def test_a_return_or_a_zero_label_is_no_positive(file, name, cells):
 def test_a_return_in_an_ignored_column_gets_a_warning(read, name, cells, flag):
     warnings = read(f"user,item,{name}\nu,a,{cells[0]}\nu,b,{cells[1]}\n").warnings
     assert f"{flag} {name!r}" in warnings
+
+
+def test_thumbs_down_get_a_warning(read):
+    assert "--min-rating 1" in read("user,item,rating\nu,a,1\nu,b,-1\n").warnings
 
 
 def test_a_poor_join_is_counted_from_the_side_of_the_log(read):
@@ -123,6 +127,15 @@ def test_a_frame_without_names_is_still_a_log():
         assert len(read_interactions(pd.DataFrame(rows))) == len(rows)
 
 
+def test_a_frame_of_arrow_types(read):
+    frame = pd.DataFrame({"user": [1], "item": [2], "time": pd.to_datetime(["2024-01-02"])})
+    assert read(frame.convert_dtypes(dtype_backend="pyarrow")).log.equals(read(frame).log)
+
+
+def test_columns_that_differ_in_case_both_count(read):
+    assert read(items="sku,Tag,tag\na,x,y\n").tails == {"tag=x", "tag=y"}
+
+
 def test_tables_without_headers_share_no_relation(read):
     result = read(items="a,jazz\nb,folk\n", users="u,31\nv,45\n")
     assert {relation for _, relation, _ in result.triples} == {"column 2", "user column 2"}
@@ -135,7 +148,7 @@ RECORDS = [{"user": {"id": user}, "sku": item, "note": None} for user, item in P
     ("name", "text"),
     [
         ("a.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
-        ("a.json", "\n".join(map(repr, RECORDS))),
+        ("a.txt", "\n".join(map(repr, RECORDS))),
         ("a.json", json.dumps(RECORDS, indent=2)),
         ("a.ndjson.gz", gzip.compress("\r\n".join(map(json.dumps, RECORDS)).encode(), mtime=0)),
     ],
@@ -167,7 +180,8 @@ def test_a_backslash_before_a_closing_quote_is_text(read):
 
 
 @pytest.mark.parametrize(
-    "closing", ["Total,3 items,60", "TOTAL (3),,$60", "Summe,,60\nAverage,,20", "Grand total:,,60"]
+    "closing",
+    ["Total,3 items,60", "TOTAL (3),,$60", "Summe,,60\nAverage,,20", "Total,All of it,60"],
 )
 def test_a_row_of_totals_is_no_item(read, closing):
     clean = "sku,name,price\na,Cup,10\nb,Total Recall,20\nc,Jug,30\n"

@@ -22,6 +22,7 @@ def times(read):
         "2024-07-15 15:30:00 GMT+05:30",
         "2024-07-15 05:00:00 EST",
         "2024-07-15 03:00 PDT",
+        "2024-07-15 05:00utc-5",
         "15.07.2024 12:00 CEST",
         "2024-07-15 12:00:00 Europe/Paris",
         "2024-07-15T12:00:00+02:00[Europe/Paris]",
@@ -37,6 +38,10 @@ def times(read):
 )
 def test_one_moment_in_many_spellings(times, cell):
     assert times(cell).tolist() == [pd.Timestamp("2024-07-15 10:00")]
+
+
+def test_a_month_in_capitals_is_no_zone(times):
+    assert times("15-OCT-24 10:00")[0] == pd.Timestamp("2024-10-15 10:00")
 
 
 def test_an_unknown_zone_is_not_taken_for_utc(times):

@@ -176,7 +176,7 @@ def _as_names(
 def _warn_of_lists(values: pd.Series, source: str, name: str, of: str) -> None:
     cells = sampled(values.drop_duplicates()).reset_index(drop=True)
     plain = cells[~is_printed(cells)]
-    for mark in (",", ";", "/", " and ", " > "):
+    for mark in (",", ";", "/", " and ", " & ", " > "):
         several = plain[plain.str.contains(mark, regex=False)]
         is_common = len(several) >= 0.3 * len(cells) and mark in ",;"
         if len(several) and (is_common or parts_recur(cells, mark) >= 0.25):

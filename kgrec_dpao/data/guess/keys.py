@@ -59,6 +59,8 @@ def guess_keys(
     free = [name for name in layout.spec.names if name not in own and name != names["id"]]
     for part in (PROPERTY, VALUE):
         names[part.name] = given.get(part.name) or next(iter(part.candidates(free)), "")
+    if names["value"] and not names["property"] and table.text(names["id"]).duplicated().any():
+        names["property"] = next((n for n in free if name_key(n) in ("name", "type")), "")
     if not all(names.values()):
         names = {"id": names["id"]}
     columns = [ColumnSpec(name=name, role=role) for role, name in names.items()]

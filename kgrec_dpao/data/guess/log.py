@@ -91,6 +91,11 @@ def refuse_matrix(source: Source, layout: Layout) -> None:
 def guess_user(column: ColumnSpec, table: Table) -> ColumnSpec:
     """Among numbered users, NULL on several rows most likely stands for guests."""
     counts = table.sample(column.name).value_counts()
+    if counts.index.str.match(r"""\[.*,.*\]$|\{["']""").all():
+        raise DataError(
+            f"{table.name}: {column.name!r} holds lists, not users; give a row for each user or "
+            "each interaction."
+        )
     ids = counts.index.astype("str").to_series().drop("", errors="ignore")
     marks = ids[is_missing(ids) | (ids.str.lower() == "guest") | (ids.str.lower() == "anonymous")]
     others = ids.drop(marks.index)
@@ -110,7 +115,7 @@ def guess_item(column: ColumnSpec, table: Table, separator: str | None) -> Colum
     if separator is not None:
         return column if separator == "none" else column.but(type="list", separator=separator)
     cells = table.sample(column.name).drop_duplicates().reset_index(drop=True)
-    if is_printed(cells).mean() > 0.5:
+    if is_printed(cells).mean() > 0.5 and cells.str.contains(r"^\[|,").any():  # no GUID in braces
         return column.but(type="list")
     for mark in "|;, ":
         several = cells[cells.str.contains(mark, regex=False)]

@@ -51,7 +51,7 @@ _OTHER_TIME = (
 )
 _ENTITY = "(entity|node|kg|kgentity|freebase|dbpedia|wikidata)"
 
-BINARY_LABEL = "label|target|(is|has)?(click|clicked|like|liked|purchased|bought)"
+BINARY_LABEL = "label|target|y|(is|has)?(click|clicked|like|liked|purchased|bought)"
 
 USER = Role(
     "user",

@@ -37,7 +37,7 @@ def warn_of_order(spec: TableSpec, triples: pd.DataFrame, name: str) -> None:
     """Some collections run head, tail, relation."""
     n_relations, n_tails = triples["relation"].nunique(), triples["tail"].nunique()
     is_named = RELATION.recognises(spec.name_of("relation"))
-    if not is_named and n_relations > n_tails and (n_relations > 10 or n_tails == 1):
+    if not is_named and n_relations > n_tails and len(triples) > 2:
         notes.warn(
             f"{name} has more relations than tails. If its columns are not head, relation and "
             "tail in that order, name them in a header."

@@ -178,5 +178,7 @@ def parts_recur(cells: pd.Series, separator: str) -> float:
         return 0.0
     moves = later.isin(parts[~is_later].unique()).mean()
     stands_alone = parts[in_company].isin(parts[~in_company].unique()).groupby(level=0).any().mean()
+    if later.str.fullmatch("[A-Z]{2}").all():  # states or countries
+        return float(moves)
     # "Portland" beside "Portland, OR" is rare, so standing alone must be twice as common.
     return float(max(moves, stands_alone / 2))

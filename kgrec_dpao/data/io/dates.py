@@ -21,7 +21,9 @@ _DATE = (
     rf"{SHORT_DATE}|^\d{{4}}(?:-\d\d$|[-/.]\d{{1,2}}[-/.]\d|\d{{4}}t|[- ]{_MONTH})"
     rf"|^(?:[a-z]+,? )?(?:\d{{1,2}}[a-z.]*[-/ ]?)?{_MONTH}[-./, ]*\d"
 )
-_ZONE = r"\b(?:(?:UTC|GMT) ?[-+][\d:]+|[A-Z]{2,4}T|UTC|MSK|[A-Z][a-z]+/[A-Za-z_/]+)\b"
+_CLOCK = r":\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?(?: ?[-+]\d\d:?\d\d)?"
+_ZONE = r"[A-Z][a-z]+/[A-Za-z_/]+|(?i:(?:utc|gmt) ?[-+][\d:]+|[a-z]{2,4}t|utc|msk)"
+_ZONED = rf"({_CLOCK}) ?({_ZONE})\b"
 # Abbreviations are those of these zones, so CST is Chicago's and IST is India's.
 _ABBREVIATED_ZONES = """
     America/New_York America/Chicago America/Denver America/Los_Angeles America/Anchorage
@@ -56,7 +58,9 @@ def parse_dates(text: pd.Series, order: str | None, date_format: str | None = No
             raise DataError(f"The date_format {date_format!r} is wrong ({error}).") from error
     else:
         cells = _year_first(cells[is_date(cells)], order)
-        has_zone = cells.str.contains(_ZONE)
+        # Some programs add the zone's name in brackets after its offset.
+        cells = cells.str.replace(r"([-+]\d\d:?\d\d|Z) ?(?:\(.*\)|\[.*\])$", r"\1", regex=True)
+        has_zone = cells.str.contains(rf"{_CLOCK} ?(?:{_ZONE})\b")
         parts = [_parse_spelled(cells[~has_zone], order), *_parse_zoned(cells[has_zone], order)]
         moments = pd.concat(parts).reindex(range(len(distinct)))
     return pd.Series(moments.to_numpy()[codes], text.index, name=text.name)
@@ -130,9 +134,8 @@ def _parse_zoned(cells: pd.Series, order: str | None) -> list[pd.Series]:
     """Named zones are applied here: dateutil ignores EST, and reads UTC+2 as two hours behind."""
     if cells.empty:
         return []
-    cells = cells.str.replace(r" ?(?:\(.*\)|\[.*\])$", "", regex=True)  # a name after an offset
-    names = cells.str.extract(f"({_ZONE})")[0].fillna("")
-    bare = cells.str.replace(f" ?{_ZONE}", "", regex=True)
+    names = cells.str.extract(_ZONED)[1].fillna("")
+    bare = cells.str.replace(_ZONED, r"\1", regex=True)
     has_offset = bare.str.contains(r":\d\d(?:\.\d+)? ?[-+]\d")
     local, parts = _parse_spelled(bare, order), []
     for name, moments in local.groupby(names.mask(has_offset | (names == ""), "UTC")):
@@ -145,10 +148,10 @@ def _parse_zoned(cells: pd.Series, order: str | None) -> list[pd.Series]:
 
 def _zone(name: str) -> tzinfo | None:
     try:
-        if offset := re.fullmatch(r"(?:UTC|GMT) ?([-+])(\d\d?):?(\d\d)?", name):
+        if offset := re.fullmatch(r"(?:UTC|GMT) ?([-+])(\d\d?):?(\d\d)?", name.upper()):
             shift = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
             return timezone(shift if offset[1] == "+" else -shift)
-        return ZoneInfo(name) if "/" in name else _abbreviations().get(name)
+        return ZoneInfo(name) if "/" in name else _abbreviations().get(name.upper())
     except (ZoneInfoNotFoundError, ValueError, OSError):
         return None
 

@@ -8,7 +8,8 @@ import pandas as pd
 import pyarrow as pa
 from price_parser import Price
 
-_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1, ",-": 1, ".-": 1}  # (5) is -5, and 5,- is 5.00
+# What may stand around an amount and its currency, as in (5) for -5, in 5,- and in "5 kr."
+_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1, ",-": 1, ".-": 1, ".": 1}
 
 
 def parse_numbers(text: pd.Series, decimal: str) -> pd.Series:

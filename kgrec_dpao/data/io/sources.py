@@ -87,9 +87,15 @@ def open_source(source: TableSource, what: str) -> Iterator[Source]:
             raise DataError(f"Give a SQLite table as 'sqlite:///{path}#{sheet or 'TABLE'}'.")
         if suffix in _UNREAD:
             raise DataError(f"{path}: {suffix} is not read; save it as CSV, .xlsx or Parquet.")
-        kind = _FORMATS.get(suffix, "text")
+        kind = _FORMATS.get(suffix) or ("json" if _opens_an_object(plain) else "text")
         frame = _read_parquet(plain, str(path)) if kind == "parquet" else None
         yield Source(str(path), kind, plain, sheet, frame)
+
+
+def _opens_an_object(path: Path) -> bool:
+    """JSON lines often come as .txt, or as a .gz without an inner ending."""
+    with path.open("rb") as file:
+        return re.match(rb"""\{ *["'][^\t\n]*:""", file.read(200)) is not None
 
 
 def _read_parquet(path: Path, name: str) -> pd.DataFrame:

@@ -25,6 +25,7 @@ _TOTALS = (
     r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt(summe)?|average|mean):?( ?\(?\d[^\t]*)?"
     r"(\t[^\t]{0,4}\d[^\t]*)*"
 )
+_LAST_TOTAL = r"(?i:(grand )?totals?:?\t.*\d.*)"  # in the last row it may have words too
 _REMARK = r"\(\d+ rows?( affected)?\)|# [^\t]*|```|\x1a"
 _RULE = r"[-+=:\s]*(---|===)[-+=:\s]*"
 _MOST_CLOSING_ROWS = 5
@@ -71,7 +72,7 @@ class Table:
         if not self.skip_bad_rows:
             raise self.error(
                 rows[0],
-                f"{problem}. There are {len(rows):,} rows {what} among {len(self.cells):,}; "
+                f"{problem}. Rows {what}: {len(rows):,} of {len(self.cells):,}; "
                 "correct them, or pass --skip-bad-rows to skip and count them",
             )
         notes.dropped(len(rows), f"rows {what}", logging.WARNING)
@@ -166,7 +167,8 @@ def named_rows(source: Source, encoding: str) -> pd.DataFrame:
 
 def _without_blank_rows(frame: pd.DataFrame, probe: str) -> pd.DataFrame:
     cells = frame[probe]
-    suspects = frame[(cells.isna() | cells.isin([""])).to_numpy(bool)]
+    is_gap = cells.isna() | (pd.api.types.is_string_dtype(cells) and cells.isin([""]))
+    suspects = frame[is_gap.to_numpy(bool)]
     if suspects.empty:
         return frame
     return frame.drop(suspects.index[(suspects.apply(cells_as_text) == "").all(axis=1)])
@@ -193,7 +195,9 @@ def _read_grid(source: Source, spec: TableSpec, columns: list[str], table: Table
         closing = pd.concat([closing, chunk.tail(_MOST_CLOSING_ROWS)]).tail(_MOST_CLOSING_ROWS)
     table.cells = pd.concat(parts) if parts else pd.DataFrame()
     for row in reversed(closing.index if spec.skip_totals else []):
-        if not re.fullmatch(f"{_TOTALS}|{_REMARK}|{_RULE}", _joined(closing.loc[row])):
+        if not re.fullmatch(
+            f"{_TOTALS}|{_LAST_TOTAL}|{_REMARK}|{_RULE}", _joined(closing.loc[row])
+        ):
             break
         notes.dropped(
             1, f"a closing row of totals or remarks ({table.place(row)})", logging.WARNING
@@ -243,7 +247,8 @@ def _data_rows(
                     row, "the header again, in another order; give the two parts as two files"
                 )
     if spec.skip_totals:
-        labelled = text[text.isin(["total", "subtotal"]).any(axis=1) & (text == "").any(axis=1)]
+        is_sparse_total = (text == "total").any(axis=1) & ((text == "").mean(axis=1) >= 0.5)
+        labelled = text[(text == "subtotal").any(axis=1) | is_sparse_total]
         totals = [
             row for row, cells in labelled.iterrows() if re.fullmatch(_TOTALS, _joined(cells))
         ]
