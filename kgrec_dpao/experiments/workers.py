@@ -7,15 +7,17 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import psutil
 import torch
 from tqdm import tqdm
 
@@ -150,6 +152,9 @@ class _Ray:
             raise UsageError(
                 f"No Ray cluster answers at {address}; start one, or pass --ray {LOCAL_CLUSTER}."
             ) from error
+        if threading.current_thread() is threading.main_thread():
+            # Ray has set a handler that kills part of the cluster before ``stop`` can end it all.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         self._ray: Any = ray
         threads = setup.threads or torch.get_num_threads()
         largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes())
@@ -183,7 +188,13 @@ class _Ray:
             for pending in self._running:
                 self._ray.cancel(pending, force=True)
             self._stopping.wait_for(lambda: not self._running, timeout=10)
+        # The agents of a cluster that this process started would outlive its shutdown.
+        raylets = [child for child in psutil.Process().children() if child.name() == "raylet"]
+        agents = [agent for raylet in raylets for agent in raylet.children(recursive=True)]
         self._ray.shutdown()
+        for agent in agents:
+            with suppress(psutil.NoSuchProcess):
+                agent.kill()
 
 
 def _attempt_on_ray(task: Task, setup: Setup) -> JobResult | str:
