@@ -35,12 +35,25 @@ def as_text(values: pd.Series) -> pd.Series:
 
 def as_ids(values: pd.Series) -> pd.Series:
     """``values`` as a categorical whose categories are the sorted distinct texts in use."""
+    if isinstance(values.dtype, pd.CategoricalDtype) and _are_ids(values):
+        codes, ids = values.cat.codes.to_numpy(), values.cat.categories
+        in_use = np.bincount(codes, minlength=len(ids)) > 0
+        codes = (np.cumsum(in_use, dtype=np.int32) - 1)[codes]
+        return pd.Series(pd.Categorical.from_codes(codes, ids[in_use]), index=values.index)
     if values.dtype == object:
         values = as_text(values)  # its cells may be unhashable
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     # Cleaning only the distinct values is what makes long columns cheap.
     order, ids = pd.factorize(as_text(pd.Series(distinct)), sort=True)
     return pd.Series(pd.Categorical.from_codes(order[codes], ids), index=values.index)
+
+
+def _are_ids(values: pd.Series) -> bool:
+    """Whether the categories are clean, sorted text already, as after an earlier ``as_ids``."""
+    ids = pd.Series(values.cat.categories)
+    if ids.dtype != "str" or values.hasnans:
+        return False
+    return bool((ids.array[:-1] < ids.array[1:]).all()) and as_text(ids).equals(ids)
 
 
 def codes_of(ids: pd.Series) -> np.ndarray:

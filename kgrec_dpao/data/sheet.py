@@ -12,6 +12,9 @@ from kgrec_dpao.data.io.cells import is_missing
 from kgrec_dpao.data.io.table import Table
 from kgrec_dpao.data.spec import ColumnSpec, TableSpec
 
+# What \s matches. Spelled out, since pandas leaves Arrow's quick matcher for a pattern with \s.
+_SPACES = f"[{''.join(filter(str.isspace, map(chr, range(0x3001))))}]+"
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -56,7 +59,7 @@ def make_sheet(table: Table, spec: TableSpec, of: str, names: Iterable[str]) -> 
 
 def filled(text: pd.Series) -> pd.Series:
     """The cells that hold a value, each on one line."""
-    return text[~is_missing(text)].str.replace(r"\s{2,}|[^\S ]", " ", regex=True)
+    return text[~is_missing(text)].str.replace(_SPACES, " ", regex=True)
 
 
 def same_columns(sheets: Sequence[Sheet]) -> list[dict[int, str]]:

@@ -4,9 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kgrec_dpao import build_ckg
+from kgrec_dpao.commands.items import add_items
+from kgrec_dpao.commands.tables import spread_sources
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.io.numbers import parse_numbers
 from kgrec_dpao.graph.builders import read_attributes
+from kgrec_dpao.graph.new_items import read_new_items
 
 
 def attributes(columns, **options):
@@ -147,3 +151,18 @@ def test_an_item_keeps_its_earliest_row_and_later_rows_have_no_say(read):
     before, after = read(log, cutoff=cutoff), read(changed, cutoff=cutoff)
     assert (after.triples, after.inputs.labels) == (before.triples, before.inputs.labels)
     assert read(changed).inputs.labels["s1"] == "ITEM 1"
+
+
+def test_new_items_come_in_several_files_and_in_the_terms_of_the_first(file):
+    sheet = "sku,war,epic,also_buy\na1,1,0,b2|c3\nb2,0,1,a1\nc3,1,1,\n"
+    ckg = build_ckg(file("user,item\nu,a1\nu,b2\nv,c3\n"), file(sheet), split="none")
+    tables = [file("sku,war,epic\nn1,yes,no\n"), file('sku,also_buy\nn2,"[""a1""]"\n')]
+    with notes.recording() as noted:
+        new = read_new_items(ckg, tables, None, None, None, "utf-8")
+    assert new.facts[["head", "tail"]].to_numpy().tolist() == [["n1", "war=1"], ["n2", "a1"]]
+    assert not noted.warnings
+
+
+def test_a_run_may_follow_the_tables_of_a_flag(tmp_path):
+    arguments = ["--items", "a.csv", "b.csv", str(tmp_path), "--out", "new"]
+    assert spread_sources(add_items, arguments) == ["--items", "a.csv", "--items", *arguments[2:]]

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kgrec_dpao.data import limits, notes
+from kgrec_dpao.data.ids import as_ids
 from kgrec_dpao.data.io import delimited
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.builders import read_interactions, read_links, read_triples
@@ -338,3 +339,10 @@ def test_any_ids_survive_any_separator(tmp_path_factory, pairs, separator):
     pd.DataFrame(pairs, columns=["user", "item"]).to_csv(text, sep=separator, index=False)
     path = saved(text.getvalue(), tmp_path_factory.mktemp("ids") / "orders.csv")
     assert rows(read_interactions(path)) == list(map(list, pairs))
+
+
+@given(st.lists(st.sampled_from(["a", " a", "b", "é", "e\u0308", "", None])), st.integers(0, 3))
+def test_categorical_ids_equal_those_of_plain_text(cells, n_dropped):
+    text = pd.Series(cells, dtype="str")
+    quick, plain = as_ids(text.astype("category")[n_dropped:]), as_ids(text[n_dropped:])
+    pd.testing.assert_series_equal(quick, plain)

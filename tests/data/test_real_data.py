@@ -40,3 +40,12 @@ def test_movielens_tables_need_no_flag(shared_data, kgrec):
     ckg = load_ckg("ml")
     assert ckg.item_labels[ckg.items.positions(["1"])[0]] == "Toy Story (1995)"
     assert build_ckg(source=folder).fingerprint == ckg.fingerprint
+
+
+def test_invoices_build_as_they_are(shared_data):
+    ckg = build_ckg(shared_data / "online-retail" / "invoices.csv.gz", skip_bad_rows=True)
+    dropped = ckg.provenance["dropped"]
+    assert dropped["rows without a user"] == 135_080
+    assert [n for what, n in dropped.items() if what.startswith("returns")] == [8_905]
+    assert "unitprice" in ckg.relations
+    assert "country" not in ckg.relations
