@@ -23,6 +23,7 @@ nav:
   - Quick start: quickstart.md
   - Your own data: data.md
   - Table specs: specs.md
+  - Events, splits and time: events.md
   - Text and vectors: text.md
   - Building graphs in Python: builders.md
   - Training and evaluation: training.md

@@ -4,6 +4,7 @@
     python benchmarks/events.py --data FOLDER recency repeats
 
 Every model has its default settings, chooses on validation, and is refitted before the test.
+scaling.py measures the cost of building ten million events.
 """
 
 import time

@@ -38,14 +38,20 @@ def run_python(name):
 
 @pytest.mark.parametrize(
     ("name", "result"),
-    [("quickstart", "run"), ("builders", "smaller"), ("models", "h"), ("text", "shop")],
+    [
+        ("quickstart", "run"),
+        ("builders", "smaller"),
+        ("models", "h"),
+        ("text", "shop"),
+        ("events", "run"),
+    ],
 )
 def test_the_python_examples_run(name, result):
     assert result in run_python(name)
 
 
 def test_the_commands_run_in_the_manuals_order(kgrec):
-    for name in ("quickstart", "training", "models", "dpao", "comparing", "serving"):
+    for name in ("quickstart", "training", "models", "dpao", "comparing", "serving", "events"):
         commands = re.findall(r"^kgrec (.*)", "".join(examples(name, "sh")), re.MULTILINE)
         assert commands
         for command in commands:

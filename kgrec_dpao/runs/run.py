@@ -115,7 +115,8 @@ class Run:
         """Recommend the top ``k`` items to each of ``users``, by default to all users.
 
         The columns are user, item, rank and score, then label where items have titles. A user's
-        training and validation items are left out; test items are not.
+        training and validation items are left out, unless the graph has ``repeats``; test items
+        are not. A disliked item is never listed.
 
         Args:
             history: In place of ``users``, a new user's items; or those of many, as a mapping or a

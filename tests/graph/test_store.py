@@ -63,3 +63,10 @@ def test_the_default_is_the_demo_and_then_the_graph_built_last():
     for name in ("a", "b", "a"):
         store_ckg(tiny(name), name)
         assert list(default_ckg().items) == [name]
+
+
+def test_a_stored_graph_of_format_2_opens_with_its_events():
+    ckg = load_ckg(Path(__file__).parents[1] / "runs/stored/graph-2")
+    train = ckg.events.train
+    assert [kind.role for kind in train.event_types] == ["target", "evidence", "negative"]
+    assert (ckg.repeats, train.is_dated, train.weights.tolist()) == (True, True, [1, 2, 1, 3])
