@@ -121,7 +121,8 @@ class Run:
         Args:
             history: In place of ``users``, a new user's items; or those of many, as a mapping or a
                 table of users and items. The column source then says "model" or "popular".
-                A known user's past is merged with the items given.
+                A known user's past is merged with the items given. A list is oldest first, a
+                user's mapping of items to numbers gives weights, and a table may have times.
             only: The items that may be listed; or each user's, as a mapping or a table.
             never: Items to exclude, in the same forms. A mapping's key None means every user.
             where: Attributes that an item must have, such as ``{"genre": ["Comedy", "Drama"]}``.
