@@ -7,7 +7,7 @@ EventRole: TypeAlias = Literal["target", "evidence", "negative"]
 TARGET: Final = "target"  # to be predicted, such as a purchase
 EVIDENCE: Final = "evidence"  # a sign of interest that is not predicted, such as a view
 NEGATIVE: Final = "negative"  # a sign of dislike: the item is never recommended to that user
-ROLES: Final = (TARGET, EVIDENCE, NEGATIVE)
+ROLES: Final[tuple[EventRole, ...]] = (TARGET, EVIDENCE, NEGATIVE)
 MAX_EVENT_TYPES: Final = 200
 
 

@@ -153,7 +153,7 @@ def _roles_of_types(
     if not names:
         return {}
 
-    guessed = {name: role for name in names if (role := _unwanted_role(name))}
+    guessed = {name: guess for name in names if (guess := _unwanted_role(name))}
     rest = [name for name in found[0] if name not in guessed | given]
     if TARGET not in given.values():
         purchases = [name for name in rest if _fits(name, _PURCHASES)]

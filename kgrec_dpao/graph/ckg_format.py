@@ -84,7 +84,9 @@ def _events(
     kinds = tuple(EventType(*kind) for kind in manifest["event_types"])
     parts = []
     for part in EventParts._fields:
-        columns = {name: arrays[key] for name in COLUMNS if (key := f"{part}_{name}") in arrays}
+        columns: dict[str, Any] = {
+            name: arrays[key] for name in COLUMNS if (key := f"{part}_{name}") in arrays
+        }
         parts.append(Events(n_users, n_items, event_types=kinds, **columns))
     return EventParts(*parts)
 
