@@ -73,6 +73,9 @@ def _draw(answer: dict[str, Any], out: Path, force: bool) -> None:
 def _lines(answer: dict[str, Any]) -> list[str]:
     lines = [f"{path['weight']:+.4f}  {path['text']}" for path in answer["paths"]]
     lines += ["", answer["summary"]] if lines else [answer["summary"]]
+    if signals := answer.get("signals"):
+        named = (f"{row['signal'].replace('_', ' ')} {row['weight']:+.2f}" for row in signals)
+        lines.append(f"Signals, against this user's average candidate: {', '.join(named)}.")
     if depths := answer.get("depths"):
         lines.append(
             "The model aggregates to depth {user} for this user, and {item} for this item.".format(

@@ -25,7 +25,7 @@ def models(as_json: bool) -> None:
         }
         for name, model in MODELS.items()
     ]
-    blend = {"name": AUTO, "kg": "uses", "paper": "A blend of a closed-form and a graph model"}
+    blend = {"name": AUTO, "kg": "uses", "paper": "A blend of tuned models, reranked by LightGBM"}
     rows.append(next(row for row in rows if row["name"] == "kgin") | blend)
     if as_json:
         print_json({"models": rows})

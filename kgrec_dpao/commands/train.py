@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 _BESIDE_RESUME = ("resume", "as_json", "debug")
 _SUMMARY_KEYS = ("dataset", "backbone", "epochs", "seconds", "seconds_per_epoch")
-_LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check", "blend")
+_LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check", "blend", "second_stage")
 
 
 @click.command()
@@ -204,10 +204,17 @@ def _print_summary(summary: dict[str, Any], results: dict[str, Any], folder: Pat
         click.echo(
             "Kept epoch {best_epoch} of {epochs}; stopped by {stopped_by}.".format(**summary)
         )
-    if blend := summary.get("blend"):
+    if blend := summary.get("blend", "second_stage"):
         click.echo(
             "Validation {metric}: {closed_form:.4f} for the closed-form model, {graph:.4f} for the "
             "graph model, {chosen:.4f} for their blend.".format(**blend, **blend["valid"])
+        )
+    if stage := summary.get("second_stage"):
+        click.echo(
+            "The second stage is {}: {score:.4f} against the blend's {blend_score:.4f} on "
+            "{held_back_users:,} held-back users.".format(
+                "kept" if stage["kept"] else "dropped", **stage
+            )
         )
     if depths := summary.get("depths"):
         click.echo()

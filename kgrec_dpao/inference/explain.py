@@ -18,8 +18,11 @@ from kgrec_dpao.inference.stored_model import StoredModel
 from kgrec_dpao.scoring.base import Attributes, Attribution, Query, Scorer
 from kgrec_dpao.scoring.embeddings import HasEmbeddings
 from kgrec_dpao.scoring.histories import scores_histories
+from kgrec_dpao.scoring.reranking import WeighsSignals
 
 NO_PATH = "There is no path of two or three training edges from this user to this item."
+_RERANKED = " The paths explain the first stage's blend, and the signals explain the final order."
+_NOT_RERANKED = " The item is not among the second stage's candidates, so it ranks below them."
 _PATHS_PER_NODE, _MOST_CONSIDERED = 2, 5000
 _LEADING_RELATIONS = 3
 
@@ -103,6 +106,10 @@ class Explainer:
         answer["summary"] = summary if found else NO_PATH
         if item in query.sources:
             answer["summary"] += " The user has this item already."
+        if isinstance(self._scorer, WeighsSignals):
+            by_size = sorted(self._scorer.signals(query, item).items(), key=lambda s: -abs(s[1]))
+            answer["signals"] = [{"signal": name, "weight": weight} for name, weight in by_size]
+            answer["summary"] += _RERANKED if by_size else _NOT_RERANKED
         return answer | self._depths_and_intents(query, item)
 
     def attributions(self, query: Query, item: int) -> list[Attribution]:

@@ -12,8 +12,9 @@ from kgrec_dpao.ops.ranking import sparse_times_dense
 from kgrec_dpao.scoring.blend import Blend, BlendScorer, deviations
 from kgrec_dpao.scoring.products import using_product
 from kgrec_dpao.scoring.ranking import chunk_size, top_k
+from kgrec_dpao.training.clock import Deadline
 
-_USERS, _CANDIDATES = 20_000, 100
+_FEWEST_USERS, _MOST_USERS, _CANDIDATES = 2000, 20_000, 100
 _EXPONENTS = [-0.4, -0.3, -0.2, -0.1, 0.0, 0.1, 0.2, 0.3, 0.4]
 _TEMPERATURES = [0.1, 0.15, 0.2, 0.3, 0.5]
 # The first weight leaves the linear part alone, and the last the graph model.
@@ -22,12 +23,14 @@ _PLAIN["temperature"] = _TEMPERATURES
 _BY_GROUP = dict.fromkeys(("graph_popularity", "linear_popularity", "activity"), _EXPONENTS)
 
 
-def choose_blend(parts: BlendScorer, valid: HeldOut, metric: str) -> tuple[Blend, dict[str, Any]]:
+def choose_blend(
+    parts: BlendScorer, valid: HeldOut, metric: str, deadline: Deadline
+) -> tuple[Blend, dict[str, Any]]:
     """The blend, and the validation scores of it and its alternatives.
 
     Weights by activity and popularity are kept only if they gain a standard error or more.
     """
-    evaluate = _BlendEvaluator(parts, valid.sample(_USERS), metric)
+    evaluate = _BlendEvaluator(parts, valid, metric, deadline)
     plain = evaluate.optimise(Blend(), _PLAIN)
     by_group = evaluate.optimise(plain, _BY_GROUP | _PLAIN)
     gain = estimate(evaluate(by_group) - evaluate(plain))
@@ -39,17 +42,21 @@ def choose_blend(parts: BlendScorer, valid: HeldOut, metric: str) -> tuple[Blend
 class _BlendEvaluator:
     """Scores a blend on each user's best items by either part, so that trying one is cheap."""
 
-    def __init__(self, parts: BlendScorer, valid: HeldOut, metric: str) -> None:
+    def __init__(self, parts: BlendScorer, valid: HeldOut, metric: str, deadline: Deadline) -> None:
+        users, pieces = np.random.default_rng(0).permutation(valid.users)[:_MOST_USERS], []
         size = chunk_size(valid.seen.shape[1])
-        chunks = np.split(valid.users, range(size, len(valid.users), size))
-        with using_product(sparse_times_dense):
-            pieces = [self._candidates(parts, users, valid) for users in chunks]
+        for start in range(0, len(users), size):
+            if start >= _FEWEST_USERS and deadline.remaining <= 0:
+                users = users[:start]
+                break
+            with using_product(sparse_times_dense):
+                pieces.append(self._candidates(parts, users[start : start + size], valid))
         items, self._is_void, self._linear, *graphs = map(np.vstack, zip(*pieces, strict=True))
         self._graph = dict(zip(_TEMPERATURES, graphs, strict=True))
-        self._activity = parts.activity(parts.linear.histories.sizes[valid.users])
+        self._activity = parts.activity(parts.linear.histories.sizes[users])
         self._popularity, self._metric = parts.popularity[items], metric
-        self._hits = valid.hits(items) & ~self._is_void
-        self._n_relevant = np.diff(valid.relevant.indptr)[valid.users]
+        self._hits = valid.hits(items, users) & ~self._is_void
+        self._n_relevant = np.diff(valid.relevant.indptr)[users]
 
     @staticmethod
     def _candidates(parts: BlendScorer, users: np.ndarray, valid: HeldOut) -> list[np.ndarray]:

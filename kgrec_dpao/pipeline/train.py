@@ -16,7 +16,7 @@ from kgrec_dpao.graph.store import default_ckg, load_ckg
 from kgrec_dpao.machine import computing, find_device
 from kgrec_dpao.models.base import Model
 from kgrec_dpao.models.registry import AUTO
-from kgrec_dpao.pipeline.auto import AutoPlan, fit_blend
+from kgrec_dpao.pipeline.auto import AutoPlan, fit_auto
 from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.runs.record import Choices, Provenance
@@ -94,7 +94,7 @@ def execute(
     scorer: Scorer
     with computing(seed, threads, place):
         if isinstance(plan, AutoPlan):
-            scorer, fitted, choices = fit_blend(plan, ckg, job)
+            scorer, fitted, choices = fit_auto(plan, ckg, job)
         else:
             scorer, fitted, choices = _fit_one(plan, ckg, refit, job)
         provenance: Provenance = {

@@ -44,6 +44,18 @@ class BlendLog(TypedDict):
     trials: list[dict[str, Any]]
 
 
+class SecondStageLog(TypedDict):
+    """How ``auto``'s reranking did against the plain blend, on held-back validation users."""
+
+    kept: bool
+    score: float
+    blend_score: float
+    margin: float | None  # of the difference, at 95%
+    users: int  # whose candidates were gathered
+    held_back_users: int
+    trees: int
+
+
 class Choices(ModelSpec):
     """The model that was trained, and what validation measured before any refit."""
 
@@ -53,6 +65,7 @@ class Choices(ModelSpec):
     closed_form_part: NotRequired[ModelSpec]
     graph_part: NotRequired[ModelSpec]
     blend: NotRequired[BlendLog]
+    second_stage: NotRequired[SecondStageLog]
 
 
 class Provenance(TypedDict, total=False):

@@ -19,6 +19,7 @@ from kgrec_dpao.features.vectors import VectorSource
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.new_items import extended, read_new_items
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
+from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.inference.filters import ItemSelection, Where
 from kgrec_dpao.inference.histories import HistorySource
 from kgrec_dpao.inference.ids import Ids
@@ -26,6 +27,7 @@ from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.folders import RUN_FORMAT, is_unfinished
 from kgrec_dpao.runs.record import RunRecord, checked_record, trained_part
 from kgrec_dpao.scoring.base import Arrays, Scorer
+from kgrec_dpao.scoring.reranking import ReadsContent
 from kgrec_dpao.scoring.stored import STORED_AS_WEIGHTS, load_scorer
 from kgrec_dpao.storage import PathLike, read_arrays, write_arrays
 
@@ -231,6 +233,8 @@ class Run:
         ckg, count = extended(self.ckg, new), self.record.get("added_items", 0) + len(new.ids)
         data = ckg.training_graph(with_validation=self.record["refit"])
         scorer, arrays = with_new_items(self.scorer, self._recommender.stored, data)
+        if isinstance(scorer, ReadsContent):
+            scorer = scorer.with_content(item_content(data))
         return Run(ckg, scorer, {**self.record, "added_items": count}, arrays)
 
     def depths(self) -> pd.DataFrame:

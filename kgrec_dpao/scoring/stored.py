@@ -6,6 +6,7 @@ from typing import cast
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
 from kgrec_dpao.scoring.blend import Blend, BlendScorer
+from kgrec_dpao.scoring.candidates import FirstStage
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.graph_filters import ChebyshevScorer, FilterScorer
@@ -17,7 +18,9 @@ from kgrec_dpao.scoring.linear import (
     SparseItemScorer,
     UserSideScorer,
 )
+from kgrec_dpao.scoring.reranking import RerankingScorer
 from kgrec_dpao.scoring.sequence import SequenceScorer, load_embeddings
+from kgrec_dpao.scoring.signals import ItemContent
 from kgrec_dpao.scoring.trends import BuyAgainScorer
 from kgrec_dpao.scoring.weighted import WeightedScorer
 
@@ -36,6 +39,17 @@ def _load_blend(arrays: Arrays, histories: Events) -> BlendScorer:
     return BlendScorer(cast(LinearScorer, linear), graph, Blend(*arrays["blend"].tolist()))
 
 
+def _load_reranking(arrays: Arrays, histories: Events) -> RerankingScorer:
+    blend = _load_blend(unprefixed("blend.", arrays), histories)
+    others = {
+        name: load_scorer(kind, unprefixed(f"others.{name}.", arrays), blend.linear.histories)
+        for name, kind in arrays["others"].tolist()
+    }
+    content = ItemContent.from_arrays(unprefixed("content.", arrays))
+    first_stage = FirstStage(blend, others, content, bool(arrays["repeats"]))
+    return RerankingScorer(first_stage, arrays["trees"].tobytes().decode())
+
+
 LOADERS: dict[str, Callable[[Arrays, Events], Scorer]] = {
     BlendScorer.kind: _load_blend,
     BuyAgainScorer.kind: BuyAgainScorer.from_arrays,
@@ -45,6 +59,7 @@ LOADERS: dict[str, Callable[[Arrays, Events], Scorer]] = {
     EmbeddingScorer.kind: EmbeddingScorer.from_arrays,
     FilterScorer.kind: FilterScorer.from_arrays,
     LeastSquaresScorer.kind: LeastSquaresScorer.from_arrays,
+    RerankingScorer.kind: _load_reranking,
     ScaledUserSideScorer.kind: ScaledUserSideScorer.from_arrays,
     SequenceScorer.kind: SequenceScorer.from_arrays,
     SparseItemScorer.kind: SparseItemScorer.from_arrays,

@@ -46,6 +46,10 @@ class Deadline:
     def spent_share(self) -> float:
         return self.elapsed / (self.end - self.start) if self.remaining > 0 else 1.0
 
+    def leaving(self, seconds: float) -> Self:
+        """A deadline that is earlier by ``seconds``, which are needed for something else."""
+        return type(self)(self.start, self.end - seconds, self.clock)
+
     def share(self, share: float) -> Self:
         """A deadline that takes ``share`` of the time left."""
         start = self.clock.read()

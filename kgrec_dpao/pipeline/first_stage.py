@@ -1,0 +1,117 @@
+"""Choosing and tuning the models of ``auto``'s first stage."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from kgrec_dpao import distributed
+from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.machine import available_memory
+from kgrec_dpao.models.linear import ease
+from kgrec_dpao.pipeline.phases import Validated, fit_and_validate
+from kgrec_dpao.pipeline.plan import Plan, make_plan
+from kgrec_dpao.training.job import Job
+from kgrec_dpao.tuning.samplers import LocalSampler
+from kgrec_dpao.tuning.trials import Trial, Watch, run_trial
+from kgrec_dpao.tuning.tuner import Budget, search
+
+logger = logging.getLogger(__name__)
+# Rough speeds, to tell beforehand what cannot be interrupted. The first two are for each thread.
+_DENSE_FLOPS, _SPARSE_FLOPS, _WALKS_PER_SECOND = 5e10, 6e9, 1e7
+_LONGEST_FIT = 600  # seconds, even without a time budget
+_CHEBYCF_WIDTH, _CHEBYCF_PASSES = 800, 16  # of its subspace, and over the pairs for each user
+_VALIDATION_USERS = 10_000
+
+
+def affordable_closed_form(data: TrainingGraph, job: Job) -> str:
+    """The first of EASE, ChebyCF and ItemKNN that fits in memory and in ``job``'s time."""
+    if state := job.checkpoints.load("closed-form"):
+        return state["name"]
+    threads, limit = torch.get_num_threads(), min(job.deadline.remaining, _LONGEST_FIT)
+    width = min(_CHEBYCF_WIDTH, data.n_users, data.n_items)
+    scoring = min(data.n_users, _VALIDATION_USERS) * _CHEBYCF_PASSES * len(data.pairs)
+    costs = {  # seconds on one thread, and bytes
+        "ease": (ease.matrix_size(data) ** 3 / _DENSE_FLOPS, 2.5 * ease.bytes_needed(data)),
+        "chebycf": (
+            scoring / _SPARSE_FLOPS + 30 * data.n_items * width**2 / _DENSE_FLOPS,
+            4 * width * (data.n_users + 5 * data.n_items),
+        ),
+    }
+    free = distributed.broadcast_value(available_memory())
+    able = (name for name, (time, size) in costs.items() if time / threads <= limit and size < free)
+    name = next(able, "itemknn")
+    job.checkpoints.save("closed-form", lambda: {"name": name}, ended=True)
+    return name
+
+
+def other_models(data: TrainingGraph, repeats: bool, seconds: float) -> dict[str, Plan]:
+    """The cheap models that also nominate candidates, by the name of their signal."""
+    walks = np.square(np.diff(data.interactions.indptr), dtype=float).sum()
+    wanted = {
+        "random_walks": ("rp3beta", walks / _WALKS_PER_SECOND <= min(seconds, _LONGEST_FIT)),
+        "trending": ("trending", data.histories.is_dated),
+        "buy_again": ("buy-again", repeats),
+    }
+    return {signal: make_plan(name, False, {}) for signal, (name, ok) in wanted.items() if ok}
+
+
+@dataclass
+class Tuner:
+    """Tunes models in this process, and keeps a log of all their trials."""
+
+    data: TrainingGraph
+    valid: HeldOut
+    metric: str
+    log: list[dict[str, Any]] = field(default_factory=list)
+
+    def tune_closed_form(self, plan: Plan, n_trials: int, job: Job) -> tuple[Validated, float]:
+        """The best model, and the seconds that one fit takes.
+
+        Such a model is too large for a checkpoint, so a resumed run fits the best one again.
+        """
+        with torch.random.fork_rng([]):  # so that resuming does not change the later phases
+            if state := job.checkpoints.load("closed-form-search"):
+                self.log += state["log"]
+                job.deadline.catch_up(state["seconds"])
+                plan, untimed = plan.given(state["settings"]), Job(job.device)
+                best = fit_and_validate(plan, self.data, self.valid, self.metric, untimed)
+            else:
+                best = self.tune(plan, n_trials, job)
+                state = {"settings": best.plan.settings(), "log": self.log}
+                state["seconds"] = job.deadline.elapsed
+                job.checkpoints.save("closed-form-search", lambda: dict(state or {}), ended=True)
+        return best, state["seconds"] / len(state["log"])
+
+    def tune(self, plan: Plan, n_trials: int, job: Job) -> Validated:
+        """The best model. Only that one is kept, since each may take much of the memory."""
+        sampler = LocalSampler(plan.space(), plan.settings())
+        best: list[Validated] = []
+
+        def run(earlier: Sequence[Trial], number: int) -> Trial:
+            proposal = sampler.propose(number, earlier)
+            varied, own = plan.given(proposal.settings), job.part(f"{plan.backbone}-{number}")
+
+            def objective(_: Watch) -> float:
+                result = fit_and_validate(varied, self.data, self.valid, self.metric, own)
+                best[:] = [max([*best, result], key=lambda model: model.score)]
+                return result.score
+
+            trial = run_trial(number, proposal, objective, lambda: job.deadline.elapsed)
+            self._note(varied, trial["score"])
+            return trial
+
+        seconds = job.deadline.remaining
+        search(sampler, run, Budget(seconds if math.isfinite(seconds) else None, n_trials))
+        return best[0]
+
+    def _note(self, plan: Plan, score: float) -> None:
+        settings = {key: plan.settings()[key] for key in plan.space()}
+        self.log.append({"backbone": plan.backbone, **settings, "score": score})
+        shown = ", ".join(f"{key}={value}" for key, value in settings.items())
+        logger.info("%s with %s: validation %s %.4f.", plan.backbone, shown, self.metric, score)
