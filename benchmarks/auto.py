@@ -1,10 +1,14 @@
-"""``auto`` against its own tuned and refitted parts, and KG models on items that nobody has had.
+"""``auto`` against its targets and its own parts, and KG models on cold-start items.
 
-python benchmarks/auto.py --data FOLDER [DATASET:SECONDS[:KEY=VALUE] ...] [--cold]
+python benchmarks/auto.py --data FOLDER [CASE ...] [--cold]
+
+Each case trains with default settings within its budget, and scores the test part once. The parts
+are the refitted ones inside the run, on a sample of the test users.
 """
 
 import logging
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,28 +21,53 @@ from kgrec_dpao.experiments.graph_study import item_slices
 from kgrec_dpao.graph.builders import assemble, split_interactions
 from kgrec_dpao.machine import reusing_memory, using_threads
 
-CASES = [
-    "ml-100k:120",
-    "ml-1m-dbpedia:240",
-    "yelp2018-part:700",
-    "alibaba-fashion:1800:temperature=0.15",
-]
 TEST_USERS = 20_000
 
 
-def against_its_parts(case: str, data: Path | None) -> list[object]:
-    dataset, seconds, *pairs = case.split(":")
-    settings = dict(pair.split("=") for pair in pairs) | {"closed_form": "ease"}
-    run = kg.train(built_graph(dataset, data), "auto", time_budget=float(seconds), **settings)
-    test = held_out_part(run.ckg, "test").sample(TEST_USERS)
-    scorers = run.scorer.linear, run.scorer.graph, run.scorer
-    linear, graph, blend = (test.scores(scorer, "ndcg@20") for scorer in scorers)
-    gains = [(estimate(blend - part), part.mean()) for part in (linear, graph)]
-    logging.info("%s", run.record["blend"])
+class Case(NamedTuple):
+    seconds: float
+    k: int
+    target: str  # Recall / nDCG at k
+
+
+CASES = {
+    "ml-100k": Case(120, 20, "above EASE beyond noise"),
+    "online-retail-repeats": Case(300, 10, "- / .38"),
+    "online-retail": Case(300, 10, "- / .135"),
+    "amazon-beauty": Case(600, 10, ".120 / .073"),
+    "gowalla": Case(600, 20, ".197 / .164"),
+    "amazon-book-itemkg": Case(900, 20, ".185 / .108"),
+    "alibaba-fashion": Case(900, 20, ".150 / .096"),
+}
+
+
+def graph_of(name: str, data: Path) -> kg.CKG:
+    if name.startswith("online-retail"):
+        log, repeats = data / "online-retail/invoices.csv.gz", name.endswith("repeats")
+        return kg.build_ckg(log, repeats=repeats, skip_bad_rows=True, test_from="2011-11-10")
+    if name == "amazon-beauty":
+        tables = data / name / "events.csv", data / name / "items.csv"
+        return kg.build_ckg(*tables, split="leave-one-out")
+    return kg.load_ckg(built_graph(name, data))
+
+
+def against_its_target(name: str, data: Path) -> list[object]:
+    case, ckg = CASES[name], graph_of(name, data)
+    recall, ndcg = f"recall@{case.k}", f"ndcg@{case.k}"
+    run = kg.train(ckg, "auto", time_budget=case.seconds)
+    logging.info("%s %s", run.record["blend"], run.record.get("second_stage"))
+    test = held_out_part(ckg, "test")
+    per_user = test.per_user(run.scorer, [case.k])
+    sample = test.sample(TEST_USERS)
+    own = per_user[ndcg][np.isin(test.users, sample.users)]
+    is_reranked = run.record.get("second_stage", {}).get("kept", False)
+    blend = run.scorer.first_stage.blend if is_reranked else run.scorer
+    parts = [sample.scores(part, ndcg) for part in (blend.linear, blend.graph, blend)]
+    gains = [(estimate(own - part), part.mean()) for part in parts]
     return [
-        *(dataset, f"{run.record['seconds']:.0f}"),
-        ", ".join(f"{t['l2']:g}" for t in run.record["blend"]["trials"] if "l2" in t),
-        *(f"{scores.mean():.4f}" for scores in (linear, graph, blend)),
+        *(f"{name} @{case.k}", f"{run.record['seconds']:.0f} of {case.seconds}"),
+        *(f"{per_user[recall].mean():.4f} / {per_user[ndcg].mean():.4f}", case.target),
+        *(run.record["settings"]["closed_form"], "kept" if is_reranked else "not kept"),
         *(f"{gain.mean / base:+.1%} ± {gain.margin / base:.1%}" for gain, base in gains),
     ]
 
@@ -68,9 +97,11 @@ def among_cold_items(ckg: kg.CKG, backbone: str) -> list[object]:
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("cases", nargs="*", metavar="DATASET:SECONDS", default=CASES)
+    parser.add_argument("cases", nargs="*", metavar="CASE", default=CASES, help=", ".join(CASES))
     parser.add_argument("--cold", action="store_true", help="the cold items, in place of auto")
     args = parser.parse_args()
+    if not args.cold and (args.data is None or set(args.cases) - set(CASES)):
+        parser.error(f"give --data, and cases among {', '.join(CASES)}")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     with using_threads(args.threads), reusing_memory():
         if args.cold:
@@ -78,9 +109,9 @@ def main() -> None:
             header = ["Model", "Cold items", "Recall@20 among them", "At random", "Ratio"]
             print_table(header, [among_cold_items(ckg, "kgin")])
             return
-        header = ["Data", "Seconds", "λ tried", "EASE", "KGIN with DPAO", "auto"]
-        rows = (against_its_parts(case, args.data) for case in args.cases)
-        print_table([*header, "Over EASE", "Over KGIN"], rows)
+        header = ["Data", "Seconds", "Recall / nDCG", "Target", "Closed form", "Second stage"]
+        gains = [f"nDCG over the {part}" for part in ("closed form", "graph model", "blend")]
+        print_table(header + gains, (against_its_target(name, args.data) for name in args.cases))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,9 @@ from kgrec_dpao.scoring.base import (
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.linear import LinearScorer
 
+# At this power, similar items are on average as popular as the item that they resemble.
+_DAMPING = 0.25
+
 
 class Blend(NamedTuple):
     r"""The weights of a blend. With x the linear model's scores and y the graph model's:
@@ -79,8 +82,13 @@ class BlendScorer(Scorer):
         return self.combine(*parts, histories.sizes)
 
     def similarities(self, item: int) -> np.ndarray:
-        linear, graph = (part.similarities(item)[None] for part in (self.linear, self.graph))
-        return self.combine(linear, graph, np.ones(1))[0]
+        """The mean of both parts' standardised similarities, without a lean to popular items.
+
+        The blend's weights were chosen to predict purchases, so they play no part here.
+        """
+        linear = self._padded(self.linear.similarities(item)[None]) / self.popularity**_DAMPING
+        graph = self.graph.similarities(item)[None]
+        return (linear / deviations(linear) + graph / deviations(graph))[0] / 2
 
     def attribute(self, query: Query, item: int) -> list[Attribution]:
         """Each part's attribution, times the blend's derivative by that part's score."""

@@ -7,10 +7,11 @@ import torch
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.builders import demo_ckg
-from kgrec_dpao.pipeline import auto
+from kgrec_dpao.pipeline import first_stage
 from kgrec_dpao.pipeline.blending import choose_blend
 from kgrec_dpao.scoring.blend import Blend, BlendScorer
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
+from kgrec_dpao.training.clock import Deadline
 from tests.support import QUICK_DPAO, two_tastes
 
 
@@ -27,7 +28,7 @@ def test_auto_is_an_ordinary_refitted_run(answer):
 
 
 def test_without_a_graph_or_room_for_ease_auto_takes_other_parts(monkeypatch):
-    monkeypatch.setattr(auto, "available_memory", lambda: 0)
+    monkeypatch.setattr(first_stage, "available_memory", lambda: 0)
     bare = replace(two_tastes(), triples=two_tastes().triples[:0])
     settings = kg.train(bare, "auto", epochs=1, temperature=0.2, **QUICK_DPAO).record["settings"]
     assert (settings["closed_form"], settings["graph_model"]) == ("itemknn", "lightgcn")
@@ -38,7 +39,9 @@ def test_a_blend_is_judged_as_a_full_ranking_would_judge_it_and_drops_a_useless_
     linear, valid = kg.train(ckg, "ease").scorer, held_out_part(ckg, "valid")
     torch.manual_seed(0)
     noise = EmbeddingScorer(*(torch.randn(n, 8).numpy() / 3 for n in (600, 400)))
-    blend, scores = choose_blend(BlendScorer(linear, noise, Blend()), valid, "ndcg@20")
+    blend, scores = choose_blend(
+        BlendScorer(linear, noise, Blend()), valid, "ndcg@20", Deadline.after(None)
+    )
     in_full = valid.scores(BlendScorer(linear, noise, blend), "ndcg@20").mean()
     assert blend.weight < 0.3
     assert scores["chosen"] == pytest.approx(in_full, rel=0.01)
@@ -54,3 +57,22 @@ def test_the_blend_follows_its_formula():
     a, p = (a / a.mean())[users, None], p / p.mean()
     blended = BlendScorer(run.scorer, graph, Blend(3, 2, 0.1, 0.2, 0.3)).score(users)
     torch.testing.assert_close(blended, (p**0.2 * x + 3 * a**0.1 * p**0.3 * y) / 4)
+
+
+def test_chebycf_replaces_an_ease_that_would_take_too_long(monkeypatch):
+    data, job = two_tastes().training_graph(), first_stage.Job("cpu", Deadline.after(100))
+    assert first_stage.affordable_closed_form(data, job) == "ease"
+    monkeypatch.setattr(first_stage.ease, "matrix_size", lambda _: 10**5)
+    assert first_stage.affordable_closed_form(data, job) == "chebycf"
+
+
+def test_similar_items_do_not_follow_the_blends_taste_for_popular_ones():
+    linear = kg.train(demo_ckg(), "ease").scorer
+    vectors = kg.train(demo_ckg(), "als").scorer
+    blend = BlendScorer(linear, vectors, Blend(linear_popularity=0.4, graph_popularity=0.4))
+
+    def popularity_of_neighbours(scorer):
+        nearest = [np.argsort(-scorer.similarities(item))[:10] for item in range(400)]
+        return np.log(blend.popularity[nearest]).mean()
+
+    assert popularity_of_neighbours(blend) < popularity_of_neighbours(linear)

@@ -1,0 +1,138 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import kgrec_dpao as kg
+from kgrec_dpao.graph.events import Events
+from kgrec_dpao.graph.training_graph import pair_matrix
+from kgrec_dpao.inference.content import item_content
+from kgrec_dpao.pipeline import auto, second_stage
+from kgrec_dpao.scoring.signals import Pairs, Signals
+from kgrec_dpao.training.clock import Deadline
+from tests.support import QUICK_DPAO
+
+N_ITEMS = 120
+
+
+def shop(**options):
+    """Each customer's purchases come in twos: any item, and then its partner."""
+    rng = np.random.default_rng(0)
+    firsts = np.argsort(rng.random((300, N_ITEMS // 2)))[:, :4] * 2
+    items = np.stack([firsts, firsts + 1], axis=2).reshape(300, 8)
+    items = np.column_stack([items, rng.integers(N_ITEMS, size=300)])
+    log = pd.DataFrame({"user": np.arange(300).repeat(9), "item": items.ravel()})
+    log = ("u" + log[["user"]].astype(str)).assign(item="i" + log["item"].astype(str))
+    log["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.tile(range(9), 300), unit="D")
+    sheet = pd.DataFrame(
+        [(f"i{n}", f"s{n % 5}") for n in range(N_ITEMS)], columns=["item", "shelf"]
+    )
+    return kg.build_ckg(log, sheet, split="leave-one-out", **options)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    """A run whose first stage ignores order, and the arguments of its second stage."""
+    arguments, make_plan = [], auto.make_plan
+
+    def without_order(name, dpao, settings):
+        return make_plan(name, dpao, settings if dpao else {"weigh_history": False, "l2": 10**6})
+
+    def recorded(*given):
+        arguments.extend(given)
+        return second_stage.fit_second_stage(*given)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(auto, "make_plan", without_order)
+        patch.setattr(auto, "fit_second_stage", recorded)
+        patch.setattr(auto, "_CLOSED_FORM_TRIALS", 1)
+        patch.setattr(second_stage, "_TREE_COUNTS", (10, 30))
+        brief = {"epochs": 1, "temperature": 0.2, "depth": 2, "dim": 8, "sequential": False}
+        yield kg.train(shop(repeats=True), "auto", **brief, **QUICK_DPAO), arguments
+
+
+def test_the_second_stage_learns_what_the_blend_misses(trained):
+    run, (first, valid, *_) = trained
+    log = run.record["second_stage"]
+    assert log["kept"]
+    assert log["score"] > log["blend_score"] + 0.1
+    assert log["blend_score"] == pytest.approx(valid.scores(first.blend, "ndcg@20").mean())
+    assert run.record["metrics"]["valid"]["ndcg@20"] == pytest.approx(log["score"])
+    assert set(first.others) == {"random_walks", "trending", "buy_again"}
+    assert len(first.known) == len(run.ckg.events.train)  # it never saw the trees' labels
+
+
+def test_it_is_dropped_where_there_is_nothing_to_learn(trained):
+    first, valid, metric, _ = trained[1]
+    best = np.column_stack([valid.users, valid.lists(first.blend, 1)])
+    unbeatable = replace(valid, relevant=pair_matrix(best, *valid.seen.shape))
+    stage = second_stage.fit_second_stage(first, unbeatable, metric, Deadline.after(None))
+    assert (stage.trees, stage.log["kept"], stage.metrics[metric]) == (None, False, 1)
+    few = valid.sample(50)
+    assert second_stage.fit_second_stage(first, few, metric, Deadline.after(None)) is None
+
+
+def test_a_stored_run_gives_the_same_lists_in_any_batch(trained):
+    run = trained[0]
+    run.save("run")
+    loaded, lists = kg.load_run("run"), run.recommend(k=5)
+    assert loaded.recommend(k=5).equals(lists)
+    alone = loaded.recommend("u7", k=5)
+    assert alone["item"].tolist() == lists[lists["user"] == "u7"]["item"].tolist()
+    assert loaded.evaluate()["test"] == run.evaluate()["test"]
+
+
+def test_other_items_follow_the_candidates_in_the_blends_order(trained):
+    scorer, users = trained[0].scorer, np.array([3])
+    candidates, scores = scorer.first_stage.for_users(users), scorer.score(users)[0]
+    others = np.setdiff1d(np.arange(N_ITEMS), candidates.pairs.items)
+    assert len(others)
+    assert scores[others].max() < scores[candidates.pairs.items].min()
+    assert np.ptp(scores[others] - candidates.blend_scores[0, others]) < 1e-5
+
+
+def test_it_serves_histories_filters_and_new_items(trained):
+    run = trained[0]
+    assert "i41" in run.recommend(history=["i40"], k=2)["item"].tolist()
+    whole = run.recommend("u7", k=N_ITEMS)["item"]
+    on_shelf = whole[[int(item[1:]) % 5 == 2 for item in whole]].tolist()
+    assert run.recommend("u7", k=N_ITEMS, where={"shelf": "s2"})["item"].tolist() == on_shelf
+    grown = run.with_items(pd.DataFrame({"item": ["novel"], "shelf": ["s2"]}))
+    grown.save("grown")
+    assert "novel" in kg.load_run("grown").recommend("u7", k=200)["item"].tolist()
+
+
+def test_the_signals_add_up_to_the_score(trained, kgrec):
+    run = trained[0]
+    best = run.recommend("u7", k=1).iloc[0]
+    signals = run.explain("u7", best["item"])["signals"]
+    users = run.ckg.users.positions(["u7"])
+    mean = run.scorer.score(users)[run.scorer.first_stage.for_users(users).pairs].mean()
+    assert sum(row["weight"] for row in signals) == pytest.approx(best["score"] - mean, abs=1e-4)
+    assert run.explain(None, "i41", history=["i40"])["signals"]
+    run.save("run")
+    assert "Signals" in kgrec("explain", "run", "--user", "u7", "--item", best["item"]).stdout
+
+
+def test_the_features_follow_their_definitions():
+    data = shop().training_graph()
+    vectors = np.random.default_rng(0).normal(size=(N_ITEMS, 3)).astype(np.float32)
+    content = item_content(replace(data, item_features=vectors))
+    known = Events.of([0, 0, 0], [4, 5, 6], 1, N_ITEMS, times=np.arange(3).astype("M8[D]"))
+    history = Events.of([0, 0, 0], [9, 9, 4], 1, N_ITEMS, times=np.array([2, 16, 30], "M8[D]"))
+    items = np.array([5, 6, 9])
+    features = dict(Signals(known, content).features(history, Pairs(0 * items, items)))
+
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    shelves = dict(zip(data.triples[:, 0] - data.n_users, data.triples[:, 2], strict=True))
+    expected = {
+        "text.last": units[items] @ units[4],
+        "text.all": units[items] @ units[[4, 9]].mean(0),
+        "attributes.last": [shelves[item] == shelves[4] for item in items],
+        "transitions.from_last": np.array([1, 0.5, 0]) / 11.5,
+        "own_events.targets": [0, 0, 2],
+        "own_events.decayed_14": [0, 0, 0.25 + 0.5],
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(features[name], values, atol=1e-5, err_msg=name)
