@@ -56,4 +56,5 @@ def hide_passwords(text: str) -> str:
     'postgresql://ann:***@db/shop#orders'
     """
     text = re.sub(r"(\w:/\S*?)\?\w+=\S*?(#[\w.$-]+)?(?=\s|$)", r"\1\2", text)
-    return re.sub(r"(\w:/+[^\s:/]*):(?:\S*@|.*@)", r"\1:***@", text)
+    # A password may hold spaces, but a port is none.
+    return re.sub(r"(\w:/+[^\s:/]*):(?:\S*@|(?!\d+[/#\s]).*@)", r"\1:***@", text)

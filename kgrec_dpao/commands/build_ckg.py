@@ -51,7 +51,7 @@ def event_types_option(role: str, text: str) -> Any:
 @click.option("--event-col", metavar="COLUMN", help="The column of event types, such as view.")
 @click.option("--weight-col", metavar="COLUMN", help="The column of quantities or counts.")
 @click.option(
-    "--item-sep", metavar="SEP", help="What parts the items in a cell that lists several, or none."
+    "--item-sep", metavar="SEP", help="The separator in a cell that lists several items, or none."
 )
 @click.option(
     "--date-order",
@@ -64,6 +64,7 @@ def event_types_option(role: str, text: str) -> Any:
     "How to use a column of --items: id, label, text, category, list[:SEP], bins[:N], flag, "
     "items[:SEP], property, value or ignore.",
 )
+@kinds_option("user", "The same for --users.")
 @click.option(
     "--text-encoder",
     metavar="NAME",
@@ -77,7 +78,6 @@ def event_types_option(role: str, text: str) -> Any:
 @click.option(
     "--item-vectors", metavar="FILE", help="Your own vectors for items: a table, .npz or .npy."
 )
-@kinds_option("user", "The same for --users.")
 @click.option(
     "--skip-bad-rows",
     is_flag=True,
