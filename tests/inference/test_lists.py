@@ -38,7 +38,7 @@ def parities(items):
 def test_a_new_user_gets_their_taste_from_a_moved_run(name, answer):
     tastes_run(name).save("run")
     shutil.move("run", "moved")
-    history = ["item-1", "item-3", "item-5", "unheard-of"]
+    history = [*(f"item-{n}" for n in range(1, 17, 2)), "unheard-of"]  # as long as known users' are
     found = answer("recommend", "moved", *(f"--history={item}" for item in history), "-k", 5)
     items = [row["item"] for row in found["recommendations"]]
     assert parities(items) == {1}
