@@ -204,7 +204,7 @@ def _print_summary(summary: dict[str, Any], results: dict[str, Any], folder: Pat
         click.echo(
             "Kept epoch {best_epoch} of {epochs}; stopped by {stopped_by}.".format(**summary)
         )
-    if blend := summary.get("blend", "second_stage"):
+    if blend := summary.get("blend"):
         click.echo(
             "Validation {metric}: {closed_form:.4f} for the closed-form model, {graph:.4f} for the "
             "graph model, {chosen:.4f} for their blend.".format(**blend, **blend["valid"])

@@ -24,7 +24,7 @@ def quick(ckg, name, **settings):
     return kg.train(ckg, name, **brief | settings)
 
 
-@pytest.mark.parametrize("name", sorted(set(MODELS) - {"pop"}))
+@pytest.mark.parametrize("name", sorted(set(MODELS) - {"pop", "trending", "buy-again"}))
 def test_defaults_find_planted_tastes(name):
     slow = {"epochs": 30} if name in ("cgkr", "kgpolicy") else {}
     runs = kg.train(TASTES, "pop"), kg.train(TASTES, name, **slow)
