@@ -15,20 +15,33 @@ from torch.autograd.profiler_util import EventList
 
 import kgrec_dpao as kg
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.graph.views import edges_between, message_graph
+from kgrec_dpao.graph.views import bipartite
 from kgrec_dpao.machine import reusing_memory, using_threads
 from kgrec_dpao.ops.dense import unit_rows
 from kgrec_dpao.ops.ranking import ranked_lists
-from kgrec_dpao.ops.sparse import neighbour_mean
+from kgrec_dpao.ops.sparse import fused_mean
 from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
-from kgrec_dpao.training.trainer import Trainer
 
 DIM = 64
 ROW_BYTES = 4 * DIM
 PROFILED_STEPS = 4
+WITH_EDGE_SUMS = [
+    "kgin",
+    "kgat",
+    "lightgcn",
+    "ngcf",
+    "sgl",
+    "dgcf",
+    "fm",
+    "nfm",
+    "kgcn",
+    "kgnnls",
+    "kgpolicy",
+    "cgkr",
+]
 KINDS = {
-    "Sparse products": ("embedding_bag",),
+    "Sparse products": ("embedding_bag", "GSpMM", "GSDDMM"),
     "Dense products": ("::mm", "::bmm", "::addmm"),
     "Optimiser": ("adam", "lerp"),
     "Normalising": ("weight_norm",),
@@ -57,14 +70,14 @@ def kernel_rates(data: TrainingGraph) -> Rows:
     yield ["Machine: copying 256 MB", "", f"{limits['GB/s'] / 1e9:.1f} GB/s", ""]
     yield ["Machine: a 2,048² product", "", f"{limits['GFLOP/s'] / 1e9:.1f} GFLOP/s", ""]
 
-    graph = message_graph(data, triples=False)
+    pairs = torch.from_numpy(data.pairs).T
     users, items = torch.randn(data.n_users, DIM), torch.randn(data.n_items, DIM)
-    to_users = edges_between(graph, data.item_nodes, data.user_nodes)
-    to_items = edges_between(graph, data.user_nodes, data.item_nodes)
+    to_users = bipartite(pairs[1], pairs[0], data.n_items, data.n_users)
+    to_items = bipartite(pairs[0], pairs[1], data.n_users, data.n_items)
     moved = ROW_BYTES * (len(data.pairs) + data.n_users)  # a row read per edge, written per node
-    yield row("Sum, items to users", lambda: neighbour_mean(to_users, items), moved, "GB/s")
+    yield row("Sum, items to users", lambda: fused_mean(to_users, items), moved, "GB/s")
     moved = ROW_BYTES * (len(data.pairs) + data.n_items)
-    yield row("Sum, users to items", lambda: neighbour_mean(to_items, users), moved, "GB/s")
+    yield row("Sum, users to items", lambda: fused_mean(to_items, users), moved, "GB/s")
     yield row("Normalising rows", lambda: unit_rows(users), 2 * users.nbytes, "GB/s")
 
     table = users.clone().requires_grad_()
@@ -85,12 +98,21 @@ def total_time(events: EventList) -> float:
     return sum(event.self_cpu_time_total for event in events)
 
 
+def warm_step(data: TrainingGraph, backbone: str, kernels: str = "auto") -> Callable[[], object]:
+    plan = make_plan(backbone, dpao=False, settings={"kernels": kernels}).sized_for(data)
+    trainer = plan.trainer(data, torch.device("cpu"))
+    step = partial(trainer.step, trainer.batches()[0], trainer.model.constant_depths())
+    seconds(step, repeats=2)  # until the heap has grown, a step also pays for new pages
+    return step
+
+
+def both_kernels(data: TrainingGraph, backbone: str) -> list[object]:
+    on_dgl, fused = (seconds(warm_step(data, backbone, k), repeats=3) for k in ("dgl", "fused"))
+    return [backbone, f"{1e3 * on_dgl:.0f}", f"{1e3 * fused:.0f}", f"{on_dgl / fused:.2f}"]
+
+
 def step_profile(data: TrainingGraph, backbone: str) -> list[object]:
-    plan = make_plan(backbone, dpao=False, settings={})
-    trainer = Trainer(plan.model(data, plan.config), plan.training.sized_for(data))
-    depths, batches = trainer.model.constant_depths(), trainer.batches()
-    step = partial(trainer.step, batches[0], depths)
-    seconds(step)  # until the heap has grown, a step also pays for new pages
+    step = warm_step(data, backbone)
     quickest = seconds(step, repeats=3)
     events = min((profiled(step) for _ in range(PROFILED_STEPS)), key=total_time)
     spent: Counter[str] = Counter()
@@ -126,9 +148,14 @@ def full_ranking(data: TrainingGraph) -> Rows:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--dataset", default="alibaba-fashion")
+    parser.add_argument("--models", nargs="*", help="only compare these on both kernels")
     args = parser.parse_args()
     data = kg.load_ckg(built_graph(args.dataset, args.data)).training_graph()
     with using_threads(args.threads), reusing_memory():
+        ratios = (both_kernels(data, name) for name in args.models or WITH_EDGE_SUMS)
+        print_table(["Step of", "DGL, ms", "Fused, ms", "Ratio"], ratios)
+        if args.models:
+            return
         print_table(["Kernel", "ms", "Rate", "Of the machine's"], kernel_rates(data))
         profiles = (step_profile(data, name) for name in ("lightgcn", "kgin", "kgat"))
         print_table(["Step of", "ms", *KINDS], profiles)

@@ -11,7 +11,7 @@ from torch import Tensor
 from kgrec_dpao import distributed
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.policy import Policy, PolicyLearner, prepare_reward
-from kgrec_dpao.dpao.selection import Choice, Judge, choose
+from kgrec_dpao.dpao.selection import Choice, Evaluator, choose
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -46,6 +46,7 @@ class Learned:
 
     training: TrainerConfig
     config: DPAOConfig
+    data: TrainingGraph
     model: TrainedModel  # on all training pairs
     weights: dict[str, Tensor]  # after the rounds
     policy: Policy
@@ -64,7 +65,7 @@ class Learned:
         self.model.load_weights(self.weights)
         return make_trainer(self.model, self.training)
 
-    def judge(self, valid: HeldOut) -> Judge:
+    def evaluator(self, valid: HeldOut) -> Evaluator:
         """Scores depths on validation users, without training at them."""
         trainer = self.trainer()
         readout, monitor = trainer.readout(self.model.max_depth), trainer.config.monitor
@@ -111,7 +112,7 @@ def learn_depths(plan: Recipe, data: TrainingGraph, valid: HeldOut, job: Job) ->
     del trainer, reward
     model = plan.build(data, device)
     model.epoch = epoch
-    learned = Learned(plan.training, config, model, weights, policy)
+    learned = Learned(plan.training, config, data, model, weights, policy)
     if config.fallback and len(valid.users) == 0:
         logger.warning("There are no validation pairs, so the learned depths are kept untested.")
     elif config.fallback:
@@ -124,8 +125,8 @@ def _selected(learned: Learned, valid: HeldOut, job: Job) -> Choice:
     if state := job.checkpoints.load("check"):
         job.deadline.catch_up(state["seconds"])
         return Choice.restore(state, job.device)
-    judge, hop_cost = learned.judge(valid), learned.config.hop_cost
-    choice = choose(learned.model, learned.policy.values, judge, hop_cost, job.deadline)
+    evaluate, hop_cost = learned.evaluator(valid), learned.config.hop_cost
+    choice = choose(learned.model, learned.policy.values, evaluate, hop_cost, job.deadline)
     seconds = job.deadline.elapsed
     job.checkpoints.save("check", lambda: choice.state() | {"seconds": seconds}, ended=True)
     return choice

@@ -29,7 +29,7 @@ class Reward(Protocol):
         """Judge the ``own`` walks, which ran beside ``other``. None if no step earns a reward."""
 
 
-def partner_matrix(pairs: np.ndarray, data: TrainingGraph) -> sparse.csr_array:
+def interaction_matrix(pairs: np.ndarray, data: TrainingGraph) -> sparse.csr_array:
     """Symmetric, over users and items as node numbers."""
     size = data.n_users + data.n_items
     one_way = pair_matrix(pairs + np.array([0, data.n_users]), size, size).astype(bool)
@@ -42,14 +42,14 @@ def margin_shares(margins: Tensor) -> Tensor:
 
 
 class PaperReward:
-    """Algorithm 2: how far a depth sets a node's partners above the other nodes of the other walk.
+    """Algorithm 2: how far a depth sets a node's positives above the other nodes of the other walk.
 
-    K⁺ is the partners that the other walk has logged so far, and as many negatives are drawn from
+    K⁺ is the positives that the other walk has logged so far, and as many negatives are drawn from
     the rest of its list. The margin of depth c is ``E(s, c) · (mean K⁺ - mean negatives)``.
     """
 
     def __init__(self, data: TrainingGraph, warm_up: int, rng: np.random.Generator) -> None:
-        self._partners = partner_matrix(data.pairs, data)
+        self._positives = interaction_matrix(data.pairs, data)
         self._n_users, self._warm_up, self._rng = data.n_users, warm_up, rng
 
     def __call__(self, own: Walks, other: Walks, snapshot: Snapshot) -> Rewarded | None:
@@ -58,7 +58,7 @@ class PaperReward:
         # Within a step the user moves first, so only the item's walk sees that step's entry.
         n_logged = steps + (own.nodes[0, 0] >= self._n_users)
         logged = np.arange(length) < n_logged[:, None]
-        linked = self._partners[own.nodes[walks, steps, None], other.nodes[walks]].toarray() > 0
+        linked = self._positives[own.nodes[walks, steps, None], other.nodes[walks]].toarray() > 0
         positive, negative = logged & linked, logged & ~linked
         usable = (steps >= self._warm_up) & positive.any(1) & negative.any(1)
         if not usable.any():
@@ -91,7 +91,7 @@ class PaperReward:
 
 
 class UniformNegativesReward(PaperReward):
-    """The paper's ablation: negatives are any non-partners, at their greedy depths."""
+    """The paper's ablation: negatives are any negatives, at their greedy depths."""
 
     def __init__(self, data: TrainingGraph, warm_up: int, rng: np.random.Generator) -> None:
         super().__init__(data, warm_up, rng)

@@ -1,4 +1,4 @@
-"""The check that makes DPAO safe to leave on: learned depths against the best fixed pair."""
+"""Depth selection: on validation, the learned depths against the best fixed pair."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from kgrec_dpao.models.base import SIDES, TrainedModel
 from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
 
-Judge = Callable[[Tensor], np.ndarray]  # from depths to each validation user's score
+Evaluator = Callable[[Tensor], np.ndarray]  # from depths to each validation user's score
 _MOVED_SHARES = (1.0, 0.3, 0.1)  # of the nodes whose agent prefers another depth
 
 
@@ -63,7 +63,7 @@ class Choice:
 
 
 def choose(
-    model: TrainedModel, values: Tensor, judge: Judge, hop_cost: float, deadline: Deadline
+    model: TrainedModel, values: Tensor, evaluate: Evaluator, hop_cost: float, deadline: Deadline
 ) -> Choice:
     """Find the best pair, then the best way to follow the agents' (nodes, depths) ``values``.
 
@@ -72,7 +72,7 @@ def choose(
     """
 
     def tried(depths: Tensor) -> Candidate:
-        scores = judge(depths)
+        scores = evaluate(depths)
         sides = depths.float().tensor_split([model.data.n_users])
         hops = sum(float(side.mean()) for side in sides) / 2
         return Candidate(depths, scores, float(scores.mean()) * (1 - hop_cost * hops))

@@ -23,7 +23,7 @@ _CHUNK = 1 << 15
 class States:
     """The paper's state is the embedding. The structure, which compares across nodes, is:
 
-    - the numbers of a node's interactions and of its facts;
+    - the numbers of a node's interactions and of its triples;
     - by how much its neighbourhood grows at each hop, counted in walks;
     - at each depth, its mean score with the most active nodes of the other type;
     - how well those scores agree between one depth and the next.
@@ -35,12 +35,12 @@ class States:
         self._kind, self._sides = kind, (data.user_nodes, data.item_nodes)
         size = data.n_users + data.n_items
         degrees = np.bincount((data.pairs + np.array([0, data.n_users])).ravel(), minlength=size)
-        facts = np.bincount(data.triples[:, ::2].ravel(), minlength=size)[:size]
+        triples = np.bincount(data.triples[:, ::2].ravel(), minlength=size)[:size]
         walks = [np.ones(reach.shape[0])]
         for _ in range(hops):
             walks.append(reach @ walks[-1])
         self._item_walks = [counts[data.n_users : size].copy() for counts in walks[:-1]]
-        self._counts = _counts(degrees, facts, [counts[:size] for counts in walks])
+        self._counts = _counts(degrees, triples, [counts[:size] for counts in walks])
         self._panels = [
             side.start + np.argsort(-degrees[side.start : side.stop], kind="stable")[:_PANEL]
             for side in self._sides[::-1]
@@ -85,8 +85,8 @@ class States:
         )
 
 
-def _counts(degrees: np.ndarray, facts: np.ndarray, walks: list[np.ndarray]) -> np.ndarray:
-    return np.vstack([np.log1p([degrees, facts]), np.diff(np.log(walks), axis=0)]).T
+def _counts(degrees: np.ndarray, triples: np.ndarray, walks: list[np.ndarray]) -> np.ndarray:
+    return np.vstack([np.log1p([degrees, triples]), np.diff(np.log(walks), axis=0)]).T
 
 
 def _features(counts: np.ndarray, scores: Tensor) -> Tensor:

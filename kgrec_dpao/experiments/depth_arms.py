@@ -60,14 +60,14 @@ def _random(learned: Learned, _: HeldOut) -> Tensor:
 
 def _by_degree(learned: Learned, valid: HeldOut) -> Tensor:
     """From the best pair, each group in turn takes the depth that validation likes best."""
-    model, judge, depths = learned.model, learned.judge(valid), _best_pair(learned, valid)
+    model, evaluate, depths = learned.model, learned.evaluator(valid), _best_pair(learned, valid)
     ends = model.data.pairs + np.array([0, model.data.n_users])
     degrees = np.bincount(ends.ravel(), minlength=len(depths))
     for nodes in _sides(model):
         groups = torch.from_numpy(equal_shares(degrees[nodes.numpy()]))
         for members in (nodes[groups == group].to(depths.device) for group in groups.unique()):
             options = [depths.index_fill(0, members, d) for d in range(1, model.max_depth + 1)]
-            depths = max(options, key=lambda option: judge(option).mean())
+            depths = max(options, key=lambda option: evaluate(option).mean())
     return depths
 
 

@@ -1,4 +1,4 @@
-"""Samples of a fixed size from each node's facts."""
+"""Samples of a fixed size from each node's triples."""
 
 from typing import Self
 
@@ -26,7 +26,7 @@ class Adjacency:
 
     @classmethod
     def undirected(cls, data: TrainingGraph, with_pairs: bool = False) -> Self:
-        """Facts both ways under one relation. An isolated node points to itself."""
+        """Triples both ways under one relation. An isolated node points to itself."""
         parts = [data.triples]
         if with_pairs:
             users, items = data.pairs.T

@@ -71,6 +71,11 @@ class TrainingGraph:
         keys = [pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1] for pairs in (self.pairs, hidden)]
         return replace(self, pairs=self.pairs[~np.isin(keys[0], keys[1])])
 
+    def without_items(self, hidden: np.ndarray) -> Self:
+        """A copy in which the marked items keep their triples, but have no pair and no event."""
+        events = None if self.events is None else self.events.where(~hidden[self.events.items])
+        return replace(self, pairs=self.pairs[~hidden[self.pairs[:, 1]]], events=events)
+
     def with_evidence_as_pairs(self) -> Self:
         """A copy for a model that knows only pairs, in which a view counts as a purchase does."""
         if self.events is None or not self.events.has_role(EVIDENCE).any():

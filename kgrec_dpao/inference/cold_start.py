@@ -92,7 +92,8 @@ class InductiveScorer(EmbeddingScorer):
     choose_depths: DepthChooser
 
     def score_histories(self, histories: Events) -> np.ndarray:
-        return self.score_vectors(self.encoder.pooled(*self.fold_in(histories)).numpy(force=True))
+        vectors = self.encoder.pooled(*self.fold_in(histories)).numpy(force=True)
+        return self.score_vectors(vectors, histories)
 
     def fold_in(self, histories: Events) -> tuple[Layers, Tensor]:
         """The layers and the depths of new users."""

@@ -38,8 +38,11 @@ def records(columns: Columns) -> list[dict[str, Any]]:
 class ListBuilder:
     """Builds tables of user, item, rank and score, with a label where items have titles."""
 
-    def __init__(self, ckg: CKG, scorer: Scorer, past: HeldOut) -> None:
-        """``past`` is the test part's task, which knows what came before it."""
+    def __init__(self, ckg: CKG, scorer: Scorer, past: HeldOut, cold_start: bool = False) -> None:
+        """``past`` is the test part's task, which knows what came before it.
+
+        With ``cold_start``, the model can place a user who has only attributes.
+        """
         self._ckg, self._scorer = ckg, with_histories(scorer, past.histories)
         self._seen, self._has_history = past.seen, np.diff(past.known.indptr) > 0
         if ckg.events is not None:  # a dislike holds for good, even one that is held out
@@ -47,6 +50,9 @@ class ListBuilder:
             if scores_histories(scorer):
                 events = past.histories or ckg.events.train.positive()
                 self._has_history |= events.sizes > 0
+        if cold_start:
+            nodes = ckg.triples[:, ::2]
+            self._has_history[nodes[nodes < len(ckg.users)]] = True
         self._popular = ConstantScorer(past.known.sum(axis=0))
         self._labels = None if ckg.item_labels is None else pd.array(ckg.item_labels, dtype="str")
 

@@ -89,7 +89,7 @@ class Recommender:
                 f"The scores of {self.name} are not dot products, so it has no embeddings to "
                 "export; train a model such as kgin or lightgcn."
             )
-        users, items = self.scorer.embeddings().users, self.scorer.embeddings().items
+        users, items = self.scorer.embeddings().vectors()
         ids = [*list(self.ckg.users)[: len(users)], *list(self.ckg.items)[: len(items)]]
         types = ["user"] * len(users) + ["item"] * len(items)
         return pd.DataFrame({"type": types, "id": ids, "vector": [*users, *items]})
@@ -154,4 +154,6 @@ class Recommender:
 
     @cached_property
     def _lists(self) -> ListBuilder:
-        return ListBuilder(self.ckg, self.scorer, self.past)
+        settings = self.spec["settings"]
+        cold_start = bool(settings.get("cold_start")) and not settings.get("sequential")
+        return ListBuilder(self.ckg, self.scorer, self.past, cold_start)

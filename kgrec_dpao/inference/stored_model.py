@@ -42,9 +42,9 @@ class StoredModel:
                 "was trained on."
             )
         kind: Any = self.model_class  # each subclass takes its own type of config
-        device = find_device(self.device)
+        config, device = kind.Config.pick(self.spec["settings"]), find_device(self.device)
         with seeded(0, device):  # building draws weights, which must not move the caller's state
-            model = kind(self.data, kind.Config.pick(self.spec["settings"])).to(device)
+            model = kind(kind.learns_from(self.data, config), config).to(device)
             try:
                 model.load_state_dict(self._tensors("backbone."))
             except RuntimeError as error:
@@ -68,7 +68,9 @@ class StoredModel:
         """The model's ``embeddings``, extended to users whom it was not trained on."""
         state = self.spec["settings"].get("state", "embedding")  # run format 1 had no other
         chooser = DepthChooser(self.encoder, self._tensors("agents.user."), state)
-        return InductiveScorer(embeddings.users, embeddings.items, self.encoder, chooser)
+        return InductiveScorer(
+            embeddings.users, embeddings.items, self.encoder, chooser, priors=embeddings.priors
+        )
 
     def _tensors(self, prefix: str) -> dict[str, torch.Tensor]:
         return {name: torch.from_numpy(x) for name, x in unprefixed(prefix, self.arrays).items()}

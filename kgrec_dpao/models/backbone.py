@@ -14,6 +14,7 @@ from kgrec_dpao.graph.blocks import BlockPlan, blocks_over
 from kgrec_dpao.graph.sampling import DepthSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SIDES, SOFTMAX_SEARCH, BackboneConfig, Layers, TrainedModel
+from kgrec_dpao.models.cold_start import ColdStartConfig, EmbeddingMask
 from kgrec_dpao.ops.cache import per_graph
 from kgrec_dpao.ops.dense import take_rows
 
@@ -78,7 +79,6 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
     # True promises that the graph is a ``message_graph``, and that ``propagate`` reads only the
     # block that it is given. A whole-graph pass then skips the rows that nobody reads.
     is_local: ClassVar[bool] = False
-    uses_item_features: ClassVar[bool] = False
     is_sequential = False  # see SequentialBackbone
     why_not_sampled: ClassVar[str | None] = None  # for a model that cannot run on blocks at all
 
@@ -89,9 +89,13 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         self._first_item_and_entity = [data.item_nodes.start, data.item_nodes.stop]
         self.feature_map: nn.Parameter | None = None
         features = data.item_features
-        if features is not None and self.uses_item_features and config.item_features:
+        if features is not None and isinstance(config, ColdStartConfig) and config.item_features:
             self.item_features = nn.Buffer(torch.tensor(features), persistent=False)
             self.feature_map = self.table(features.shape[1])
+        self.mask: EmbeddingMask | None = None
+        if isinstance(config, ColdStartConfig) and config.cold_start:
+            self.mask = EmbeddingMask(data, config.embedding_dropout or 0, config.item_features)
+            self.constrain()
 
     @abstractmethod
     def propagate(self, hop: int, graph: dgl.DGLGraph, h: Tensor) -> Tensor:
@@ -113,6 +117,8 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         first, end = self._first_item_and_entity
         if nodes is not None:
             h = F.embedding(nodes, h, sparse=self.sparse_gradients)
+        if self.mask is not None:
+            h = self.mask(h, nodes)
         if self.feature_map is None:
             return h
         if nodes is None:
@@ -121,6 +127,10 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
             rows = ((nodes >= first) & (nodes < end)).nonzero().squeeze(1)
             features = self.item_features.index_select(0, nodes[rows] - first)
         return h.index_add(0, rows, features @ (_FEATURE_SCALE * self.feature_map))
+
+    def constrain(self) -> None:
+        if self.mask is not None:
+            self.embeddings.data[self.mask.cold_nodes] = 0
 
     def states(self) -> Tensor:
         return self.layer_zero().detach()[: self.data.item_nodes.stop]

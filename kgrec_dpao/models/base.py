@@ -106,6 +106,9 @@ class TrainingHooks(Model):
         """The losses of an auxiliary task, minimised in turn after an epoch of ``steps`` steps."""
         yield from ()
 
+    def constrain(self) -> None:
+        """Put the weights back within their constraints. Follows every optimiser step."""
+
     def refresh(self) -> None:
         """Recompute what is derived from the parameters without gradient. Follows every epoch."""
 
@@ -135,6 +138,11 @@ class TrainedModel(nn.Module, TrainingHooks, ABC):
         self.epoch = 0  # how many have ended
         self.kernels = self.default_kernels(data, config)
         self._seed = torch.initial_seed() % 2**32
+
+    @classmethod
+    def learns_from(cls, data: TrainingGraph, config: Any) -> TrainingGraph:
+        """The data to build the model on. Only a sequential model tells a view from a purchase."""
+        return data if is_sequential(config) else data.with_evidence_as_pairs()
 
     @classmethod
     def default_kernels(cls, data: TrainingGraph, config: Any) -> Kernels:

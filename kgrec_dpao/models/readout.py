@@ -1,4 +1,4 @@
-"""A model as it stands, read at any depths. DPAO's rewards and checks know nothing else."""
+"""A model as it stands, read at any depths. DPAO's rewards and depth selection need no more."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -9,7 +9,10 @@ _EPSILON = 1e-12
 
 
 def unit_rows(x: Tensor) -> Tensor:
-    """``F.normalize(x, dim=1)``, in one pass over memory each way."""
+    """``F.normalize(x, dim=1)``, in one pass over memory each way.
+
+    A row of zeros gets no gradient. ``F.normalize`` scales it by 10¹², and a few hops overflow.
+    """
     return _UnitRows.apply(x.contiguous()) if len(x) else x
 
 
@@ -50,6 +53,7 @@ class _UnitRows(torch.autograd.Function):
         unit, norms = torch.ops.aten._weight_norm_interface(x, gains, 0)
         vanishing = (norms < _EPSILON).nonzero()[:, 0]
         unit[vanishing] = x[vanishing] / _EPSILON
+        gains[vanishing] = 0
         ctx.save_for_backward(x, gains, norms.clamp_(min=_EPSILON))
         return unit
 

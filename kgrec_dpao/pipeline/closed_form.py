@@ -14,6 +14,7 @@ from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.linear.weighting import WeightingConfig, weighted
+from kgrec_dpao.pipeline.coordinate_search import CoordinateSearch, Values
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.scoring.linear import LinearScorer
@@ -21,7 +22,6 @@ from kgrec_dpao.training.job import Job
 
 logger = logging.getLogger(__name__)
 
-Values = dict[str, Any]  # of settings, by name
 _METRIC = "ndcg@20"
 _SCORES_PER_TRY = 3 * 10**7
 _FEWEST_USERS, _MOST_USERS = 1000, 5000
@@ -42,7 +42,7 @@ def fit_closed_form(
     """The scorer, and the settings that validation chose for it."""
     build, model = _builder(plan, data, job), plan.model(plan.config)  # type: ignore[call-arg]
     size = int(np.clip(_SCORES_PER_TRY // data.n_items, _FEWEST_USERS, _MOST_USERS))
-    search = _Search(build, valid.sample(size), job)
+    search = CoordinateSearch(build, valid.sample(size), job, _METRIC)
     if isinstance(model, HasOpenSettings):
         for name, values in model.open_settings(data).items():
             search.chosen[name] = values[0]
@@ -72,34 +72,8 @@ def _builder(plan: Plan, data: TrainingGraph, job: Job) -> Callable[[Values], Sc
     return lambda values: weighted(scorer, data.histories, config.model_copy(update=values))
 
 
-class _Search:
-    """Coordinate ascent. A change is kept only if it gains more than its standard error."""
-
-    def __init__(self, build: Callable[[Values], Scorer], valid: HeldOut, job: Job) -> None:
-        self._build, self._valid, self._job = build, valid, job
-        self.chosen: Values = {}
-        self._best: np.ndarray | None = None  # each user's score under ``chosen``
-
-    def try_each(self, changes: Sequence[Values]) -> None:
-        if len(self._valid.users) < 2:
-            return
-        tried = [self.chosen | change for change in changes]
-        scores = [self._scores(values) for values in tried if self._job.deadline.remaining > 0]
-        if not scores:
-            return
-        if self._best is None:
-            self._best = self._scores(self.chosen)
-        winner = int(np.argmax(np.mean(scores, axis=1)))
-        gains = scores[winner] - self._best
-        if gains.mean() > gains.std(ddof=1) / np.sqrt(len(gains)):
-            self.chosen, self._best = tried[winner], scores[winner]
-
-    def _scores(self, values: Values) -> np.ndarray:
-        return self._valid.scores(self._build(values), _METRIC)
-
-
 def _weightings(
-    log: Events, repeats: bool, given: Values, search: _Search
+    log: Events, repeats: bool, given: Values, search: CoordinateSearch
 ) -> Iterator[list[Values]]:
     """The changes to try, one setting at a time. Later ones depend on what was chosen so far."""
     has_evidence = bool(log.has_role(EVIDENCE).any())

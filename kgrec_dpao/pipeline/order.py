@@ -14,35 +14,33 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.base import Scorer
 
 logger = logging.getLogger(__name__)
-_USERS, _NEIGHBOUR_EVENTS = 2000, 500_000
+_USERS, _NEIGHBOUR_EVENTS = 4000, 500_000
 _METRIC = "ndcg@20"
 
 
 def order_helps(data: TrainingGraph, valid: HeldOut) -> bool:
-    """Whether users' latest events predict the validation part better than their earliest.
+    """Whether histories predict the validation part better when their latest events count more.
 
     Training both forms of a graph model would double its cost, so a neighbourhood model, which
-    needs no training, takes the test. Under a random split the two ends predict equally well.
+    needs no training, takes the test. Under a random split, recency only loses information.
     """
     events = data.histories
     if events.times is None or len(valid.users) < 2:
         return False
     if len(Prefixes(events, 1).next_items(data.repeats)) < len(data.pairs) / 2:
         return False  # most of the pairs have no earlier event, and could not be learned from
-    ages = events.ages()
-    oldest = np.maximum.reduceat(ages, events.offsets[:-1].clip(max=len(ages) - 1))[events.users]
     sample, neighbours = replace(valid.sample(_USERS), histories=None), _neighbours(events)
-    latest, earliest = (
-        sample.scores(_Neighbourhood(events.matrix(1 / (1 + distance)), neighbours), _METRIC)
-        for distance in (ages, oldest - ages)
+    by_recency, alike = (
+        sample.scores(_Neighbourhood(histories, neighbours), _METRIC)
+        for histories in (events.matrix(1 / (1 + events.ages())), events.matrix())
     )
-    gain = estimate(latest - earliest)
-    helps = gain.margin is not None and gain.mean > gain.margin
+    gain = estimate(by_recency - alike)
+    helps = gain.margin is not None and gain.mean > gain.margin / 2  # a standard error
     logger.info(
-        "On validation, users' latest events score %.4f and their earliest %.4f, so the model is "
+        "On validation, histories score %.4f by recency and %.4f without, so the model is "
         "%s. Override with --set sequential=%s.",
-        latest.mean(),
-        earliest.mean(),
+        by_recency.mean(),
+        alike.mean(),
         "sequential" if helps else "not sequential",
         "false" if helps else "true",
     )

@@ -17,6 +17,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
 from kgrec_dpao.pipeline.plan import Plan
+from kgrec_dpao.pipeline.priors import choose_priors, has_priors, with_priors
 from kgrec_dpao.runs.record import TrainingLog
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.epochs import fit, validator
@@ -26,6 +27,7 @@ from kgrec_dpao.training.trainer import Trainer
 logger = logging.getLogger(__name__)
 _VALIDATION_USERS = 10_000
 POLICY_SHARE = 0.5  # of a time budget, at most
+_EPOCHS_SHARE = 0.92  # of the time left; choosing the priors has the rest
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def sized_once(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> Pla
     if plan.training is None:
         return plan
     if state := job.checkpoints.load("sizes"):
-        plan = plan.with_order_decided(data, valid)
+        plan = plan.adapted_to(data, valid)
         assert plan.training
         return replace(plan, training=plan.training.pick(state["training"]))
     sized = plan.sized_for(data, valid)
@@ -80,7 +82,7 @@ def fit_model(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> tupl
 
     if plan.dpao is None:
         trainer = plan.trainer(data, job.device)
-        return _fit(trainer, trainer.model.constant_depths(), valid, job)
+        return _fit(trainer, trainer.model.constant_depths(), data, valid, job)
 
     learned = learn_depths(plan, data, valid, job.share(POLICY_SHARE))
     learned.announce()
@@ -102,18 +104,25 @@ def final_fit(
     trainer, config = learned.trainer(), learned.config
     if not config.final_fit:
         record: TrainingLog = {"epochs": 0, "best_epoch": 0, "seconds_per_epoch": 0.0}
-        return trainer.scorer(depths), Fitted(record, _arrays(trainer.weights(), depths))
+        fitted = trainer.scorer(depths), trainer, trainer.weights(), depths
+        return _finished(*fitted, learned.data, valid, job, record)
     exploration = config.final_exploration if exploration is None else exploration
-    return _fit(trainer, depths, valid, job, exploration)
+    return _fit(trainer, depths, learned.data, valid, job, exploration)
 
 
 def _fit(
-    trainer: Trainer, depths: Tensor, valid: HeldOut, job: Job, exploration: float = 0.0
+    trainer: Trainer,
+    depths: Tensor,
+    data: TrainingGraph,
+    valid: HeldOut,
+    job: Job,
+    exploration: float = 0.0,
 ) -> tuple[Scorer, Fitted]:
     validate = validator(valid, trainer.config)
     if validate is None:
         logger.warning("There are no validation pairs, so training cannot stop early.")
-    result = fit(trainer, depths, validate, trainer.config.epochs, job, exploration)
+    own = job.share(_EPOCHS_SHARE) if has_priors(trainer.config) else job
+    result = fit(trainer, depths, validate, trainer.config.epochs, own, exploration)
     whole_epochs = [row for row in result.history if row["steps"] == result.history[0]["steps"]]
     record: TrainingLog = {
         "epochs": len(result.history),
@@ -122,7 +131,29 @@ def _fit(
         "seconds_per_epoch": median(row["train_seconds"] for row in whole_epochs),
         "history": result.history,
     }
-    return result.scorer, Fitted(record, _arrays(result.weights, depths), result.problem)
+    best = result.scorer, trainer, result.weights, depths
+    scorer, fitted = _finished(*best, data, valid, job, record)
+    return scorer, replace(fitted, problem=result.problem)
+
+
+def _finished(
+    scorer: Scorer,
+    trainer: Trainer,
+    weights: dict[str, Tensor],
+    depths: Tensor,
+    data: TrainingGraph,
+    valid: HeldOut,
+    job: Job,
+    record: TrainingLog,
+) -> tuple[Scorer, Fitted]:
+    """Add the priors that validation chooses."""
+    if state := job.checkpoints.load("priors"):  # under a time budget, a second choice might differ
+        chosen = state["chosen"]
+    else:
+        chosen = choose_priors(scorer, trainer, weights, depths, data, valid, job)
+        job.checkpoints.save("priors", lambda: {"chosen": chosen}, ended=True)
+    fitted = Fitted({**record, "chosen_settings": chosen}, _arrays(weights, depths))
+    return with_priors(scorer, trainer.config, data, chosen), fitted
 
 
 def refit_model(plan: Plan, data: TrainingGraph, chosen: Fitted, job: Job) -> tuple[Scorer, Fitted]:
@@ -141,7 +172,8 @@ def refit_model(plan: Plan, data: TrainingGraph, chosen: Fitted, job: Job) -> tu
         logger.warning("The refit ran %d of its %d epochs.", len(result.history), epochs)
     record: TrainingLog = {**chosen.record, "refit_history": result.history}
     arrays = chosen.arrays | _named("backbone.", result.weights)
-    return result.scorer, Fitted(record, arrays, result.problem)
+    scorer = with_priors(result.scorer, plan.training, data, record.get("chosen_settings", {}))
+    return scorer, Fitted(record, arrays, result.problem)
 
 
 def _arrays(weights: dict[str, Tensor], depths: Tensor) -> dict[str, np.ndarray]:

@@ -19,6 +19,7 @@ from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import BackboneConfig, Model, TrainedModel, is_sequential
+from kgrec_dpao.models.cold_start import ColdStartConfig
 from kgrec_dpao.models.registry import find_model
 from kgrec_dpao.models.sequential import SequentialConfig
 from kgrec_dpao.pipeline.order import order_helps
@@ -79,7 +80,7 @@ class Plan:
 
     def sized_for(self, data: TrainingGraph, valid: HeldOut | None = None) -> Self:
         """Fill in the settings that follow the data, and the memory that is free."""
-        training, config = self.training, self.with_order_decided(data, valid).config
+        training, config = self.training, self.adapted_to(data, valid).config
         if training is None or not issubclass(self.model, TrainedModel):
             return self
         if isinstance(training, BackboneTrainerConfig) and isinstance(config, BackboneConfig):
@@ -92,7 +93,14 @@ class Plan:
             self, config=config, training=training.sized_for(data, is_sequential(config))
         )
 
-    def with_order_decided(self, data: TrainingGraph, valid: HeldOut | None) -> Self:
+    def adapted_to(self, data: TrainingGraph, valid: HeldOut | None) -> Self:
+        """Fill in the model's own settings that follow the validation part."""
+        plan = self._with_order_decided(data, valid)
+        if isinstance(plan.config, ColdStartConfig) and valid is not None:
+            return replace(plan, config=plan.config.sized_for(data, valid.relevant.indices))
+        return plan
+
+    def _with_order_decided(self, data: TrainingGraph, valid: HeldOut | None) -> Self:
         """Settle ``sequential=auto``. A user's attributes and BPR need a node for each user."""
         config = self.config
         if not isinstance(config, SequentialConfig) or config.sequential is False:
@@ -119,7 +127,7 @@ class Plan:
         self, data: TrainingGraph, device: torch.device, weights: Mapping[str, Tensor] | None = None
     ) -> TrainedModel:
         kind: Any = self.model  # each subclass takes its own type of config
-        model: TrainedModel = kind(data, self.config).to(device)
+        model: TrainedModel = kind(kind.learns_from(data, self.config), self.config).to(device)
         if weights:
             model.load_weights(weights)
         return model

@@ -1,33 +1,54 @@
 """Scores that are dot products of a user's and an item's embeddings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Attribution, Query, Scorer
+from kgrec_dpao.scoring.base import (
+    Arrays,
+    ArrayScorer,
+    Attribution,
+    Query,
+    Scorer,
+    prefixed,
+    unprefixed,
+)
+from kgrec_dpao.scoring.priors import Priors
 
 
 @dataclass(frozen=True, eq=False)
 class EmbeddingScorer(ArrayScorer):
-    """The dot product of a user's and an item's embeddings."""
+    """The dot product of a user's and an item's embeddings, plus any priors."""
 
     kind = "embeddings"
     users: np.ndarray
     items: np.ndarray
+    priors: Priors | None = field(default=None, kw_only=True)
 
     def score(self, users: np.ndarray) -> np.ndarray:
-        return self.score_vectors(self.users[users])
+        priors = self.priors
+        histories = priors.histories.of_users(users) if priors and priors.is_personal else None
+        return self.score_vectors(self.users[users], histories)
 
-    def score_vectors(self, users: np.ndarray) -> np.ndarray:
-        """The scores of users who have these vectors."""
-        return users @ self.items.T
+    def score_vectors(self, users: np.ndarray, histories: Events | None = None) -> np.ndarray:
+        """The scores of users who have these vectors and these histories."""
+        scores = users @ self.items.T
+        return self.priors.add_to(scores, histories) if self.priors else scores
 
     def with_items(self, vectors: np.ndarray, layers: Sequence[np.ndarray]) -> Self:
         """A copy that also scores new items, given their pooled vectors and their layers."""
-        return replace(self, items=np.vstack([self.items, vectors]))
+        priors = self.priors.with_new_items(len(vectors)) if self.priors else None
+        return replace(self, items=np.vstack([self.items, vectors]), priors=priors)
+
+    def vectors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The users' and the items' vectors, with a last column for the items' prior, if any."""
+        if self.priors is None:
+            return self.users, self.items
+        ones = np.ones(len(self.users), dtype=self.users.dtype)
+        return np.column_stack([self.users, ones]), np.column_stack([self.items, self.priors.items])
 
     def similarities(self, item: int) -> np.ndarray:
         return cosines(self.items, item)
@@ -45,11 +66,14 @@ class EmbeddingScorer(ArrayScorer):
         return bool(np.isfinite(self.users).all() and np.isfinite(self.items).all())
 
     def to_arrays(self) -> Arrays:
-        return {"users": self.users, "items": self.items}
+        priors = prefixed("priors.", self.priors.to_arrays()) if self.priors else {}
+        return {"users": self.users, "items": self.items, **priors}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
-        return cls(arrays["users"], arrays["items"])
+        stored = unprefixed("priors.", arrays)
+        priors = Priors.from_arrays(stored, histories) if stored else None
+        return cls(arrays["users"], arrays["items"], priors=priors)
 
 
 @runtime_checkable

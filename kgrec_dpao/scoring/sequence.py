@@ -60,7 +60,8 @@ class SequenceScorer(EmbeddingScorer):
         """Known users take their own depths, and new users the most common one."""
         users = histories.known_users
         depths = self._depths(np.full(histories.n_users, -1) if users is None else users)
-        return self.score_vectors(self.encoder.encode(self.encoder.edge_weights(histories), depths))
+        vectors = self.encoder.encode(self.encoder.edge_weights(histories), depths)
+        return self.score_vectors(vectors, histories)
 
     def attribute(self, query: Query, item: int) -> list[Attribution]:
         """Leave one out: by how much the score falls without each item of the history."""

@@ -73,6 +73,11 @@ class BackboneTrainerConfig(TrainerConfig):
     min_temperature: float = Field(0.1, ge=0.02)  # where the temperature follows the data
     negatives: int | None = Field(None, ge=1, le=65536)  # for each user in a softmax step
     max_negatives: int = Field(2048, ge=1)  # where their number follows the data
+    popularity_prior: float | None = None  # see PriorWeights; validation chooses each open one
+    cold_item_prior: float | None = None
+    trend_prior: float | None = None
+    viewed_prior: float | None = None
+    repeat_prior: float | None = None
     l2_on: Literal["outputs", "embeddings"] = "outputs"
     execution: Literal["auto", "full", "sampled"] = "auto"
     fanout: int = Field(10, ge=ALL_NEIGHBOURS)  # neighbours per node and hop, when sampled

@@ -27,12 +27,18 @@ class RankingLoss(Protocol):
         """Pooled vectors in the form whose dot products this loss trains."""
 
 
-def make_loss(data: TrainingGraph, config: BackboneTrainerConfig) -> RankingLoss:
+def make_loss(
+    data: TrainingGraph, config: BackboneTrainerConfig, cold_start: bool = False
+) -> RankingLoss:
+    """With ``cold_start``, the softmax takes no item without interactions as a negative."""
     if config.loss == "bpr":
         return BPR(data)
     assert config.temperature is not None
     assert config.negatives is not None
-    return SampledSoftmax(data, config.temperature, config.negatives)
+    items = torch.tensor(data.item_nodes)
+    if cold_start:
+        items = items[torch.from_numpy(data.histories.binary.sum(axis=0) > 0)]
+    return SampledSoftmax(items, config.temperature, config.negatives)
 
 
 def bpr_loss(table: Tensor, anchors: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
@@ -68,9 +74,9 @@ class SampledSoftmax:
     never pushed down. As in a full softmax, a negative may be one of the user's items.
     """
 
-    def __init__(self, data: TrainingGraph, temperature: float, negatives: int) -> None:
-        self._first_item, self._n_items = data.n_users, data.n_items
-        self._temperature, self._negatives = temperature, min(negatives, data.n_items)
+    def __init__(self, items: Tensor, temperature: float, negatives: int) -> None:
+        self._items = items  # the node numbers that negative sampling draws from
+        self._temperature, self._negatives = temperature, min(negatives, len(items))
 
     def __call__(self, encode: Encode, users: Tensor, items: Tensor) -> Tensor:
         distinct, user_of_pair = users.unique(return_inverse=True)
@@ -78,7 +84,7 @@ class SampledSoftmax:
         size = math.ceil(len(distinct) / n_groups)
         grouped = torch.cat([distinct, distinct[: n_groups * size - len(distinct)]])
 
-        table, rows = encode(grouped, items, self._deal(n_groups * self._negatives))
+        table, rows = encode(grouped, items, self._draw_negatives(n_groups * self._negatives))
         user_rows, item_rows, negative_rows = rows
         return softmax_loss(
             table,
@@ -92,10 +98,11 @@ class SampledSoftmax:
     def for_scoring(self, vectors: Tensor) -> Tensor:
         return unit_rows(vectors)
 
-    def _deal(self, count: int) -> Tensor:
-        """Items off shuffled decks: uniform, and with less noise than independent draws."""
-        decks = [torch.randperm(self._n_items) for _ in range(math.ceil(count / self._n_items))]
-        return torch.cat(decks)[:count] + self._first_item
+    def _draw_negatives(self, count: int) -> Tensor:
+        """From random permutations: uniform, and with less noise than independent draws."""
+        size = len(self._items)
+        orders = [torch.randperm(size) for _ in range(math.ceil(count / size))]
+        return self._items[torch.cat(orders)[:count]]
 
 
 def softmax_loss(

@@ -184,6 +184,7 @@ class Trainer(ABC):
         self._sync_gradients(values.sum()).backward()
         for optimiser in optimisers:
             optimiser.step()
+        self.model.constrain()
         after_step()
         self.model.zero_grad()
         return reported

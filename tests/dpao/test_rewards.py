@@ -38,14 +38,14 @@ def test_the_papers_reward_reads_the_other_walk_at_its_logged_depths():
     users, items = one_walk([0, 0, 0], [1, 1, 2]), one_walk([2, 4, 5], [3, 2, 1])
     rewarded = PaperReward(DATA, 0, np.random.default_rng(0))(users, items, snapshot(table))
 
-    # Only at its third step has the user seen both a partner and a stranger logged.
+    # Only at its third step has the user seen both a positive and a stranger logged.
     assert [steps.tolist() for steps in rewarded.steps] == [[0], [2]]
     margins = table[0] @ (table[2, 2] - table[4, 1])
     torch.testing.assert_close(rewarded.rewards[0], margins / margins.abs().sum())
     assert [part.ravel().tolist() for part in rewarded.triples] == [[0, 2, 4], [2, 3, 2]]
 
 
-def test_the_papers_reward_skips_a_walk_without_partners():
+def test_the_papers_reward_skips_a_walk_without_positives():
     reward = PaperReward(DATA, 0, np.random.default_rng(0))
     users, items = one_walk([0, 0], [1, 1]), one_walk([4, 5], [1, 1])
     assert reward(users, items, snapshot(torch.randn(6, 3, 4))) is None
@@ -63,7 +63,7 @@ def test_the_held_out_reward_counts_ordered_pairs_whatever_a_vectors_length(leng
     torch.testing.assert_close(rewarded.rewards, torch.tensor([[0.5, 0, -0.5]]))
 
 
-def test_uniform_negatives_are_any_strangers_at_their_greedy_depths():
+def test_uniform_negatives_are_any_negatives_at_their_greedy_depths():
     reward = UniformNegativesReward(DATA, 0, np.random.default_rng(0))
     users, items = one_walk([0, 0, 0], [1, 1, 2]), one_walk([2, 4, 5], [3, 2, 1])
     triples = [reward(users, items, snapshot(torch.randn(6, 3, 4))).triples for _ in range(60)]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kgrec_dpao import build_ckg
+from kgrec_dpao import build_ckg, load_ckg
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph import builders
 from kgrec_dpao.graph.health import health_report
@@ -86,6 +86,8 @@ def test_a_link_may_keep_the_brackets_of_its_iri():
 
 def test_numpy_numbers_serve_as_settings():
     build_ckg(events("u,a"), seed=np.int64(1), core=np.int64(1)).save("graph")
+    stored = load_ckg("graph").provenance
+    assert (stored["seed"], stored["core"]) == (1, 1)
 
 
 def test_equal_numbers_mean_nothing_where_links_renumber():

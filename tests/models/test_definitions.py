@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from kgrec_dpao.models.kg.mkr import CrossUnit
-from kgrec_dpao.models.kg.triples import by_relation, draw_facts
+from kgrec_dpao.models.kg.triples import by_relation, draw_triples
 from kgrec_dpao.models.pairwise import Batch, PairModel
 from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.models.registry import MODELS
@@ -257,5 +257,5 @@ def test_cgkrs_edits_keep_each_slots_relation_and_the_stored_graph():
 
 
 def test_drawn_facts_are_facts():
-    facts = torch.stack(draw_facts(DATA, 50, "cpu")[:3], 1).tolist()
-    assert all(fact in DATA.triples.tolist() for fact in facts)
+    triples = torch.stack(draw_triples(DATA, 50, "cpu")[:3], 1).tolist()
+    assert all(triple in DATA.triples.tolist() for triple in triples)

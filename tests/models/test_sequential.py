@@ -135,18 +135,3 @@ def test_an_explanation_leans_on_the_latest_item_and_new_items_enter_histories(r
     assert paths[0]["weight"] > 0
     grown = runs["kgin"].with_items(pd.DataFrame({"item": ["new"], "shelf": ["s4"]}))
     assert grown.recommend(history=["new"], k=1)["item"][0] in {"i12", "i13", "i14", "i15"}
-
-
-@pytest.mark.parametrize("name", ["kgin"])
-def test_item_features_place_an_item_that_nothing_else_describes(name):
-    ckg = two_tastes(per_user=6)
-    parity = np.array([int(item.split("-")[1]) % 2 for item in ckg.items])
-    ckg = replace(ckg, triples=ckg.triples[:1], item_features=np.eye(2, dtype="f")[parity] - 0.5)
-    ckg = replace(ckg, train=ckg.train[ckg.train[:, 1] < 36], valid=ckg.valid[ckg.valid[:, 1] < 36])
-    is_own = np.array([int(user.split("-")[1]) % 2 for user in ckg.users])[:, None] == parity[36:]
-
-    def gap(**settings):
-        scores = kg.train(ckg, name, epochs=8, **settings).scorer.score(np.arange(80))[:, 36:]
-        return scores[is_own].mean() - scores[~is_own].mean()
-
-    assert gap() > gap(item_features=False) + 0.03

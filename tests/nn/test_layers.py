@@ -148,9 +148,9 @@ def test_equal_intents_are_fully_dependent(measure):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("width", [1, 5, 64])
-def test_unit_rows_is_normalize_even_for_zero_rows(dtype, width):
+def test_unit_rows_is_normalize_without_a_gradient_at_zero(dtype, width):
     x = torch.randn(6, width, dtype=dtype).index_fill(0, torch.tensor(2), 0).requires_grad_()
-    assert_same(unit_rows(x), F.normalize(x, dim=1), [x])
+    assert_same(unit_rows(x), F.normalize(x, dim=1) * x.any(1, keepdim=True), [x])
 
 
 def test_the_smaller_layers_run_on_a_flattened_ckg_and_leave_it_unchanged():

@@ -43,5 +43,5 @@ def test_bpr_draws_only_items_that_the_user_lacks():
 
 
 def test_softmax_draws_from_all_items():
-    *_, negatives = nodes_asked_for(SampledSoftmax(DATA, 0.2, 1000))
+    *_, negatives = nodes_asked_for(SampledSoftmax(torch.tensor(DATA.item_nodes), 0.2, 1000))
     assert set(negatives.tolist()) == set(DATA.item_nodes)

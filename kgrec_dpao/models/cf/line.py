@@ -18,7 +18,7 @@ class LINEConfig(EmbeddingConfig):
 class LINE(BPR):
     """Large-scale information network embedding, on the user-item graph.
 
-    A node's vector predicts its partners' vectors (first order) and context vectors (second).
+    A node's vector predicts its neighbours' vectors (first order) and context vectors (second).
     As in RecBole, and unlike the paper, the orders share the vectors and negatives are uniform.
     """
 
@@ -48,5 +48,5 @@ class LINE(BPR):
         usable = self._absent_users.count(items.cpu()) > 0
         if torch.rand(()) < 0.5 or not usable.any():
             return [users, items, negatives]
-        strangers = self._absent_users.draw(items.cpu()[usable])
-        return [items[usable], users[usable], strangers.to(users.device)]
+        negatives = self._absent_users.draw(items.cpu()[usable])
+        return [items[usable], users[usable], negatives.to(users.device)]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
-from kgrec_dpao.models.kg.triples import draw_facts
+from kgrec_dpao.models.kg.triples import draw_triples
 from kgrec_dpao.models.pairwise import Batch, VectorModel, logistic, rows_of
 from kgrec_dpao.models.readout import NodesAtDepth
 
@@ -52,10 +52,10 @@ class CFKG(VectorModel):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         users, items, negatives = (part.nodes for part in batch)
         columns = [users, torch.full_like(users, self.data.n_relations), items, negatives]
-        # Facts and pairs in the data's own proportion.
+        # Triples and pairs in the data's own proportion.
         if count := math.ceil(len(users) * len(self.data.triples) / len(self.data.pairs)):
-            facts = draw_facts(self.data, count, users.device)
-            columns = [torch.cat(parts) for parts in zip(columns, facts, strict=True)]
+            triples = draw_triples(self.data, count, users.device)
+            columns = [torch.cat(parts) for parts in zip(columns, triples, strict=True)]
         heads, relations, *ends = columns
         vectors = self.rows(torch.stack([heads, *ends]))
         moved, tails = vectors[0] + rows_of(self.relations, relations), vectors[1:]

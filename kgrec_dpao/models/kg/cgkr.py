@@ -37,13 +37,13 @@ class CGKRConfig(BackboneConfig):
 
 
 class Encoding(NamedTuple):
-    fact_layers: Layers  # of all nodes
+    kg_layers: Layers  # of all nodes
     entities: Tensor  # those layers, pooled at ``kg_depth``
     user_layers: Layers
 
     def detach(self) -> "Encoding":
-        facts, users = ([x.detach() for x in part] for part in (self.fact_layers, self.user_layers))
-        return Encoding(facts, self.entities.detach(), users)
+        kg, users = ([x.detach() for x in part] for part in (self.kg_layers, self.user_layers))
+        return Encoding(kg, self.entities.detach(), users)
 
 
 class Edit(NamedTuple):
@@ -82,13 +82,13 @@ class CGKR(VectorModel):
         super().__init__(data, config, data.n_nodes)
         self.generators = nn.ModuleList(_generator(config.dim) for _ in range(2))
         self.interactions, self.conv = message_graph(data, triples=False), LightConv()
-        facts = Adjacency.undirected(data)
-        rows = facts.sample(np.arange(data.n_nodes), config.neighbours, self.epoch_random())
-        self.register_buffer("neighbours", torch.from_numpy(facts.triples[rows, 2]).int())
+        adjacency = Adjacency.undirected(data)
+        rows = adjacency.sample(np.arange(data.n_nodes), config.neighbours, self.epoch_random())
+        self.register_buffer("neighbours", torch.from_numpy(adjacency.triples[rows, 2]).int())
         self.register_buffer(
-            "neighbour_relations", torch.from_numpy(facts.triples[rows, 1]).short()
+            "neighbour_relations", torch.from_numpy(adjacency.triples[rows, 1]).short()
         )
-        # With relations for heads. A relation without facts offers the first item.
+        # With relations for heads. A relation without triples offers the first item.
         spare = [[r, 0, data.n_users] for r in {0} - set(data.triples[:, 1].tolist())]
         offers = np.concatenate([data.triples[:, [1, 0, 2]], np.array(spare, int).reshape(-1, 3)])
         self._tails = Adjacency(offers, max(data.n_relations, 1))
@@ -114,16 +114,16 @@ class CGKR(VectorModel):
         return self._pooled(self.encode(*hops), at)
 
     def encode(self, user_hops: int, item_hops: int) -> Encoding:
-        facts: Layers = [self.embeddings]
+        layers: Layers = [self.embeddings]
         for _ in range(max(item_hops, self.config.kg_depth)):
-            shares = self.facts.edata["share"].to(facts[-1].dtype)
-            facts.append(weighted_sum(self.facts, facts[-1], shares))
-        entities = torch.stack(facts[: self.config.kg_depth + 1]).mean(0)
+            shares = self.kg_graph.edata["share"].to(layers[-1].dtype)
+            layers.append(weighted_sum(self.kg_graph, layers[-1], shares))
+        entities = torch.stack(layers[: self.config.kg_depth + 1]).mean(0)
         n_users, end = self.data.n_users, self.data.item_nodes.stop
         users = [torch.cat([self.embeddings[:n_users], entities[n_users:end]])]
         for _ in range(user_hops):
             users.append(self.conv(self.interactions, users[-1]))
-        return Encoding(facts, entities, users)
+        return Encoding(layers, entities, users)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         if self.warming_up:
@@ -166,8 +166,8 @@ class CGKR(VectorModel):
 
     def with_neighbours(self, encoding: Encoding, items: NodesAtDepth, lists: Tensor) -> Tensor:
         """The items' vectors if these were their neighbours; -1 is an empty slot."""
-        layers = [rows_of(encoding.fact_layers[0], items.nodes)]
-        for layer in encoding.fact_layers[: int(items.depths.max())]:
+        layers = [rows_of(encoding.kg_layers[0], items.nodes)]
+        for layer in encoding.kg_layers[: int(items.depths.max())]:
             layers.append((rows_of(layer, lists.clamp(min=0)) * (lists >= 0)[:, :, None]).mean(1))
         return mean_pool(layers, items.depths)
 
@@ -221,7 +221,7 @@ class CGKR(VectorModel):
     def _pooled(self, encoding: Encoding, at: NodesAtDepth) -> Tensor:
         users, items = (
             mean_pool([rows_of(layer, at.nodes) for layer in layers], at.depths)
-            for layers in (encoding.user_layers, encoding.fact_layers)
+            for layers in (encoding.user_layers, encoding.kg_layers)
         )
         return torch.where((at.nodes < self.data.n_users)[:, None], users, items)
 
@@ -239,7 +239,7 @@ class CGKR(VectorModel):
         counts = pair_matrix(np.column_stack(ends), n_nodes, n_nodes).tocoo()
         graph = bipartite(torch.tensor(counts.col), torch.tensor(counts.row), n_nodes, n_nodes)
         graph.edata["share"] = torch.from_numpy(counts.data / count)
-        self.facts = graph.to(self.embeddings.device)
+        self.kg_graph = graph.to(self.embeddings.device)
 
 
 def _generator(dim: int) -> nn.Module:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
-from kgrec_dpao.models.kg.triples import Facts, by_relation, draw_facts, relation_matrices
+from kgrec_dpao.models.kg.triples import TripleBatch, by_relation, draw_triples, relation_matrices
 from kgrec_dpao.models.pairwise import Batch, VectorModel, bpr, rows_of
 from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.ops.dense import unit_rows
@@ -20,7 +20,7 @@ class CKEConfig(EmbeddingConfig):
 class CKE(VectorModel):
     """Collaborative knowledge base embedding: an item is its TransR entity plus an offset.
 
-    Each step takes as many facts as pairs. The paper's text and image encoders are left out.
+    Each step takes as many triples as pairs. The paper's text and image encoders are left out.
     """
 
     Config = CKEConfig
@@ -43,15 +43,15 @@ class CKE(VectorModel):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         if len(self.data.triples) == 0:
             return super().losses(batch)
-        facts = draw_facts(self.data, len(batch.users.nodes), self.embeddings.device)
-        return super().losses(batch) | {"facts": self.transr_loss(facts)}
+        triples = draw_triples(self.data, len(batch.users.nodes), self.embeddings.device)
+        return super().losses(batch) | {"facts": self.transr_loss(triples)}
 
     def penalised(self, batch: Batch) -> list[Tensor]:
         return [self.vectors(part) for part in batch]
 
-    def transr_loss(self, facts: Facts) -> Tensor:
-        ends = self.rows(torch.stack([facts.heads, facts.tails, facts.corrupt_tails], dim=1))
-        projected = by_relation(ends, facts.relations, self.projections)
+    def transr_loss(self, triples: TripleBatch) -> Tensor:
+        ends = self.rows(torch.stack([triples.heads, triples.tails, triples.corrupt_tails], dim=1))
+        projected = by_relation(ends, triples.relations, self.projections)
         heads, tails, corrupt = unit_rows(projected.flatten(0, 1)).view_as(projected).unbind(1)
-        moved = heads + rows_of(unit_rows(self.relations), facts.relations)
+        moved = heads + rows_of(unit_rows(self.relations), triples.relations)
         return bpr(*(-(moved - end).square().sum(1) for end in (tails, corrupt)))

@@ -27,7 +27,7 @@ class ItemParts(NamedTuple):
 
 
 class FeatureModel(PairModel):
-    """A pair's features are its user, its item, and the tails of the item's facts."""
+    """A pair's features are its user, its item, and the tails of the item's triples."""
 
     Config: ClassVar[type[FMConfig]] = FMConfig
     uses_triples = True

@@ -16,6 +16,7 @@ from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import message_graph
 from kgrec_dpao.models.base import SOFTMAX_SEARCH, Layers
+from kgrec_dpao.models.cold_start import ColdStartConfig
 from kgrec_dpao.models.pooling import concat_pool
 from kgrec_dpao.models.sequential import RECENCY, SequentialBackbone, SequentialConfig, as_array
 from kgrec_dpao.nn import KGATAttention, KGATConv
@@ -25,8 +26,7 @@ from kgrec_dpao.scoring.user_layers import AggregatorLayers
 from kgrec_dpao.settings import Share, Width
 
 
-class KGATConfig(SequentialConfig):
-    item_features: bool = True  # add a linear map of an item's text or vectors to its embedding
+class KGATConfig(SequentialConfig, ColdStartConfig):
     aggregator: Aggregator = "bi"
     min_width: Width = 16  # the first layer is dim wide; each next one halves, down to this
     attention: Literal["on", "off"] = "on"  # off keeps the weights that training starts with
@@ -47,13 +47,13 @@ class KGAT(SequentialBackbone):
     It starts from random embeddings, where the published runs start from a trained matrix
     factorisation, and TransR draws edges uniformly rather than heads. The default recipe trains
     by sampled softmax, without dropout, starts each layer's first matrix at the identity, and shows
-    TransR a share of the edges in each epoch. The paper has neither item features nor the
-    sequential form, in which recency takes the place of attention on a user's edges.
+    TransR a share of the edges in each epoch. The paper has no item features, no cold-start
+    training and no sequential form, in which recency replaces attention on a user's edges.
     """
 
     Config = KGATConfig
     paper = "Wang et al., arXiv:1905.07854"
-    needs_triples = takes_new_users = takes_new_items = is_local = uses_item_features = True
+    needs_triples = takes_new_users = takes_new_items = is_local = True
     search = {**SOFTMAX_SEARCH, "attention": ["on", "off"], "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {
@@ -65,6 +65,7 @@ class KGAT(SequentialBackbone):
         "paper": {
             "sequential": False,
             "item_features": False,
+            "cold_start": False,
             "init": "xavier",
             "transr_share": 1.0,
             "transr_l2": 1e-5,

@@ -59,10 +59,10 @@ class KGCN(PairModel):
             for linear in linears:
                 nn.init.eye_(linear.weight)
                 nn.init.zeros_(linear.bias)
-        facts = Adjacency.undirected(data)
-        rows = facts.sample(np.arange(data.n_nodes), config.neighbours, self.epoch_random())
-        self.register_buffer("neighbours", torch.from_numpy(facts.triples[rows, 2]))
-        self.register_buffer("neighbour_relations", torch.from_numpy(facts.triples[rows, 1]))
+        adjacency = Adjacency.undirected(data)
+        rows = adjacency.sample(np.arange(data.n_nodes), config.neighbours, self.epoch_random())
+        self.register_buffer("neighbours", torch.from_numpy(adjacency.triples[rows, 2]))
+        self.register_buffer("neighbour_relations", torch.from_numpy(adjacency.triples[rows, 1]))
 
     @property
     def floats_per_pair(self) -> int:

@@ -12,6 +12,7 @@ from kgrec_dpao.aliases import rename_weights
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import keep_edges, message_graph
 from kgrec_dpao.models.base import SOFTMAX_SEARCH, Layers
+from kgrec_dpao.models.cold_start import ColdStartConfig
 from kgrec_dpao.models.pooling import sum_pool
 from kgrec_dpao.models.sequential import RECENCY, SequentialBackbone, SequentialConfig, as_array
 from kgrec_dpao.nn import KGINConv, independence_loss
@@ -20,8 +21,7 @@ from kgrec_dpao.scoring.user_layers import IntentLayers
 from kgrec_dpao.settings import Share
 
 
-class KGINConfig(SequentialConfig):
-    item_features: bool = True  # add a linear map of an item's text or vectors to its embedding
+class KGINConfig(SequentialConfig, ColdStartConfig):
     intents: int = Field(4, ge=1, le=64)
     independence: Independence = "distance"
     independence_weight: NonNegativeFloat = 0.0
@@ -39,19 +39,20 @@ class KGIN(SequentialBackbone):
     are weighed anew at each layer, and add to 1. The default recipe trains by sampled softmax,
     starts the relation vectors near 1, and uses neither dropout nor the independence loss.
     Triples about users, which the paper does not have, add to those users' layers. Nor does it
-    have item features or the sequential form; ``recipe=paper`` uses neither.
+    have item features, cold-start training or the sequential form.
     """
 
     Config = KGINConfig
     paper = "Wang et al., arXiv:2102.07057"
     needs_triples = takes_new_users = takes_new_items = is_local = True
-    uses_item_features, prefers_fused = True, False
+    prefers_fused = False
     search = {**SOFTMAX_SEARCH, "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {"min_temperature": 0.15},
         "paper": {
             "sequential": False,
             "item_features": False,
+            "cold_start": False,
             "init": "xavier",
             "independence_weight": 1e-4,
             "edge_dropout": 0.5,

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
-from kgrec_dpao.models.kg.triples import Facts, epoch_of_facts
+from kgrec_dpao.models.kg.triples import TripleBatch, epoch_of_triples
 from kgrec_dpao.models.pairwise import PairModel, rows_of, tiles
 from kgrec_dpao.models.readout import NodesAtDepth
 
@@ -19,7 +19,7 @@ class KTUPConfig(EmbeddingConfig):
     preference: Literal["hard", "soft"] = "hard"
     distance: Literal["l2", "l1"] = "l2"  # l2 is squared
     margin: PositiveFloat = 1.0
-    kg_interval: PositiveInt = 5  # epochs between turns of the facts
+    kg_interval: PositiveInt = 5  # epochs between turns of the triples
     kg_epochs: NonNegativeInt = 1  # in each turn
     align_weight: NonNegativeFloat = 1.0
 
@@ -29,7 +29,7 @@ class KTUP(PairModel):
     head reaches its tail by a relation. Each preference is tied to one relation.
 
     Evaluation takes the likeliest preference, without Gumbel noise. By default a turn of the
-    facts is one epoch, and under ``recipe=paper`` five.
+    triples is one epoch, and under ``recipe=paper`` five.
     """
 
     Config = KTUPConfig
@@ -86,11 +86,13 @@ class KTUP(PairModel):
     def auxiliary_losses(self, steps: int) -> Iterator[Tensor]:
         is_due = self.epoch % self.config.kg_interval == 0
         for _ in range(self.config.kg_epochs if is_due else 0):
-            yield from map(self._transh_loss, epoch_of_facts(self.data, steps, self.offsets.device))
+            yield from map(
+                self._transh_loss, epoch_of_triples(self.data, steps, self.offsets.device)
+            )
 
-    def _transh_loss(self, facts: Facts) -> Tensor:
-        ends = self.rows(torch.stack([facts.heads, facts.tails, facts.corrupt_tails]))
-        moves = rows_of(self.relations, facts.relations), rows_of(self.normals, facts.relations)
+    def _transh_loss(self, triples: TripleBatch) -> Tensor:
+        ends = self.rows(torch.stack([triples.heads, triples.tails, triples.corrupt_tails]))
+        moves = rows_of(self.relations, triples.relations), rows_of(self.normals, triples.relations)
         true, corrupt = self._distance(ends[0] - ends[1:], *moves)
         too_long = sum(F.relu(x.square().sum(-1) - 1).sum() for x in (ends, moves[0])) / len(true)
         ranking = F.relu(self.config.margin + true - corrupt).mean()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
-from kgrec_dpao.models.kg.triples import Facts, epoch_of_facts
+from kgrec_dpao.models.kg.triples import TripleBatch, epoch_of_triples
 from kgrec_dpao.models.pairwise import Batch, VectorModel, logistic, rows_of
 from kgrec_dpao.models.readout import NodesAtDepth
 
@@ -16,7 +16,7 @@ from kgrec_dpao.models.readout import NodesAtDepth
 class MKRConfig(EmbeddingConfig):
     low_layers: int = Field(1, ge=1, le=8)  # L
     top_layers: int = Field(1, ge=1, le=8)
-    kg_interval: PositiveInt = 3  # epochs between passes over the facts
+    kg_interval: PositiveInt = 3  # epochs between passes over the triples
     kg_l2: NonNegativeFloat = 1e-6
 
 
@@ -40,7 +40,7 @@ class MKR(VectorModel):
     """Multi-task learning: recommending and predicting tails share their cross units.
 
     It follows the authors' code, with ReLU layers and an optimiser for each task. Every entity
-    has an item vector too, so that any fact's head will do.
+    has an item vector too, so that any triple's head will do.
     """
 
     Config = MKRConfig
@@ -76,12 +76,16 @@ class MKR(VectorModel):
 
     def auxiliary_losses(self, steps: int) -> Iterator[Tensor]:
         if self.epoch % self.config.kg_interval == 0:
-            yield from map(self.fact_loss, epoch_of_facts(self.data, steps, self.entities.device))
+            yield from map(
+                self.triple_loss, epoch_of_triples(self.data, steps, self.entities.device)
+            )
 
-    def fact_loss(self, facts: Facts) -> Tensor:
-        _, heads = self.crossed(facts.heads)
-        tails = self.tail_layers(rows_of(self.entities, facts.tails))
-        predicted = self.predictor(torch.cat([heads, rows_of(self.relations, facts.relations)], 1))
+    def triple_loss(self, triples: TripleBatch) -> Tensor:
+        _, heads = self.crossed(triples.heads)
+        tails = self.tail_layers(rows_of(self.entities, triples.tails))
+        predicted = self.predictor(
+            torch.cat([heads, rows_of(self.relations, triples.relations)], 1)
+        )
         penalty = self.config.kg_l2 / 2 * (heads.square() + tails.square()).sum(1)
         return (penalty - (predicted * tails).sum(1).sigmoid()).mean()
 

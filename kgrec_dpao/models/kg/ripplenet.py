@@ -16,22 +16,22 @@ from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.settings import Width
 
 _RUN = 32  # pairs of one user that are scored in one product
-_REBUILT_FACTS = 4096
+_REBUILT_TRIPLES = 4096
 
 
 class RippleNetConfig(BackboneConfig):
     dim: Width = 16
     depth: int = Field(2, ge=1, le=8)
-    memories: int = Field(32, ge=1, le=1024)  # m: facts per user and hop
+    memories: int = Field(32, ge=1, le=1024)  # m: triples per user and hop
     kg_weight: NonNegativeFloat = 0.01  # κ
 
 
 class RippleNet(PairModel):
-    """A user is the facts that ripple out from their items, weighed anew for each candidate.
+    """A user is the triples that ripple out from their items, weighed anew for each candidate.
 
     It follows the authors' code, which updates the candidate after each hop, where the paper
-    queries with the last response. A hop's facts are an evenly spaced sample, and the loss that
-    rebuilds them is taken on a sample of the batch's. Facts about users are left out.
+    queries with the last response. A hop's triples are an evenly spaced sample, and the loss that
+    rebuilds them is taken on a sample of the batch's. Triples about users are left out.
     """
 
     Config = RippleNetConfig
@@ -94,8 +94,8 @@ class RippleNet(PairModel):
         return scores
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        facts = self.ripples[batch.users.nodes.unique()].flatten(0, 2)
-        heads, relations, tails = facts[torch.randint(len(facts), (_REBUILT_FACTS,))].T
+        triples = self.ripples[batch.users.nodes.unique()].flatten(0, 2)
+        heads, relations, tails = triples[torch.randint(len(triples), (_REBUILT_TRIPLES,))].T
         fit = (by_relation(self.rows(heads), relations, self.matrices) * self.rows(tails)).sum(1)
         weight = self.config.kg_weight * self.config.depth
         return super().losses(batch) | {"facts": -weight * fit.sigmoid().mean()}
@@ -130,15 +130,15 @@ class RippleNet(PairModel):
 def _ripples(
     data: TrainingGraph, config: RippleNetConfig, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each user's facts by hop, and who has any. An empty hop repeats the one before."""
+    """Each user's triples by hop, and who has any. An empty hop repeats the one before."""
     triples = data.triples[(data.triples[:, ::2] >= data.n_users).all(1)]
-    facts, count = Adjacency(triples, data.n_nodes), config.memories
+    adjacency, count = Adjacency(triples, data.n_nodes), config.memories
     heads, offsets = data.interactions.indices + data.n_users, data.interactions.indptr
-    rows, has_ripples = facts.sample_for_sets(heads, offsets, count, rng)
-    table = facts.triples if len(triples) else np.array([[data.n_users, 0, data.n_users]])
+    rows, has_ripples = adjacency.sample_for_sets(heads, offsets, count, rng)
+    table = adjacency.triples if len(triples) else np.array([[data.n_users, 0, data.n_users]])
     hops = [rows]
     for _ in range(config.depth - 1):
         heads, offsets = table[hops[-1], 2].ravel(), count * np.arange(data.n_users + 1)
-        rows, found = facts.sample_for_sets(heads, offsets, count, rng)
+        rows, found = adjacency.sample_for_sets(heads, offsets, count, rng)
         hops.append(np.where(found[:, None], rows, hops[-1]))
     return table[np.stack(hops, axis=1)], has_ripples

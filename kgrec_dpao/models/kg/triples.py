@@ -1,4 +1,4 @@
-"""Batches of facts, for the models that embed them."""
+"""Batches of triples, for the models that embed them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from torch import Tensor
 from kgrec_dpao.graph.training_graph import TrainingGraph
 
 
-class Facts(NamedTuple):
+class TripleBatch(NamedTuple):
     """Sorted by relation."""
 
     heads: Tensor
@@ -18,14 +18,16 @@ class Facts(NamedTuple):
     corrupt_tails: Tensor  # uniform over the items and entities
 
 
-def draw_facts(data: TrainingGraph, count: int, device: torch.device) -> Facts:
-    return _facts_at(data, torch.randint(len(data.triples), (count,)), device)
+def draw_triples(data: TrainingGraph, count: int, device: torch.device) -> TripleBatch:
+    return _batch_at(data, torch.randint(len(data.triples), (count,)), device)
 
 
-def epoch_of_facts(data: TrainingGraph, steps: int, device: torch.device) -> Iterator[Facts]:
-    """Every fact once, in at most ``steps`` batches."""
+def epoch_of_triples(
+    data: TrainingGraph, steps: int, device: torch.device
+) -> Iterator[TripleBatch]:
+    """Every triple once, in at most ``steps`` batches."""
     for rows in torch.randperm(len(data.triples)).chunk(steps) if len(data.triples) else ():
-        yield _facts_at(data, rows, device)
+        yield _batch_at(data, rows, device)
 
 
 def by_relation(vectors: Tensor, relations: Tensor, matrices: Tensor) -> Tensor:
@@ -44,8 +46,8 @@ def relation_matrices(n_relations: int, height: int, width: int) -> torch.nn.Par
     return torch.nn.Parameter(matrices)
 
 
-def _facts_at(data: TrainingGraph, rows: Tensor, device: torch.device) -> Facts:
+def _batch_at(data: TrainingGraph, rows: Tensor, device: torch.device) -> TripleBatch:
     triples = torch.from_numpy(data.triples)[rows]
     columns = triples[triples[:, 1].argsort(stable=True)].T.contiguous()
     corrupt = torch.randint(data.n_users, data.n_nodes, (len(rows),))
-    return Facts(*(column.to(device) for column in (*columns, corrupt)))
+    return TripleBatch(*(column.to(device) for column in (*columns, corrupt)))
