@@ -4,7 +4,7 @@ Every item is ranked except the user's dislikes and, unless repeats count, their
 earlier parts. A user without a training pair is skipped here; see ``groups.new_users``. An item
 that only the test part names ranks last.
 
-Where there are times, a scorer that can score histories is given all of a user's events before the
+Under a split by time, a scorer that can score histories is given all of a user's events before the
 part. At test those include the validation events, as they would in production.
 """
 
@@ -25,6 +25,7 @@ from kgrec_dpao.scoring.histories import excluded_items, with_histories
 from kgrec_dpao.scoring.ranking import NO_ITEM, Lists
 
 _AFFORDABLE_SCORES = 10**10
+_RANDOM_SPLITS = ("random", "cold-item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,11 +128,13 @@ def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:
     if ckg.events is None and not ckg.repeats:
         return HeldOut(known, relevant, users)
     events = ckg.known_events(is_test).resized(*shape)
+    # Under a random split the validation events are no later, and would favour some models only.
+    is_by_time = events.times is not None and ckg.provenance.get("split") not in _RANDOM_SPLITS
     return HeldOut(
         seen=excluded_items(events, ckg.repeats),
         relevant=relevant,
         users=users,
         past=known,
-        histories=events.positive() if is_test and events.times is not None else None,
+        histories=events.positive() if is_test and is_by_time else None,
         repeats=ckg.repeats,
     )

@@ -90,7 +90,7 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         self.feature_map: nn.Parameter | None = None
         features = data.item_features
         if features is not None and isinstance(config, ColdStartConfig) and config.item_features:
-            self.item_features = nn.Buffer(torch.tensor(features), persistent=False)
+            self.item_features: Tensor = nn.Buffer(torch.tensor(features), persistent=False)
             self.feature_map = self.table(features.shape[1])
         self.mask: EmbeddingMask | None = None
         if isinstance(config, ColdStartConfig) and config.cold_start:
