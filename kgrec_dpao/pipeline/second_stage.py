@@ -28,6 +28,7 @@ _PARAMETERS = {
     "min_data_in_leaf": 100,
     "lambda_l2": 10.0,
     "feature_fraction": 0.7,
+    "extra_trees": True,  # random thresholds, which carry over to the refitted models better
     "max_bin": 63,
     "deterministic": True,
     "force_col_wise": True,

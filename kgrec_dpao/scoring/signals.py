@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from kgrec_dpao.data.event_types import EVIDENCE, TARGET
+from kgrec_dpao.data.ordering import run_starts
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays
 from kgrec_dpao.scoring.trends import trend_ratios
@@ -103,8 +104,11 @@ class Signals:
     def _own_events(self, histories: Events, pairs: Pairs) -> Features:
         """The user's events with the candidate itself: earlier purchases, or views."""
         targets = histories.with_role(TARGET)
-        yield "own_events.targets", pairs.entries_of(targets.matrix())
         yield "own_events.evidence", pairs.entries_of(histories.with_role(EVIDENCE).matrix())
+        counts = targets.matrix()
+        yield "own_events.targets", pairs.entries_of(counts)
+        repeats = 1 - np.diff(counts.indptr) / counts.sum(axis=1).clip(min=1)
+        yield "activity.repeat_share", repeats[pairs.users]
         if histories.times is not None:
             recency = histories.matrix(1 / (1 + histories.ages()))
             yield "own_events.recency", pairs.entries_of(recency)
@@ -117,12 +121,20 @@ class Signals:
         yield "activity.days_idle", np.log1p((now - latest) / _DAY)[pairs.users]
         for half_life in _REPEAT_HALF_LIVES:
             weights = np.exp2((targets.times - now[targets.users]) / _DAY / half_life)
-            yield f"own_events.decayed_{half_life}", pairs.entries_of(targets.matrix(weights))
+            own = pairs.entries_of(targets.matrix(weights))
+            is_order = run_starts(targets.users) | run_starts(targets.times)
+            orders = np.bincount(targets.users, weights * is_order, histories.n_users)
+            yield f"own_events.decayed_{half_life}", own
+            yield f"own_events.share_of_orders_{half_life}", own / (0.5 + orders[pairs.users])
 
     @cached_property
     def _item_features(self) -> dict[str, np.ndarray]:
         known = self.known
         features = {"popularity.item": _coarse(self._popularity)}
+        targets = known.with_role(TARGET)
+        if len(targets) > targets.binary.nnz:
+            again, buyers = ((targets.matrix() > n).sum(axis=0) for n in (1, 0))
+            features["popularity.repeat_rate"] = _coarse(np.log((1 + again) / (5 + buyers)))
         if known.is_dated:
             for half_life in _TREND_HALF_LIVES:
                 features[f"trend.{half_life}"] = _coarse(np.log(trend_ratios(known, half_life)))
