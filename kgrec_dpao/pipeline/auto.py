@@ -113,7 +113,7 @@ def _select(plan: AutoPlan, ckg: CKG, job: Job) -> _Selection:
     linear, seconds = tuner.tune_closed_form(make_plan(name, False, {}), _CLOSED_FORM_TRIALS, own)
     reranks = plan.config.second_stage and len(valid.users) >= FEWEST_USERS
     own = job.share(_OTHERS_SHARE)
-    others, scorers = _fit_others(data, valid, own) if reranks else ({}, {})
+    others, scorers = _fit_others(data, name, valid, own) if reranks else ({}, {})
     job = replace(job, deadline=job.deadline.leaving(seconds + own.deadline.elapsed))  # to refit
 
     is_fixed = "temperature" in plan.settings or graph_plan.settings()["loss"] == "bpr"
@@ -144,10 +144,11 @@ def _select(plan: AutoPlan, ckg: CKG, job: Job) -> _Selection:
 
 
 def _fit_others(
-    data: TrainingGraph, valid: HeldOut, job: Job
+    data: TrainingGraph, closed_form: str, valid: HeldOut, job: Job
 ) -> tuple[dict[str, _Recipe], dict[str, Scorer]]:
     recipes, scorers = {}, {}
-    for signal, plan in other_models(data, valid.repeats, job.deadline.remaining).items():
+    plans = other_models(data, closed_form, valid.repeats, job.deadline.remaining)
+    for signal, plan in plans.items():
         scorers[signal], fitted = fit_model(plan, data, valid, job)
         recipes[signal] = _Recipe(plan, fitted)
     return recipes, scorers

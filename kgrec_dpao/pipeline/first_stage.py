@@ -23,38 +23,39 @@ from kgrec_dpao.tuning.tuner import Budget, search
 
 logger = logging.getLogger(__name__)
 # Rough speeds, to tell beforehand what cannot be interrupted. The first two are for each thread.
-_DENSE_FLOPS, _SPARSE_FLOPS, _WALKS_PER_SECOND = 5e10, 6e9, 1e7
+_DENSE_FLOPS, _SPARSE_FLOPS, _WALKS_PER_SECOND = 5e10, 3e9, 1e7
 _LONGEST_FIT = 600  # seconds, even without a time budget
 _CHEBYCF_WIDTH, _CHEBYCF_PASSES = 800, 16  # of its subspace, and over the pairs for each user
-_VALIDATION_USERS = 10_000
 
 
 def affordable_closed_form(data: TrainingGraph, job: Job) -> str:
-    """The first of EASE, ChebyCF and ItemKNN that fits in memory and in ``job``'s time."""
+    """The first of EASE, ChebyCF and RP3beta that fits in memory and in ``job``'s time."""
     if state := job.checkpoints.load("closed-form"):
         return state["name"]
-    threads, limit = torch.get_num_threads(), min(job.deadline.remaining, _LONGEST_FIT)
-    width = min(_CHEBYCF_WIDTH, data.n_users, data.n_items)
-    scoring = min(data.n_users, _VALIDATION_USERS) * _CHEBYCF_PASSES * len(data.pairs)
-    costs = {  # seconds on one thread, and bytes
-        "ease": (ease.matrix_size(data) ** 3 / _DENSE_FLOPS, 2.5 * ease.bytes_needed(data)),
-        "chebycf": (
-            scoring / _SPARSE_FLOPS + 30 * data.n_items * width**2 / _DENSE_FLOPS,
-            4 * width * (data.n_users + 5 * data.n_items),
-        ),
-    }
+    work = min(job.deadline.remaining, _LONGEST_FIT) * torch.get_num_threads()
     free = distributed.broadcast_value(available_memory())
-    able = (name for name, (time, size) in costs.items() if time / threads <= limit and size < free)
-    name = next(able, "itemknn")
+    width = min(_CHEBYCF_WIDTH, data.n_users, data.n_items)
+    # ChebyCF is quick to fit. What limits it is scoring all users, which evaluation has to do.
+    scoring = data.n_users * _CHEBYCF_PASSES * len(data.pairs) / _SPARSE_FLOPS
+    chebycf = scoring + 30 * data.n_items * width**2 / _DENSE_FLOPS
+    if ease.matrix_size(data) ** 3 / _DENSE_FLOPS <= work and 2.5 * ease.bytes_needed(data) < free:
+        name = "ease"
+    elif chebycf <= work and 4 * width * (data.n_users + 5 * data.n_items) < free:
+        name = "chebycf"
+    else:
+        name = "rp3beta"
     job.checkpoints.save("closed-form", lambda: {"name": name}, ended=True)
     return name
 
 
-def other_models(data: TrainingGraph, repeats: bool, seconds: float) -> dict[str, Plan]:
+def other_models(
+    data: TrainingGraph, closed_form: str, repeats: bool, seconds: float
+) -> dict[str, Plan]:
     """The cheap models that also nominate candidates, by the name of their signal."""
     walks = np.square(np.diff(data.interactions.indptr), dtype=float).sum()
+    can_walk = walks / _WALKS_PER_SECOND <= min(seconds, _LONGEST_FIT)
     wanted = {
-        "random_walks": ("rp3beta", walks / _WALKS_PER_SECOND <= min(seconds, _LONGEST_FIT)),
+        "random_walks": ("rp3beta", can_walk and closed_form != "rp3beta"),
         "trending": ("trending", data.histories.is_dated),
         "buy_again": ("buy-again", repeats),
     }

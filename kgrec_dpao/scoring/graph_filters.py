@@ -12,7 +12,7 @@ from kgrec_dpao.scoring.base import Arrays
 from kgrec_dpao.scoring.linear import LinearScorer
 from kgrec_dpao.scoring.products import times_dense
 
-_USERS_AT_ONCE = 64  # the dense operand of a product then stays in the cache
+_USERS_AT_ONCE = 32  # the dense operand of a product then stays in the cache
 
 
 def normalised(interactions: sparse.csr_array) -> sparse.csr_array:

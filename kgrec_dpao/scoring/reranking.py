@@ -102,7 +102,7 @@ class RerankingScorer(Scorer):
         arrays = {
             "trees": np.frombuffer(self.trees.encode(), dtype=np.uint8),
             "repeats": np.array(first.repeats),
-            "others": np.array([(name, scorer.kind) for name, scorer in first.others.items()]),
+            "others": np.array([(name, x.kind) for name, x in first.others.items()], dtype=str),
             **prefixed("blend.", first.blend.to_arrays()),
             **prefixed("content.", first.content.to_arrays()),
         }

@@ -31,7 +31,7 @@ def test_without_a_graph_or_room_for_ease_auto_takes_other_parts(monkeypatch):
     monkeypatch.setattr(first_stage, "available_memory", lambda: 0)
     bare = replace(two_tastes(), triples=two_tastes().triples[:0])
     settings = kg.train(bare, "auto", epochs=1, temperature=0.2, **QUICK_DPAO).record["settings"]
-    assert (settings["closed_form"], settings["graph_model"]) == ("itemknn", "lightgcn")
+    assert (settings["closed_form"], settings["graph_model"]) == ("rp3beta", "lightgcn")
 
 
 def test_a_blend_is_judged_as_a_full_ranking_would_judge_it_and_drops_a_useless_part():
