@@ -10,7 +10,7 @@ from kgrec_dpao.experiments.summaries import Row, differences, in_words, score_t
 from kgrec_dpao.experiments.tuning import Tuning, tune
 from kgrec_dpao.experiments.workers import JobFailed, JobResult
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.models.base import ClosedFormModel
+from kgrec_dpao.models.base import ClosedFormModel, Model
 from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.tuning.tuner import Budget
 
@@ -41,7 +41,7 @@ def tuned_results(
         tuned_row["tuning_seconds"] = tuned["seconds"]
     # auto does its own tuning, so it has the budgets of both the tuning and the final run.
     seconds = budget.seconds and budget.seconds * (1 if entry.backbone in MODELS else 2)
-    model = MODELS.get(entry.backbone, object)
+    model = MODELS.get(entry.backbone, Model)
     is_exact = issubclass(model, ClosedFormModel) and model.is_deterministic
 
     def run(seed: int) -> JobResult:

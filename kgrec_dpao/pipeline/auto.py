@@ -119,8 +119,8 @@ def _select(plan: AutoPlan, ckg: CKG, job: Job) -> _Selection:
     is_fixed = "temperature" in plan.settings or graph_plan.settings()["loss"] == "bpr"
     graph = tuner.tune(graph_plan, 1 if is_fixed else _GRAPH_TRIALS, job.share(_GRAPH_SHARE))
 
-    parts: Any = linear.scorer, graph.scorer
-    blend = BlendScorer(*parts, blend=Blend())
+    parts: tuple[Any, Any] = linear.scorer, graph.scorer
+    blend = BlendScorer(*parts, Blend())
     weights, scores = choose_blend(blend, valid, metric, job.deadline.share(_BLEND_SHARE))
     blend, second_stage = replace(blend, blend=weights), None
     if reranks and job.deadline.remaining > 0:
