@@ -49,7 +49,7 @@ def test_a_blend_scales_each_attribution_by_its_derivative():
     linear, blend, item = kg.train(two_tastes(), "ease").scorer, Blend(3, 2, 0.1, 0.2, 0.3), 4
     graph = EmbeddingScorer(*(rng.random((n, 4), dtype=np.float32) for n in (80, 40)))
     scorer, users, own = BlendScorer(linear, graph, blend), np.array([0]), data.interactions[[0]]
-    query = Query(0, data.histories[users], own.indices, 0 * own.indices)
+    query = Query(0, data.histories.of_users(users), own.indices, 0 * own.indices)
 
     x, y = linear.score(users), np.exp(graph.score(users) / 2)
     a, p = scorer.activity(np.array([own.nnz])), scorer.popularity[item]
