@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 _CLOSED_FORMS = ("ease", "itemknn", "sparse-ease", "gfcf", "chebycf", "rp3beta")
 _CLOSED_FORM_TRIALS, _GRAPH_TRIALS = 5, 3
 # Shares of the time that is left when each phase starts. The graph model's refit has the rest.
-_CLOSED_FORM_SHARE, _OTHERS_SHARE, _GRAPH_SHARE = 0.2, 0.05, 0.42
+_CLOSED_FORM_SHARE, _OTHERS_SHARE, _GRAPH_SHARE = 0.2, 0.05, 0.48
 _BLEND_SHARE, _SECOND_STAGE_SHARE = 0.05, 0.25
 _REPORTED_USERS = 10_000
 

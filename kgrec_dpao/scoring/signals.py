@@ -72,7 +72,7 @@ class Signals:
         yield "popularity.over_history", _coarse(self._popularity[pairs.items] - usual)
         for name, profile in profiles.items():
             yield from self._similarities(name, profile, pairs)
-            if name != "all":
+            if self.known.times is not None:
                 yield f"transitions.from_{name}", pairs.entries_of(profile @ self._transitions)
         yield from self._own_events(histories, pairs)
 
