@@ -52,8 +52,16 @@ def find_device(name: str | torch.device) -> torch.device:
 
 
 def available_memory() -> int:
-    """The bytes that this process can still take, within the limits of its cgroups."""
-    return min([psutil.virtual_memory().available, *_cgroup_headrooms()])
+    """The bytes that this process can still take, within its cgroups' limits and ``ulimit -v``."""
+    return min([psutil.virtual_memory().available, *_cgroup_headrooms(), *_address_headroom()])
+
+
+def _address_headroom() -> Iterator[int]:
+    if hasattr(psutil, "RLIMIT_AS"):  # Linux and FreeBSD
+        process = psutil.Process()
+        limit, _ = process.rlimit(psutil.RLIMIT_AS)
+        if limit != psutil.RLIM_INFINITY:
+            yield max(limit - process.memory_info().vms, 0)
 
 
 def _cgroup_headrooms() -> Iterator[int]:

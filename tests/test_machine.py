@@ -3,6 +3,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from threadpoolctl import threadpool_info
 
@@ -89,3 +90,10 @@ def test_the_library_leaves_malloc_alone(monkeypatch):
     monkeypatch.setattr(machine, "ctypes", None)
     monkeypatch.setattr(machine.platform, "libc_ver", lambda: ("glibc", "2.36"))
     assert kg.train(two_tastes(), "bpr", epochs=1).evaluate()["test"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")
+def test_the_address_space_limit_counts(monkeypatch):
+    used = psutil.Process().memory_info().vms
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (used + 10**8, -1))
+    assert machine.available_memory() == pytest.approx(1e8, rel=0.2)

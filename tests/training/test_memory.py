@@ -53,3 +53,11 @@ def test_a_refusal_names_flags_that_fit(monkeypatch, settings):
 def test_blocks_with_sparse_updates_learn():
     run = kg.train(two_tastes(), "kgin", execution="sampled", fanout=3, epochs=10)
     assert run.evaluate(10)["test"]["recall@10"] > 0.7
+
+
+def test_kgats_matrices_for_many_relations_are_counted(monkeypatch):
+    monkeypatch.setattr("kgrec_dpao.pipeline.plan.available_memory", lambda: 4e9)
+    triples = np.column_stack([np.full(20_000, 2), np.arange(20_000), np.full(20_000, 4)])
+    data = TrainingGraph(2, 2, 1, 20_000, np.array([[0, 0], [1, 1]]), triples)
+    with pytest.raises(TrainingError, match="it would fit with --set dim="):
+        plan.make_plan("kgat", False, {}).sized_for(data)
