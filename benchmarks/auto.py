@@ -79,8 +79,8 @@ def with_cold_items(ckg: kg.CKG) -> kg.CKG:
     edges = [
         (*head, name, *tail) for head, tail, name in ckg.to_networkx().edges if head[0] != "user"
     ]
-    facts = pd.DataFrame(edges, columns=["head_type", "head", "relation", "tail_type", "tail"])
-    return assemble(split_interactions(table, "cold-item"), facts)
+    triples = pd.DataFrame(edges, columns=["head_type", "head", "relation", "tail_type", "tail"])
+    return assemble(split_interactions(table, "cold-item"), triples)
 
 
 def among_cold_items(ckg: kg.CKG, backbone: str) -> list[object]:

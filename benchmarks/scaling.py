@@ -3,7 +3,7 @@
     python benchmarks/scaling.py 1000000 10000000
     python benchmarks/scaling.py 50000000 --dpao
 
-Everything grows with the rows: a user per 20 rows, and per 100 an item with 20 facts.
+Everything grows with the rows: a user per 20 rows, and per 100 an item with 20 triples.
 """
 
 import argparse

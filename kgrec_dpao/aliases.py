@@ -25,6 +25,7 @@ BACKBONE_MEMBERS = {
     "take_weights": "load_weights",
     "uses_facts": "uses_triples",
 }
+ATTRIBUTES_FIELDS = {"facts": "triples"}  # of what read_attributes returns
 ARGUMENTS = {"message_graph": {"facts": "triples"}}
 # By model: prefixes of the weights' names in stored runs and checkpoints.
 WEIGHTS = {"kgin": {"relational.": "conv.relational.", "intent.": "conv.intent."}}

@@ -57,11 +57,11 @@ def assert_same(fast, plain, inputs):
     torch.testing.assert_close(gradients(fast), gradients(plain))
 
 
-def random_training_graph(user_facts=False, seed=0):
+def random_training_graph(user_triples=False, seed=0):
     """12 users, 15 items and 6 entities. The last of each has no edge."""
     rng = np.random.default_rng(seed)
     pairs = np.unique(rng.integers([11, 14], size=(45, 2)), axis=0)
-    triples = rng.integers([0 if user_facts else 12, 0, 27], [26, 3, 32], size=(30, 3))
+    triples = rng.integers([0 if user_triples else 12, 0, 27], [26, 3, 32], size=(30, 3))
     triples = np.unique([*triples, [12, 1, 13], [27, 2, 28]], axis=0)
     return TrainingGraph(12, 15, 6, 3, pairs, triples)
 

@@ -1,9 +1,11 @@
 """Programs that use the old names keep working."""
 
+import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao import aliases
+from kgrec_dpao.graph.builders import read_attributes
 from kgrec_dpao.models import LayeredBackbone, message_graph, sum_pool
 from kgrec_dpao.pipeline.plan import make_plan
 from tests.support import build, two_tastes
@@ -42,3 +44,8 @@ def test_a_backbone_may_use_the_old_names():
     assert run.record["settings"]["run_length"] == run.record["settings"]["positives_per_user"] == 3
     with pytest.raises(kg.KgrecError, match="needs a knowledge graph"):
         kg.train(build([(u, i) for u in "abc" for i in ("x", u)]), Old)
+
+
+def test_attributes_have_their_triples_under_the_old_name():
+    attributes = read_attributes(pd.DataFrame({"item": ["a", "b"], "shelf": ["x", "x"]}))
+    assert attributes.facts["tail"].tolist() == ["shelf=x", "shelf=x"]

@@ -18,9 +18,9 @@ from typing import Any
 Result = dict[str, Any]
 
 CLOSED_FORM = ("Pop", "ItemKNN", "EASE")
-WITHOUT_FACTS = (*CLOSED_FORM, "BPR", "FM", "NFM", "LINE", "NGCF", "DGCF", "LightGCN", "SGL")
-WITH_FACTS = ("CKE", "CFKG", "RippleNet", "KGCN", "KGNNLS", "MKR", "KTUP", "KGAT", "KGIN")
-MODEL_NAMES = {name.lower(): name for name in WITHOUT_FACTS + WITH_FACTS}  # ours to RecBole's
+WITHOUT_KG = (*CLOSED_FORM, "BPR", "FM", "NFM", "LINE", "NGCF", "DGCF", "LightGCN", "SGL")
+WITH_KG = ("CKE", "CFKG", "RippleNet", "KGCN", "KGNNLS", "MKR", "KTUP", "KGAT", "KGIN")
+MODEL_NAMES = {name.lower(): name for name in WITHOUT_KG + WITH_KG}  # ours to RecBole's
 PARTS = ("train", "valid", "test")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import MODEL_NAMES, PARTS, WITH_FACTS, Options, check_count
+from harness import MODEL_NAMES, PARTS, WITH_KG, Options, check_count
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
 
@@ -32,7 +32,7 @@ class AtomicSplit:
             if len(np.unique(ids)) < count:
                 self._write(side, [f"{side}_id"], (f"{i}\n" for i in range(count)))
 
-        if MODEL_NAMES[options.model] in WITH_FACTS:
+        if MODEL_NAMES[options.model] in WITH_KG:
             kg = self._copy(options.split / "kg.tsv", "kg", ["head_id", "relation_id", "tail_id"])
             # RecBole misnumbers entities if a link names one that is in no triple.
             entities = np.unique(kg[:, [0, 2]])

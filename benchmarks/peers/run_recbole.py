@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from harness import (
     MODEL_NAMES,
-    WITH_FACTS,
+    WITH_KG,
     LearningCurve,
     Options,
     Result,
@@ -74,7 +74,7 @@ def describe(model: str, config: Config) -> Result:
     settings = {"batch_size": config["train_batch_size"], "layers": depth, "loss": "bpr"}
     if model == "kgat":
         settings |= {"layers": len(depth), "widths": depth}
-    if MODEL_NAMES[model] in WITH_FACTS:
+    if MODEL_NAMES[model] in WITH_KG:
         settings["kg_inverses"] = config["kg_reverse_r"]
     return settings | {key: config[key] for key in REPORTED_KEYS if config[key] is not None}
 

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.aliases import ATTRIBUTES_FIELDS
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.columns import name_key
-from kgrec_dpao.data.facts import NODE_TYPES, join_facts, make_facts
 from kgrec_dpao.data.guess.attributes import guess_attributes, parse_kinds, with_title
 from kgrec_dpao.data.guess.keys import guess_keys
 from kgrec_dpao.data.ids import distinct_ids
@@ -22,6 +22,7 @@ from kgrec_dpao.data.io.table import read_table
 from kgrec_dpao.data.sheet import Sheet, make_sheet, same_columns
 from kgrec_dpao.data.spec import ATTRIBUTE_ROLES, ColumnSpec
 from kgrec_dpao.data.tables import Encoding, Reading
+from kgrec_dpao.data.triples import NODE_TYPES, join_triples, make_triples
 from kgrec_dpao.errors import DataError
 
 MOST_BINS = 10
@@ -30,13 +31,13 @@ _Part = tuple[Sheet, ColumnSpec]  # one file's share of a column
 
 
 class _Fields(NamedTuple):
-    facts: pd.DataFrame
+    triples: pd.DataFrame
     ids: pd.Index  # every id in the table, with or without triples
     labels: dict[str, str]
 
 
 class Attributes(_Fields):
-    """The triples (``facts``), ``ids``, ``labels`` and ``texts`` of a table of items or users.
+    """The ``triples``, ``ids``, ``labels`` and ``texts`` of a table of items or users.
 
     It unpacks to the first three. ``texts`` has a Series by id for each column of free text.
     """
@@ -45,14 +46,18 @@ class Attributes(_Fields):
 
     def __new__(
         cls,
-        facts: pd.DataFrame,
+        triples: pd.DataFrame,
         ids: pd.Index,
         labels: dict[str, str],
         texts: Mapping[str, pd.Series] | None = None,
     ) -> "Attributes":
-        attributes = super().__new__(cls, facts, ids, labels)
+        attributes = super().__new__(cls, triples, ids, labels)
         attributes.texts = dict(texts or {})
         return attributes
+
+
+for _old, _new in ATTRIBUTES_FIELDS.items():
+    setattr(Attributes, _old, getattr(Attributes, _new))
 
 
 def read_attributes(
@@ -70,7 +75,7 @@ def read_attributes(
     ``--item-attr``. ``known_ids``, those of the interactions, help to find the column of ids.
 
     >>> shoes = pd.DataFrame({"sku": ["a", "b"], "colour": ["red|blue", "red"]})
-    >>> read_attributes(shoes).facts["tail"].tolist()
+    >>> read_attributes(shoes).triples["tail"].tolist()
     ['colour=red', 'colour=blue', 'colour=red']
     """
     reading = Reading(encoding, date_order)
@@ -193,7 +198,7 @@ def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attri
         _report(sheet, {name: use for (m, name), use in uses.items() if m == n}, of)
     if not labels:  # an invoice's short description is the best title that there is
         labels = next((t.to_dict() for t in texts.values() if t.str.len().mean() < 60), {})
-    return Attributes(join_facts(triples), distinct_ids(s.ids for s in sheets), labels, texts)
+    return Attributes(join_triples(triples), distinct_ids(s.ids for s in sheets), labels, texts)
 
 
 def _role(sheet: Sheet, name: str) -> ColumnSpec:
@@ -288,7 +293,7 @@ def _triples(rows: pd.DataFrame, of: str, relation: str, items: pd.Index | None)
     is_item = np.zeros(len(rows), bool) if items is None else items.get_indexer(rows["value"]) >= 0
     types = np.where(is_item, NODE_TYPES.index("item"), NODE_TYPES.index("entity"))
     tails = rows["value"].where(is_item, f"{relation}=" + rows["value"])
-    return make_facts(of, rows["id"].array, relation, types, tails.array)
+    return make_triples(of, rows["id"].array, relation, types, tails.array)
 
 
 def _report(sheet: Sheet, uses: Mapping[str, str], of: str) -> None:

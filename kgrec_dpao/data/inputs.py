@@ -9,7 +9,6 @@ import pandas as pd
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes import Attributes, attributes_of, to_attributes
-from kgrec_dpao.data.facts import ids_of_type, join_facts, link_items
 from kgrec_dpao.data.guess.attributes import parse_kinds
 from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import guess_layout
@@ -23,6 +22,7 @@ from kgrec_dpao.data.readers import links_of, triples_of
 from kgrec_dpao.data.spec import LOG_ROLES, TABLE_FLAGS, BuildSpec
 from kgrec_dpao.data.tables import Encoding, Reading, TableSource, TableSources, report_columns
 from kgrec_dpao.data.times import parse_cutoff, report_span
+from kgrec_dpao.data.triples import ids_of_type, join_triples, link_items
 from kgrec_dpao.errors import DataError, UsageError
 
 _POOR_JOIN = 0.5  # the share of the log's ids below which a table is probably joined wrongly
@@ -82,7 +82,7 @@ def read_inputs(tables: Mapping[str, TableSources], options: ReadOptions) -> Inp
         _read_sheet(tables["users"], "user", options, pairs, reading) if "users" in tables else None
     )
     linked, listed = _read_knowledge(tables, pairs, listed, reading)
-    triples = join_facts([linked, *(sheet.facts for sheet in (items, users) if sheet)])
+    triples = join_triples([linked, *(sheet.triples for sheet in (items, users) if sheet)])
     labels, texts = (items.labels, items.texts) if items else ({}, {})
     return Inputs(pairs, held_out, triples, listed, labels, texts, reading.build_spec())
 
@@ -235,7 +235,7 @@ def _read_knowledge(
     if links is not None:
         listed = distinct_ids([listed, links["item"]])
     if "triples" not in tables:
-        return join_facts([]), listed
+        return join_triples([]), listed
     triples = triples_of(tables["triples"], reading)
     in_use = distinct_ids([pairs["item"]])
     notes.count("triples_read", len(triples))

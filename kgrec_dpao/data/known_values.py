@@ -8,7 +8,6 @@ import pandas as pd
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes import Attributes, as_quantities
 from kgrec_dpao.data.columns import name_key
-from kgrec_dpao.data.facts import join_facts, make_facts
 from kgrec_dpao.data.guess.values import MOSTLY, guess_date_order, guess_decimal
 from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, folded
@@ -17,6 +16,7 @@ from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.table import Table
 from kgrec_dpao.data.sheet import Sheet
 from kgrec_dpao.data.spec import ColumnSpec
+from kgrec_dpao.data.triples import join_triples, make_triples
 
 
 def match_sheets(
@@ -45,10 +45,10 @@ def match_sheets(
                 entities = tails.get(relation, pd.Series([], dtype="str"))
                 found = _matched(cells, relation, entities, items.get(relation), sheet.table)
                 triples += [
-                    make_facts("item", sheet.ids[ids.index].array, relation, tail_type, ids.array)
+                    make_triples("item", sheet.ids[ids.index].array, relation, tail_type, ids.array)
                     for tail_type, ids in found.items()
                 ]
-    return Attributes(join_facts(triples), distinct_ids(s.ids for s in sheets), labels, texts)
+    return Attributes(join_triples(triples), distinct_ids(s.ids for s in sheets), labels, texts)
 
 
 def _matched(

@@ -8,7 +8,6 @@ import pandas as pd
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.events import RoleOptions, assign_roles
-from kgrec_dpao.data.facts import ENDS
 from kgrec_dpao.data.filters import core_ids
 from kgrec_dpao.data.ids import positions_in
 from kgrec_dpao.data.splits import (
@@ -20,6 +19,7 @@ from kgrec_dpao.data.splits import (
     split_method,
 )
 from kgrec_dpao.data.times import has_dates
+from kgrec_dpao.data.triples import ENDS
 from kgrec_dpao.errors import UsageError
 
 GIVEN, BY_DATE = "given", "by date"

@@ -8,10 +8,10 @@ import pandas as pd
 from kgrec_dpao.data import limits, notes
 from kgrec_dpao.data.event_types import MAX_EVENT_TYPES, NEGATIVE, ROLES, TARGET, EventType
 from kgrec_dpao.data.events import as_times, has_role, types_of_rows
-from kgrec_dpao.data.facts import ENDS, NODE_TYPES, ids_of_type, join_facts
 from kgrec_dpao.data.hashing import PairHasher
 from kgrec_dpao.data.ids import as_text, distinct_ids, positions_in
 from kgrec_dpao.data.splits import Split
+from kgrec_dpao.data.triples import ENDS, NODE_TYPES, ids_of_type, join_triples
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.ckg import CKG
@@ -39,21 +39,21 @@ def assemble(
     """
     if not has_role(split.train, TARGET).any():
         raise DataError("There are no interactions to train on; give at least one.")
-    all_facts = join_facts(facts)
+    all_triples = join_triples(facts)
     listed = {"user": pd.Series([]), "item": pd.Series(items)}
     ids, test_only = {}, {}
     for kind in listed:
         *earlier, in_test = (rows[kind][~has_role(rows, NEGATIVE)] for rows in split)
-        known = distinct_ids([*earlier, ids_of_type(all_facts, kind), listed[kind]])
+        known = distinct_ids([*earlier, ids_of_type(all_triples, kind), listed[kind]])
         test_only[kind] = distinct_ids([in_test]).difference(known)
         ids[kind] = known.append(test_only[kind])
-    ids["entity"] = ids_of_type(all_facts, "entity")
-    relations = distinct_ids([all_facts["relation"]])
+    ids["entity"] = ids_of_type(all_triples, "entity")
+    relations = distinct_ids([all_triples["relation"]])
     limits.check_limit(
         "The middle column of the triples", len(relations), limits.MAX_RELATIONS, "relations"
     )
-    triples = _number_facts(all_facts, ids, relations)
-    notes.dropped(len(all_facts) - len(triples), "repeats of a triple")
+    triples = _number_triples(all_triples, ids, relations)
+    notes.dropped(len(all_triples) - len(triples), "repeats of a triple")
     events = _number_events(split, ids["user"], ids["item"])
     train, valid, test = target_pairs(events, repeats)
     is_plain = all(part.is_plain for part in events) and len(events.train.event_types) == 1
@@ -130,16 +130,16 @@ def target_pairs(events: EventParts, repeats: bool) -> list[np.ndarray]:
     return [np.stack(known.nonzero(), axis=1, dtype=np.int32), valid.pairs(), test.pairs()]
 
 
-def _number_facts(
-    facts: pd.DataFrame, ids: Mapping[str, pd.Index], relations: pd.Index
+def _number_triples(
+    triples: pd.DataFrame, ids: Mapping[str, pd.Index], relations: pd.Index
 ) -> np.ndarray:
-    rows = np.empty((len(facts), 3), dtype=np.int32)
-    rows[:, 1] = positions_in(relations, facts["relation"])
+    rows = np.empty((len(triples), 3), dtype=np.int32)
+    rows[:, 1] = positions_in(relations, triples["relation"])
     first_node = 0
     for kind in NODE_TYPES:
         for column, end in zip((0, 2), ENDS, strict=True):
-            of_kind = (facts[f"{end}_type"] == kind).to_numpy()
-            rows[of_kind, column] = first_node + positions_in(ids[kind], facts[end][of_kind])
+            of_kind = (triples[f"{end}_type"] == kind).to_numpy()
+            rows[of_kind, column] = first_node + positions_in(ids[kind], triples[end][of_kind])
         first_node += len(ids[kind])
     rows = rows[np.lexsort(rows.T[::-1])]
     return rows[np.diff(rows, axis=0, prepend=-1).any(axis=1)]

@@ -135,7 +135,7 @@ def build_ckg(
         inputs = read_inputs(tables, options)
         if save_spec is not None:
             specs.save_spec(inputs.spec, save_spec, force)
-        parts, facts, settings = prepare(
+        parts, typed, settings = prepare(
             inputs.interactions, inputs.held_out, inputs.triples, splitting
         )
         listed = inputs.listed_items if core is None else ()
@@ -144,7 +144,7 @@ def build_ckg(
             row_ids = partial(_item_rows, tables, options, inputs.spec)
             content = content._replace(vectors=read_vectors(item_vectors, row_ids))
         del inputs  # a large log would be in memory twice
-        ckg = assemble(parts, facts, items=listed, labels=labels, name=name, repeats=bool(repeats))
+        ckg = assemble(parts, typed, items=listed, labels=labels, name=name, repeats=bool(repeats))
         ckg = with_features(ckg, content, text_encoder, titles_as_text)
     return replace(ckg, provenance=settings | asdict(noted))
 

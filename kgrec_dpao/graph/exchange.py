@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.facts import NODE_TYPES, make_facts
 from kgrec_dpao.data.ids import cell_text
 from kgrec_dpao.data.splits import split_interactions
+from kgrec_dpao.data.triples import NODE_TYPES, make_triples
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.assembly import assemble
 from kgrec_dpao.graph.ckg import CKG
@@ -68,10 +68,10 @@ def from_networkx(graph: nx.Graph, *, split: str = "random", seed: int = 0) -> C
         )
     if not pairs:
         raise DataError("No edge joins a user and an item; set the nodes' 'type' to user or item.")
-    facts = [make_facts(*map(np.array, zip(*rows, strict=True)))] if rows else []
+    typed = [make_triples(*map(np.array, zip(*rows, strict=True)))] if rows else []
     parts = split_interactions(pd.DataFrame(pairs), split, seed)
     items = [id_ for kind, id_ in nodes.values() if kind == "item"]
-    return assemble(parts, *facts, items=items, labels=labels)
+    return assemble(parts, *typed, items=items, labels=labels)
 
 
 def write_kgat(ckg: CKG, folder: PathLike) -> None:

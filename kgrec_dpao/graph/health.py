@@ -18,8 +18,8 @@ def health_report(ckg: CKG) -> dict[str, Any]:
     parts = {"train": len(ckg.train), "valid": len(ckg.valid), "test": len(ckg.test)}
     user_degrees = np.bincount(ckg.train[:, 0], minlength=n_users)
     item_degrees = np.bincount(ckg.train[:, 1], minlength=n_items)
-    fact_degrees = np.bincount(ckg.triples[:, ::2].ravel(), minlength=n_nodes)
-    n_covered = int(np.count_nonzero(fact_degrees[n_users : n_users + n_items]))
+    triple_degrees = np.bincount(ckg.triples[:, ::2].ravel(), minlength=n_nodes)
+    n_covered = int(np.count_nonzero(triple_degrees[n_users : n_users + n_items]))
     per_relation = np.bincount(ckg.triples[:, 1], minlength=len(ckg.relations)).tolist()
     component_sizes = _component_sizes(ckg, n_nodes)
     counts = ckg.provenance.get("counts", {})

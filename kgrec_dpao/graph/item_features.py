@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.facts import join_facts, make_facts
+from kgrec_dpao.data.triples import join_triples, make_triples
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.features.encoder import SIMILAR_TEXT, Content, Encoded, ItemEncoder
@@ -67,7 +67,7 @@ def encode_new_items(
     """The features of items that the graph lacks, by id, and their triples to its own items."""
     if ckg.item_encoder is None or ckg.item_features is None:
         ItemEncoder().encode(content, ids)  # which refuses vectors
-        return None, join_facts([])
+        return None, join_triples([])
     n_known = len(ckg.items) - ckg.test_only_items
     known = Encoded(_ids(ckg)[:n_known], ckg.item_features[:n_known], None)
     new = ckg.item_encoder.encode(content, ids)
@@ -80,8 +80,8 @@ def encode_new_items(
             f"{len(bare):,} of the new items, such as {bare[0]!r}, get no features; the graph's "
             f"come from {' and '.join(sources)}."
         )
-    triples = join_facts(
-        make_facts("item", ids[pairs[:, 0]].array, relation, "item", known.ids[pairs[:, 1]].array)
+    triples = join_triples(
+        make_triples("item", ids[pairs[:, 0]].array, relation, "item", known.ids[pairs[:, 1]].array)
         for relation, pairs in ckg.item_encoder.neighbours(new, known).items()
     )
     return pd.DataFrame(new.features[has_features], ids[has_features]), triples

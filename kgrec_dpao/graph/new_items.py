@@ -10,12 +10,12 @@ import pandas as pd
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes import open_sheets
 from kgrec_dpao.data.columns import name_key
-from kgrec_dpao.data.facts import ENDS, NODE_TYPES, join_facts, link_items
 from kgrec_dpao.data.ids import as_text, distinct_ids
 from kgrec_dpao.data.known_values import match_sheets
 from kgrec_dpao.data.readers import read_links, read_triples
 from kgrec_dpao.data.sheet import Sheet
 from kgrec_dpao.data.tables import Encoding, Reading, TableSources
+from kgrec_dpao.data.triples import ENDS, NODE_TYPES, join_triples, link_items
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.features.encoder import Content
@@ -27,7 +27,7 @@ from kgrec_dpao.graph.item_features import encode_new_items
 
 class NewItems(NamedTuple):
     ids: pd.Index
-    facts: pd.DataFrame  # each between a new item and a known node, under a known relation
+    triples: pd.DataFrame  # each between a new item and a known node, under a known relation
     labels: Mapping[str, str]
     features: pd.DataFrame | None = None  # by id, for those that have any
 
@@ -54,7 +54,7 @@ def read_new_items(
         sheet = match_sheets(
             sheets, _tails_by_relation(ckg), dict.fromkeys(_item_relations(ckg), known)
         )
-        tables, named, labels = [sheet.facts], [sheet.ids], sheet.labels
+        tables, named, labels = [sheet.triples], [sheet.ids], sheet.labels
     if triples is not None:
         rows = read_triples(triples, encoding=encoding)
         linked = None if links is None else read_links(links, encoding=encoding)
@@ -74,20 +74,20 @@ def read_new_items(
         raise DataError("The run has all of these items already; give items with new ids.")
 
     features, similar = encode_new_items(ckg, content, ids)
-    facts = join_facts([*tables, similar])
-    is_new = [(facts[f"{end}_type"] == "item") & as_text(facts[end]).isin(ids) for end in ENDS]
-    is_known = [_nodes(ckg, facts, end) >= 0 for end in ENDS]
+    typed = join_triples([*tables, similar])
+    is_new = [(typed[f"{end}_type"] == "item") & as_text(typed[end]).isin(ids) for end in ENDS]
+    is_known = [_nodes(ckg, typed, end) >= 0 for end in ENDS]
     usable = (is_new[0] & is_known[1] & ~is_new[1]) | (is_new[1] & is_known[0] & ~is_new[0])
-    usable &= ckg.relations.positions(as_text(facts["relation"])) >= 0
+    usable &= ckg.relations.positions(as_text(typed["relation"])) >= 0
     notes.dropped((~usable).sum(), "triples that do not join a new item to what the model knows")
-    joined = distinct_ids(facts[end][usable & new] for end, new in zip(ENDS, is_new, strict=True))
+    joined = distinct_ids(typed[end][usable & new] for end, new in zip(ENDS, is_new, strict=True))
     joined = joined if features is None else joined.union(features.index)
     if len(lost := ids.difference(joined)):
         problem = f"{len(lost):,} of the new items, such as {lost[0]!r}, have no known triple"
         if joined.empty:
             raise DataError(f"{problem}; spell relations and values as in the graph's own data.")
         notes.warn(f"{problem}, and are left out.")
-    return NewItems(joined, facts[usable], labels, features)
+    return NewItems(joined, typed[usable], labels, features)
 
 
 def extended(ckg: CKG, new: NewItems) -> CKG:
@@ -125,9 +125,9 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
         item_labels=tuple(titles.get(item, "") for item in items) if titles else None,
         name=None,  # it is no longer the graph that is stored under that name
     )
-    relations = ckg.relations.positions(as_text(new.facts["relation"]))
+    relations = ckg.relations.positions(as_text(new.triples["relation"]))
     added = np.column_stack(
-        [_nodes(grown, new.facts, "head"), relations, _nodes(grown, new.facts, "tail")]
+        [_nodes(grown, new.triples, "head"), relations, _nodes(grown, new.triples, "tail")]
     )
     return replace(grown, triples=np.unique(np.vstack([triples, added]), axis=0).astype(np.int32))
 
@@ -147,15 +147,15 @@ def _texts(ckg: CKG, sheets: list[Sheet]) -> dict[str, pd.Series]:
     return texts
 
 
-def _nodes(ckg: CKG, facts: pd.DataFrame, end: str) -> np.ndarray:
-    """The number of that end of each fact, or -1 for one that no model of the graph has seen."""
-    numbers, first = np.full(len(facts), -1), 0
+def _nodes(ckg: CKG, typed: pd.DataFrame, end: str) -> np.ndarray:
+    """The number of that end of each triple, or -1 for one that no model of the graph has seen."""
+    numbers, first = np.full(len(typed), -1), 0
     vocabularies = ckg.users, ckg.items, ckg.entities
     unseen = ckg.test_only_users, ckg.test_only_items, 0
     for kind, ids, n_unseen in zip(NODE_TYPES, vocabularies, unseen, strict=True):
-        places = ids.positions(as_text(facts[end]))
+        places = ids.positions(as_text(typed[end]))
         found = (
-            (facts[f"{end}_type"] == kind).to_numpy()
+            (typed[f"{end}_type"] == kind).to_numpy()
             & (places >= 0)
             & (places < len(ids) - n_unseen)
         )

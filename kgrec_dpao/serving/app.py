@@ -43,7 +43,7 @@ class _Filters(_Asked):
     k: Length = 10
     only: list[str] | None = Field(None, description="The items that may be listed.")
     never: list[str] | None = Field(None, description="Items that may not.")
-    where: list[str] = Field([], max_length=32, description="Facts, as RELATION=VALUE.")
+    where: list[str] = Field([], max_length=32, description="Triples, as RELATION=VALUE.")
 
 
 class KnownUser(_Filters):

@@ -14,12 +14,12 @@ def sheet(text, **options):
 
 
 def facts(attributes):
-    return sorted(zip(attributes.facts["head"], attributes.facts["tail"], strict=True))
+    return sorted(zip(attributes.triples["head"], attributes.triples["tail"], strict=True))
 
 
 def entities(cells, name="x", **options):
     frame = pd.DataFrame({"item": range(len(cells)), name: cells})
-    return set(read_attributes(frame, **options).facts["tail"].str.removeprefix(f"{name}="))
+    return set(read_attributes(frame, **options).triples["tail"].str.removeprefix(f"{name}="))
 
 
 def test_lists_repeated_rows_and_titles():
@@ -82,7 +82,7 @@ def test_values_that_join_nothing_are_a_label_or_left_out():
     numbers = pd.Series(range(30)).astype(str)
     frame = pd.DataFrame({"sku": numbers, "Titel": "Das Buch " + numbers, "url": "x/" + numbers})
     books = read_attributes(frame)
-    assert books.facts.empty
+    assert books.triples.empty
     assert books.labels["3"] == "Das Buch 3"
 
 
@@ -108,7 +108,7 @@ def test_every_choice_can_be_overridden():
 def test_known_ids_find_their_column(text, relation):
     items = sheet(text, known_ids=["a"])
     assert list(items.ids) == ["a"]
-    assert relation in set(items.facts["relation"])
+    assert relation in set(items.triples["relation"])
 
 
 @pytest.mark.parametrize("ids", [["x", "y"], [20, 10]])
@@ -116,7 +116,7 @@ def test_an_unnamed_index_may_hold_the_ids(ids):
     frame = pd.DataFrame({"title": ["Up", "It"], "genre": "Drama"}, index=ids)
     found = read_attributes(frame, known_ids=list(map(str, ids)))
     assert found.labels == {str(ids[0]): "Up", str(ids[1]): "It"}
-    assert set(found.facts["tail"]) == {"genre=Drama"}
+    assert set(found.triples["tail"]) == {"genre=Drama"}
 
 
 def test_row_numbers_and_titles_give_way_to_a_column_of_ids():

@@ -19,7 +19,7 @@ def attributes(columns, **options):
 
 
 def values(cells, name="x"):
-    return set(attributes({name: cells}).facts["tail"].str.removeprefix(f"{name.lower()}="))
+    return set(attributes({name: cells}).triples["tail"].str.removeprefix(f"{name.lower()}="))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_lists_as_programs_print_them(cell):
 
 def test_lists_in_parquet():
     pd.DataFrame({"sku": ["a", "b"], "x": [["p|q", "r"], None]}).to_parquet("a.parquet")
-    assert set(read_attributes("a.parquet").facts["tail"]) == {"x=p|q", "x=r"}
+    assert set(read_attributes("a.parquet").triples["tail"]) == {"x=p|q", "x=r"}
 
 
 def test_a_name_that_also_stands_alone_shows_a_list():
@@ -61,7 +61,7 @@ def test_a_doubtful_list_gets_a_warning(cells):
 
 @pytest.mark.parametrize("cells", [["['s1', 'z9']", "['s0']"], ["s1|z9", "s0"], ["s1 z9", "s0"]])
 def test_a_column_of_item_ids_joins_items(cells):
-    triples = attributes({"goes_with": cells}).facts
+    triples = attributes({"goes_with": cells}).triples
     assert triples[["head", "tail_type", "tail"]].to_numpy().tolist() == [
         ["s0", "item", "s1"],
         ["s0", "entity", "goes_with=z9"],
@@ -71,12 +71,12 @@ def test_a_column_of_item_ids_joins_items(cells):
 
 def test_numbers_that_match_ids_by_chance_join_no_items():
     frame = pd.DataFrame({"item": [1, 2, 3], "shelves": ["2|3", "1", "1|2"]})
-    assert set(read_attributes(frame).facts["tail_type"]) == {"entity"}
+    assert set(read_attributes(frame).triples["tail_type"]) == {"entity"}
 
 
 @pytest.mark.parametrize(("yes", "no"), [(1, 0), (1.0, 0.0), (True, False), ("Yes", "no")])
 def test_one_hot_columns_give_a_triple_for_each_one(yes, no):
-    triples = attributes({"war": [yes, no, no], "epic": [yes, yes, no], "noir": [no] * 3}).facts
+    triples = attributes({"war": [yes, no, no], "epic": [yes, yes, no], "noir": [no] * 3}).triples
     assert sorted(zip(triples["head"], triples["tail"], strict=True)) == [
         ("s0", "epic=1"),
         ("s0", "war=1"),
@@ -116,7 +116,7 @@ def test_what_is_a_number():
 def test_descriptions_are_text_and_never_categories(name):
     cells = ["A warm, soft hat for the winter.", "It keeps the rain off; it is blue.", None]
     found = attributes({name: cells, "title": ["Hat", "Cap", "Bag"]})
-    assert found.facts.empty
+    assert found.triples.empty
     assert found.texts[name].to_dict() == {"s0": cells[0], "s1": cells[1]}
     assert attributes({"x": ["red"]}, kinds={"x": "text"}).texts["x"].to_dict() == {"s0": "red"}
 
@@ -159,7 +159,7 @@ def test_new_items_come_in_several_files_and_in_the_terms_of_the_first(file):
     tables = [file("sku,war,epic\nn1,yes,no\n"), file('sku,also_buy\nn2,"[""a1""]"\n')]
     with notes.recording() as noted:
         new = read_new_items(ckg, tables, None, None, None, "utf-8")
-    assert new.facts[["head", "tail"]].to_numpy().tolist() == [["n1", "war=1"], ["n2", "a1"]]
+    assert new.triples[["head", "tail"]].to_numpy().tolist() == [["n1", "war=1"], ["n2", "a1"]]
     assert not noted.warnings
 
 

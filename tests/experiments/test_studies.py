@@ -130,7 +130,7 @@ def test_the_dpao_arm_is_what_train_gives_whether_or_not_its_rounds_are_shared(t
 
 
 def test_a_shuffled_graph_keeps_every_degree():
-    data = random_training_graph(user_facts=True)
+    data = random_training_graph(user_triples=True)
     shuffled = graph_study.shuffled_triples(data, np.random.default_rng(0))
     assert (np.sort(shuffled, axis=0) == np.sort(data.triples, axis=0)).all()
     assert (shuffled != data.triples).any(1).mean() > 0.5

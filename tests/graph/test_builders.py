@@ -95,7 +95,7 @@ def test_equal_numbers_mean_nothing_where_links_renumber():
     assert facts(ckg) == {("item 1", "r", "1"), ("item 1", "r", "2")}
 
 
-def test_items_that_share_an_entity_both_reach_its_facts():
+def test_items_that_share_an_entity_both_reach_its_triples():
     ckg = build_ckg(events("u,a v,b"), triples=triples("Q,by,d"), links=links("a,Q b,Q"))
     assert facts(ckg) == {("item a", "same_as", "Q"), ("item b", "same_as", "Q"), ("Q", "by", "d")}
 
@@ -141,7 +141,7 @@ def test_the_test_part_has_no_say_in_training(pairs, core):
     assert learnt_from(pd.DataFrame(pairs, columns=["user", "item"])) == learnt_from(events("u,d"))
 
 
-def test_cold_items_keep_their_facts():
+def test_cold_items_keep_their_triples():
     orders = pd.DataFrame({"user": "u", "item": list("abcdefghij")})
     knowledge = pd.DataFrame({"head": orders["item"], "relation": "by", "tail": "x"})
     ckg = build_ckg(orders, triples=knowledge, split="cold-item")

@@ -28,10 +28,10 @@ def vectors(model, nodes=EVERYONE, depths=None, fanout=None):
 
 
 @pytest.mark.parametrize("name", SAMPLED)
-@pytest.mark.parametrize("user_facts", [False, True])
+@pytest.mark.parametrize("user_triples", [False, True])
 @pytest.mark.parametrize("seed", range(3))
-def test_blocks_with_every_neighbour_equal_the_full_pass(name, user_facts, seed):
-    model = backbone(name, random_training_graph(user_facts, seed), depth=4)
+def test_blocks_with_every_neighbour_equal_the_full_pass(name, user_triples, seed):
+    model = backbone(name, random_training_graph(user_triples, seed), depth=4)
     model.refresh()
     torch.manual_seed(seed)
     depths = torch.randint(1, 5, EVERYONE.shape)
@@ -42,18 +42,18 @@ def test_blocks_with_every_neighbour_equal_the_full_pass(name, user_facts, seed)
 
 @pytest.mark.parametrize("name", SAMPLED)
 @pytest.mark.parametrize("hops", [1, 3])
-@pytest.mark.parametrize("user_facts", [False, True])
-def test_the_pruned_pass_equals_the_pass_over_all_rows(name, hops, user_facts, kernels):
-    model, nodes = backbone(name, random_training_graph(user_facts)), EVERYONE[::2]
+@pytest.mark.parametrize("user_triples", [False, True])
+def test_the_pruned_pass_equals_the_pass_over_all_rows(name, hops, user_triples, kernels):
+    model, nodes = backbone(name, random_training_graph(user_triples)), EVERYONE[::2]
     pruned = model(nodes, hops)
     model.is_local = False
     assert_same(torch.cat(pruned, 1), torch.cat(model(nodes, hops), 1), list(model.parameters()))
 
 
 @pytest.mark.parametrize("name", SAMPLED)
-@pytest.mark.parametrize("user_facts", [False, True])
-def test_the_rounds_blocks_from_the_heterograph_equal_the_full_pass(name, user_facts):
-    model = backbone(name, random_training_graph(user_facts), depth=4)
+@pytest.mark.parametrize("user_triples", [False, True])
+def test_the_rounds_blocks_from_the_heterograph_equal_the_full_pass(name, user_triples):
+    model = backbone(name, random_training_graph(user_triples), depth=4)
     sampled = round_blocks(model)
     model.refresh()  # the blocks must follow KGAT's attention
     layers = model.forward_blocks(EVERYONE, [block.with_data(model.graph) for block in sampled])
@@ -63,7 +63,7 @@ def test_the_rounds_blocks_from_the_heterograph_equal_the_full_pass(name, user_f
 @pytest.mark.parametrize("name", SAMPLED)
 def test_layer_by_layer_equals_the_full_pass(name, monkeypatch):
     monkeypatch.setattr(blocks, "_BLOCK_SIZE", 16)
-    model = backbone(name, random_training_graph(user_facts=True))
+    model = backbone(name, random_training_graph(user_triples=True))
     model.refresh()
     layers = [layer[EVERYONE] for layer in model.layer_by_layer(3)]
     torch.testing.assert_close(layers, model(EVERYONE, 3))

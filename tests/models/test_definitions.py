@@ -256,6 +256,6 @@ def test_cgkrs_edits_keep_each_slots_relation_and_the_stored_graph():
     )
 
 
-def test_drawn_facts_are_facts():
+def test_drawn_triples_are_in_the_graph():
     triples = torch.stack(draw_triples(DATA, 50, "cpu")[:3], 1).tolist()
     assert all(triple in DATA.triples.tolist() for triple in triples)

@@ -12,7 +12,7 @@ from kgrec_dpao._dgl import dgl
 from tests.support import assert_same, features, random_training_graph
 
 DIM = 5
-GRAPH = random_training_graph(user_facts=True).graph
+GRAPH = random_training_graph(user_triples=True).graph
 
 
 def typed_features(graph=GRAPH):

@@ -13,7 +13,7 @@ ENDS = ("head", "tail")
 SHARED_LINK = "same_as"
 
 
-def make_facts(
+def make_triples(
     head_type: str | np.ndarray,
     head: Iterable[str],
     relation: str | Iterable[str],
@@ -21,23 +21,23 @@ def make_facts(
     tail: Iterable[str],
 ) -> pd.DataFrame:
     """A table of triples. A type is one name for all rows, or positions in ``NODE_TYPES``."""
-    facts = pd.DataFrame({"head": head, "relation": relation, "tail": tail})
+    typed = pd.DataFrame({"head": head, "relation": relation, "tail": tail})
     for column, types in (("head_type", head_type), ("tail_type", tail_type)):
-        codes = np.full(len(facts), NODE_TYPES.index(types)) if isinstance(types, str) else types
-        facts[column] = pd.Categorical.from_codes(codes, NODE_TYPES)
-    return facts
+        codes = np.full(len(typed), NODE_TYPES.index(types)) if isinstance(types, str) else types
+        typed[column] = pd.Categorical.from_codes(codes, NODE_TYPES)
+    return typed
 
 
-def join_facts(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+def join_triples(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
     filled = [table for table in tables if len(table)]
     if not filled:
         nothing = pd.Series([], dtype="str")
-        return make_facts("item", nothing, nothing, "entity", nothing)
+        return make_triples("item", nothing, nothing, "entity", nothing)
     return pd.concat(filled, ignore_index=True)
 
 
-def ids_of_type(facts: pd.DataFrame, node_type: str) -> pd.Index:
-    return distinct_ids(facts[end][facts[f"{end}_type"] == node_type] for end in ENDS)
+def ids_of_type(typed: pd.DataFrame, node_type: str) -> pd.Index:
+    return distinct_ids(typed[end][typed[f"{end}_type"] == node_type] for end in ENDS)
 
 
 def link_items(
@@ -76,10 +76,12 @@ def link_items(
             f"{len(shared):,} items share an entity, and are joined to it by {SHARED_LINK}."
         )
     (head_types, heads), (tail_types, tails) = (_resolve(ids, item_of) for ids in ends.values())
-    return join_facts(
+    return join_triples(
         [
-            make_facts(head_types, heads, as_ids(triples["relation"]).array, tail_types, tails),
-            make_facts("item", shared["item"].array, SHARED_LINK, "entity", shared["entity"].array),
+            make_triples(head_types, heads, as_ids(triples["relation"]).array, tail_types, tails),
+            make_triples(
+                "item", shared["item"].array, SHARED_LINK, "entity", shared["entity"].array
+            ),
         ]
     )
 
