@@ -54,7 +54,7 @@ def fit_and_validate(
     """The objective of hyperparameter search."""
     scorer, fitted = fit_model(plan, data, valid, job)
     scores = [row["valid"] for row in fitted.record.get("history", ()) if "valid" in row]
-    if not scores:  # no epoch has measured it
+    if not scores or fitted.record.get("chosen_settings"):  # no epoch has measured this scorer
         scores = [float(valid.sample(_VALIDATION_USERS).scores(scorer, metric).mean())]
     return Validated(plan, scorer, fitted, distributed.broadcast_value(max(scores)))
 

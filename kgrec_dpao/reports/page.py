@@ -82,7 +82,7 @@ class Page:
 
     def table_files(self) -> dict[str, str]:
         """Each table as CSV, Markdown and LaTeX, by file name."""
-        files = {}
+        files: dict[str, str] = {}
         for table in self.tables:
             name = re.sub(r"\W+", "-", table.title.lower())
             forms = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}

@@ -132,7 +132,7 @@ def test_lists_depend_on_neither_the_hash_seed_nor_the_data_folder(answer, data_
         ("compare --metric auc", 2, "METRIC@K"),
         ("depth-study --backbone ease", 2, "no layers"),
         ("depth-study --arms shufled", 2, "Did you mean 'shuffled'"),
-        ("kg-test --backbone lightgcn", 2, "does not read the graph"),
+        ("kg-test --backbone lightgcn", 2, "does not use the knowledge graph"),
         ("report absent", 1, "run.json"),
         ("similar run --item nothing", 1, "Unknown item 'nothing'"),
         ("explain run --item item-1", 2, "--user ID or --history"),

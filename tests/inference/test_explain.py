@@ -78,6 +78,6 @@ def test_the_command_shows_depths_intents_and_a_picture(kgrec, answer):
     user, item = run.ckg.users[0], run.ckg.items[0]
     assert answer("explain", "run", "--user", user, "--item", item) == run.explain(user, item)
     text = kgrec("explain", "run", "--user", user, "--item", item, "--out", "why.svg").stdout
-    assert f"read at depth {run.depths()['depth'][0]}" in text
-    assert text.count("Intent") == 4
+    assert f"to depth {run.depths()['depth'][0]} for this user" in text
+    assert text.count("attention is on intent") == 4
     assert "<img" not in Path("why.svg").read_text()

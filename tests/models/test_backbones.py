@@ -113,8 +113,8 @@ def test_a_kgin_head_gathers_its_tail_and_the_tail_has_the_inverse_relation():
 
 
 def test_interactions_reach_only_kgins_users():
-    before = vectors(backbone("kgin"))
-    after = vectors(backbone("kgin", replace(DATA, pairs=DATA.pairs[::2])))
+    before = vectors(backbone("kgin", cold_start=False))
+    after = vectors(backbone("kgin", replace(DATA, pairs=DATA.pairs[::2]), cold_start=False))
     torch.testing.assert_close(before[DATA.n_users :], after[DATA.n_users :])
     assert not torch.allclose(before[: DATA.n_users], after[: DATA.n_users])
 
