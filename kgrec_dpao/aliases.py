@@ -1,7 +1,7 @@
 """Every public name that has been renamed. The old names keep working."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -38,6 +38,11 @@ def renamed(values: Mapping[str, Any], names: Mapping[str, str] = SETTINGS) -> d
     return {
         names.get(key, key): values.get(names.get(key, key), value) for key, value in values.items()
     }
+
+
+def renamed_settings(values: Mapping[str, Any], declared: Collection[str]) -> dict[str, Any]:
+    """``renamed``, but a user's own model may have ``declared`` a setting under an old name."""
+    return renamed(values, {old: new for old, new in SETTINGS.items() if old not in declared})
 
 
 def with_old_names(settings: Mapping[str, Any]) -> dict[str, Any]:

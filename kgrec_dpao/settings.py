@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from kgrec_dpao.aliases import renamed
+from kgrec_dpao.aliases import renamed_settings
 from kgrec_dpao.errors import DataError, UsageError
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -41,7 +41,7 @@ class Settings(BaseModel):
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
         """Build from those of ``values`` that belong to this group."""
-        values = renamed(values)
+        values = renamed_settings(values, cls.model_fields)
         try:
             return cls(**{key: values[key] for key in cls.model_fields if key in values})
         except ValidationError as error:

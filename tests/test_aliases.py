@@ -6,7 +6,7 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao import aliases
 from kgrec_dpao.graph.builders import read_attributes
-from kgrec_dpao.models import LayeredBackbone, message_graph, sum_pool
+from kgrec_dpao.models import BackboneConfig, LayeredBackbone, message_graph, sum_pool
 from kgrec_dpao.pipeline.plan import make_plan
 from tests.support import build, two_tastes
 
@@ -25,6 +25,9 @@ def test_a_backbone_may_use_the_old_names():
     class Old(LayeredBackbone):
         needs_facts = True
 
+        class Config(BackboneConfig):
+            fact_weight: float = 0  # its own, though a built-in model had one of that name
+
         def __init__(self, data, config):
             super().__init__(data, config, message_graph(data, facts=False))
 
@@ -38,7 +41,8 @@ def test_a_backbone_may_use_the_old_names():
             steps.append(count)
             yield from super().side_losses(count)
 
-    run = kg.train(two_tastes(), Old, epochs=1, run_length=3)
+    run = kg.train(two_tastes(), Old, epochs=1, run_length=3, fact_weight=2)
+    assert run.record["settings"]["fact_weight"] == 2
     assert len(steps) == 1
     assert len(run._arrays["backbone.embeddings"]) == 120  # no entities
     assert run.record["settings"]["run_length"] == run.record["settings"]["positives_per_user"] == 3

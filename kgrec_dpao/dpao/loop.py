@@ -104,7 +104,7 @@ def learn_depths(plan: Recipe, data: TrainingGraph, valid: HeldOut, job: Job) ->
     reward, visible = prepare_reward(data, config, rng)
     trainer = make_trainer(plan.build(visible, device), plan.training)
     try:
-        with use_kernels(trainer.model.kernels):
+        with use_kernels(trainer.model.kernel_choice):
             policy = PolicyLearner(trainer, reward, config, rng).learn(job.share(_ROUNDS_SHARE))
     except NonFiniteLoss as error:
         raise TrainingError(f"While DPAO learned its depths, {error}") from error

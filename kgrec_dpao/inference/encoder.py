@@ -18,7 +18,7 @@ class CachedEncoder:
     def __init__(self, model: LayeredBackbone, depths: Tensor, by_cosine: bool) -> None:
         self.model, self.by_cosine, self.device = model, by_cosine, model.embeddings.device
         self.depths = depths.to(self.device)
-        with use_kernels(model.kernels):
+        with use_kernels(model.kernel_choice):
             self.layers = model.layer_by_layer(model.max_depth)
 
     def pooled(self, layers: Layers, depths: Tensor) -> Tensor:

@@ -31,8 +31,8 @@ class BackboneHooks:
         """Named terms to add to a step's loss, from its pairs and its nodes' pooled vectors."""
         return {}
 
-    def drop_edges(self, graph: dgl.DGLGraph) -> dgl.DGLGraph:
-        """Edge dropout: the graph or block that a step passes its messages on."""
+    def graph_for_step(self, graph: dgl.DGLGraph) -> dgl.DGLGraph:
+        """The graph or block that a step passes its messages on, such as one with edges dropped."""
         return graph
 
     def prepare_block(self, block: dgl.DGLGraph, sources: Tensor, h: Tensor) -> None:
@@ -92,9 +92,11 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         if features is not None and isinstance(config, ColdStartConfig) and config.item_features:
             self.item_features: Tensor = nn.Buffer(torch.tensor(features), persistent=False)
             self.feature_map = self.table(features.shape[1])
-        self.mask: EmbeddingMask | None = None
+        self.embedding_mask: EmbeddingMask | None = None
         if isinstance(config, ColdStartConfig) and config.cold_start:
-            self.mask = EmbeddingMask(data, config.embedding_dropout or 0, config.item_features)
+            self.embedding_mask = EmbeddingMask(
+                data, config.embedding_dropout or 0, config.item_features
+            )
             self.constrain()
 
     @abstractmethod
@@ -117,8 +119,8 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         first, end = self._first_item_and_entity
         if nodes is not None:
             h = F.embedding(nodes, h, sparse=self.sparse_gradients)
-        if self.mask is not None:
-            h = self.mask(h, nodes)
+        if self.embedding_mask is not None:
+            h = self.embedding_mask(h, nodes)
         if self.feature_map is None:
             return h
         if nodes is None:
@@ -129,8 +131,8 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         return h.index_add(0, rows, features @ (_FEATURE_SCALE * self.feature_map))
 
     def constrain(self) -> None:
-        if self.mask is not None:
-            self.embeddings.data[self.mask.cold_nodes] = 0
+        if self.embedding_mask is not None:
+            self.embeddings.data[self.embedding_mask.cold_nodes] = 0
 
     def states(self) -> Tensor:
         return self.layer_zero().detach()[: self.data.item_nodes.stop]
@@ -147,7 +149,7 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         """Layers 0 to ``hops`` of distinct, ascending users and items, from the whole graph."""
         if self.is_local:
             return self._pruned_pass(nodes, hops)
-        graph, h, layers = self.drop_edges(self.graph), self.layer_zero(), []
+        graph, h, layers = self.graph_for_step(self.graph), self.layer_zero(), []
         for hop in range(hops):
             layers.append(h.index_select(0, nodes))
             h = self.propagate(hop, graph, h)
@@ -161,7 +163,7 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         h = self.layer_zero(inputs)
         layers = [h.index_select(0, rows)]
         for hop, block in enumerate(blocks):
-            h = self.propagate(hop, self.drop_edges(block), h)
+            h = self.propagate(hop, self.graph_for_step(block), h)
             layers.append(h.index_select(0, rows))
         return layers
 
@@ -186,9 +188,9 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
         rows = (nodes if plan.users_send else items) - first
         neighbours = to_users.sources[len(users) :] - first
 
-        into_users = self.drop_edges(to_users.with_data(graph))
+        into_users = self.graph_for_step(to_users.with_data(graph))
         whole = plan.among_senders.with_data(graph) if plan.among_senders else graph
-        among_senders = self.drop_edges(whole)  # one draw for all hops
+        among_senders = self.graph_for_step(whole)  # one draw for all hops
 
         h = self.layer_zero()
         if not plan.users_send:

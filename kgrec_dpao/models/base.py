@@ -136,7 +136,7 @@ class TrainedModel(nn.Module, TrainingHooks, ABC):
         self.data, self.config = data, config
         self.embeddings = self.table(n_rows)
         self.epoch = 0  # how many have ended
-        self.kernels = self.default_kernels(data, config)
+        self.kernel_choice = self.default_kernels(data, config)
         self._seed = torch.initial_seed() % 2**32
 
     @classmethod

@@ -156,7 +156,7 @@ class PairScorer(Scorer):
         own = torch.tensor(users, dtype=torch.long, device=device)
         items = torch.arange(data.n_users, data.n_users + data.n_items, device=device)
         ends = (NodesAtDepth(nodes, self.depths[nodes]) for nodes in (own, items))
-        with use_kernels(self.model.kernels):
+        with use_kernels(self.model.kernel_choice):
             return self.model.grid(*ends).numpy(force=True)
 
     def similarities(self, item: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kgrec_dpao import distributed
-from kgrec_dpao.aliases import renamed, with_old_names
+from kgrec_dpao.aliases import renamed_settings, with_old_names
 from kgrec_dpao.dpao.config import DPAO_RECIPES, DPAOConfig
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.evaluation.splits import HeldOut
@@ -138,7 +138,7 @@ def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, An
     name, model = find_model(backbone)
     if dpao and not model.depth_sides:
         raise UsageError(f"{name} has no layers for DPAO to choose from; leave out --dpao.")
-    given = tidy_keys(settings)
+    given = tidy_keys(settings, model.Config.model_fields)
     recipe = str(given.pop("recipe", "default")).lower()
     if recipe not in TRAINING_RECIPES:
         raise UsageError(unknown_name("recipe", recipe, TRAINING_RECIPES))
@@ -158,7 +158,7 @@ def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, An
     values = {
         **({"init": "xavier"} if recipe == "paper" and schedule is TrainerConfig else {}),
         **(TRAINING_RECIPES[recipe] if schedule else {}),
-        **model.recipes.get(recipe, {}),
+        **tidy_keys(model.recipes.get(recipe, {}), model.Config.model_fields),
         **({"depth": model.dpao_depth} | DPAO_RECIPES[recipe] if dpao else {}),
         **given,
     }
@@ -171,9 +171,9 @@ def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, An
     return Plan(name, model, recipe, model.Config.pick(values), training, policy)
 
 
-def tidy_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
+def tidy_keys(settings: Mapping[str, Any], declared: Collection[str] = ()) -> dict[str, Any]:
     tidy = {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
-    return renamed(tidy)
+    return renamed_settings(tidy, declared)
 
 
 def _schedule_of(model: type[Model]) -> type[TrainerConfig] | None:

@@ -34,7 +34,7 @@ class BackboneTrainer(Trainer):
         )
         super().__init__(model, config, is_sparse)
         model.sparse_gradients = is_sparse
-        self.loss = make_loss(model.data, config, cold_start=model.mask is not None)
+        self.loss = make_loss(model.data, config, cold_start=model.embedding_mask is not None)
 
     def losses(self, batch: Tensor, depths: Tensor) -> dict[str, Tensor]:
         terms: dict[str, Tensor] = {}

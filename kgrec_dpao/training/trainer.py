@@ -39,7 +39,7 @@ class Trainer(ABC):
     ) -> None:
         self.model, self.config = model, config
         if config.kernels != "auto":
-            model.kernels = config.kernels
+            model.kernel_choice = config.kernels
         self._pairs = self.training_pairs()
         self._weights = list(model.parameters())
         layers = [weight for weight in self._weights if weight is not model.embeddings]
@@ -81,7 +81,7 @@ class Trainer(ABC):
 
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
         """One step on a batch of pairs. Under torchrun, each rank takes a shard of it."""
-        with use_kernels(self.model.kernels):
+        with use_kernels(self.model.kernel_choice):
             with distributed.shard(batch.long()) as (own, weight):
                 terms = self.losses(own, depths)
             return self._descend({name: weight * term for name, term in terms.items()})
@@ -107,7 +107,7 @@ class Trainer(ABC):
     def end_epoch(self, steps: int) -> Terms:
         """Train the model's auxiliary task, if it has one, and refresh what it derives."""
         self.model.train().epoch += 1
-        with use_kernels(self.model.kernels):
+        with use_kernels(self.model.kernel_choice):
             losses = [
                 self._minimise([self._auxiliary_optimiser], {"side": loss})["side"]
                 for loss in self.model.auxiliary_losses(steps)
@@ -122,7 +122,7 @@ class Trainer(ABC):
         self.model.eval()
         self._swap_averages()
         try:
-            with torch.no_grad(), use_kernels(self.model.kernels):
+            with torch.no_grad(), use_kernels(self.model.kernel_choice):
                 yield
         finally:
             self._swap_averages()

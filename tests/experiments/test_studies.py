@@ -24,7 +24,7 @@ def without_costs(trials):
 
 
 def test_tuning_is_the_same_in_turn_side_by_side_and_resumed(answer, kgrec):
-    command = "tune", *DATA, "--backbone", "lightgcn", "--set", "epochs=12", "--trials"
+    command = "tune", *DATA, "--backbone", "lightgcn", "--set", "epochs=12", "--seed", 1, "--trials"
     whole = answer(*command, 7, "--out", "whole")
     answer(*command, 3, "--out", "parts", "--jobs", 2)
     resumed = answer(*command, 7, "--out", "parts", "--jobs", 2)
@@ -32,7 +32,9 @@ def test_tuning_is_the_same_in_turn_side_by_side_and_resumed(answer, kgrec):
     assert {trial["state"] for trial in whole["trials"]} == {"complete", "pruned"}
     assert "Finished" not in kgrec(*command, 7, "--out", "parts").stderr
 
-    trained = answer("train", *DATA, "--backbone", "lightgcn", "--config", whole["config"])
+    trained = answer(
+        "train", *DATA, "--backbone", "lightgcn", "--seed", 1, "--config", whole["config"]
+    )
     assert trained["valid"]["ndcg@20"] == pytest.approx(whole["best"]["score"])
 
 

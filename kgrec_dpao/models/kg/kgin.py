@@ -97,7 +97,7 @@ class KGIN(SequentialBackbone):
         shares = (self.conv.intent.keys @ user).softmax(0)
         return shares, self.conv.intent.logits.softmax(1).unflatten(1, (2, -1)).sum(1)
 
-    def drop_edges(self, graph: dgl.DGLGraph) -> dgl.DGLGraph:
+    def graph_for_step(self, graph: dgl.DGLGraph) -> dgl.DGLGraph:
         if not (self.training and self.config.edge_dropout):
             return graph
         draws = torch.rand(graph.num_edges(), device=graph.device)
