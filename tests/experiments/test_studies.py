@@ -24,7 +24,9 @@ def without_costs(trials):
 
 
 def test_tuning_is_the_same_in_turn_side_by_side_and_resumed(answer, kgrec):
-    command = "tune", *DATA, "--backbone", "lightgcn", "--set", "epochs=12", "--seed", 1, "--trials"
+    # From a large random start, a low learning rate falls behind, and so is pruned.
+    settings = "--set", "epochs=12", "--set", "init_scale=2", "--seed", 1
+    command = "tune", *DATA, "--backbone", "lightgcn", *settings, "--trials"
     whole = answer(*command, 7, "--out", "whole")
     answer(*command, 3, "--out", "parts", "--jobs", 2)
     resumed = answer(*command, 7, "--out", "parts", "--jobs", 2)
