@@ -21,10 +21,10 @@ from kgrec_dpao.nn.inputs import (
     on_heterograph,
 )
 from kgrec_dpao.ops.cache import per_graph
-from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.dense import scale_by_type, unit_rows
 from kgrec_dpao.ops.groups import RelationGroups, relation_groups
 from kgrec_dpao.ops.kernels import is_fused
-from kgrec_dpao.ops.sparse import fused_mean, fused_relational_mean, weighted_sum
+from kgrec_dpao.ops.sparse import fused_mean, fused_relational_sum, weighted_sum
 
 Independence = Literal["distance", "cosine", "mi"]
 _MI_TEMPERATURE = 0.2
@@ -58,24 +58,27 @@ class RelationalConv(nn.Module):
 
         ``etypes`` has a number per edge. By default it is ``graph.edata[dgl.ETYPE]``.
         """
-        x, _ = as_pair(graph, feat)
+        sums = self._sum(graph, as_pair(graph, feat)[0], etypes)
+        return sums / graph.in_degrees().clamp(min=1)[:, None]
+
+    def _sum(self, graph: dgl.DGLGraph, x: Tensor, etypes: Tensor | None = None) -> Tensor:
         pieces = relation_groups(graph, edge_types_of(graph, etypes, len(self.relations)))
-        inputs = x, self.relations, _inverse_degrees(graph, x.dtype)
-        mean = fused_relational_mean if is_fused(x) else self._mean
+        step = fused_relational_sum if is_fused(x) else self._pass_messages
         if len(pieces) == 1:
-            return mean(pieces[0], *inputs)
+            return step(pieces[0], x, self.relations)
         # On a large graph, a row per group and hop is too much to keep for the backward pass.
         options: dict[str, Any] = {"use_reentrant": False, "preserve_rng_state": False}
-        return reduce(Tensor.add_, (checkpoint(mean, p, *inputs, **options) for p in pieces))
+        parts = (checkpoint(step, piece, x, self.relations, **options) for piece in pieces)
+        return reduce(Tensor.add_, parts)
 
     @staticmethod
-    def _mean(groups: RelationGroups, x: Tensor, relations: Tensor, scale: Tensor) -> Tensor:
+    def _pass_messages(groups: RelationGroups, x: Tensor, relations: Tensor) -> Tensor:
         into, out_of = groups.into_groups.local_var(), groups.out_of_groups.local_var()
         into.srcdata["x"] = x
         into.update_all(fn.copy_u("x", "m"), fn.sum("m", "sum"))
-        out_of.srcdata["x"] = into.dstdata["sum"] * relations.index_select(0, groups.etypes)
+        out_of.srcdata["x"] = scale_by_type(into.dstdata["sum"], relations, groups.etypes)
         out_of.update_all(fn.copy_u("x", "m"), fn.sum("m", "sum"))
-        return out_of.dstdata["sum"].mul_(scale[:, None])
+        return out_of.dstdata["sum"]
 
 
 class IntentConv(nn.Module):
@@ -201,13 +204,13 @@ class KGINConv(nn.Module):
         x, own = as_pair(graph, feat)
         etypes = edge_types_of(graph, etypes, len(self.etypes))
         triples, history = _triples_and_history(graph, etypes, len(self.etypes) - 1)
-        parts = []
-        if triples.num_edges() or not history.num_edges():
-            parts.append(self.relational(triples, x))
-        if history.num_edges():
-            weights = None if edge_weight is None else edge_weight[history.edata[dgl.EID]]
-            parts.append(self.intent(history, x, own, self.relational.relations, weights))
-        return unit_rows(self.dropout(reduce(torch.add, parts)))
+        if history.num_edges() == 0:  # normalising makes a mean's divisor needless
+            return unit_rows(self.dropout(self.relational._sum(triples, x)))
+        weights = None if edge_weight is None else edge_weight[history.edata[dgl.EID]]
+        h = self.intent(history, x, own, self.relational.relations, weights)
+        if triples.num_edges():
+            h = h + self.relational(triples, x)
+        return unit_rows(self.dropout(h))
 
 
 @per_graph
@@ -221,11 +224,6 @@ def _triples_and_history(
     history = bipartite(src[is_history], dst[is_history], *sizes)
     history.edata[dgl.EID] = is_history.nonzero().squeeze(1)
     return triples, history
-
-
-@per_graph
-def _inverse_degrees(graph: dgl.DGLGraph, dtype: torch.dtype) -> Tensor:
-    return graph.in_degrees().clamp(min=1).to(dtype).reciprocal()
 
 
 def distance_correlations(gaps: Tensor) -> Tensor:

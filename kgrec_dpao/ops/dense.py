@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 _EPSILON = 1e-12
+_FEWEST_ROWS_PER_TYPE = 256  # on average, for a loop over the types to pay
+_ROWS_AT_ONCE = 4096  # they then stay in the cache
 
 
 def unit_rows(x: Tensor) -> Tensor:
@@ -22,6 +24,35 @@ def take_rows(table: Tensor, *row_sets: Tensor) -> tuple[Tensor, ...]:
     Plain indexing would fill a table of zeros for each set of rows, and then add the tables.
     """
     return _TakeRows.apply(table, *row_sets)
+
+
+def scale_by_type(x: Tensor, vectors: Tensor, types: Tensor) -> Tensor:
+    """``x * vectors[types]`` for ascending ``types``, without a copy of a vector for each row."""
+    if len(x) < _FEWEST_ROWS_PER_TYPE * len(vectors) or x.device.type != "cpu":
+        return x * vectors.index_select(0, types)
+    return _ScaleByType.apply(x, vectors, types.bincount(minlength=len(vectors)).tolist())
+
+
+class _ScaleByType(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, vectors: Tensor, counts: list[int]) -> Tensor:
+        ctx.save_for_backward(x, vectors)
+        ctx.counts, out = counts, torch.empty_like(x)
+        for rows, vector, result in zip(x.split(counts), vectors, out.split(counts), strict=True):
+            torch.mul(rows, vector, out=result)
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        x, vectors = ctx.saved_tensors
+        x_grad, vectors_grad = torch.empty_like(x), torch.zeros_like(vectors)
+        by_type = zip(*(table.split(ctx.counts) for table in (x, grad, x_grad)), strict=True)
+        for vector, total, tables in zip(vectors, vectors_grad, by_type, strict=True):
+            for rows, incoming, out in zip(*(t.split(_ROWS_AT_ONCE) for t in tables), strict=True):
+                total += torch.mul(incoming, rows, out=out).sum(0)
+                torch.mul(incoming, vector, out=out)
+        return x_grad, vectors_grad, None
 
 
 class _TakeRows(torch.autograd.Function):

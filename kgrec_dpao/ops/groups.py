@@ -17,7 +17,7 @@ class RelationGroups(NamedTuple):
 
     into_groups: dgl.DGLGraph
     out_of_groups: dgl.DGLGraph
-    etypes: Tensor  # of each group
+    etypes: Tensor  # of each group, ascending
 
 
 class HeadGroups(NamedTuple):

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from kgrec_dpao._dgl import dgl, fn
 from kgrec_dpao.ops.cache import per_graph
+from kgrec_dpao.ops.dense import scale_by_type
 from kgrec_dpao.ops.groups import RelationGroups
 from kgrec_dpao.ops.kernels import is_fused
 
@@ -45,14 +46,12 @@ def fused_mean(graph: dgl.DGLGraph, feat: Tensor) -> Tensor:
     return fused_weighted_sum(graph, feat, _mean_weights(graph, feat.dtype))
 
 
-def fused_relational_mean(
-    groups: RelationGroups, feat: Tensor, relations: Tensor, scale: Tensor
-) -> Tensor:
-    """``RelationalConv``'s two steps as sparse products. ``scale`` has an entry per destination."""
+def fused_relational_sum(groups: RelationGroups, feat: Tensor, relations: Tensor) -> Tensor:
+    """``RelationalConv``'s two steps as sparse products."""
     into, out_of = groups.into_groups, groups.out_of_groups
     sums = fused_weighted_sum(into, feat, feat.new_ones(into.num_edges()))
-    related = sums * relations.index_select(0, groups.etypes)
-    return fused_weighted_sum(out_of, related, scale[out_of.edges()[1]])
+    related = scale_by_type(sums, relations, groups.etypes)
+    return fused_weighted_sum(out_of, related, feat.new_ones(out_of.num_edges()))
 
 
 def edge_dots(graph: dgl.DGLGraph, sources: Tensor, destinations: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 
 from kgrec_dpao import nn
-from kgrec_dpao.ops import groups, sparse
+from kgrec_dpao.ops import dense, groups, sparse
 from tests.support import N_ETYPES, assert_same, features, typed_graphs
 
 
@@ -51,3 +51,9 @@ def test_a_relational_mean_in_pieces_equals_the_whole(case):
     with patch.object(groups, "_EDGES_PER_PIECE", 1):
         in_pieces = layer(graph, x, etypes.int())  # another type, so the groups are made anew
     assert_same(in_pieces, whole, [x, layer.relations])
+
+
+def test_scaling_by_type_equals_a_vector_per_row():
+    x, vectors = features(9000, 3), features(4, 3)
+    types = torch.tensor([0, 1, 3]).repeat_interleave(torch.tensor([8000, 1, 999]))
+    assert_same(dense.scale_by_type(x, vectors, types), x * vectors[types], [x, vectors])
