@@ -26,11 +26,32 @@ def take_rows(table: Tensor, *row_sets: Tensor) -> tuple[Tensor, ...]:
     return _TakeRows.apply(table, *row_sets)
 
 
+def rows_and_tail(table: Tensor, rows: Tensor, first: int) -> tuple[Tensor, Tensor]:
+    """``table[rows]`` and ``table[first:]``, for rows before ``first``, with one gradient table."""
+    return _RowsAndTail.apply(table, rows, first)
+
+
 def scale_by_type(x: Tensor, vectors: Tensor, types: Tensor) -> Tensor:
     """``x * vectors[types]`` for ascending ``types``, without a copy of a vector for each row."""
     if len(x) < _FEWEST_ROWS_PER_TYPE * len(vectors) or x.device.type != "cpu":
         return x * vectors.index_select(0, types)
     return _ScaleByType.apply(x, vectors, types.bincount(minlength=len(vectors)).tolist())
+
+
+class _RowsAndTail(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor, first: int) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(rows)
+        ctx.shape, ctx.first = table.shape, first
+        return table.index_select(0, rows), table[first:]
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, rows_grad: Tensor, tail_grad: Tensor) -> tuple[Tensor, None, None]:
+        grad = tail_grad.new_empty(ctx.shape)
+        grad[: ctx.first].zero_().index_add_(0, *ctx.saved_tensors, rows_grad)
+        grad[ctx.first :] = tail_grad
+        return grad, None, None
 
 
 class _ScaleByType(torch.autograd.Function):
