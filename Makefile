@@ -21,9 +21,10 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict --quiet
 
-# torch goes first, at the release that DGL is tested with here.
+# torch goes first, at the release that DGL is tested with here. Compiling every module to
+# bytecode would double the time, and most are never imported.
 $(INSTALLED): setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet torch==2.13.0
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	touch $@

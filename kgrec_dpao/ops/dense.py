@@ -48,8 +48,8 @@ class _RowsAndTail(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, rows_grad: Tensor, tail_grad: Tensor) -> tuple[Tensor, None, None]:
-        grad = tail_grad.new_empty(ctx.shape)
-        grad[: ctx.first].zero_().index_add_(0, *ctx.saved_tensors, rows_grad)
+        (rows,), grad = ctx.saved_tensors, tail_grad.new_empty(ctx.shape)
+        grad[: ctx.first].zero_().index_add_(0, rows, rows_grad)
         grad[ctx.first :] = tail_grad
         return grad, None, None
 
