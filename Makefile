@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
+# Modules are compiled when first imported, so their bytecode must be kept.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint docs
 
 demo: $(INSTALLED)
-	$(BIN)/python cli.py build-ckg --dataset demo
+	$(BIN)/python cli.py build-ckg --dataset demo --force
 	$(BIN)/python cli.py train --dataset demo --backbone kgin --dpao --out runs/demo --force
 	$(BIN)/python cli.py recommend runs/demo --user alice
 
