@@ -96,6 +96,7 @@ class PolicyLearner:
                 history.append(record | {"seconds": deadline.elapsed})
                 ended = len(history) == rounds or deadline.remaining <= 0
                 job.checkpoints.save("rounds", lambda: self._state() | {"history": history}, ended)
+                job.reporter.row("round", history[-1], self._trainer.model)
                 bar.update()
         q_weights = {
             f"{side}.{name}": value

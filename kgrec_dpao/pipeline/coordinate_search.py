@@ -37,4 +37,6 @@ class CoordinateSearch:
             self.chosen, self._best = tried[winner], scores[winner]
 
     def _scores(self, values: Values) -> np.ndarray:
-        return self._valid.scores(self._build(values), self._metric)
+        scores = self._valid.scores(self._build(values), self._metric)
+        self._job.reporter.trial(values, float(scores.mean()))
+        return scores

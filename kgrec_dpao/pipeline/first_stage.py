@@ -104,15 +104,16 @@ class Tuner:
                 return result.score
 
             trial = run_trial(number, proposal, objective, lambda: job.deadline.elapsed)
-            self._note(varied, trial["score"])
+            self._note(varied, trial["score"], job)
             return trial
 
         seconds = job.deadline.remaining
         search(sampler, run, Budget(seconds if math.isfinite(seconds) else None, n_trials))
         return best[0]
 
-    def _note(self, plan: Plan, score: float) -> None:
+    def _note(self, plan: Plan, score: float, job: Job) -> None:
         settings = {key: plan.settings()[key] for key in plan.space()}
         self.log.append({"backbone": plan.backbone, **settings, "score": score})
+        job.reporter.within(plan.backbone).trial(settings, score)
         shown = ", ".join(f"{key}={value}" for key, value in settings.items())
         logger.info("%s with %s: validation %s %.4f.", plan.backbone, shown, self.metric, score)

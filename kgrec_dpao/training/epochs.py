@@ -98,6 +98,7 @@ def fit(
             progress.closing_seconds = deadline.elapsed - closing_from
             progress.stop = _reason_to_stop(progress, trainer.config.patience, epochs, deadline)
             job.checkpoints.save("epochs", current_state, ended=progress.stop is not None)
+            job.reporter.row("epoch", progress.history[-1], trainer.model)
             if job.watch and validate:
                 job.watch(epoch, record["valid"])
             bar.set_postfix({key: record[key] for key in ("ranking", "valid") if key in record})

@@ -8,6 +8,7 @@ import torch
 
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.reporter import Reporter
 
 
 @dataclass(frozen=True)
@@ -16,11 +17,13 @@ class Job:
     deadline: Deadline = field(default_factory=lambda: Deadline.after(None))
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     watch: Callable[[int, float], None] | None = None  # is told each epoch's validation score
+    reporter: Reporter = field(default_factory=Reporter)
 
     def share(self, share: float) -> Self:
         """The job with ``share`` of the time left."""
         return replace(self, deadline=self.deadline.share(share))
 
     def part(self, name: str, share: float = 1.0) -> Self:
-        """The same, with checkpoints of its own."""
-        return replace(self.share(share), checkpoints=self.checkpoints.within(name))
+        """The same, with checkpoints and a phase name of its own."""
+        checkpoints, reporter = self.checkpoints.within(name), self.reporter.within(name)
+        return replace(self.share(share), checkpoints=checkpoints, reporter=reporter)
