@@ -1,11 +1,14 @@
 """``kgrec evaluate``"""
 
+import logging
 from pathlib import Path
 
 import click
 
 from kgrec_dpao.commands.options import compute_options, json_option, print_json, run_argument
 from kgrec_dpao.commands.printing import print_metrics
+
+logger = logging.getLogger(__name__)
 
 
 @click.command()
@@ -37,6 +40,8 @@ def evaluate(
 
     with using_threads(threads), reusing_memory():
         results = load_run(folder, device).evaluate(cutoffs, max_users)
+    if max_users and results.get("estimated"):
+        logger.warning("This run keeps its scores as estimates, so --max-users has no effect.")
     if as_json:
         print_json({"run": str(folder)} | results)
     else:

@@ -44,6 +44,8 @@ def print_metrics(results: Mapping[str, Any]) -> None:
         if name == "evaluated_users" or any(tally.get(name) for tally in tallies)
     ]
     titles = [f"test: {name.replace('_', ' ')}" for name in groups]
+    if results.get("estimated"):
+        print_lines(["Estimates, measured before the run took in its held-out events:"])
     print_table([["", *parts, *titles], *rows, *counts])
 
 

@@ -67,6 +67,8 @@ def recommend(
 
     with using_threads(options["threads"]), reusing_memory(), notes.recording() as noted:
         run = load_run(folder, options["device"])
+        if run.held_out_notice:
+            click.echo(run.held_out_notice, err=True)
         new = (
             read_interactions(histories, encoding=options["encoding"])
             if histories

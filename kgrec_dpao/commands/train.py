@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 _BESIDE_RESUME = ("resume", "as_json", "debug")
-_SUMMARY_KEYS = ("dataset", "backbone", "epochs", "seconds", "seconds_per_epoch")
+_SUMMARY_KEYS = ("dataset", "backbone", "final", "epochs", "seconds", "seconds_per_epoch")
 _LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check", "blend", "second_stage")
 
 
@@ -61,9 +61,14 @@ _LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check", "blend", "
     type=click.FloatRange(0, min_open=True),
     callback=finite_seconds,
     metavar="SECONDS",
-    help="The time for all of training, including DPAO and the refit.",
+    help="The time for all of training, including DPAO, the refit and the final fit.",
 )
 @click.option("--refit", is_flag=True, help="Train again with the validation pairs added.")
+@click.option(
+    "--final",
+    is_flag=True,
+    help="Choose and score as usual, then fit on every event: the run to ship.",
+)
 @set_option
 @click.option(
     "--config",

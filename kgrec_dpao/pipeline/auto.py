@@ -11,6 +11,7 @@ from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.content import item_content
+from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.blending import choose_blend
@@ -67,6 +68,10 @@ class _Recipe(NamedTuple):
 
     def refit(self, data: TrainingGraph, job: Job) -> tuple[Any, Fitted]:
         return refit_model(self.plan, data, self.fitted, job)
+
+    def spec(self) -> ModelSpec:
+        """Of a closed-form model, with the chosen settings among its own."""
+        return self.plan.given(self.fitted.record["chosen_settings"]).spec()
 
 
 class _Selection(NamedTuple):
@@ -163,10 +168,11 @@ def _choices(plan: AutoPlan, chosen: _Selection) -> Choices:
         "settings": plan.config.model_dump() | names | graph.spec()["settings"],
         "refit": True,
         "metrics": {"valid": chosen.metrics},
-        "closed_form_part": linear.plan.given(linear.fitted.record["chosen_settings"]).spec(),
+        "closed_form_part": linear.spec(),
         "graph_part": graph.spec(),
         "blend": chosen.blend,
     }
     if chosen.second_stage:
         choices["second_stage"] = chosen.second_stage.log
+        choices["other_parts"] = {name: other.spec() for name, other in chosen.others.items()}
     return choices

@@ -22,6 +22,7 @@ from kgrec_dpao.tuning.trials import Trial, Watch, run_trial
 from kgrec_dpao.tuning.tuner import Budget, search
 
 logger = logging.getLogger(__name__)
+OTHER_MODELS = {"random_walks": "rp3beta", "trending": "trending", "buy_again": "buy-again"}
 # Rough speeds, to tell beforehand what cannot be interrupted. The first two are for each thread.
 _DENSE_FLOPS, _SPARSE_FLOPS, _WALKS_PER_SECOND = 5e10, 3e9, 1e7
 _LONGEST_FIT = 600  # seconds, even without a time budget
@@ -55,11 +56,13 @@ def other_models(
     walks = np.square(np.diff(data.interactions.indptr), dtype=float).sum()
     can_walk = walks / _WALKS_PER_SECOND <= min(seconds, _LONGEST_FIT)
     wanted = {
-        "random_walks": ("rp3beta", can_walk and closed_form != "rp3beta"),
-        "trending": ("trending", data.histories.is_dated),
-        "buy_again": ("buy-again", repeats),
+        "random_walks": can_walk and closed_form != "rp3beta",
+        "trending": data.histories.is_dated,
+        "buy_again": repeats,
     }
-    return {signal: make_plan(name, False, {}) for signal, (name, ok) in wanted.items() if ok}
+    return {
+        signal: make_plan(OTHER_MODELS[signal], False, {}) for signal in wanted if wanted[signal]
+    }
 
 
 @dataclass

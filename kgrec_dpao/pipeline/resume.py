@@ -28,4 +28,4 @@ def finish_training(unfinished: Unfinished) -> Run:
             ckg.save(copy)
         checkpoints = Checkpoints(unfinished.state, unfinished.file_list() if is_first else None)
         options = request.time_budget, request.refit, request.seed, request.threads, device
-        return execute(plan, ckg, *options, checkpoints)
+        return execute(plan, ckg, *options, checkpoints, final=request.final)

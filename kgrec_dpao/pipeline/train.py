@@ -17,6 +17,7 @@ from kgrec_dpao.machine import computing, find_device
 from kgrec_dpao.models.base import Model
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.auto import AutoPlan, fit_auto
+from kgrec_dpao.pipeline.final import train_final
 from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.runs.record import Choices, Provenance
@@ -45,12 +46,13 @@ def train(
     *,
     time_budget: float | None = None,
     refit: bool = False,
+    final: bool = False,
     seed: int = 0,
     threads: int | None = None,
     device: str = "cpu",
     **settings: Any,
 ) -> Run:
-    """Train a model. The test part is not read; ``Run.evaluate`` scores it.
+    """Train a model. Unless it is ``final``, the test part is left for ``Run.evaluate``.
 
     Args:
         ckg: A graph, or the name or folder of a stored one. By default, the one built last.
@@ -58,6 +60,7 @@ def train(
         dpao: Learn a depth for each user and item.
         time_budget: Seconds for all phases together. Each phase takes at least one step.
         refit: Train again on the training and validation pairs, with what validation chose.
+        final: Choose and score as usual, then fit on every event. This is the run to ship.
         settings: Hyperparameters of the model, the trainer and DPAO, such as ``epochs``.
 
     >>> import kgrec_dpao as kg
@@ -66,7 +69,7 @@ def train(
     2
     """
     plan = plan_for(backbone, dpao, settings)
-    return execute(plan, ckg, time_budget, refit, seed, threads, device)
+    return execute(plan, ckg, time_budget, refit, seed, threads, device, final=final)
 
 
 def plan_for(backbone: str | type[Model], dpao: bool, settings: dict[str, Any]) -> Plan | AutoPlan:
@@ -83,6 +86,7 @@ def execute(
     threads: int | None,
     device: str,
     checkpoints: Checkpoints | None = None,
+    final: bool = False,
 ) -> Run:
     place = find_device(device)
     if time_budget is not None and not 0 < time_budget < float("inf"):
@@ -91,8 +95,9 @@ def execute(
         )
     ckg = find_graph(ckg)
     job = Job(place, Deadline.after(time_budget), checkpoints or Checkpoints())
-    scorer: Scorer
-    with computing(seed, threads, place):
+
+    def validated(ckg: CKG, job: Job) -> Run:
+        scorer: Scorer
         if isinstance(plan, AutoPlan):
             scorer, fitted, choices = fit_auto(plan, ckg, job)
         else:
@@ -105,9 +110,18 @@ def execute(
             "versions": _versions(),
             "seconds": job.deadline.elapsed,
         }
-    run = Run(ckg, scorer, {**choices, **provenance, **fitted.record}, fitted.arrays)
-    if fitted.problem:
-        raise Diverged(fitted.problem, run)
+        run = Run(ckg, scorer, {**choices, **provenance, **fitted.record}, fitted.arrays)
+        return _unless_diverged(run, fitted.problem)
+
+    with computing(seed, threads, place):
+        if final:
+            return _unless_diverged(*train_final(validated, plan, ckg, refit, job))
+        return validated(ckg, job)
+
+
+def _unless_diverged(run: Run, problem: str | None) -> Run:
+    if problem:
+        raise Diverged(problem, run)
     return run
 
 

@@ -86,6 +86,7 @@ class Request:
     seed: int
     threads: int | None
     device: str
+    final: bool = False
 
 
 @dataclass(frozen=True)

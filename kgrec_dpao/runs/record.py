@@ -66,6 +66,7 @@ class Choices(ModelSpec):
     graph_part: NotRequired[ModelSpec]
     blend: NotRequired[BlendLog]
     second_stage: NotRequired[SecondStageLog]
+    other_parts: NotRequired[dict[str, ModelSpec]]  # that nominate candidates, by their signal
 
 
 class Provenance(TypedDict, total=False):
@@ -80,8 +81,16 @@ class Provenance(TypedDict, total=False):
     added_items: int  # by ``Run.with_items``
 
 
+class Lifecycle(TypedDict, total=False):
+    """What has become of the run since validation made its choices."""
+
+    final: bool  # whether it was fitted on every event of its graph
+    estimates: dict[str, Any]  # ``Run.evaluate``'s results from before it took in held-out events
+    built_fingerprint: str  # of its graph as that was built, where its own copy differs
+
+
 @with_config(ConfigDict(strict=True))
-class RunRecord(Choices, TrainingLog, Provenance):
+class RunRecord(Choices, TrainingLog, Provenance, Lifecycle):
     """All fields of ``Run.record``."""
 
 

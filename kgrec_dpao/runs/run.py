@@ -24,6 +24,7 @@ from kgrec_dpao.inference.filters import ItemSelection, Where
 from kgrec_dpao.inference.histories import HistorySource
 from kgrec_dpao.inference.ids import Ids
 from kgrec_dpao.inference.recommender import Recommender
+from kgrec_dpao.runs.estimates import HELD_OUT_NOTICE, built_fingerprint, estimates_at, holds_out
 from kgrec_dpao.runs.folders import RUN_FORMAT, is_unfinished
 from kgrec_dpao.runs.record import RunRecord, checked_record, trained_part
 from kgrec_dpao.scoring.base import Arrays, Scorer
@@ -59,6 +60,16 @@ class Run:
         dpao = " with DPAO" if self.record["dpao"] else ""
         return f"Run({self.record['backbone']}{dpao} on {self.ckg.name or 'an unnamed graph'})"
 
+    @property
+    def held_out_notice(self) -> str | None:
+        """A sentence for whoever serves this run's lists, if it has not learned all of its events.
+
+        >>> import kgrec_dpao as kg
+        >>> kg.train("demo", "pop", final=True).held_out_notice is None
+        True
+        """
+        return HELD_OUT_NOTICE if holds_out(self.ckg) else None
+
     def evaluate(self, k: int | Sequence[int] = 20, max_users: int | None = None) -> dict[str, Any]:
         """Score the model on the validation and the test part, ranking all items.
 
@@ -70,6 +81,9 @@ class Run:
         Where they apply, ``groups`` has the test's ``repeats`` and ``new_items`` apart, and its
         ``new_users``, who have no training pair and are scored from their earlier events.
 
+        A final or an updated run holds nothing out. It returns what was measured before, with
+        ``estimated`` set.
+
         >>> import kgrec_dpao as kg
         >>> run = kg.train("demo", "ease")
         >>> results = run.evaluate(k=[10, 20])
@@ -77,6 +91,8 @@ class Run:
         True
         """
         ks = sorted({_cutoff(value) for value in (k if isinstance(k, Iterable) else [k])})
+        if "estimates" in self.record:
+            return estimates_at(self.record["estimates"], ks)
         valid, measured = held_out_part(self.ckg, "valid"), self.record["metrics"]
         parts = {"valid": valid, "test": self._test}
         counts = {name: part.counts() for name, part in parts.items()}
@@ -317,7 +333,7 @@ def load_run(path: PathLike, device: str = "cpu") -> Run:
             stored = read_arrays(folder / "scorer.npz")
             scorer = load_scorer(manifest["scorer"], stored, data.histories)
         run = Run(ckg, scorer, record, arrays)
-    if ckg.name and stored_fingerprint(ckg.name) not in (None, ckg.fingerprint):
+    if ckg.name and stored_fingerprint(ckg.name) not in (None, built_fingerprint(record, ckg)):
         logger.warning(
             "The graph %r has changed since this run was trained: their fingerprints do not "
             "match. The run uses its own copy; train again to use the new one.",
