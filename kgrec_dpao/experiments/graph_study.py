@@ -1,16 +1,18 @@
 """``kg-test``: one model on the real graph, on none, and on a shuffle of it."""
 
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from kgrec_dpao.evaluation.breakdown import equal_shares
-from kgrec_dpao.evaluation.significance import LEVEL, estimate, holm
+from kgrec_dpao.evaluation.significance import Difference, Outcome, paired_test
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.experiments.jobs import Entry, working
 from kgrec_dpao.experiments.study import Results, Study, map_in_threads
-from kgrec_dpao.experiments.summaries import Row, differences, in_words, score_table
+from kgrec_dpao.experiments.summaries import Row, differences, score_table
+from kgrec_dpao.experiments.verdicts import ONE_SEED, Verdict, interval, remedy, sample_size
 from kgrec_dpao.experiments.workers import JobResult, Setup
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -78,7 +80,7 @@ def graph_study(
 
     graphs = [_REAL, _NONE, _SHUFFLED, *largest]
     found = dict(zip(graphs, map_in_threads(of_graph, graphs), strict=True))
-    slices = _with_answers(
+    slices = judged_slices(
         {
             name: {graph: score_table(found[graph], name) for graph in graphs[:3]}
             for name in found[_REAL][0].arrays
@@ -90,9 +92,8 @@ def graph_study(
         "backbone": entry.name,
         "metric": entry.settings["monitor"],
         "seeds": len(seeds),
-        "answer": slices[0]["answer"],
-        "verdict": [_in_a_sentence(row, entry.name) for row in slices],
-        "slices": slices,
+        **_verdict(slices, entry.name).record(),
+        "slices": [one.record() for one in slices],
         "relations": [
             {"name": name, "triples": int(counts[relation]), "gain": gap}
             for relation, (name, gap) in zip(largest, gaps.items(), strict=True)
@@ -100,34 +101,89 @@ def graph_study(
     }
 
 
-def _with_answers(tables: dict[str, dict[str, np.ndarray]]) -> list[Row]:
-    """The graph helps only if it beats both controls: more nodes alone can change a model."""
-    rows, weakest = [], []
-    for name, table in tables.items():
-        gaps = {
-            graph: differences({graph: (table[_REAL], table[graph])})[graph]
-            for graph in (_NONE, _SHUFFLED)
+@dataclass(frozen=True)
+class Slice:
+    """The real graph against both controls, on one kind of items."""
+
+    items: str
+    scores: dict[str, float]
+    over_none: Difference
+    over_shuffled: Difference
+
+    @property
+    def outcome(self) -> Outcome:
+        """The graph helps only if it beats both controls: more nodes alone can change a model."""
+        gaps = self.over_none, self.over_shuffled
+        if self.over_none.sign < 0:
+            return Outcome.WORSE
+        if all(gap.sign > 0 for gap in gaps):
+            return Outcome.BETTER
+        if any(gap.sign <= 0 and not gap.is_open for gap in gaps):
+            return Outcome.NO_DIFFERENCE
+        return next(gap.outcome for gap in gaps if gap.is_open)
+
+    @property
+    def answer(self) -> str:
+        if self.outcome == Outcome.WORSE and self.over_shuffled.sign:
+            return HURTS
+        return HELPS if self.outcome == Outcome.BETTER else NO_EVIDENCE
+
+    def record(self) -> Row:
+        gains = {_NONE: self.over_none.record(), _SHUFFLED: self.over_shuffled.record()}
+        return {
+            "items": self.items,
+            "users": self.over_none.users,
+            **self.scores,
+            "gain_over": gains,
+            "outcome": self.outcome.value,
+            "answer": self.answer,
+            "is_behind_none": self.outcome == Outcome.WORSE,
         }
-        scores = {graph: estimate(values).mean for graph, values in table.items()}
-        rows.append({"items": name, "users": table[_REAL].shape[1], **scores, "gain_over": gaps})
-        weakest.append(max(gap["p"] if gap["mean"] > 0 else 1 for gap in gaps.values()))
-    harms = [row["gain_over"][_NONE] for row in rows]
-    harmful = holm([gap["p"] if gap["mean"] < 0 else 1 for gap in harms])
-    for row, helps, hurts in zip(rows, holm(weakest), harmful, strict=True):
-        is_informed = row["gain_over"][_SHUFFLED]["sign"] != 0
-        hurt = HURTS if hurts < LEVEL and is_informed else NO_EVIDENCE
-        row["answer"], row["is_behind_none"] = HELPS if helps < LEVEL else hurt, hurts < LEVEL
-    return rows
+
+    def claim(self, model: str) -> str:
+        scope = "overall" if self.items == "all" else f"among {self.items} items"
+        match self.outcome:
+            case Outcome.BETTER:
+                return f"The graph helps {model} {scope}."
+            case Outcome.WORSE if self.answer == HURTS:
+                return f"The graph hurts {model} {scope}."
+            case Outcome.WORSE:
+                return f"{model} {scope} does better without the graph."
+            case Outcome.NO_DIFFERENCE if self.over_shuffled.sign < 0:
+                return f"The graph does not help {model} {scope}: a shuffled one does better."
+            case Outcome.NO_DIFFERENCE if self.over_none.outcome != Outcome.NO_DIFFERENCE:
+                return f"To {model} {scope}, it makes no difference if the graph is shuffled."
+            case Outcome.NO_DIFFERENCE:
+                return f"The graph makes no difference to {model} {scope}."
+        return f"There are {self.outcome} whether the graph helps {model} {scope}."
+
+    def evidence(self) -> str:
+        none, shuffled = self.over_none, self.over_shuffled
+        return (
+            f"With {sample_size(none)}, against no graph: {none.outcome} ({interval(none)}); "
+            f"against a shuffled one: {shuffled.outcome} ({interval(shuffled)})."
+        )
 
 
-def _in_a_sentence(row: Row, model: str) -> str:
-    scope = "overall" if row["items"] == "all" else f"among {row['items']} items"
-    claim = {
-        HELPS: f"The graph helps {model} {scope}",
-        HURTS: f"The graph hurts {model} {scope}",
-        NO_EVIDENCE: f"No evidence that the graph helps {model} {scope}",
-    }[row["answer"]]
-    if row["answer"] == NO_EVIDENCE and row["is_behind_none"]:
-        claim += ", and it does better without one"
-    none, shuffled = (in_words(row["gain_over"][graph]) for graph in (_NONE, _SHUFFLED))
-    return f"{claim} (over no graph: {none}; over a shuffled one: {shuffled})."
+def judged_slices(tables: Mapping[str, Mapping[str, np.ndarray]]) -> list[Slice]:
+    """From the score tables by kind of items and then by graph.
+
+    A claim of help needs both of its tests, so only the number of slices is corrected for.
+    """
+    return [
+        Slice(
+            items,
+            {graph: float(scores.mean(dtype=float)) for graph, scores in table.items()},
+            *(paired_test(table[_REAL], table[graph], len(tables)) for graph in (_NONE, _SHUFFLED)),
+        )
+        for items, table in tables.items()
+    ]
+
+
+def _verdict(slices: Sequence[Slice], model: str) -> Verdict:
+    overall, *others = slices
+    details = [f"{other.claim(model)} {other.evidence()}" for other in others]
+    details.append(remedy([overall.over_none, overall.over_shuffled]))
+    if overall.over_none.seeds == 1:
+        details.append(ONE_SEED)
+    return Verdict(overall.claim(model), overall.evidence(), tuple(details), overall.answer)

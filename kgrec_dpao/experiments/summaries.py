@@ -1,13 +1,12 @@
 """From the results of several seeds to means, intervals and paired differences."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from kgrec_dpao.evaluation.significance import LEVEL, estimate, holm
+from kgrec_dpao.evaluation.significance import Difference, estimate, paired_test
 from kgrec_dpao.experiments.workers import JobResult
 
 Row = dict[str, Any]
@@ -43,20 +42,14 @@ def summarise(name: str, job_results: Sequence[JobResult]) -> Row:
     return row | {key: first[key] for key in _FROM_THE_FIRST if key in first}
 
 
-def differences(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, Row]:
-    """For each pair of score tables, the first less the second. p is corrected by Holm's method.
+def paired_tests(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, Difference]:
+    """For each pair of score tables, the first less the second, corrected for their number."""
+    return {name: paired_test(*pair, comparisons=len(pairs)) for name, pair in pairs.items()}
 
-    A model that draws nothing at random has one row, which stands for every seed.
-    """
-    estimates = {name: estimate(first - second) for name, (first, second) in pairs.items()}
-    corrected = holm([found.p for found in estimates.values()])
-    rows = {}
-    for (name, found), p in zip(estimates.items(), corrected, strict=True):
-        base = float(pairs[name][1].mean())
-        sign = int(np.sign(found.mean)) if p < LEVEL else 0
-        relative = found.mean / base if base else None
-        rows[name] = asdict(found) | {"p": p, "relative": relative, "sign": sign}
-    return rows
+
+def differences(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, Row]:
+    """``paired_tests`` as JSON values."""
+    return {name: gap.record() for name, gap in paired_tests(pairs).items()}
 
 
 def in_words(difference: Row) -> str:

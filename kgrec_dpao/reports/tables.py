@@ -8,7 +8,7 @@ from kgrec_dpao.reports.page import Table
 Row = Mapping[str, Any]
 NOISE = (
     "± is a 95% interval over both users and seeds. Differences are paired by user and seed, and "
-    "p is corrected for multiple comparisons by Holm's method."
+    "their intervals and p are corrected for multiple comparisons."
 )
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from kgrec_dpao.evaluation.breakdown import breakdown, equal_shares
-from kgrec_dpao.evaluation.significance import estimate, holm
+from kgrec_dpao.evaluation.significance import Outcome, estimate, paired_test
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import pair_matrix
 
@@ -15,22 +15,31 @@ def test_one_seed_gives_students_t_test():
     assert found.mean + found.margin == pytest.approx(plain.confidence_interval().high)
 
 
-@pytest.mark.parametrize(("of_seeds", "of_users"), [(0, 1), (0.1, 1), (0.1, 0)])
-def test_noise_is_seldom_called_a_difference(of_seeds, of_users):
-    rng = np.random.default_rng(0)
+def test_the_interval_p_and_the_outcome_never_disagree():
+    rng, outcomes = np.random.default_rng(0), set()
+    for _ in range(150):
+        seeds, users, comparisons = rng.integers(1, 6), rng.choice([40, 4000]), rng.integers(1, 9)
+        second = rng.random(users)
+        noise = rng.normal(0, 0.1, (seeds, users)) + rng.normal(0, 0.003, (seeds, 1))
+        gap = paired_test(second + noise + rng.normal(0, 0.01), second, comparisons)
+        assert (gap.sign != 0) == (abs(gap.mean) > gap.margin) == (gap.p < 0.05)
+        is_small = abs(gap.mean) + gap.margin < 0.02 * second.mean()
+        assert (gap.outcome == "no difference") == (is_small and not gap.sign)
+        outcomes.add(gap.outcome)
+    assert outcomes == set(Outcome)
 
-    def noise():
-        return (
-            rng.normal(0, of_seeds, (5, 1))
-            + rng.normal(0, of_users, 200)
-            + rng.normal(size=(5, 200))
-        )
 
-    assert 0.01 < np.mean([estimate(noise()).p < 0.05 for _ in range(600)]) < 0.08
+def test_more_comparisons_widen_the_interval_as_bonferroni_has_it():
+    first, second = np.random.default_rng(0).random((2, 200))
+    gap, plain = paired_test(first, second, comparisons=5), stats.ttest_rel(first, second)
+    assert gap.mean + gap.margin == pytest.approx(plain.confidence_interval(0.99).high)
 
 
-def test_holms_correction():
-    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+@pytest.mark.parametrize(("users", "share_with_hits"), [(20, 1), (100, 1), (2000, 0.02), (500, 0)])
+def test_equal_scores_of_few_users_do_not_show_that_models_are_alike(users, share_with_hits):
+    scores = 0.5 * (np.arange(users) < share_with_hits * users)
+    gap = paired_test(scores, scores)
+    assert (gap.outcome, gap.loses_little) == ("too few users to tell", False)
 
 
 def test_groups_have_about_equal_totals():
