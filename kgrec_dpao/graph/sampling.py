@@ -79,6 +79,8 @@ class DepthSampler(dgl.dataloading.NeighborSampler):
                 replace=self.replace,
                 exclude_edges=exclude_eids,
             )
+            if self.fanouts[hop - 1] == ALL_NEIGHBOURS:
+                frontier = _in_edge_order(frontier)
             block, nodes, is_read = _to_block(frontier, nodes)
             needed = {
                 ntype: marks | F.pad(needed[ntype], (0, len(marks) - len(needed[ntype])))
@@ -103,6 +105,15 @@ def _only_type(graph: dgl.DGLGraph) -> str:
     if len(graph.ntypes) > 1:
         raise ValueError("The graph has several node types; give the seeds by node type.")
     return graph.ntypes[0]
+
+
+def _in_edge_order(frontier: dgl.DGLGraph) -> dgl.DGLGraph:
+    """DGL shuffles a node's edges even when it keeps all, so sums over them would vary by call."""
+    order = {
+        etype: frontier.edges[etype].data[dgl.EID].argsort().to(frontier.idtype)
+        for etype in frontier.canonical_etypes
+    }
+    return dgl.edge_subgraph(frontier, order, relabel_nodes=False, store_ids=False)
 
 
 def _to_block(frontier: dgl.DGLGraph, destinations: ByType) -> tuple[dgl.DGLGraph, ByType, ByType]:

@@ -32,6 +32,13 @@ def test_a_fanout_bounds_the_edges_into_a_node():
     assert block.num_edges() == 7
 
 
+def test_with_every_neighbour_the_edges_keep_their_order():
+    star = dgl.graph((torch.arange(1, 50), torch.zeros(49).long()))
+    _, _, [block] = DepthSampler(1).sample_blocks(star, torch.tensor([0]))
+    assert block.edata[dgl.EID].equal(torch.arange(49))
+    assert block.edges()[0].equal(torch.arange(1, 50))
+
+
 def test_negatives_are_uniform_over_the_absent_columns():
     torch.manual_seed(0)
     absent = NegativeSampler(torch.tensor([0, 0, 0, 2, 2]), torch.tensor([0, 2, 4, 1, 1]), 5)
