@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from click.testing import CliRunner
@@ -62,6 +63,35 @@ def browser():
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+@pytest.fixture
+def open_page(browser):
+    """``open_page(url_or_path, phone=False)`` gives a loaded page, at a desk's or a phone's width.
+
+    The test fails if a script errs, opens a dialog, or asks for anything from another origin. Such
+    a request is not sent.
+    """
+    contexts, problems = [], []
+
+    def open_page(address, phone=False):
+        url = address.resolve().as_uri() if isinstance(address, Path) else str(address)
+        size = {"width": 375, "height": 700} if phone else {"width": 1200, "height": 800}
+        contexts.append(context := browser.new_context(viewport=size))
+        context.route(
+            lambda asked: urlsplit(asked)[:2] != urlsplit(url)[:2],
+            lambda route: (problems.append(route.request.url), route.abort()),
+        )
+        page = context.new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("dialog", lambda dialog: (problems.append(dialog), dialog.dismiss()))
+        page.goto(url)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert not problems
 
 
 @pytest.fixture

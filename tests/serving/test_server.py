@@ -116,10 +116,8 @@ def test_a_port_in_use_is_named(kgrec, folder):
     assert (result.exit_code, "--port" in result.stderr) == (1, True)
 
 
-def test_the_page_shows_lists_and_reasons_with_markup_as_text(server, folder, page):
-    run, requests = kg.load_run(folder), []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(str(server.base_url))
+def test_the_page_shows_lists_and_reasons_with_markup_as_text(server, folder, open_page):
+    run, page = kg.load_run(folder), open_page(server.base_url, phone=True)
     page.fill("#user", USER)
     page.press("#user", "Enter")
     best = run.recommend(USER, 1)["item"][0]
@@ -143,4 +141,3 @@ def test_the_page_shows_lists_and_reasons_with_markup_as_text(server, folder, pa
     expect(page.locator("#message")).to_contain_text("Unknown user '<b>nobody'")
     assert page.locator("img, b, i").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert all(url.startswith(str(server.base_url)) for url in requests)
