@@ -1,7 +1,8 @@
 """Errors that a user can act on. Each message is one line: what is wrong, then what to do."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -39,6 +40,25 @@ class UsageError(KgrecError, ValueError):
 
 class TrainingError(KgrecError, RuntimeError):
     """Training cannot start or go on."""
+
+
+class MissingPackage(KgrecError):
+    """A package is not installed, as in an environment that is made for serving only."""
+
+
+@contextmanager
+def needing_packages(what: str) -> Iterator[None]:
+    """Report a package that the block cannot import as something that ``what`` needs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package in ("", __package__):
+            raise
+        raise MissingPackage(
+            f"{what} needs {package}, which is not installed here; install kgrec-dpao with all "
+            "its dependencies."
+        ) from error
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:

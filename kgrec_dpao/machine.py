@@ -1,18 +1,27 @@
-"""The machine's part in a computation: device, threads, memory and random state."""
+"""The machine's part in a computation: device, threads, memory and random state.
+
+Only what is about torch imports it, so that serving can limit its threads without it.
+"""
+
+from __future__ import annotations
 
 import ctypes
 import os
 import platform
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
-import torch
 from threadpoolctl import threadpool_limits
 
 from kgrec_dpao.errors import UsageError
+
+if TYPE_CHECKING:
+    import torch
 
 _PROC = Path("/proc/self")
 # A line of mountinfo: its root, mount point, type and options. See proc(5).
@@ -41,6 +50,8 @@ _USUAL_MALLOC = {
 
 def find_device(name: str | torch.device) -> torch.device:
     """The named device, if this machine has it."""
+    import torch
+
     kind, _, index = str(name).lower().partition(":")
     if kind == "cpu" and not index:
         return torch.device("cpu")
@@ -107,16 +118,19 @@ def using_threads(threads: int | None) -> Iterator[None]:
         return
     import scipy.linalg  # noqa: F401  (loaded now, its BLAS gets its own count back afterwards)
 
-    torch_threads = torch.get_num_threads()
+    torch = sys.modules.get("torch")
+    torch_threads = torch and torch.get_num_threads()
     variables = {name: os.environ[name] for name in _THREAD_VARIABLES if name in os.environ}
     try:
         # threadpoolctl reaches the libraries that are loaded; later ones read the environment.
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
         with threadpool_limits(threads):
-            torch.set_num_threads(threads)
+            if torch:
+                torch.set_num_threads(threads)
             yield
     finally:
-        torch.set_num_threads(torch_threads)
+        if torch:
+            torch.set_num_threads(torch_threads)
         for name in _THREAD_VARIABLES:
             os.environ.pop(name, None)
         os.environ.update(variables)
@@ -125,6 +139,8 @@ def using_threads(threads: int | None) -> Iterator[None]:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch for the block, and give the caller's random state back after it."""
+    import torch
+
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
         yield

@@ -79,8 +79,8 @@ def test_threads_reach_a_library_that_is_loaded_later():
 from threadpoolctl import threadpool_info
 from kgrec_dpao.machine import using_threads
 with using_threads(1):
-    import sklearn.cluster
-    print({pool["num_threads"] for pool in threadpool_info()})
+    import sklearn.cluster, torch
+    print({torch.get_num_threads(), *(pool["num_threads"] for pool in threadpool_info())})
 """
     plain = {name: text for name, text in os.environ.items() if "_THREADS" not in name}
     assert subprocess.check_output([sys.executable, "-c", program], env=plain).strip() == b"{1}"

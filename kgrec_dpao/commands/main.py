@@ -24,7 +24,7 @@ from kgrec_dpao.commands.serve import serve
 from kgrec_dpao.commands.studies import compare, depth_study, kg_test, tune
 from kgrec_dpao.commands.tables import spread_sources
 from kgrec_dpao.commands.train import train
-from kgrec_dpao.errors import KgrecError, hide_passwords
+from kgrec_dpao.errors import KgrecError, hide_passwords, needing_packages
 from kgrec_dpao.printable import printable
 
 INTERRUPTED = 130
@@ -84,7 +84,8 @@ class _Program(click.Group):
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
         try:
-            return super().invoke(ctx)
+            with needing_packages("This command"):
+                return super().invoke(ctx)
         except KeyboardInterrupt:
             _fail("Interrupted.", INTERRUPTED)
         except click.UsageError as error:

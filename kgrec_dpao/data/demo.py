@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+DEMO = "demo"
 N_USERS, N_FILMS, N_DIRECTORS, N_ACTORS = 600, 400, 48, 120
 
 _GENRES = ["Comedy", "Crime", "Drama", "Fantasy", "Horror", "Romance", "Science Fiction", "Western"]

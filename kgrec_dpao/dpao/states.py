@@ -1,6 +1,5 @@
 """What the agents see of a node."""
 
-from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -11,10 +10,9 @@ from torch import Tensor
 
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.scoring.depths import NewUserStates, count_features
 from kgrec_dpao.scoring.embeddings import HasEmbeddings
 
-# From histories, embeddings and (users, depths, width) final vectors.
-NewUserStates = Callable[[sparse.csr_array, Tensor, Tensor], Tensor]
 State = Literal["embedding", "structure", "both"]
 _PANEL = 32
 _CHUNK = 1 << 15
@@ -40,7 +38,7 @@ class States:
         for _ in range(hops):
             walks.append(reach @ walks[-1])
         self._item_walks = [counts[data.n_users : size].copy() for counts in walks[:-1]]
-        self._counts = _counts(degrees, triples, [counts[:size] for counts in walks])
+        self._counts = count_features(degrees, triples, [counts[:size] for counts in walks])
         self._panels = [
             side.start + np.argsort(-degrees[side.start : side.stop], kind="stable")[:_PANEL]
             for side in self._sides[::-1]
@@ -51,30 +49,23 @@ class States:
         if self._kind == "embedding":
             return embeddings
         sides = (self._structure(side, snapshot) for side in range(2))
-        return self._joined(torch.cat([_scaling(own)(own) for own in sides]), embeddings)
-
-    def for_new_users(self, snapshot: Snapshot) -> NewUserStates:
-        """States on the scale of the snapshot's users. Its nodes are all at the deepest."""
-        scaled = _scaling(self._structure(0, snapshot))
-        panel = snapshot.readout.scorer(snapshot.tensor(snapshot.greedy))
-        assert isinstance(panel, HasEmbeddings)
-        items = snapshot.tensor(panel.embeddings().items[self._panels[0] - snapshot.n_users])
-
-        def states(histories: sparse.csr_array, embeddings: Tensor, vectors: Tensor) -> Tensor:
-            if self._kind == "embedding":
-                return embeddings
-            walks = [np.ones(len(vectors))]
-            for of_items in self._item_walks:
-                walks.append(walks[-1] + histories @ of_items)
-            counts = _counts(np.diff(histories.indptr), np.zeros(len(vectors)), walks)
-            return self._joined(scaled(_features(counts, vectors @ items.T)), embeddings)
-
-        return states
-
-    def _joined(self, structure: Tensor, embeddings: Tensor) -> Tensor:
+        structure = torch.cat([(own - own.mean(0)) / _deviation(own) for own in sides])
         if self._kind == "structure":
             return structure
         return torch.cat([structure, F.normalize(embeddings)], dim=1)
+
+    def for_new_users(self, snapshot: Snapshot) -> NewUserStates:
+        """States on the scale of the snapshot's users. Its nodes are all at the deepest."""
+        known = self._structure(0, snapshot)
+        panel = snapshot.readout.scorer(snapshot.tensor(snapshot.greedy))
+        assert isinstance(panel, HasEmbeddings)
+        return NewUserStates(
+            kind=np.array(self._kind),
+            item_walks=np.stack(self._item_walks),
+            panel=panel.embeddings().items[self._panels[0] - snapshot.n_users],
+            mean=known.mean(0).numpy(force=True),
+            deviation=_deviation(known).numpy(force=True),
+        )
 
     def _structure(self, side: int, snapshot: Snapshot) -> Tensor:
         panel, nodes = self._panels[side], np.array(self._sides[side])
@@ -85,10 +76,6 @@ class States:
         )
 
 
-def _counts(degrees: np.ndarray, triples: np.ndarray, walks: list[np.ndarray]) -> np.ndarray:
-    return np.vstack([np.log1p([degrees, triples]), np.diff(np.log(walks), axis=0)]).T
-
-
 def _features(counts: np.ndarray, scores: Tensor) -> Tensor:
     """``scores`` is (nodes, depths, panel)."""
     means = scores.mean(2)
@@ -97,6 +84,5 @@ def _features(counts: np.ndarray, scores: Tensor) -> Tensor:
     return torch.cat([torch.tensor(counts).to(means), means, agreement], 1)
 
 
-def _scaling(population: Tensor) -> Callable[[Tensor], Tensor]:
-    mean, deviation = population.mean(0), population.std(0, correction=0) + 1e-6
-    return lambda features: (features - mean) / deviation
+def _deviation(population: Tensor) -> Tensor:
+    return population.std(0, correction=0) + 1e-6

@@ -14,7 +14,6 @@ from kgrec_dpao.features.dense import unit_rows
 from kgrec_dpao.features.neighbours import Neighbours, nearest_neighbours, search
 from kgrec_dpao.features.sentences import SentenceEncoder
 from kgrec_dpao.features.tfidf import TFIDF, TfidfEncoder
-from kgrec_dpao.features.vectors import ItemVectors
 from kgrec_dpao.storage import json_array
 
 SIMILAR_TEXT, SIMILAR_VECTOR = "similar_text", "similar_vector"
@@ -22,6 +21,16 @@ _NEIGHBOURS = 5
 _LEAST_KEYWORD_COSINE, _LEAST_DENSE_COSINE = 0.4, 0.5
 _MOST_CHARACTERS = 5000  # of each cell
 _CSR_PARTS = ("data", "indices", "indptr")
+
+
+class ItemVectors(NamedTuple):
+    ids: pd.Index  # distinct
+    values: np.ndarray  # float32, with a row for each id
+
+    def of(self, ids: pd.Index) -> np.ndarray:
+        """A row for each of ``ids``: zeros for one that has no vector."""
+        rows = self.ids.get_indexer(ids)
+        return np.where((rows >= 0)[:, None], self.values[rows], np.float32(0))
 
 
 class Content(NamedTuple):

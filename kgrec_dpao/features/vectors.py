@@ -5,7 +5,7 @@ import os
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,20 +18,11 @@ from kgrec_dpao.data.ids import as_text
 from kgrec_dpao.data.io.table import read_table
 from kgrec_dpao.data.tables import Reading, TableSource
 from kgrec_dpao.errors import DataError
+from kgrec_dpao.features.encoder import ItemVectors
 from kgrec_dpao.storage import read_arrays
 
 VectorSource: TypeAlias = TableSource | np.ndarray | Mapping[Any, Any] | pd.Series
 _FLAG = "--item-vectors"
-
-
-class ItemVectors(NamedTuple):
-    ids: pd.Index  # distinct
-    values: np.ndarray  # float32, with a row for each id
-
-    def of(self, ids: pd.Index) -> np.ndarray:
-        """A row for each of ``ids``: zeros for one that has no vector."""
-        rows = self.ids.get_indexer(ids)
-        return np.where((rows >= 0)[:, None], self.values[rows], np.float32(0))
 
 
 def read_vectors(source: VectorSource, table_ids: Callable[[], pd.Series | None]) -> ItemVectors:

@@ -11,7 +11,7 @@ import pandas as pd
 from kgrec_dpao.data import notes
 from kgrec_dpao.data import spec as specs
 from kgrec_dpao.data.attributes import open_sheets
-from kgrec_dpao.data.demo import demo_tables
+from kgrec_dpao.data.demo import DEMO, demo_tables
 from kgrec_dpao.data.events import RoleOptions
 from kgrec_dpao.data.inputs import ReadOptions, read_inputs, spec_sources
 from kgrec_dpao.data.layouts import open_layout
@@ -25,8 +25,6 @@ from kgrec_dpao.graph.assembly import assemble
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.item_features import with_features
 from kgrec_dpao.storage import PathLike
-
-DEMO = "demo"
 
 
 def build_ckg(

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from kgrec_dpao.data.catalogue import CATALOGUE
+from kgrec_dpao.data.demo import DEMO
 from kgrec_dpao.data.folder import data_folder, dataset_name, is_dataset_name
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
-from kgrec_dpao.graph.build import DEMO, demo_ckg
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT, peek_manifest, read_fields
 from kgrec_dpao.storage import PathLike, staged
@@ -36,6 +36,8 @@ def load_ckg(path_or_name: PathLike) -> CKG:
     if CKG_FORMAT.holds(stored_folder(name)):
         return read_ckg(stored_folder(name))
     if name == DEMO:
+        from kgrec_dpao.graph.build import demo_ckg  # needs Arrow
+
         demo = demo_ckg()
         demo.save(stored_folder(DEMO))
         return demo

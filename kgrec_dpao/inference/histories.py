@@ -16,7 +16,6 @@ from kgrec_dpao.data.event_types import INTERACTION, NEGATIVE, TARGET, EventType
 from kgrec_dpao.data.events import EventRules, as_times, types_of_rows
 from kgrec_dpao.data.ids import as_text
 from kgrec_dpao.data.ordering import dense_ranks
-from kgrec_dpao.data.readers import read_interactions
 from kgrec_dpao.data.times import as_dates
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.ckg import CKG
@@ -62,6 +61,8 @@ def items_by_user(
         lists = [as_id_list(items) for items in source.values()]
         places, users = pd.factorize(pd.Index([*map(as_id, source)], dtype="str"))
         return users, places.repeat([*map(len, lists)]), [*chain.from_iterable(lists)]
+    from kgrec_dpao.data.readers import read_interactions  # needs Arrow
+
     table = read_interactions(source)
     rows, users = pd.factorize(as_text(table["user"]))
     return users, rows, as_text(table["item"]).tolist()
@@ -130,6 +131,8 @@ def _event_types(ckg: CKG) -> tuple[EventType, ...]:
 
 
 def _read_table(ckg: CKG, source: pd.DataFrame | os.PathLike[str]) -> tuple[pd.Index, pd.DataFrame]:
+    from kgrec_dpao.data.readers import read_interactions  # needs Arrow
+
     rules = EventRules.stored_in(ckg.provenance)
     with_rating = False if rules.min_rating is None else None
     rows = read_interactions(

@@ -1,6 +1,6 @@
 """The one entry point of inference, shared by ``Run``, the commands and the server.
 
-Lists and similar items need no torch. Whatever runs a model's layers is imported on first use.
+Lists and similar items need no torch. Whatever does is imported on first use.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from kgrec_dpao.errors import UsageError
+from kgrec_dpao.errors import UsageError, needing_packages
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -23,7 +23,8 @@ from kgrec_dpao.inference.ids import IdResolver, Ids
 from kgrec_dpao.inference.lists import Columns, ListBuilder
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.scoring.base import Arrays, FindsSimilar, Scorer, ScoresHistories
-from kgrec_dpao.scoring.embeddings import HasEmbeddings
+from kgrec_dpao.scoring.embeddings import EmbeddingScorer, HasEmbeddings
+from kgrec_dpao.scoring.fold_in import DEGREE_POWERS, FoldIn
 from kgrec_dpao.scoring.histories import scores_histories
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Recommender:
     arrays: Arrays
     refit: bool
     past: HeldOut  # the test part's task: each user's history, and what their list leaves out
+    stored_fold_in: FoldIn | None = None
 
     def recommend(
         self, users: Ids | None, history: HistorySource | None, k: int, allowed: Allowed | None
@@ -96,7 +98,7 @@ class Recommender:
 
     def takes(self, new: Literal["users", "items"]) -> bool:
         """Whether the model can score new users, or new items, without retraining."""
-        if new == "users" and scores_histories(self.scorer):
+        if new == "users" and (self.stored_fold_in or scores_histories(self.scorer)):
             return True
         return getattr(self.stored.model_class, f"takes_new_{new}")
 
@@ -126,23 +128,46 @@ class Recommender:
 
     @cached_property
     def stored(self) -> StoredModel:
-        from kgrec_dpao.inference.stored_model import StoredModel
+        with needing_packages(f"Running the layers of {self.spec['backbone']}"):
+            from kgrec_dpao.inference.stored_model import StoredModel
 
         return StoredModel(self.spec, self.arrays, self.data)
 
     @cached_property
+    def fold_in(self) -> FoldIn | None:
+        """What scores new users in NumPy, where the embeddings need it and the model has it."""
+        if self.stored_fold_in or not self._needs_layers:
+            return self.stored_fold_in
+        has_one = self.spec["backbone"] in DEGREE_POWERS and self.arrays
+        return self.stored.fold_in(self._embeddings) if has_one else None
+
+    @cached_property
     def inductive_scorer(self) -> Scorer:
-        """The scorer, with the model's layers behind its embeddings where those need them."""
+        """The scorer, extended to new users if the model takes them."""
+        if self.fold_in is None:
+            return self.layered_scorer
+        assert isinstance(self.scorer, HasEmbeddings)
+        return self.scorer.with_embeddings(self.fold_in.behind(self._embeddings))
+
+    @cached_property
+    def layered_scorer(self) -> Scorer:
+        """The same on the model's own layers in torch, whose gradients explain a score."""
         if not (self._needs_layers and self.stored.model_class.takes_new_users):
             return self.scorer
         assert isinstance(self.scorer, HasEmbeddings)
-        return self.scorer.with_embeddings(self.stored.inductive(self.scorer.embeddings()))
+        return self.scorer.with_embeddings(self.stored.inductive(self._embeddings))
 
     @cached_property
     def explainer(self) -> Explainer:
-        from kgrec_dpao.inference.explain import Explainer
+        with needing_packages("An explanation"):
+            from kgrec_dpao.inference.explain import Explainer
 
-        return Explainer(self.ids, self.stored, self.inductive_scorer)
+        return Explainer(self.ids, self.stored, self.layered_scorer)
+
+    @property
+    def _embeddings(self) -> EmbeddingScorer:
+        assert isinstance(self.scorer, HasEmbeddings)
+        return self.scorer.embeddings()
 
     @cached_property
     def _needs_layers(self) -> bool:

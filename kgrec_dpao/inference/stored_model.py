@@ -8,14 +8,16 @@ import torch
 
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.inference.cold_start import DepthChooser, InductiveScorer
+from kgrec_dpao.inference.cold_start import InductiveScorer, depth_chooser
 from kgrec_dpao.inference.encoder import CachedEncoder
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.machine import find_device, seeded
 from kgrec_dpao.models.base import Model, TrainedModel
 from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
+from kgrec_dpao.scoring.depths import DepthChooser
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
+from kgrec_dpao.scoring.fold_in import DEGREE_POWERS, FoldIn
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +68,20 @@ class StoredModel:
 
     def inductive(self, embeddings: EmbeddingScorer) -> InductiveScorer:
         """The model's ``embeddings``, extended to users whom it was not trained on."""
+        parts = embeddings.users, embeddings.items, self.encoder, self._depth_chooser
+        return InductiveScorer(*parts, priors=embeddings.priors)
+
+    def fold_in(self, embeddings: EmbeddingScorer) -> FoldIn | None:
+        """``inductive`` as arrays. A subclass has none, since its layers may be different."""
+        name = self.spec["backbone"]
+        if self.model_class is not MODELS[name]:
+            return None
+        return self.inductive(embeddings).as_arrays(DEGREE_POWERS[name])
+
+    @cached_property
+    def _depth_chooser(self) -> DepthChooser:
         state = self.spec["settings"].get("state", "embedding")  # run format 1 had no other
-        chooser = DepthChooser(self.encoder, self._tensors("agents.user."), state)
-        return InductiveScorer(
-            embeddings.users, embeddings.items, self.encoder, chooser, priors=embeddings.priors
-        )
+        return depth_chooser(self.encoder, unprefixed("agents.user.", self.arrays), state)
 
     def _tensors(self, prefix: str) -> dict[str, torch.Tensor]:
         return {name: torch.from_numpy(x) for name, x in unprefixed(prefix, self.arrays).items()}

@@ -23,7 +23,7 @@ _UNFINISHED = "unfinished"
 _GRAPH_COPY = "state/graph"
 _FIRST_WITH_CHECKSUMS = 3
 # What every run writes, so that an obstacle is reported before the training and not after it.
-_USUAL_NAMES = ("run.json", "scorer.npz", "model.npz", "graph/ckg.json")
+_USUAL_NAMES = ("run.json", "scorer.npz", "model.npz", "fold_in.npz", "graph/ckg.json")
 
 
 class _RunFormat(FolderFormat):

@@ -1,23 +1,22 @@
 """A trained model with all that it needs to evaluate and recommend."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from kgrec_dpao.data.tables import Encoding, TableSources
-from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.errors import DataError, UsageError, needing_packages
 from kgrec_dpao.evaluation.groups import new_users, repeats_and_new_items
 from kgrec_dpao.evaluation.metrics import cutoff_of
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
-from kgrec_dpao.features.vectors import VectorSource
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.new_items import extended, read_new_items
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
 from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.inference.filters import ItemSelection, Where
@@ -28,11 +27,17 @@ from kgrec_dpao.runs.estimates import HELD_OUT_NOTICE, built_fingerprint, estima
 from kgrec_dpao.runs.folders import RUN_FORMAT, is_unfinished
 from kgrec_dpao.runs.record import RunRecord, checked_record, trained_part
 from kgrec_dpao.scoring.base import Arrays, Scorer
+from kgrec_dpao.scoring.fold_in import FoldIn
 from kgrec_dpao.scoring.reranking import ReadsContent
 from kgrec_dpao.scoring.stored import STORED_AS_WEIGHTS, load_scorer
 from kgrec_dpao.storage import PathLike, read_arrays, write_arrays
 
+if TYPE_CHECKING:  # loading a run must not import the readers of tables, which need Arrow
+    from kgrec_dpao.data.tables import Encoding, TableSources
+    from kgrec_dpao.features.vectors import VectorSource
+
 logger = logging.getLogger(__name__)
+_FOLD_IN = "fold_in.npz"
 
 
 @dataclass(eq=False, repr=False)
@@ -55,6 +60,8 @@ class Run:
     record: RunRecord
     # "depths", and the weights under "backbone." and "agents."; empty for a closed-form model.
     _arrays: Arrays = field(default_factory=dict)
+    # As read from the folder. A changed copy of the run does not inherit it, and derives its own.
+    _fold_in: FoldIn | None = field(default=None, init=False)
 
     def __repr__(self) -> str:
         dpao = " with DPAO" if self.record["dpao"] else ""
@@ -230,7 +237,7 @@ class Run:
         item_attrs: Mapping[str, str] | None = None,
         item_vectors: VectorSource | None = None,
         encoding: Encoding = "utf-8",
-    ) -> "Run":
+    ) -> Run:
         """A copy of the run that also ranks cold-start items, from their attributes or triples.
 
         The tables have the forms that ``build_ckg`` takes. Nothing is retrained.
@@ -242,6 +249,7 @@ class Run:
         >>> run.with_items(film).recommend("alice", only="new-film")["item"].tolist()
         ['new-film']
         """
+        from kgrec_dpao.graph.new_items import extended, read_new_items
         from kgrec_dpao.inference.new_items import with_new_items  # needs torch
 
         self._recommender.check_takes("items")
@@ -283,6 +291,8 @@ class Run:
             self.ckg.save(folder / "graph")
             write_arrays(folder / "scorer.npz", self.scorer.to_arrays())
             write_arrays(folder / "model.npz", self._arrays)
+            if fold_in := self._recommender.fold_in:
+                write_arrays(folder / _FOLD_IN, fold_in.to_arrays())
 
     @cached_property
     def _test(self) -> HeldOut:
@@ -292,7 +302,9 @@ class Run:
     def _recommender(self) -> Recommender:
         record = self.record
         model = trained_part(record), self._arrays, record["refit"]
-        return Recommender(record["backbone"], self.ckg, self.scorer, *model, self._test)
+        return Recommender(
+            record["backbone"], self.ckg, self.scorer, *model, self._test, self._fold_in
+        )
 
 
 def recommender_of(run: Run) -> Recommender:
@@ -326,13 +338,16 @@ def load_run(path: PathLike, device: str = "cpu") -> Run:
         data = ckg.training_graph(with_validation=record["refit"])
         arrays = read_arrays(folder / "model.npz")
         if manifest["scorer"] == STORED_AS_WEIGHTS:
-            from kgrec_dpao.inference.stored_model import StoredModel  # needs torch
+            with needing_packages(f"A run of {record['backbone']}"):
+                from kgrec_dpao.inference.stored_model import StoredModel
 
             scorer = StoredModel(trained_part(record), arrays, data, device).scorer()
         else:
             stored = read_arrays(folder / "scorer.npz")
             scorer = load_scorer(manifest["scorer"], stored, data.histories)
         run = Run(ckg, scorer, record, arrays)
+        if _FOLD_IN in RUN_FORMAT.own_names(folder):
+            run._fold_in = FoldIn.from_arrays(read_arrays(folder / _FOLD_IN))
     if ckg.name and stored_fingerprint(ckg.name) not in (None, built_fingerprint(record, ckg)):
         logger.warning(
             "The graph %r has changed since this run was trained: their fingerprints do not "

@@ -16,7 +16,7 @@ _SLOPE = 0.2
 
 
 def unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(min=1e-12)
 
 
 @dataclass(frozen=True, eq=False)

@@ -68,7 +68,7 @@ def test_the_agent_chooses_a_new_users_depth(state):
     depths, recommender = torch.tensor(run.depths()["depth"][:80].to_numpy()), recommender_of(run)
     assert len(depths.unique()) > 1
     chosen = recommender.inductive_scorer.fold_in(recommender.data.histories)[1]
-    assert len(chosen.unique()) > 1
+    assert len(set(chosen.tolist())) > 1
     assert set(chosen.tolist()) <= set(depths.tolist())
 
 
