@@ -30,6 +30,7 @@ nav:
   - Models: models.md
   - DPAO: dpao.md
   - Comparing: comparing.md
+  - Lists and explanations: recommending.md
   - Serving: serving.md
   - Scaling: scaling.md
   - Benchmarks: benchmarks.md

@@ -51,7 +51,8 @@ def test_the_python_examples_run(name, result):
 
 
 def test_the_commands_run_in_the_manuals_order(kgrec):
-    for name in ("quickstart", "training", "models", "dpao", "comparing", "serving", "events"):
+    pages = "quickstart", "training", "models", "dpao", "comparing", "recommending", "serving"
+    for name in (*pages, "events"):
         commands = re.findall(r"^kgrec (.*)", "".join(examples(name, "sh")), re.MULTILINE)
         assert commands
         for command in commands:
@@ -59,6 +60,7 @@ def test_the_commands_run_in_the_manuals_order(kgrec):
             assert result.exit_code == 0, (command, result.stderr)
     assert Path("lists.csv").read_text().startswith("user,item,rank,score,label\n")
     assert "run" in run_python("serving")
+    assert "run" in run_python("recommending")
 
 
 def test_every_command_builder_model_and_setting_is_in_the_manual():
