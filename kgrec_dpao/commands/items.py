@@ -1,4 +1,4 @@
-"""The commands about a run's items: ``similar``, ``export`` and ``add-items``."""
+"""The commands about a run's items: ``similar``, ``search``, ``export`` and ``add-items``."""
 
 import logging
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from kgrec_dpao.commands.list_options import list_controls, list_options
 from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
@@ -13,7 +14,7 @@ from kgrec_dpao.commands.options import (
     print_json,
     run_argument,
 )
-from kgrec_dpao.commands.printing import print_frame
+from kgrec_dpao.commands.printing import print_frame, print_table
 from kgrec_dpao.commands.tables import encoding_option, kinds_option, sources_option
 
 logger = logging.getLogger(__name__)
@@ -23,19 +24,49 @@ logger = logging.getLogger(__name__)
 @run_argument
 @click.option("--item", required=True, metavar="ID", help="The item to compare with.")
 @click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Items to list.")
+@click.option("--user", metavar="ID", help="Who sees the list; their own items are left out.")
+@list_options
 @compute_options
 @json_option
-def similar(folder: Path, item: str, k: int, **options: Any) -> None:
+def similar(folder: Path, item: str, k: int, user: str | None, **options: Any) -> None:
     """List the items that the model finds most like one item."""
+    from kgrec_dpao.data import notes
     from kgrec_dpao.machine import using_threads
     from kgrec_dpao.runs.run import load_run
 
-    with using_threads(options["threads"]):
-        table = load_run(folder, options["device"]).similar(item, k)
+    with using_threads(options["threads"]), notes.recording() as noted:
+        run = load_run(folder, options["device"])
+        table = run.similar(item, k, user=user, **list_controls(run.ckg, options))
     if options["as_json"]:
-        print_json({"similar": table.to_dict("records")})
+        print_json({"similar": table.to_dict("records"), "warnings": noted.warnings})
     else:
         print_frame(table)
+
+
+@click.command()
+@run_argument
+@click.argument("text")
+@click.option("--users", "of_users", is_flag=True, help="Find users, by a part of their id.")
+@click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Matches to list.")
+@json_option
+def search(folder: Path, text: str, of_users: bool, k: int, as_json: bool) -> None:
+    """Find the ids of items from words of their titles."""
+    from kgrec_dpao.inference.ids import item_name
+    from kgrec_dpao.runs.run import load_run, recommender_of
+
+    run = load_run(folder)
+    ckg, index = run.ckg, recommender_of(run).search
+    if of_users:
+        kind, rows = "users", [{"user": ckg.users[user]} for user in index.users(text, k)]
+    else:
+        found = index.items(text, k)
+        kind, rows = "items", [{"item": ckg.items[i], "label": item_name(ckg, i)} for i in found]
+    if as_json:
+        print_json({kind: rows})
+    elif rows:
+        print_table([[*rows[0]], *([*row.values()] for row in rows)])
+    else:
+        click.echo(f"No {kind} match {text!r}.", err=True)
 
 
 @click.command()

@@ -15,11 +15,12 @@ from kgrec_dpao.commands.build_ckg import build_ckg
 from kgrec_dpao.commands.evaluate import evaluate
 from kgrec_dpao.commands.explain import explain
 from kgrec_dpao.commands.info import info
-from kgrec_dpao.commands.items import add_items, export, similar
+from kgrec_dpao.commands.items import add_items, export, search, similar
 from kgrec_dpao.commands.models import models
 from kgrec_dpao.commands.recommend import recommend
 from kgrec_dpao.commands.repeated import check_repeated_flags
 from kgrec_dpao.commands.report import report
+from kgrec_dpao.commands.score import score
 from kgrec_dpao.commands.serve import serve
 from kgrec_dpao.commands.studies import compare, depth_study, kg_test, tune
 from kgrec_dpao.commands.tables import spread_sources
@@ -121,7 +122,7 @@ def main() -> None:
 
 for command in (
     *(build_ckg, info, models, train, evaluate),
-    *(recommend, explain, similar, export, add_items, serve),
+    *(recommend, explain, similar, score, search, export, add_items, serve),
     *(tune, compare, kg_test, depth_study, report),
 ):
     main.add_command(command)

@@ -18,7 +18,8 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
 
 def print_frame(table: Any) -> None:
     """A DataFrame with a column of scores."""
-    rows = table.assign(score=table["score"].map("{:.4f}".format)).itertuples(index=False)
+    scores = table["score"].map("{:.4f}".format).where(table["score"].notna(), "-")
+    rows = table.assign(score=scores).itertuples(index=False)
     print_table([list(table.columns), *rows])
 
 

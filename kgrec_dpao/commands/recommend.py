@@ -1,10 +1,11 @@
 """``kgrec recommend``"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from kgrec_dpao.commands.list_options import FILE, list_controls, list_options
 from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
@@ -14,33 +15,23 @@ from kgrec_dpao.commands.options import (
 )
 from kgrec_dpao.commands.printing import print_frame
 
-if TYPE_CHECKING:
-    from kgrec_dpao.runs.run import Run
-
-_FILE = click.Path(path_type=Path)
-
 
 @click.command()
 @run_argument
 @click.option("--user", "users", multiple=True, metavar="ID", help="A user; may be repeated.")
-@click.option("--history", multiple=True, metavar="ID", help="A new user's item; may be repeated.")
 @click.option(
-    "--histories", type=_FILE, metavar="FILE", help="A table of new users and their items."
+    "--history",
+    multiple=True,
+    metavar="ID",
+    help="A new user's item, or with --user one of the current visit. Repeat it, oldest first.",
+)
+@click.option(
+    "--histories", type=FILE, metavar="FILE", help="A table of new users and their items."
 )
 @click.option("--all", "everyone", is_flag=True, help="Every user.")
 @click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Items per user.")
-@click.option("--only", multiple=True, metavar="ID", help="List only these items.")
-@click.option("--only-from", type=_FILE, metavar="FILE", help="The same, from a table of items.")
-@click.option("--never", multiple=True, metavar="ID", help="Never list these items.")
-@click.option("--never-from", type=_FILE, metavar="FILE", help="The same, from a table of items.")
-@click.option(
-    "--where",
-    multiple=True,
-    metavar="RELATION=VALUE",
-    help="List only items with this attribute. Several values of one relation mean any of them.",
-)
-@click.option("--encoding", default="utf-8", metavar="NAME", help="The encoding of those files.")
-@click.option("--out", type=_FILE, help="Write a .csv, .tsv or .parquet file.")
+@list_options
+@click.option("--out", type=FILE, help="Write a .csv, .tsv or .parquet file.")
 @compute_options
 @force_option
 @json_option
@@ -55,12 +46,13 @@ def recommend(
     **options: Any,
 ) -> None:
     """Recommend items to known users, or to new users from their history."""
-    if sum(map(bool, (users, history, histories, everyone))) != 1:
+    if sum(map(bool, (users or history, histories, everyone))) != 1:
         raise click.UsageError(
             "Give one of --user ID or --all, or for new users --history ID or --histories FILE."
         )
+    if history and len(users) > 1:
+        raise click.UsageError("--history adds to one user; for several, give --histories FILE.")
     from kgrec_dpao.data import notes
-    from kgrec_dpao.data.readers import read_interactions
     from kgrec_dpao.inference.export import write_tables
     from kgrec_dpao.machine import reusing_memory, using_threads
     from kgrec_dpao.runs.run import load_run
@@ -69,14 +61,9 @@ def recommend(
         run = load_run(folder, options["device"])
         if run.held_out_notice:
             click.echo(run.held_out_notice, err=True)
-        new = (
-            read_interactions(histories, encoding=options["encoding"])
-            if histories
-            else history or None
-        )
-        asked: dict[str, Any] = {"users": users or None, "k": k, "history": new} | _filters(
-            run, options
-        )
+        new = _read_log(histories, options["encoding"]) if histories else history or None
+        asked: dict[str, Any] = {"users": users or None, "k": k, "history": new}
+        asked |= list_controls(run.ckg, options)
         if out:
             write_tables(run.iter_recommendations(**asked), out, options["force"])
             click.echo(f"Wrote {out}", err=True)
@@ -90,18 +77,8 @@ def recommend(
         print_frame(table)
 
 
-def _filters(run: "Run", options: dict[str, Any]) -> dict[str, Any]:
-    from kgrec_dpao.inference.filter_tables import read_filter
-    from kgrec_dpao.inference.filters import parse_where
+def _read_log(path: Path, encoding: str) -> Any:
+    from kgrec_dpao.data.readers import read_interactions
 
-    filters: dict[str, Any] = {"where": parse_where(options["where"])}
-    for name in ("only", "never"):
-        ids, path = [*options[name]], options[f"{name}_from"]
-        listed = read_filter(path, run.ckg, options["encoding"]) if path else []
-        if isinstance(listed, list):
-            filters[name] = ids + listed if ids or path else None
-        elif name == "never":
-            filters[name] = {None: ids, **listed}
-        else:
-            filters[name] = {user: ids + items for user, items in listed.items()}
-    return filters
+    details = dict.fromkeys(("with_time", "with_event", "with_weight", "with_rating"))
+    return read_interactions(path, encoding=encoding, **details)

@@ -39,10 +39,12 @@ class _Fields(NamedTuple):
 class Attributes(_Fields):
     """The ``triples``, ``ids``, ``labels`` and ``texts`` of a table of items or users.
 
-    It unpacks to the first three. ``texts`` has a Series by id for each column of free text.
+    It unpacks to the first three. ``texts`` has a Series by id for each column of free text, and
+    ``numbers`` one for each relation whose numbers or dates were put in bins.
     """
 
     texts: dict[str, pd.Series]
+    numbers: dict[str, pd.Series]
 
     def __new__(
         cls,
@@ -50,9 +52,10 @@ class Attributes(_Fields):
         ids: pd.Index,
         labels: dict[str, str],
         texts: Mapping[str, pd.Series] | None = None,
+        numbers: Mapping[str, pd.Series] | None = None,
     ) -> "Attributes":
         attributes = super().__new__(cls, triples, ids, labels)
-        attributes.texts = dict(texts or {})
+        attributes.texts, attributes.numbers = dict(texts or {}), dict(numbers or {})
         return attributes
 
 
@@ -162,7 +165,7 @@ def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
 
 def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attributes:
     """Use each column as its sheet's spec says, and report what came of it."""
-    triples, texts = [], {}
+    triples, texts, numbers = [], {}, {}
     labels: dict[str, str] = {}
     uses: dict[tuple[int, str], str] = {}
     for names in same_columns(sheets):
@@ -193,12 +196,15 @@ def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attri
             triples.append(
                 _triples(rows, of, relation, every_id if column.role == "items" else None)
             )
+            if column.role == "bins":
+                numbers[relation] = rows.set_index("id")["quantity"].dropna()
         uses |= dict.fromkeys(names.items(), use)
     for n, sheet in enumerate(sheets):
         _report(sheet, {name: use for (m, name), use in uses.items() if m == n}, of)
     if not labels:  # an invoice's short description is the best title that there is
         labels = next((t.to_dict() for t in texts.values() if t.str.len().mean() < 60), {})
-    return Attributes(join_triples(triples), distinct_ids(s.ids for s in sheets), labels, texts)
+    ids = distinct_ids(sheet.ids for sheet in sheets)
+    return Attributes(join_triples(triples), ids, labels, texts, numbers)
 
 
 def _role(sheet: Sheet, name: str) -> ColumnSpec:

@@ -51,6 +51,7 @@ class Inputs(NamedTuple):
     listed_items: pd.Index  # those that the items table or the links name
     labels: dict[str, str]
     texts: Mapping[str, pd.Series]  # by column, the text of each item
+    numbers: Mapping[str, pd.Series]  # by relation, each item's value before it was put in a bin
     spec: BuildSpec  # by which all this was read
 
 
@@ -83,8 +84,8 @@ def read_inputs(tables: Mapping[str, TableSources], options: ReadOptions) -> Inp
     )
     linked, listed = _read_knowledge(tables, pairs, listed, reading)
     triples = join_triples([linked, *(sheet.triples for sheet in (items, users) if sheet)])
-    labels, texts = (items.labels, items.texts) if items else ({}, {})
-    return Inputs(pairs, held_out, triples, listed, labels, texts, reading.build_spec())
+    described = (items.labels, items.texts, items.numbers) if items else ({}, {}, {})
+    return Inputs(pairs, held_out, triples, listed, *described, reading.build_spec())
 
 
 def spec_sources(spec: BuildSpec, given: Mapping[str, TableSources]) -> dict[str, TableSources]:

@@ -24,6 +24,7 @@ from kgrec_dpao.features.vectors import VectorSource, read_vectors
 from kgrec_dpao.graph.assembly import assemble
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.item_features import with_features
+from kgrec_dpao.graph.item_numbers import numbers_of
 from kgrec_dpao.storage import PathLike
 
 
@@ -141,8 +142,10 @@ def build_ckg(
         if item_vectors is not None:
             row_ids = partial(_item_rows, tables, options, inputs.spec)
             content = content._replace(vectors=read_vectors(item_vectors, row_ids))
+        numbers = inputs.numbers
         del inputs  # a large log would be in memory twice
         ckg = assemble(parts, typed, items=listed, labels=labels, name=name, repeats=bool(repeats))
+        ckg = replace(ckg, item_numbers=numbers_of(ckg.items, numbers))
         ckg = with_features(ckg, content, text_encoder, titles_as_text)
     return replace(ckg, provenance=settings | asdict(noted))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from kgrec_dpao.data.ordering import packed, run_starts
 from kgrec_dpao.data.triples import NODE_TYPES
@@ -44,6 +45,9 @@ class CKG:
     ``item_features`` has a float32 row for each item, from its text or the user's own vectors, or
     is None. The rows are centred, with a mean squared length of 1; an item without any has zeros.
 
+    ``item_numbers`` has the true values behind each relation of bins, such as prices, as a Series
+    by item id. Filters compare them. Like the labels, they are not part of the fingerprint.
+
     The last ``test_only_users`` users and ``test_only_items`` items occur in the test part alone.
     They stand last so that the test part cannot move any other id.
 
@@ -73,6 +77,7 @@ class CKG:
     repeats: bool = False
     item_features: np.ndarray | None = None
     item_encoder: ItemEncoder | None = None  # which gives new items their features
+    item_numbers: dict[str, pd.Series] = field(default_factory=dict)
 
     @cached_property
     def fingerprint(self) -> str:

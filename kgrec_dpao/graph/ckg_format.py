@@ -1,7 +1,7 @@
 """A CKG on disk: ``ckg.json``, the ids in ``ids.json`` and the numbers in ``arrays.npz``.
 
 Format 2 added the events, as arrays such as ``train_times``, ``repeats`` and the items' features,
-whose encoder is in ``encoder.npz``.
+whose encoder is in ``encoder.npz``; and the true numbers behind the items' bins.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.features.encoder import ItemEncoder
 from kgrec_dpao.graph.events import COLUMNS, EventParts, Events
+from kgrec_dpao.graph.item_numbers import numbers_from_arrays, numbers_to_arrays
 from kgrec_dpao.storage import FolderFormat, read_arrays, read_json, write_arrays, write_json
 
 CKG_FORMAT = FolderFormat("ckg", version=2, unlisted_names=r"ids\.json|arrays\.npz")
@@ -36,6 +37,10 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
     }
     stored = peek_manifest(folder)
     is_same = all(stored.get(key) == value for key, value in identity.items())
+    numbers = numbers_to_arrays(fields["items"], fields["item_numbers"])
+    digest = hashlib.sha256(b"".join(array.tobytes() for array in numbers.values())).hexdigest()
+    is_same &= stored.get("numbers_sha256", digest) == digest  # format 1 kept no numbers
+    identity |= {"numbers_sha256": digest, "item_numbers": [*fields["item_numbers"]]}
     manifest = identity | {key: fields[key] for key in _IN_MANIFEST}
     events = fields["events"]
     manifest |= {"has_encoder": fields["item_encoder"] is not None}
@@ -46,23 +51,25 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
         arrays = {
             key: fields[key] for key in (*_ARRAYS, "item_features") if fields[key] is not None
         }
-        write_arrays(draft / "arrays.npz", arrays | _columns(events))
+        write_arrays(draft / "arrays.npz", arrays | _columns(events) | numbers)
         if encoder := fields["item_encoder"]:
             write_arrays(draft / _ENCODER, encoder.to_arrays())
 
 
 def read_fields(folder: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
     ids, arrays = read_json(folder / "ids.json"), read_arrays(folder / "arrays.npz")
-    encoder = None
+    vocabularies = {key: Vocabulary(ids[key]) for key in _VOCABULARIES}
+    relations, encoder = manifest.get("item_numbers", []), None
     if manifest.get("has_encoder"):
         encoder = ItemEncoder.from_arrays(read_arrays(folder / _ENCODER))
     return {
         **{key: manifest[key] for key in _IN_MANIFEST},
-        **{key: Vocabulary(ids[key]) for key in _VOCABULARIES},
+        **vocabularies,
         **{key: arrays[key] for key in _ARRAYS},
         "item_labels": ids["item_labels"] and tuple(ids["item_labels"]),
         "item_features": arrays.get("item_features"),
         "item_encoder": encoder,
+        "item_numbers": numbers_from_arrays(vocabularies["items"], relations, arrays),
         "repeats": manifest.get("repeats", False),
         "events": _events(manifest, arrays, len(ids["users"]), len(ids["items"])),
     }

@@ -23,6 +23,7 @@ from kgrec_dpao.features.vectors import VectorSource, read_vectors
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import EventParts
 from kgrec_dpao.graph.item_features import encode_new_items
+from kgrec_dpao.graph.item_numbers import Numbers, numbers_of
 
 
 class NewItems(NamedTuple):
@@ -30,6 +31,7 @@ class NewItems(NamedTuple):
     triples: pd.DataFrame  # each between a new item and a known node, under a known relation
     labels: Mapping[str, str]
     features: pd.DataFrame | None = None  # by id, for those that have any
+    numbers: Numbers | None = None
 
 
 def read_new_items(
@@ -48,13 +50,16 @@ def read_new_items(
     if items is None and triples is None and vectors is None:
         raise UsageError("Nothing to add; give --items FILE or --triples FILE.")
     known = pd.Index(list(ckg.items)[: len(ckg.items) - ckg.test_only_items], dtype="str")
-    tables, named, labels, sheets = [], [], {}, []
+    tables, named, labels, numbers, sheets = [], [], {}, {}, []
     if items is not None:
         sheets = open_sheets(items, "item", kinds, known[:0], Reading(encoding))
         sheet = match_sheets(
-            sheets, _tails_by_relation(ckg), dict.fromkeys(_item_relations(ckg), known)
+            sheets,
+            _tails_by_relation(ckg),
+            dict.fromkeys(_item_relations(ckg), known),
+            ckg.item_numbers,
         )
-        tables, named, labels = [sheet.triples], [sheet.ids], sheet.labels
+        tables, named, labels, numbers = [sheet.triples], [sheet.ids], sheet.labels, sheet.numbers
     if triples is not None:
         rows = read_triples(triples, encoding=encoding)
         linked = None if links is None else read_links(links, encoding=encoding)
@@ -87,7 +92,9 @@ def read_new_items(
         if joined.empty:
             raise DataError(f"{problem}; spell relations and values as in the graph's own data.")
         notes.warn(f"{problem}, and are left out.")
-    return NewItems(joined, typed[usable], labels, features)
+    return NewItems(
+        joined, typed[usable], labels, features, numbers_of(Vocabulary(joined), numbers)
+    )
 
 
 def extended(ckg: CKG, new: NewItems) -> CKG:
@@ -121,6 +128,7 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
         test=np.unique(test, axis=0),
         events=events,
         item_features=features,
+        item_numbers=numbers_of(items, ckg.item_numbers, new.numbers or {}),
         test_only_items=len(test_only),
         item_labels=tuple(titles.get(item, "") for item in items) if titles else None,
         name=None,  # it is no longer the graph that is stored under that name

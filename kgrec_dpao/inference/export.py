@@ -5,8 +5,6 @@ from itertools import chain
 from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.storage import new_file
@@ -33,6 +31,9 @@ def write_tables(tables: Iterable[pd.DataFrame], path: Path, force: bool = False
 
 
 def _write_parquet(tables: Iterable[pd.DataFrame], path: Path) -> None:
+    import pyarrow as pa  # which an environment for serving lacks
+    import pyarrow.parquet as pq
+
     parts = (pa.Table.from_pandas(table, preserve_index=False) for table in tables)
     first = next(parts)
     with pq.ParquetWriter(path, first.schema) as writer:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import chain
 from numbers import Real
@@ -27,7 +27,9 @@ HistorySource: TypeAlias = Ids | Mapping[str, OneHistory] | pd.DataFrame | os.Pa
 NEW_USER = "new"
 
 
-def read_histories(ckg: CKG, history: HistorySource) -> tuple[pd.Index, Events]:
+def read_histories(
+    ckg: CKG, history: HistorySource, known_events: Callable[[], Events] | None = None
+) -> tuple[pd.Index, Events]:
     """The users in the order given, and their events. Unknown items cause a warning.
 
     A list of items is oldest first. A mapping of items to numbers gives their weights, and a
@@ -35,6 +37,7 @@ def read_histories(ckg: CKG, history: HistorySource) -> tuple[pd.Index, Events]:
     column of times, its rows are in no order.
 
     A user whom the graph knows keeps their training and validation events, before the given ones.
+    ``known_events`` gives those events of all users, for a caller who keeps them between requests.
     """
     if isinstance(history, pd.DataFrame | os.PathLike):
         users, rows = _read_table(ckg, history)
@@ -45,7 +48,11 @@ def read_histories(ckg: CKG, history: HistorySource) -> tuple[pd.Index, Events]:
         given = _numbered(ckg, _read_lists(ckg, places, list(history.values())), len(users))
     else:
         return pd.Index([NEW_USER], dtype="str"), read_history(ckg, history)
-    return users, _after_known_events(ckg, users, given)
+    positions = positions_of(ckg.users, list(users))
+    if (positions < 0).all():
+        return users, given
+    log = known_events() if known_events else ckg.known_events(with_validation=True)
+    return users, replace(_after_known_events(ckg, log, positions, given), known_users=positions)
 
 
 def read_history(ckg: CKG, history: OneHistory) -> Events:
@@ -92,12 +99,9 @@ def _numbered(ckg: CKG, rows: pd.DataFrame, n_users: int, are_weights_given: boo
     return replace(events, are_weights_given=are_weights_given and "weight" in rows)
 
 
-def _after_known_events(ckg: CKG, users: pd.Index, given: Events) -> Events:
+def _after_known_events(ckg: CKG, log: Events, positions: np.ndarray, given: Events) -> Events:
     """Put the graph's events of these users first. Only with ``repeats`` does a target repeat."""
-    positions = positions_of(ckg.users, list(users))
-    if not len(rows := np.flatnonzero(positions >= 0)):
-        return given
-    log = ckg.known_events(with_validation=True)
+    rows = np.flatnonzero(positions >= 0)
     past = replace(log.of_users(positions[rows]), event_types=given.event_types)
     if ckg.events is not None:  # a dislike holds for good, even one that is held out
         past = past.followed_by(ckg.events.test.of_users(positions[rows]).with_role(NEGATIVE))

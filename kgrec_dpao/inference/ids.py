@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import TypeAlias
 from urllib.parse import unquote
 
@@ -14,6 +13,7 @@ from kgrec_dpao.data.ids import cell_text
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import UnknownId, UsageError
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.inference.search import Search
 
 Ids: TypeAlias = Iterable[str] | str
 
@@ -61,7 +61,7 @@ class IdResolver:
     """Looks up users and items by id, and raises a helpful error for an unknown one."""
 
     def __init__(self, ckg: CKG) -> None:
-        self.ckg = ckg
+        self.ckg, self.search = ckg, Search(ckg)
 
     def users(self, users: Ids | None) -> np.ndarray:
         """The positions of ``users``, or of all users."""
@@ -81,19 +81,15 @@ class IdResolver:
         item = as_id(item)
         position = int(positions_of(self.ckg.items, [item])[0])
         if position < 0:
-            like = (self.search(item, 1) or [0])[0]
+            like = (self.search.items(item, 1) or [0])[0]
+            title = self.ckg.item_labels and self.ckg.item_labels[like]
             raise UnknownId(
                 f"Unknown item {item!r}; give an id as it is written in the data, such as "
-                f"{self.ckg.items[like]!r}."
+                f"{self.ckg.items[like]!r}{f' for {title}' if title else ''}."
             )
         if among is not None and position >= among:
             raise UnknownId(f"{item!r} occurs only in the test part, so the model cannot use it.")
         return position
-
-    def search(self, text: str, limit: int) -> list[int]:
-        """The first items whose id or title contains ``text``."""
-        found = self._item_texts.str.contains(as_id(text).casefold(), regex=False)
-        return np.flatnonzero(found)[:limit].tolist()
 
     def node(self, node: int) -> tuple[str, str, str]:
         """The type, id and label of a node of the CKG's triples."""
@@ -104,8 +100,3 @@ class IdResolver:
             return "item", ckg.items[item], item_name(ckg, item)
         entity = ckg.entities[item - len(ckg.items)]
         return "entity", entity, readable(entity)
-
-    @cached_property
-    def _item_texts(self) -> pd.Series:
-        ids = pd.Series(list(self.ckg.items), dtype="str")
-        return (ids + "\n" + pd.Series(self.ckg.item_labels or "", ids.index)).str.casefold()

@@ -5,7 +5,8 @@ Lists and similar items need no torch. Whatever does is imported on first use.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,15 +14,22 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.data import notes
 from kgrec_dpao.errors import UsageError, needing_packages
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.inference.filters import Allowed, ItemFilter
+from kgrec_dpao.inference.controls import ListControls
+from kgrec_dpao.inference.diversity import LONGEST_DIVERSE_LIST, Diversifier, ItemSimilarity
+from kgrec_dpao.inference.filters import allowed_items
 from kgrec_dpao.inference.histories import NEW_USER, HistorySource, read_histories, read_history
-from kgrec_dpao.inference.ids import IdResolver, Ids
-from kgrec_dpao.inference.lists import Columns, ListBuilder
+from kgrec_dpao.inference.ids import IdResolver, Ids, as_id_list, positions_of
+from kgrec_dpao.inference.item_attributes import ItemAttributes
+from kgrec_dpao.inference.lists import Columns, ListBuilder, ListRules
 from kgrec_dpao.inference.model_spec import ModelSpec
+from kgrec_dpao.inference.past_events import PastEvent, past_events
+from kgrec_dpao.inference.search import Search
 from kgrec_dpao.scoring.base import Arrays, FindsSimilar, Scorer, ScoresHistories
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer, HasEmbeddings
 from kgrec_dpao.scoring.fold_in import DEGREE_POWERS, FoldIn
@@ -46,27 +54,60 @@ class Recommender:
     stored_fold_in: FoldIn | None = None
 
     def recommend(
-        self, users: Ids | None, history: HistorySource | None, k: int, allowed: Allowed | None
+        self,
+        users: Ids | None,
+        history: HistorySource | None,
+        k: int,
+        controls: ListControls | None = None,
     ) -> Iterator[Columns]:
-        """Lists for known ``users``, by default all, or for the new users of ``history``."""
-        allowed = allowed or Allowed()
-        if history is None:
-            return self._lists.for_users(self.ids.users(users), k, allowed)
-        if users is not None:
-            raise UsageError("Give either users or a history, not both.")
-        self.check_takes("users")
-        names, histories = read_histories(self.ckg, history)
-        scorer = self.inductive_scorer
-        assert isinstance(scorer, ScoresHistories)
-        return self._lists.for_histories(names, histories, scorer, k, allowed)
+        """Lists for known ``users``, by default all, or for the users of ``history``.
 
-    def similar(self, item: str, k: int) -> Columns:
-        position = self.ids.item(item, among=self.data.n_items)
+        Given both, ``history`` has the items of one user's current visit.
+        """
+        rules = self._rules(controls, k)
+        if users is not None and history is not None:
+            history = self._visit(users, history)
+        if history is None:
+            return self._lists.for_users(self.ids.users(users), k, rules)
+        self.check_takes("users")
+        names, histories = read_histories(self.ckg, history, lambda: self._known_events)
+        return self._lists.for_histories(names, histories, self.inductive_scorer, k, rules)
+
+    def similar(
+        self, item: str, k: int, controls: ListControls | None = None, user: str | None = None
+    ) -> Columns:
+        """A ``user`` changes no similarity; their own items and their filters are applied."""
+        position, rules = self.ids.item(item, among=self.data.n_items), self._rules(controls, k)
         if not isinstance(self.scorer, FindsSimilar):
             raise UsageError(
                 f"{self.name} does not compare items; train another model, such as ease."
             )
-        return self._lists.best(self.scorer.similarities(position), position, k)
+        if user is None and rules.allowed and rules.allowed.is_by_user:
+            raise UsageError("These filters are by user, so name the user who sees the list.")
+        if user is None and rules.include_seen is not None:
+            notes.warn("No user is named, so no item counts as seen.")
+        viewer = None if user is None else int(self.ids.users([user])[0])
+        return self._lists.similar(position, self.scorer.similarities(position), viewer, k, rules)
+
+    def score(self, users: Ids, items: Ids) -> Columns:
+        """The user, item and score of each pair. An unknown id gives NaN, and a warning."""
+        ids = {"user": as_id_list(users), "item": as_id_list(items)}
+        positions = (
+            positions_of(self.ckg.users, ids["user"]),
+            positions_of(self.ckg.items, ids["item"]),
+        )
+        for (kind, own), found in zip(ids.items(), positions, strict=True):
+            if count := (found < 0).sum():
+                first = own[found.argmin()]
+                notes.warn(f"{count:,} pairs have no score, as their {kind} is unknown: {first!r}.")
+        is_known = np.minimum(*positions) >= 0
+        scores = np.full(len(is_known), np.nan, dtype=np.float32)
+        scores[is_known] = self._lists.scores(*(found[is_known] for found in positions))
+        return {kind: pd.array(own, dtype="str") for kind, own in ids.items()} | {"score": scores}
+
+    def history(self, user: str, k: int) -> list[PastEvent]:
+        """The last ``k`` distinct events of a known user that the run holds, the latest first."""
+        return past_events(self.ckg, self._known_events.of_users(self.ids.users([user])), k)
 
     def explain(self, user: str, item: str, k: int) -> dict[str, Any]:
         position = int(self.ids.users([user])[0])
@@ -118,8 +159,12 @@ class Recommender:
         return IdResolver(self.ckg)
 
     @cached_property
-    def filters(self) -> ItemFilter:
-        return ItemFilter(self.ids)
+    def attributes(self) -> ItemAttributes:
+        return ItemAttributes(self.ids)
+
+    @property
+    def search(self) -> Search:
+        return self.ids.search
 
     @cached_property
     def data(self) -> TrainingGraph:
@@ -168,6 +213,41 @@ class Recommender:
     def _embeddings(self) -> EmbeddingScorer:
         assert isinstance(self.scorer, HasEmbeddings)
         return self.scorer.embeddings()
+
+    def _rules(self, controls: ListControls | None, k: int) -> ListRules:
+        if controls is None or controls.is_plain:
+            return ListRules()
+        if controls.diversity and min(k, len(self.ckg.items)) > LONGEST_DIVERSE_LIST:
+            raise UsageError(f"With diversity, k is at most {LONGEST_DIVERSE_LIST:,}.")
+        allowed, diversifier = allowed_items(controls, self.ckg.items, self.attributes), None
+        if controls.caps or controls.diversity:
+            caps = self.attributes.caps(controls.caps) if controls.caps else None
+            values = self.attributes.values
+            diversifier = Diversifier(values, caps, controls.diversity, self._similarity)
+        return ListRules(allowed, controls.include_seen, diversifier)
+
+    def _visit(self, users: Ids, items: Any) -> HistorySource | None:
+        """One user's further items, as ``read_histories`` takes them; None if they add nothing."""
+        ids, is_mapping = as_id_list(users), isinstance(items, Mapping)
+        if len(ids) != 1 or isinstance(items, pd.DataFrame | os.PathLike):
+            raise UsageError(
+                "A visit is one user with a list of items. For several users, give only a history "
+                "that names them; each one's past is added to it."
+            )
+        items = items if is_mapping else as_id_list(items)
+        if positions_of(self.ckg.users, ids)[0] < 0:
+            notes.warn(f"The user {ids[0]!r} is unknown, so only the given items count.")
+        elif not items:
+            return None
+        return {ids[0]: items}
+
+    @cached_property
+    def _known_events(self) -> Events:
+        return self.ckg.known_events(with_validation=True)
+
+    @cached_property
+    def _similarity(self) -> ItemSimilarity:
+        return ItemSimilarity(self.ckg, self.past.known)
 
     @cached_property
     def _needs_layers(self) -> bool:

@@ -19,9 +19,10 @@ from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
 from kgrec_dpao.inference.content import item_content
-from kgrec_dpao.inference.filters import ItemSelection, Where
+from kgrec_dpao.inference.controls import Caps, ItemSelection, ListControls, Where
 from kgrec_dpao.inference.histories import HistorySource
 from kgrec_dpao.inference.ids import Ids
+from kgrec_dpao.inference.pairs import PairSource, read_pairs
 from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.estimates import HELD_OUT_NOTICE, built_fingerprint, estimates_at, holds_out
 from kgrec_dpao.runs.folders import RUN_FORMAT, is_unfinished
@@ -136,6 +137,9 @@ class Run:
         only: ItemSelection | None = None,
         never: ItemSelection | None = None,
         where: Where | None = None,
+        include_seen: bool | None = None,
+        max_per: Caps | None = None,
+        diversity: float = 0.0,
     ) -> pd.DataFrame:
         """Recommend the top ``k`` items to each of ``users``, by default to all users.
 
@@ -144,13 +148,18 @@ class Run:
         are not. A disliked item is never listed.
 
         Args:
-            history: In place of ``users``, a new user's items; or those of many, as a mapping or a
-                table of users and items. The column source then says "model" or "popular".
+            history: A new user's items, or beside one user those of their current visit; or the
+                items of many, as a mapping or a table of users and items.
+                The column source then says "model" or "popular".
                 A known user's past is merged with the items given. A list is oldest first, a
                 user's mapping of items to numbers gives weights, and a table may have times.
             only: The items that may be listed; or each user's, as a mapping or a table.
             never: Items to exclude, in the same forms. A mapping's key None means every user.
-            where: Attributes that an item must have, such as ``{"genre": ["Comedy", "Drama"]}``.
+            where: Attributes that an item must have, such as ``{"genre": ["Comedy", "Drama"]}``;
+                or conditions, such as ``["price<20", "genre!=Horror"]``.
+            include_seen: Whether a user's own items may be listed; by default, with ``repeats``.
+            max_per: The most items that may share a value, such as ``{"brand": 2}``.
+            diversity: From 0 to 1, how far to prefer items unlike those listed above them (MMR).
 
         >>> import kgrec_dpao as kg
         >>> run = kg.train("demo", "ease")
@@ -159,10 +168,9 @@ class Run:
         >>> len(run.recommend(history=["amber-anchor"], k=3, where={"genre": "Horror"}))
         3
         """
-        parts = self.iter_recommendations(
-            users, k, history=history, only=only, never=never, where=where
-        )
-        return pd.concat(parts, ignore_index=True)
+        controls = ListControls(only, never, where, include_seen, max_per, diversity)
+        parts = self._recommender.recommend(users, history, _cutoff(k), controls)
+        return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
 
     def iter_recommendations(
         self,
@@ -173,6 +181,9 @@ class Run:
         only: ItemSelection | None = None,
         never: ItemSelection | None = None,
         where: Where | None = None,
+        include_seen: bool | None = None,
+        max_per: Caps | None = None,
+        diversity: float = 0.0,
     ) -> Iterator[pd.DataFrame]:
         """Yield ``recommend``'s result as a series of tables, for results too large for memory.
 
@@ -181,20 +192,55 @@ class Run:
         >>> sum(len(table) for table in run.iter_recommendations(k=5))
         3000
         """
-        allowed = self._recommender.filters.allowed(only, never, where)
-        return map(pd.DataFrame, self._recommender.recommend(users, history, _cutoff(k), allowed))
+        controls = ListControls(only, never, where, include_seen, max_per, diversity)
+        return map(pd.DataFrame, self._recommender.recommend(users, history, _cutoff(k), controls))
 
-    def similar(self, item: str, k: int = 10) -> pd.DataFrame:
+    def similar(
+        self,
+        item: str,
+        k: int = 10,
+        *,
+        user: str | None = None,
+        only: ItemSelection | None = None,
+        never: ItemSelection | None = None,
+        where: Where | None = None,
+        include_seen: bool | None = None,
+        max_per: Caps | None = None,
+        diversity: float = 0.0,
+    ) -> pd.DataFrame:
         """List the ``k`` items that are most similar to ``item``.
 
-        The columns are item, rank and score, then label where items have titles.
+        The columns are item, rank and score, then label where items have titles. The controls are
+        those of ``recommend``. Name the ``user`` who sees the list to leave out their own items.
 
         >>> import kgrec_dpao as kg
         >>> run = kg.train("demo", "ease")
         >>> run.similar("amber-anchor", k=3)["rank"].tolist()
         [1, 2, 3]
         """
-        return pd.DataFrame(self._recommender.similar(item, _cutoff(k)))
+        controls = ListControls(only, never, where, include_seen, max_per, diversity)
+        return pd.DataFrame(self._recommender.similar(item, _cutoff(k), controls, user))
+
+    def score(
+        self,
+        pairs: PairSource,
+        *,
+        user_col: str | int | None = None,
+        item_col: str | int | None = None,
+        encoding: str = "utf-8",
+    ) -> pd.DataFrame:
+        """Score given pairs: a table or a file of users and items, or ``(user, item)`` tuples.
+
+        The columns are user, item and score, with a row for every pair and a DataFrame's own index.
+        The scores are those of ``recommend``. A pair with an unknown id has NaN, with a warning.
+
+        >>> import kgrec_dpao as kg
+        >>> run = kg.train("demo", "ease")
+        >>> run.score([("alice", "amber-anchor"), ("alice", "unheard-of")])["score"].isna().tolist()
+        [False, True]
+        """
+        table = read_pairs(pairs, user_col, item_col, encoding)
+        return pd.DataFrame(self._recommender.score(table["user"], table["item"]), table.index)
 
     def explain(
         self, user: str | None, item: str, k: int = 5, *, history: Ids | None = None

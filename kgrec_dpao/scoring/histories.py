@@ -20,7 +20,9 @@ class GivenHistories(Scorer):
     are_known: bool = False  # whether the rows are numbered as the scorer's own users
 
     def score(self, users: np.ndarray) -> np.ndarray:
-        own = replace(self.histories.of_users(users), known_users=users if self.are_known else None)
+        given = self.histories.known_users
+        known = users if self.are_known else None if given is None else given[users]
+        own = replace(self.histories.of_users(users), known_users=known)
         return self.scorer.score_histories(own)
 
 

@@ -29,6 +29,19 @@ class ReadsContent(Protocol):
     def with_content(self, content: ItemContent) -> Scorer: ...
 
 
+@runtime_checkable
+class SkipsSeen(Protocol):
+    """Ranks a user's own items last unless it is told that they may be listed."""
+
+    @property
+    def with_seen_items(self) -> Scorer: ...
+
+
+def with_seen_items(scorer: Scorer) -> Scorer:
+    """The scorer for lists that may hold a user's own items."""
+    return scorer.with_seen_items if isinstance(scorer, SkipsSeen) else scorer
+
+
 @dataclass(frozen=True, eq=False)
 class RerankingScorer(Scorer):
     """Candidates come first, in the trees' order. All other items follow in the blend's.
@@ -78,6 +91,12 @@ class RerankingScorer(Scorer):
 
     def with_content(self, content: ItemContent) -> Self:
         return replace(self, first_stage=replace(self.first_stage, content=content))
+
+    @cached_property
+    def with_seen_items(self) -> Self:
+        if self.first_stage.repeats:
+            return self
+        return replace(self, first_stage=replace(self.first_stage, repeats=True))
 
     def _reranked(self, candidates: Candidates) -> np.ndarray:
         scores = candidates.blend_scores

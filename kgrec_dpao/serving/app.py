@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from kgrec_dpao import __version__
 from kgrec_dpao.data import notes
 from kgrec_dpao.errors import KgrecError, UnknownId
-from kgrec_dpao.inference.filters import parse_where
+from kgrec_dpao.inference.controls import ListControls
 from kgrec_dpao.inference.histories import HistorySource
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.inference.lists import records
@@ -71,8 +71,8 @@ def make_app(run: Run) -> FastAPI:
 
     def lists(user: str | None, history: HistorySource | None, asked: _Filters) -> Response:
         with notes.recording() as noted:
-            allowed = recommender.filters.allowed(asked.only, asked.never, parse_where(asked.where))
-            [columns] = recommender.recommend(user, history, asked.k, allowed)
+            controls = ListControls(asked.only, asked.never, asked.where)
+            [columns] = recommender.recommend(user, history, asked.k, controls)
         return JSONResponse({"recommendations": records(columns), "warnings": noted.warnings})
 
     @app.get("/recommend")
@@ -109,7 +109,7 @@ def make_app(run: Run) -> FastAPI:
     @app.get("/items")
     def items(search: str = "") -> dict[str, Any]:
         """Some items whose id or title holds a text."""
-        found = recommender.ids.search(search, _SUGGESTIONS)
+        found = recommender.search.items(search, _SUGGESTIONS)
         return {
             "items": [{"item": run.ckg.items[i], "label": item_name(run.ckg, i)} for i in found]
         }

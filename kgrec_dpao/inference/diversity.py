@@ -1,0 +1,99 @@
+"""Choosing a list item by item: caps on attribute values, and maximal marginal relevance (MMR)."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.inference.content import item_content
+from kgrec_dpao.inference.item_attributes import Values, row_of
+from kgrec_dpao.scoring.ranking import NO_ITEM, top_k
+
+LONGEST_DIVERSE_LIST = 1000  # MMR compares every two items of its pool
+_SMALLEST_POOL = 100
+
+
+class ItemSimilarity:
+    """The mean cosine of two items' attributes and of their text or vectors, whatever the model.
+
+    In a graph that has none of these, it is the cosine of the items' sets of users.
+    """
+
+    def __init__(self, ckg: CKG, known: sparse.csr_array) -> None:
+        self._ckg, self._known = ckg, known
+
+    def among(self, items: np.ndarray) -> np.ndarray:
+        """(items, items): the similarity of every two."""
+        parts = [rows[items] for rows in self._unit_rows]
+        cosines = (rows @ rows.T for rows in parts)
+        return sum(x.toarray() if sparse.issparse(x) else x for x in cosines) / len(parts)
+
+    @cached_property
+    def _unit_rows(self) -> list[sparse.csr_array | np.ndarray]:
+        attributes, features = item_content(self._ckg.training_graph())
+        attributes.resize(len(self._ckg.items), attributes.shape[1])
+        features = np.pad(features, ((0, self._ckg.test_only_items), (0, 0)))
+        if content := [rows for rows in (attributes, features) if rows.size]:  # sparse: entries
+            return content
+        users = self._known.T
+        return [(users / np.sqrt(users.sum(axis=1).clip(min=1))[:, None]).tocsr()]
+
+
+@dataclass(frozen=True, eq=False)
+class Diversifier:
+    r"""Takes the best remaining item that no cap forbids, again and again.
+
+    With a ``diversity`` λ, the best of a pool of the P highest scores is the one with the largest
+
+    .. math:: (1 - λ) \, (1 - \log(r) / \log(P)) - λ \max_{j \in list} similarity(i, j)
+
+    for the item i of rank r. This is MMR (Carbonell and Goldstein, 1998), with a relevance that
+    comes from the rank, so that λ means the same for models whose scores have different scales.
+    """
+
+    values: Values
+    caps: np.ndarray | None  # for each value, how many items of a list may have it; 0 for any
+    diversity: float
+    similarity: ItemSimilarity
+
+    def choose(self, scores: np.ndarray, k: int) -> np.ndarray:
+        """``k`` of the items whose score is finite. A list that runs out ends in ``NO_ITEM``."""
+        size = min(max(_SMALLEST_POOL, 2 * k), len(scores))
+        is_open, chosen, taken = np.isfinite(scores), list[int](), Counter[int]()
+        while len(chosen) < k and is_open.any():  # caps can use up a pool before the list is full
+            pool = top_k(np.where(is_open, scores, -np.inf)[None], size)[1][0]
+            pool = pool[is_open[pool]]
+            relevance = 1 - np.log1p(np.arange(len(pool))) / np.log(max(size, 2))
+            gains = (1 - self.diversity) * relevance
+            penalties, overlaps = self._penalties(pool, chosen)
+            while len(chosen) < k and (is_left := is_open[pool]).any():
+                place = np.where(is_left, gains - penalties, -np.inf).argmax()
+                chosen.append(int(pool[place]))
+                self._close(chosen[-1], is_open, taken)
+                if overlaps is not None:
+                    penalties = np.maximum(penalties, overlaps[place])
+        return np.array(chosen + [NO_ITEM] * (k - len(chosen)))
+
+    def _penalties(
+        self, pool: np.ndarray, chosen: list[int]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """λ times each pool item's largest similarity to the list, and to every other one."""
+        if not self.diversity:
+            return np.zeros(len(pool)), None
+        similarities = self.similarity.among(np.array([*pool, *chosen]))
+        overlaps = self.diversity * similarities[:, : len(pool)]
+        return overlaps[len(pool) :].max(axis=0, initial=0), overlaps
+
+    def _close(self, item: int, is_open: np.ndarray, taken: Counter[int]) -> None:
+        """Rule out the chosen item, and every item that has a value whose cap it reaches."""
+        is_open[item] = False
+        if self.caps is None:
+            return
+        own = row_of(self.values.of_items, item)
+        for value in own[self.caps[own] > 0].tolist():
+            taken[value] += 1
+            if taken[value] == self.caps[value]:
+                is_open[row_of(self.values.holders, value)] = False
