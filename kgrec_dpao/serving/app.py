@@ -92,7 +92,7 @@ def make_app(run: Run) -> FastAPI:
     @app.get("/similar")
     async def similar(item: str, k: Length = 10) -> Response:
         """The items most like one item."""
-        return JSONResponse({"similar": records(recommender.similar(item, k))})
+        return JSONResponse({"similar": records(recommender.similar(item, k)), "warnings": []})
 
     @app.get("/explain")
     def explain(user: str, item: str, k: PathCount = 5) -> Response:
