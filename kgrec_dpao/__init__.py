@@ -7,7 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["CKG", "KgrecError", "Run", "build_ckg", "load_ckg", "load_run", "train"]
+__all__ = [
+    "CKG",
+    "KgrecError",
+    "Run",
+    "StudyResult",
+    "build_ckg",
+    "compare",
+    "depth_study",
+    "kg_test",
+    "load_ckg",
+    "load_run",
+    "train",
+    "tune",
+]
 
 if TYPE_CHECKING:
     from kgrec_dpao.errors import KgrecError
@@ -16,21 +29,28 @@ if TYPE_CHECKING:
     from kgrec_dpao.graph.store import load_ckg
     from kgrec_dpao.pipeline.train import train
     from kgrec_dpao.runs.run import Run, load_run
+    from kgrec_dpao.studies.api import compare, depth_study, kg_test, tune
+    from kgrec_dpao.studies.result import StudyResult
 
 _HOMES = {
     "CKG": "graph.ckg",
     "KgrecError": "errors",
     "Run": "runs.run",
+    "StudyResult": "studies.result",
     "build_ckg": "graph.builders",
+    "compare": "studies.api",
+    "depth_study": "studies.api",
+    "kg_test": "studies.api",
     "load_ckg": "graph.store",
     "load_run": "runs.run",
     "train": "pipeline.train",
+    "tune": "studies.api",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return import_module(f"{__name__}.nn")
+    if name in ("callbacks", "models", "nn"):
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
+import numpy as np
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -24,7 +25,10 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 
 
 class LogRange(NamedTuple):
-    """Values to tune over, on a logarithmic scale. Whole bounds give whole values."""
+    """Values to tune over, on a logarithmic scale. Whole bounds give whole values.
+
+    >>> search = {"learning_rate": LogRange(0.001, 0.1), "dim": [32, 64]}
+    """
 
     low: float
     high: float
@@ -48,6 +52,15 @@ class Settings(BaseModel):
             problem = error.errors()[0]
             key = str(problem["loc"][0])
             raise UsageError(f"Bad setting {key}={problem['input']}. {problem['msg']}.") from error
+
+
+def plain_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON values. What JSON cannot hold is no valid setting either, and ``pick`` says so."""
+
+    def plain(value: Any) -> Any:
+        return value.item() if isinstance(value, np.generic) else str(value)
+
+    return json.loads(json.dumps(dict(values), default=plain), parse_constant=str)
 
 
 def read_settings(path: Path) -> dict[str, Any]:

@@ -13,7 +13,13 @@ WITH_EXAMPLES = sorted(
     for path in (ROOT / "kgrec_dpao").rglob("*.py")
     if ">>> " in path.read_text(encoding="utf-8")
 )
-PUBLIC = "kgrec_dpao", "kgrec_dpao.graph.builders", "kgrec_dpao.models", "kgrec_dpao.nn"
+PUBLIC = (
+    "kgrec_dpao",
+    "kgrec_dpao.callbacks",
+    "kgrec_dpao.graph.builders",
+    "kgrec_dpao.models",
+    "kgrec_dpao.nn",
+)
 
 
 @pytest.mark.parametrize("module", WITH_EXAMPLES)

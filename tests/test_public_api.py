@@ -13,7 +13,13 @@ from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.training.config import BackboneTrainerConfig
 from tests.support import two_tastes
 
-MODULES = "kgrec_dpao", "kgrec_dpao.graph.builders", "kgrec_dpao.models", "kgrec_dpao.nn"
+MODULES = (
+    "kgrec_dpao",
+    "kgrec_dpao.callbacks",
+    "kgrec_dpao.graph.builders",
+    "kgrec_dpao.models",
+    "kgrec_dpao.nn",
+)
 
 
 def signature(name, function):

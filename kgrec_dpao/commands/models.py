@@ -12,6 +12,7 @@ from kgrec_dpao.commands.printing import print_table
 @json_option
 def models(as_json: bool) -> None:
     """List the models, with their papers and what each supports."""
+    from kgrec_dpao.models.lookup import installed_backbones
     from kgrec_dpao.models.registry import AUTO, MODELS
 
     rows: list[dict[str, Any]] = [
@@ -27,8 +28,9 @@ def models(as_json: bool) -> None:
     ]
     blend = {"name": AUTO, "kg": "uses", "paper": "A blend of tuned models, reranked by LightGBM"}
     rows.append(next(row for row in rows if row["name"] == "kgin") | blend)
+    installed = {name: point.value for name, point in installed_backbones().items()}
     if as_json:
-        print_json({"models": rows})
+        print_json({"models": rows, "installed": installed})
         return
     cells = (
         [
@@ -39,3 +41,6 @@ def models(as_json: bool) -> None:
         for row in rows
     )
     print_table([["model", "KG", "DPAO", "new users", "new items", "paper"], *cells])
+    if installed:  # they are not imported, so only their names are known
+        click.echo()
+        print_table([["from other packages", "class"], *map(list, installed.items())])

@@ -1,6 +1,5 @@
 """``kgrec train``"""
 
-import json
 import logging
 import os
 import re
@@ -23,14 +22,16 @@ from kgrec_dpao.commands.options import (
     set_option,
 )
 from kgrec_dpao.commands.printing import print_metrics, print_table
+from kgrec_dpao.commands.trackers import tracker_options, trackers
 from kgrec_dpao.errors import TrainingError
 
 if TYPE_CHECKING:
+    from kgrec_dpao.callbacks import Callback
     from kgrec_dpao.runs.folders import Request, Unfinished
     from kgrec_dpao.runs.run import Run
 
 logger = logging.getLogger(__name__)
-_BESIDE_RESUME = ("resume", "as_json", "debug")
+_BESIDE_RESUME = ("resume", "backbone", "tensorboard", "mlflow", "as_json", "debug")
 _SUMMARY_KEYS = ("dataset", "backbone", "final", "epochs", "seconds", "seconds_per_epoch")
 _LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check", "blend", "second_stage")
 
@@ -42,7 +43,8 @@ _LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check", "blend", "
     default="kgin",
     show_default=True,
     metavar="NAME",
-    help="auto, kgin, kgat, lightgcn, ease, itemknn, pop, or another that 'kgrec models' lists.",
+    help="auto, kgin, kgat, lightgcn, ease, itemknn, pop, another that 'kgrec models' lists, "
+    "or your own as MODULE:CLASS.",
 )
 @click.option("--dpao", is_flag=True, help="Learn a depth for each user and item.")
 @dataset_option
@@ -81,6 +83,7 @@ _LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check", "blend", "
     metavar="RUN",
     help="Resume an unfinished run with its original flags.",
 )
+@tracker_options
 @compute_options
 @force_option
 @json_option
@@ -91,6 +94,8 @@ def train(
     overrides: dict[str, str],
     config: Path | None,
     resume: Path | None,
+    tensorboard: Path | None,
+    mlflow: str | None,
     force: bool,
     as_json: bool,
     **options: Any,
@@ -100,8 +105,10 @@ def train(
 
     is_first = os.environ.get("RANK", "0") == "0"  # of torchrun's processes; it alone writes
     claim: AbstractContextManager[Unfinished]
+    named = options["backbone"]
     if resume:
         _refuse_other_flags()
+        named = named if _is_given("backbone") else None
         if folders.RUN_FORMAT.holds(resume) and not folders.is_unfinished(resume):
             return _report_finished(resume, as_json) if is_first else None
         claim = folders.resuming(resume) if is_first else nullcontext(folders.Unfinished.at(resume))
@@ -117,14 +124,16 @@ def train(
         from kgrec_dpao.machine import reusing_memory  # imports torch, so after the claim
 
         with reusing_memory():
-            _train_and_save(unfinished, is_first, as_json)
+            _train_and_save(unfinished, named, trackers(tensorboard, mlflow), is_first, as_json)
+
+
+def _is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) == ParameterSource.COMMANDLINE
 
 
 def _refuse_other_flags() -> None:
-    context = click.get_current_context()
-    for option in context.command.params:
-        source = context.get_parameter_source(option.name or "")
-        if source == ParameterSource.COMMANDLINE and option.name not in _BESIDE_RESUME:
+    for option in click.get_current_context().command.params:
+        if _is_given(option.name or "") and option.name not in _BESIDE_RESUME:
             raise click.UsageError(
                 f"--resume keeps the run's own flags; leave out {option.opts[0]}."
             )
@@ -132,18 +141,23 @@ def _refuse_other_flags() -> None:
 
 def _request(config: Path | None, settings: dict[str, Any], options: dict[str, Any]) -> "Request":
     from kgrec_dpao.runs.folders import Request
-    from kgrec_dpao.settings import read_settings
+    from kgrec_dpao.settings import plain_settings, read_settings
 
     dataset = options["dataset"]
     if dataset and Path(dataset, "ckg.json").exists():  # it may be resumed from another folder
         options = options | {"dataset": str(Path(dataset).resolve())}
     given = (read_settings(config) if config else {}) | settings
-    # What JSON cannot hold is no valid value either, and the plan will say so.
-    plain = json.loads(json.dumps(given, default=str), parse_constant=str)
-    return Request(settings=plain, **options)
+    return Request(settings=plain_settings(given), **options)
 
 
-def _train_and_save(unfinished: "Unfinished", is_first: bool, as_json: bool) -> None:
+def _train_and_save(
+    unfinished: "Unfinished",
+    named: str | None,
+    callbacks: list["Callback"],
+    is_first: bool,
+    as_json: bool,
+) -> None:
+    from kgrec_dpao.models.lookup import is_built_in
     from kgrec_dpao.pipeline.resume import finish_training
     from kgrec_dpao.pipeline.train import Diverged
     from kgrec_dpao.runs.folders import RUN_FORMAT
@@ -151,7 +165,7 @@ def _train_and_save(unfinished: "Unfinished", is_first: bool, as_json: bool) -> 
 
     folder = unfinished.folder
     try:
-        run = finish_training(unfinished)
+        run = finish_training(unfinished, named, callbacks)
     except Diverged as error:
         if RUN_FORMAT.holds(folder):  # never in place of a finished run, even with --force
             folder = _new_folder(unfinished.request)
@@ -159,7 +173,8 @@ def _train_and_save(unfinished: "Unfinished", is_first: bool, as_json: bool) -> 
             error.run.save(folder, force=True)
         raise TrainingError(f"{error} The best epoch before it is saved in {folder}.") from error
     except (KeyboardInterrupt, OSError):
-        logger.info("To resume: kgrec train --resume %s", folder)
+        flag = f" --backbone {named}" if named and not is_built_in(named) else ""
+        logger.info("To resume: kgrec train --resume %s%s", folder, flag)
         raise
     if is_first:
         results = _evaluated(run)

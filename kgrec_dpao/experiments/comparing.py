@@ -10,8 +10,8 @@ from kgrec_dpao.experiments.summaries import Row, differences, in_words, score_t
 from kgrec_dpao.experiments.tuning import Tuning, tune
 from kgrec_dpao.experiments.workers import JobFailed, JobResult
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.models.base import ClosedFormModel, Model
-from kgrec_dpao.models.registry import MODELS
+from kgrec_dpao.models.base import ClosedFormModel
+from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.tuning.tuner import Budget
 
 logger = logging.getLogger(__name__)
@@ -40,13 +40,13 @@ def tuned_results(
         tuned_row = {"settings": tuned["best"]["settings"], "trials": len(tuned["trials"])}
         tuned_row["tuning_seconds"] = tuned["seconds"]
     # auto does its own tuning, so it has the budgets of both the tuning and the final run.
-    seconds = budget.seconds and budget.seconds * (1 if entry.backbone in MODELS else 2)
-    model = MODELS.get(entry.backbone, Model)
+    seconds = budget.seconds and budget.seconds * (2 if entry.backbone == AUTO else 1)
+    model = entry.model_class
     is_exact = issubclass(model, ClosedFormModel) and model.is_deterministic
 
     def run(seed: int) -> JobResult:
         task = partial(assess, entry, seed, seconds, tuning.metric)
-        return study.run_once(f"{entry.name}/seed-{seed}", task)
+        return study.run_once(f"{entry.key}/seed-{seed}", task)
 
     return tuned_row, map_in_threads(
         run, range(tuning.seed, tuning.seed + (1 if is_exact else n_seeds))

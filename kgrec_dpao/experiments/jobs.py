@@ -1,8 +1,11 @@
 """What the studies' jobs share: a model to train, and the one way to score it."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from typing import Any, Self
 
 import numpy as np
@@ -15,11 +18,14 @@ from kgrec_dpao.experiments.workers import JobResult, Setup
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.inference.lists import sample_lists
 from kgrec_dpao.machine import computing, find_device, using_threads
-from kgrec_dpao.models.base import TrainedModel
-from kgrec_dpao.models.registry import AUTO, find_model
+from kgrec_dpao.models.base import Model, TrainedModel
+from kgrec_dpao.models.lookup import Backbone, NamedModel, find_model, is_built_in, named_by_user
+from kgrec_dpao.models.own_code import PortableModel
+from kgrec_dpao.models.registry import AUTO, MODELS
 from kgrec_dpao.pipeline.plan import Plan, make_plan
-from kgrec_dpao.pipeline.train import Diverged, train
+from kgrec_dpao.pipeline.train import Diverged, plan_for, train
 from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.settings import plain_settings
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 
@@ -34,28 +40,59 @@ class Entry:
     backbone: str
     dpao: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)
+    code: PortableModel | None = None  # the class, for a model from outside the package
+    variant: str = ""  # a digest of the settings that the user fixed, where a study has many models
 
     @classmethod
-    def named(cls, name: str, metric: str) -> Self:
-        """From a name such as ``kgin`` or ``kgin+dpao``. It stops early by ``metric``."""
-        name = name.strip().lower()
-        if name == AUTO:
-            return cls(AUTO, settings={"monitor": metric})
-        backbone, model = find_model(name.removesuffix(_WITH_DPAO))
+    def named(cls, backbone: Backbone, metric: str, dpao: bool = False) -> Self:
+        """From what the user names, such as ``kgin+dpao`` or a class. It stops by ``metric``."""
+        if isinstance(backbone, str):
+            backbone = backbone.strip()
+            if backbone.lower().endswith(_WITH_DPAO):
+                backbone, dpao = backbone[: -len(_WITH_DPAO)], True
+            if backbone.lower() == AUTO:
+                return cls(AUTO, settings={"monitor": metric})
+        name, model = find_model(named_by_user(backbone))
         settings = {"monitor": metric} if issubclass(model, TrainedModel) else {}
-        entry = cls(backbone, name.endswith(_WITH_DPAO), settings)
-        entry.plan()
-        return entry
+        return cls(name, bool(dpao), settings, None if is_built_in(name) else PortableModel(model))
 
     @property
     def name(self) -> str:
         return self.backbone + _WITH_DPAO * self.dpao
 
+    @property
+    def key(self) -> str:
+        """The folder of its jobs. It follows the code, so an edited class is trained again."""
+        name, code = re.sub(r"[^\w+.-]", "-", self.name), self.code.digest if self.code else ""
+        return "-".join(filter(None, [name, code, self.variant]))
+
+    @property
+    def model_class(self) -> type[Model]:
+        """For ``auto``, the bare base class."""
+        return self.code.model if self.code else MODELS.get(self.backbone, Model)
+
+    @property
+    def source(self) -> Backbone:
+        return NamedModel(self.backbone, self.code.model) if self.code else self.backbone
+
+    def question(self) -> dict[str, Any]:
+        """All of it that a study's results depend on, as JSON values."""
+        asked = {"backbone": self.backbone, "dpao": self.dpao, "settings": self.settings}
+        return asked | ({"code": self.code.digest} if self.code else {})
+
     def given(self, settings: Mapping[str, Any]) -> Self:
         return replace(self, settings={**self.settings, **settings})
 
+    def fixing(self, settings: Mapping[str, Any]) -> Self:
+        """``given``, for the user's own settings: they are checked, and become part of ``key``."""
+        plain = plain_settings(settings)
+        digest = sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:6]
+        entry = replace(self.given(plain), variant=digest if plain else "")
+        plan_for(entry.source, entry.dpao, dict(entry.settings))
+        return entry
+
     def plan(self) -> Plan:
-        return make_plan(self.backbone, self.dpao, self.settings)
+        return make_plan(self.source, self.dpao, self.settings)
 
 
 def check_has_pairs(ckg: CKG, *parts: Any) -> None:
@@ -81,7 +118,7 @@ def assess(
     options: dict[str, Any] = {"seed": seed, "threads": setup.threads, "device": setup.device}
     options |= {"time_budget": time_budget, **entry.settings}
     try:
-        run = train(setup.ckg, entry.backbone, entry.dpao, **options)
+        run = train(setup.ckg, entry.source, entry.dpao, **options)
     except Diverged as error:
         run = error.run
     with using_threads(setup.threads):

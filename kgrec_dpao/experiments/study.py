@@ -13,6 +13,7 @@ from kgrec_dpao.errors import DataError
 from kgrec_dpao.experiments.workers import JobResult, Setup, Task, Workers, started
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.machine import find_device
+from kgrec_dpao.progress import progress_bar
 from kgrec_dpao.storage import (
     FileList,
     GrowingFolderFormat,
@@ -49,6 +50,7 @@ class Study:
     workers: Workers
     files: FileList  # each file is claimed here before it is written
     prefix: str = ""  # of its jobs' names, for a study that is a part of another
+    on_job: Callable[[], object] = lambda: None  # is called as each job ends
 
     def stored(self, name: str) -> JobResult | None:
         """The result of the job of that name, if it has finished."""
@@ -65,6 +67,7 @@ class Study:
         result = self.workers.run(task)
         self.store(name, result)
         logger.info("Finished %s in %.1f s.", self.prefix + name, result.record["seconds"])
+        self.on_job()
         return result
 
     def store(self, name: str, result: JobResult) -> None:
@@ -108,8 +111,13 @@ def open_study(
             f"{folder} holds a study with another {changed[0].replace('_', ' ')}; choose another "
             "--out, or pass --force to start afresh."
         )
-    with locked(folder, wait=False), started(setup, jobs, ray_address) as workers:
-        yield Study(folder, kind, setup.ckg, workers, STUDY_FORMAT.file_list(folder))
+    with (
+        locked(folder, wait=False),
+        started(setup, jobs, ray_address) as workers,
+        progress_bar(kind, bar_format="{desc}: {n} trainings done [{elapsed}]") as bar,
+    ):
+        files = STUDY_FORMAT.file_list(folder)
+        yield Study(folder, kind, setup.ckg, workers, files, on_job=bar.update)
 
 
 def read_results(folder: Path) -> Results:

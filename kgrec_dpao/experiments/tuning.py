@@ -1,17 +1,18 @@
 """``tune``: a hyperparameter search whose trials are the jobs of a study."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
+from kgrec_dpao.errors import UsageError
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.experiments.jobs import Entry, working
 from kgrec_dpao.experiments.study import Results, Study, map_in_threads
 from kgrec_dpao.experiments.workers import JobFailed, JobResult, Setup
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.phases import fit_and_validate
-from kgrec_dpao.settings import Search
+from kgrec_dpao.settings import LogRange, Search
 from kgrec_dpao.tuning.samplers import GridSampler, Sampler, TPESampler
 from kgrec_dpao.tuning.trials import Trial, Watch, best_trial, run_trial
 from kgrec_dpao.tuning.tuner import Budget, search
@@ -33,6 +34,14 @@ class Tuning:
         """The model's search space, without the settings that the entry fixes."""
         return {} if self.entry.backbone == AUTO else self.entry.plan().space(self.entry.settings)
 
+    def check_space(self) -> None:
+        """Refuse a search space with an unknown setting or a bad value, before any trial fails."""
+        for key, values in self.search.items() if self.entry.code else ():
+            if not (isinstance(values, LogRange | list) and values):
+                raise UsageError(f"search[{key!r}] must be a LogRange or a list of choices.")
+            for value in values:
+                self.entry.given({key: value}).plan()
+
     @property
     def sampler(self) -> Sampler:
         if self.grid:
@@ -40,12 +49,14 @@ class Tuning:
         return TPESampler(self.search, self.seed)
 
 
-def tune(study: Study, tuning: Tuning, budget: Budget) -> Results:
+def tune(
+    study: Study, tuning: Tuning, budget: Budget, on_trial: Callable[[Trial], None] | None = None
+) -> Results:
     """The best settings and all trials. Trial 0 is the entry as it was given."""
-    name, seconds = tuning.entry.name, budget.seconds and budget.seconds * _TRIAL_SHARE
+    key, seconds = tuning.entry.key, budget.seconds and budget.seconds * _TRIAL_SHARE
 
     def run(earlier: Sequence[Trial], number: int) -> Trial:
-        job, task = f"{name}/trial-{number}", partial(_trial, tuning, number, earlier, seconds)
+        job, task = f"{key}/trial-{number}", partial(_trial, tuning, number, earlier, seconds)
         try:
             return cast(Trial, study.run_once(job, task).record)
         except JobFailed as error:
@@ -56,14 +67,20 @@ def tune(study: Study, tuning: Tuning, budget: Budget) -> Results:
             return failed
 
     def is_stored(number: int) -> bool:
-        return study.stored(f"{name}/trial-{number}") is not None
+        return study.stored(f"{key}/trial-{number}") is not None
 
     trials = search(
-        tuning.sampler, run, budget, overrun=0.5, is_stored=is_stored, map_wave=map_in_threads
+        tuning.sampler,
+        run,
+        budget,
+        overrun=0.5,
+        is_stored=is_stored,
+        map_wave=map_in_threads,
+        on_trial=on_trial,
     )
     best = best_trial(trials)
     return {
-        "name": name,
+        "name": tuning.entry.name,
         "metric": tuning.metric,
         "best": {"number": best["number"], "score": best["score"], "settings": best["settings"]},
         "seconds": sum(trial["seconds"] for trial in trials),

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -97,6 +98,19 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
+@contextmanager
+def _without_main() -> Iterator[None]:
+    """Keep a new process from running the caller's script again, which multiprocessing would do.
+
+    A script then needs no ``if __name__ == "__main__"``. Its classes travel by value.
+    """
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
 class _Processes:
     shares_disk = True
 
@@ -113,7 +127,7 @@ class _Processes:
         with self._free:
             inbox, outbox = self._context.Pipe(duplex=False)
             child = self._context.Process(target=_answer, args=(task, self._setup, outbox))
-            with self._starting, outbox:
+            with self._starting, outbox, _without_main():
                 if self._is_stopped:
                     raise KeyboardInterrupt
                 child.start()
@@ -146,13 +160,16 @@ class _Ray:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         own = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
         options: dict[str, Any] = own if address == LOCAL_CLUSTER else {}
+        self._is_callers = ray.is_initialized()  # a connection that we did not open stays open
+        self._on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+            if not self._is_callers:
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except (ConnectionError, ValueError) as error:
             raise UsageError(
                 f"No Ray cluster answers at {address}; start one, or pass --ray {LOCAL_CLUSTER}."
             ) from error
-        if threading.current_thread() is threading.main_thread():
+        if _in_main_thread() and not self._is_callers:
             # Ray has set a handler that kills part of the cluster before ``stop`` can end it all.
             signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         self._ray: Any = ray
@@ -160,7 +177,7 @@ class _Ray:
         largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes())
         needs = {"num_cpus": min(threads, largest), "num_gpus": int(setup.device != "cpu")}
         if needs["num_gpus"] > ray.cluster_resources().get("GPU", 0):
-            ray.shutdown()
+            self._disconnect()
             raise UsageError("The Ray cluster has no GPU; use --device cpu.")
         self._setup = ray.put(Setup(setup.ckg, threads, setup.device.partition(":")[0]))
         self._attempt = self._ray.remote(max_calls=1, max_retries=0, **needs)(_attempt_on_ray)
@@ -188,6 +205,11 @@ class _Ray:
             for pending in self._running:
                 self._ray.cancel(pending, force=True)
             self._stopping.wait_for(lambda: not self._running, timeout=10)
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._is_callers:
+            return
         # The agents of a cluster that this process started would outlive its shutdown.
         raylets = [child for child in psutil.Process().children() if child.name() == "raylet"]
         agents = [agent for raylet in raylets for agent in raylet.children(recursive=True)]
@@ -195,6 +217,12 @@ class _Ray:
         for agent in agents:
             with suppress(psutil.NoSuchProcess):
                 agent.kill()
+        if _in_main_thread() and self._on_sigterm is not None:
+            signal.signal(signal.SIGTERM, self._on_sigterm)
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def _attempt_on_ray(task: Task, setup: Setup) -> JobResult | str:

@@ -17,6 +17,7 @@ from kgrec_dpao.data.triples import NODE_TYPES
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.features.encoder import ItemEncoder
 from kgrec_dpao.graph.ckg_format import write_fields
+from kgrec_dpao.graph.display import graph_html
 from kgrec_dpao.graph.events import EventParts, Events
 from kgrec_dpao.graph.heterograph import typed_triples
 from kgrec_dpao.graph.schema import INTERACTS, Schema
@@ -25,6 +26,7 @@ from kgrec_dpao.storage import PathLike
 
 if TYPE_CHECKING:
     import networkx as nx
+    from torch_geometric.data import HeteroData
 
     from kgrec_dpao._dgl import dgl
 
@@ -244,6 +246,22 @@ class CKG:
                 graph.add_edge(nodes[head_type][head], nodes[tail_type][tail], name, relation=name)
         return graph
 
+    def to_pyg(self) -> HeteroData:
+        """``graph`` as PyTorch Geometric's ``HeteroData``, which needs the extra ``pyg``.
+
+        It has the same node and edge types, numbers and edge data, and so no held-out pair. The
+        items' features are their ``x``. Punctuation in a relation's name, which PyG cannot take,
+        becomes a single underscore.
+
+        >>> import kgrec_dpao as kg
+        >>> ckg = kg.load_ckg("demo")
+        >>> ckg.to_pyg()["user", "interacts", "item"].num_edges == len(ckg.train)
+        True
+        """
+        from kgrec_dpao.graph.pyg import to_hetero_data  # needs torch
+
+        return to_hetero_data(self.graph)
+
     def save(self, path: PathLike, force: bool = False) -> None:
         """Store the graph in the folder ``path``. Replacing a different graph needs ``force``.
 
@@ -258,6 +276,9 @@ class CKG:
     @property
     def _sizes(self) -> tuple[int, int, int]:
         return len(self.users), len(self.items), len(self.entities)
+
+    def _repr_html_(self) -> str:
+        return graph_html(self)
 
     def __repr__(self) -> str:
         name = f"{self.name!r}: " if self.name else ""

@@ -38,6 +38,7 @@ from kgrec_dpao.scoring.histories import scores_histories
 if TYPE_CHECKING:
     from kgrec_dpao.inference.explain import Explainer
     from kgrec_dpao.inference.stored_model import StoredModel
+    from kgrec_dpao.models.base import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,7 @@ class Recommender:
     refit: bool
     past: HeldOut  # the test part's task: each user's history, and what their list leaves out
     stored_fold_in: FoldIn | None = None
+    own_class: type[Model] | None = None  # see StoredModel
 
     def recommend(
         self,
@@ -147,8 +149,11 @@ class Recommender:
         """Raise unless the model can score new users, or new items, without retraining."""
         if self.takes(new):
             return
+        from kgrec_dpao.models.lookup import needs_code
         from kgrec_dpao.models.registry import MODELS
 
+        if not self.own_class and self.spec["backbone"] not in MODELS:
+            raise UsageError(f"{self.name} cannot take new {new} as it is. {needs_code(self.name)}")
         able = [name for name, model in MODELS.items() if getattr(model, f"takes_new_{new}")]
         raise UsageError(
             f"{self.name} cannot take new {new} without retraining; {', '.join(able)} and auto can."
@@ -176,7 +181,7 @@ class Recommender:
         with needing_packages(f"Running the layers of {self.spec['backbone']}"):
             from kgrec_dpao.inference.stored_model import StoredModel
 
-        return StoredModel(self.spec, self.arrays, self.data)
+        return StoredModel(self.spec, self.arrays, self.data, own_class=self.own_class)
 
     @cached_property
     def fold_in(self) -> FoldIn | None:

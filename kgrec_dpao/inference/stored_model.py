@@ -13,6 +13,7 @@ from kgrec_dpao.inference.encoder import CachedEncoder
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.machine import find_device, seeded
 from kgrec_dpao.models.base import Model, TrainedModel
+from kgrec_dpao.models.lookup import NamedModel, needs_code
 from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
 from kgrec_dpao.scoring.depths import DepthChooser
@@ -28,22 +29,24 @@ class StoredModel:
     arrays: Arrays  # "depths", and the weights under "backbone." and "agents."
     data: TrainingGraph
     device: str = "cpu"
+    own_class: type[Model] | None = None  # of a model from outside the package, if it was named
 
     @property
     def model_class(self) -> type[Model]:
-        """The registered class; for a model from outside the package, the bare base class."""
-        return MODELS.get(self.spec["backbone"], Model)
+        """For a model from outside the package that nobody has named, the bare base class."""
+        return self.own_class or MODELS.get(self.spec["backbone"], Model)
+
+    @property
+    def source(self) -> NamedModel:
+        """What ``make_plan`` takes to train this model again."""
+        if self.model_class is Model:
+            raise UsageError(needs_code(self.spec["backbone"]))
+        return NamedModel(self.spec["backbone"], self.model_class)
 
     @cached_property
     def model(self) -> TrainedModel:
         """The model in evaluation mode, without gradients."""
-        if self.spec["backbone"] not in MODELS:
-            raise UsageError(
-                f"This needs the code of {self.spec['backbone']}, which is not one of the "
-                "package's models. The run still evaluates, and recommends to the users that it "
-                "was trained on."
-            )
-        kind: Any = self.model_class  # each subclass takes its own type of config
+        kind: Any = self.source.model  # each subclass takes its own type of config
         config, device = kind.Config.pick(self.spec["settings"]), find_device(self.device)
         with seeded(0, device):  # building draws weights, which must not move the caller's state
             model = kind(kind.learns_from(self.data, config), config).to(device)

@@ -1,6 +1,5 @@
 """The models, by the names that ``--backbone`` takes."""
 
-from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.models.base import Model
 from kgrec_dpao.models.cf.bpr import BPR
 from kgrec_dpao.models.cf.dgcf import DGCF
@@ -63,20 +62,3 @@ MODELS: dict[str, type[Model]] = {
     "kgpolicy": KGPolicy,
     "cgkr": CGKR,
 }
-
-
-def find_model(backbone: str | type[Model]) -> tuple[str, type[Model]]:
-    """The name and the class of a registered model, or of a caller's own class."""
-    if not isinstance(backbone, str):
-        return backbone.__name__.lower(), backbone
-    if _letters(backbone) == AUTO:
-        raise UsageError("auto is a blend that tunes itself; use it with train or compare.")
-    for name, model in MODELS.items():
-        if _letters(name) == _letters(backbone):
-            return name, model
-    raise UsageError(unknown_name("backbone", backbone, [*MODELS, AUTO]))
-
-
-def _letters(name: str) -> str:
-    """So that KGNN-LS and sparse_ease are found too."""
-    return "".join(filter(str.isalnum, name.lower()))

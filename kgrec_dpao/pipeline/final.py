@@ -41,20 +41,21 @@ def train_final(
     results = run.evaluate(ESTIMATED_CUTOFFS, affordable_users(len(ckg.items)))
     record, arrays = with_estimates(run.record, ckg, results), dict(run._arrays)
     composition, whole = Composition.of(run), ckg.unsplit()
+    own_class = run._own_class
     del run  # two of EASE's matrices may not fit in memory
 
     logger.info("Fitting on every event, with what validation chose.")
     arrays |= Renumbering.between(own, whole).policy(arrays)
     data, parts = whole.training_graph(), {}
     for name, spec in composition.specs.items():
-        backbone = plan.model if isinstance(plan, Plan) else spec["backbone"]
+        backbone = own_class or spec["backbone"]
         chosen = Fitted(cast(TrainingLog, record), arrays) if name == MAIN else Fitted({})
         part_plan = make_plan(backbone, spec["dpao"], spec["settings"])
         parts[name], fitted = refit_model(part_plan, data, chosen, job.part(f"final-{name}"))
     # The main model is the last of the parts.
     final = {**fitted.record, "final": True, "seconds": job.deadline.elapsed}
     scorer = composition.joined(parts, data)
-    return Run(whole, scorer, cast(RunRecord, final), fitted.arrays), fitted.problem
+    return Run(whole, scorer, cast(RunRecord, final), fitted.arrays, own_class), fitted.problem
 
 
 def _with_validation_part(ckg: CKG) -> CKG:

@@ -20,7 +20,7 @@ from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import BackboneConfig, Model, TrainedModel, is_sequential
 from kgrec_dpao.models.cold_start import ColdStartConfig
-from kgrec_dpao.models.registry import find_model
+from kgrec_dpao.models.lookup import Backbone, NamedModel, find_model, is_built_in
 from kgrec_dpao.models.sequential import SequentialConfig
 from kgrec_dpao.pipeline.order import order_helps
 from kgrec_dpao.settings import Search, Settings
@@ -41,6 +41,11 @@ class Plan:
     config: Settings
     training: TrainerConfig | None  # None for a model without epochs
     dpao: DPAOConfig | None
+
+    @property
+    def own_class(self) -> type[Model] | None:
+        """The model, if it comes from outside the package, so that its name does not find it."""
+        return None if is_built_in(self.backbone) else self.model
 
     def settings(self) -> dict[str, Any]:
         """Every setting, in the form that ``make_plan`` takes."""
@@ -63,7 +68,8 @@ class Plan:
 
     def given(self, settings: Mapping[str, Any]) -> "Plan":
         """This plan with some settings changed."""
-        return make_plan(self.backbone, bool(self.dpao), {**self.settings(), **settings})
+        backbone = NamedModel(self.backbone, self.model)
+        return make_plan(backbone, bool(self.dpao), {**self.settings(), **settings})
 
     def check_suits(self, ckg: CKG) -> None:
         if getattr(self.model, "needs_repeats", False) and not ckg.repeats:
@@ -133,7 +139,7 @@ class Plan:
         return model
 
 
-def make_plan(backbone: str | type[Model], dpao: bool, settings: Mapping[str, Any]) -> Plan:
+def make_plan(backbone: Backbone, dpao: bool, settings: Mapping[str, Any]) -> Plan:
     """Lay the given settings over the recipe's, and those over the defaults."""
     name, model = find_model(backbone)
     if dpao and not model.depth_sides:

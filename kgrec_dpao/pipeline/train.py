@@ -2,31 +2,39 @@
 
 import logging
 import platform
+from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from kgrec_dpao import __version__
+from kgrec_dpao.callbacks.base import CallbackList, Callbacks
 from kgrec_dpao.errors import TrainingError, UsageError
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.store import default_ckg, load_ckg
 from kgrec_dpao.machine import computing, find_device
-from kgrec_dpao.models.base import Model
+from kgrec_dpao.models.lookup import Backbone, named_by_user
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.auto import AutoPlan, fit_auto
 from kgrec_dpao.pipeline.final import train_final
+from kgrec_dpao.pipeline.in_folder import code_of, train_in_folder
 from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
 from kgrec_dpao.pipeline.plan import Plan, make_plan
+from kgrec_dpao.pipeline.summaries import plan_summary, run_summary
+from kgrec_dpao.runs.folders import Request
 from kgrec_dpao.runs.record import Choices, Provenance
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.settings import plain_settings
 from kgrec_dpao.storage import PathLike
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.reporter import Reporter
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +49,7 @@ class Diverged(TrainingError):
 
 def train(
     ckg: CKG | PathLike | None = None,
-    backbone: str | type[Model] = "kgin",
+    backbone: Backbone = "kgin",
     dpao: bool = False,
     *,
     time_budget: float | None = None,
@@ -50,17 +58,25 @@ def train(
     seed: int = 0,
     threads: int | None = None,
     device: str = "cpu",
+    out: PathLike | None = None,
+    force: bool = False,
+    callbacks: Callbacks | None = None,
     **settings: Any,
 ) -> Run:
     """Train a model. Unless it is ``final``, the test part is left for ``Run.evaluate``.
 
     Args:
         ckg: A graph, or the name or folder of a stored one. By default, the one built last.
-        backbone: A model's name, ``auto``, or a subclass of ``LayeredBackbone``.
+        backbone: A model's name, ``auto``, or a subclass of ``LayeredBackbone``, which may be
+            given as ``MODULE:CLASS``.
         dpao: Learn a depth for each user and item.
         time_budget: Seconds for all phases together. Each phase takes at least one step.
         refit: Train again on the training and validation pairs, with what validation chose.
         final: Choose and score as usual, then fit on every event. This is the run to ship.
+        out: A folder for the checkpoints and then for the run. After an interruption, the same
+            call resumes there.
+        force: Replace a finished or an unfinished run in ``out``.
+        callbacks: ``kg.callbacks.Callback`` objects, or functions to call after each epoch.
         settings: Hyperparameters of the model, the trainer and DPAO, such as ``epochs``.
 
     >>> import kgrec_dpao as kg
@@ -68,11 +84,23 @@ def train(
     >>> run.record["epochs"]
     2
     """
-    plan = plan_for(backbone, dpao, settings)
-    return execute(plan, ckg, time_budget, refit, seed, threads, device, final=final)
+    plan, ckg = plan_for(named_by_user(backbone), dpao, settings), find_graph(ckg)
+    options: dict[str, Any] = {
+        "time_budget": time_budget,
+        "refit": refit,
+        "final": final,
+        "seed": seed,
+    }
+    options = plain_settings(options | {"threads": threads, "device": device})
+    fit = partial(execute, plan, ckg, callbacks=callbacks, **options)
+    if out is None:
+        return fit()
+    name, code = (AUTO, None) if isinstance(plan, AutoPlan) else (plan.backbone, code_of(plan))
+    request = Request(None, name, bool(dpao), plain_settings(settings), code=code, **options)
+    return train_in_folder(Path(out), request, ckg, force, lambda kept: fit(checkpoints=kept))
 
 
-def plan_for(backbone: str | type[Model], dpao: bool, settings: dict[str, Any]) -> Plan | AutoPlan:
+def plan_for(backbone: Backbone, dpao: bool, settings: dict[str, Any]) -> Plan | AutoPlan:
     is_auto = isinstance(backbone, str) and backbone.strip().lower() == AUTO
     return AutoPlan.of(settings) if is_auto else make_plan(backbone, dpao, settings)
 
@@ -87,14 +115,15 @@ def execute(
     device: str,
     checkpoints: Checkpoints | None = None,
     final: bool = False,
+    callbacks: Callbacks | None = None,
 ) -> Run:
     place = find_device(device)
     if time_budget is not None and not 0 < time_budget < float("inf"):
         raise UsageError(
             f"The time budget must be a positive number of seconds, not {time_budget}."
         )
-    ckg = find_graph(ckg)
-    job = Job(place, Deadline.after(time_budget), checkpoints or Checkpoints())
+    ckg, listeners = find_graph(ckg), CallbackList(callbacks)
+    own_class = plan.own_class if isinstance(plan, Plan) else None
 
     def validated(ckg: CKG, job: Job) -> Run:
         scorer: Scorer
@@ -110,13 +139,18 @@ def execute(
             "versions": _versions(),
             "seconds": job.deadline.elapsed,
         }
-        run = Run(ckg, scorer, {**choices, **provenance, **fitted.record}, fitted.arrays)
+        run = Run(ckg, scorer, {**choices, **provenance, **fitted.record}, fitted.arrays, own_class)
         return _unless_diverged(run, fitted.problem)
 
-    with computing(seed, threads, place):
+    with listeners.running(plan_summary(plan, ckg, seed)), computing(seed, threads, place):
+        reporter = Reporter(listeners.step if callbacks else None)
+        job = Job(place, Deadline.after(time_budget), checkpoints or Checkpoints(), None, reporter)
         if final:
-            return _unless_diverged(*train_final(validated, plan, ckg, refit, job))
-        return validated(ckg, job)
+            run = _unless_diverged(*train_final(validated, plan, ckg, refit, job))
+        else:
+            run = validated(ckg, job)
+        listeners.end(lambda: run_summary(run))
+    return run
 
 
 def _unless_diverged(run: Run, problem: str | None) -> Run:

@@ -13,7 +13,6 @@ from kgrec_dpao.experiments.jobs import scored
 from kgrec_dpao.experiments.summaries import Row, differences, in_words, summarise
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.models.readout import NodesAtDepth, Readout
-from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.reports import figures
 from kgrec_dpao.reports.page import Page, Picture, Table
@@ -73,12 +72,12 @@ def _against_popularity(run: Run, name: str, metric: str) -> tuple[list[str], li
 
 def _read_at_all_depths(run: Run, metric: str) -> list[Picture]:
     """The heat maps that need the model itself."""
-    kind = MODELS.get(trained_part(run.record)["backbone"])
-    if kind is None or not kind.depth_sides:
+    stored = recommender_of(run).stored
+    if not stored.model_class.depth_sides:
         return []
-    model: Any = recommender_of(run).stored.model
+    model: Any = stored.model
     spec = trained_part(run.record)
-    config: Any = make_plan(spec["backbone"], spec["dpao"], spec["settings"]).training
+    config: Any = make_plan(stored.source, spec["dpao"], spec["settings"]).training
     readout, pictures = make_trainer(model, config).readout(model.max_depth), []
     valid = held_out_part(run.ckg, "valid").sample(_HEAT_MAP_USERS)
     if len(valid.users) and not (run.record["refit"] or "depth_check" in run.record):

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from kgrec_dpao.inference.export import inert
+from kgrec_dpao.notebook import framed
 from kgrec_dpao.printable import printable
 from kgrec_dpao.reports.images import render
 from kgrec_dpao.storage import new_file
@@ -75,10 +76,18 @@ class Page:
     def tables(self) -> list[Table]:
         return [part for part in self.parts if isinstance(part, Table)]
 
+    def html(self) -> str:
+        return printable(_TEMPLATES.get_template("page.html").render(page=self), keep=_WHITE_SPACE)
+
     def write_html(self, path: Path, force: bool) -> None:
         with new_file(path, force) as draft:
-            html = _TEMPLATES.get_template("page.html").render(page=self)
-            draft.write_text(printable(html, keep=_WHITE_SPACE), "utf-8")
+            draft.write_text(self.html(), "utf-8")
+
+    def __repr__(self) -> str:
+        return f"Page({self.title!r})"
+
+    def _repr_html_(self) -> str:
+        return framed(self.html(), self.title)
 
     def table_files(self) -> dict[str, str]:
         """Each table as CSV, Markdown and LaTeX, by file name."""

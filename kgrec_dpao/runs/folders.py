@@ -87,6 +87,7 @@ class Request:
     threads: int | None
     device: str
     final: bool = False
+    code: str | None = None  # a digest of a class from outside the package
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,11 @@ class Unfinished:
     def state(self) -> Path:
         """The folder of its graph and its checkpoints."""
         return self.folder / _UNFINISHED / "state"
+
+    @property
+    def graph_copy(self) -> Path:
+        """The graph of that name may be rebuilt before the training is resumed."""
+        return self.folder / _UNFINISHED / _GRAPH_COPY
 
     def file_list(self) -> FileList:
         """The list in which its checkpoints are entered."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -24,6 +24,7 @@ from kgrec_dpao.inference.histories import HistorySource
 from kgrec_dpao.inference.ids import Ids
 from kgrec_dpao.inference.pairs import PairSource, read_pairs
 from kgrec_dpao.inference.recommender import Recommender
+from kgrec_dpao.runs.display import run_html
 from kgrec_dpao.runs.estimates import HELD_OUT_NOTICE, built_fingerprint, estimates_at, holds_out
 from kgrec_dpao.runs.folders import RUN_FORMAT, is_unfinished
 from kgrec_dpao.runs.record import RunRecord, checked_record, trained_part
@@ -36,6 +37,8 @@ from kgrec_dpao.storage import PathLike, read_arrays, write_arrays
 if TYPE_CHECKING:  # loading a run must not import the readers of tables, which need Arrow
     from kgrec_dpao.data.tables import Encoding, TableSources
     from kgrec_dpao.features.vectors import VectorSource
+    from kgrec_dpao.models.base import Model, TrainedModel
+    from kgrec_dpao.reports.page import Page
 
 logger = logging.getLogger(__name__)
 _FOLD_IN = "fold_in.npz"
@@ -63,10 +66,46 @@ class Run:
     _arrays: Arrays = field(default_factory=dict)
     # As read from the folder. A changed copy of the run does not inherit it, and derives its own.
     _fold_in: FoldIn | None = field(default=None, init=False)
+    _own_class: type[Model] | None = None  # of a model from outside the package; never stored
 
     def __repr__(self) -> str:
         dpao = " with DPAO" if self.record["dpao"] else ""
         return f"Run({self.record['backbone']}{dpao} on {self.ckg.name or 'an unnamed graph'})"
+
+    def _repr_html_(self) -> str:
+        return run_html(repr(self), self.record)
+
+    @cached_property
+    def model(self) -> TrainedModel:
+        """The trained torch module, in evaluation mode; under ``auto``, that of its graph model.
+
+        It is a copy, so changing it does not change the run's scores.
+
+        >>> import kgrec_dpao as kg
+        >>> kg.train("demo", "lightgcn", epochs=1, dim=16).model.embeddings.shape
+        torch.Size([1000, 16])
+        """
+        if not self._arrays:
+            raise UsageError(
+                f"{self.record['backbone']} is solved in closed form and has no torch module; its "
+                "weights are in run.scorer."
+            )
+        return replace(self._recommender.stored).model.requires_grad_()
+
+    def report(self, path: PathLike | None = None, force: bool = False) -> Page:
+        """The page that ``kgrec report`` writes. It shows itself in a notebook.
+
+        Given ``path``, it is also saved there as HTML. Replacing another file needs ``force``.
+
+        >>> import kgrec_dpao as kg
+        >>> page = kg.train("demo", "ease").report("ease.html")
+        """
+        from kgrec_dpao.reports.of_runs import run_page  # needs torch and Matplotlib
+
+        page = run_page(self)
+        if path is not None:
+            page.write_html(Path(path), force)
+        return page
 
     @property
     def held_out_notice(self) -> str | None:
@@ -305,7 +344,7 @@ class Run:
         scorer, arrays = with_new_items(self.scorer, self._recommender.stored, data)
         if isinstance(scorer, ReadsContent):
             scorer = scorer.with_content(item_content(data))
-        return Run(ckg, scorer, {**self.record, "added_items": count}, arrays)
+        return Run(ckg, scorer, {**self.record, "added_items": count}, arrays, self._own_class)
 
     def depths(self) -> pd.DataFrame:
         """The number of hops over which the model aggregates for each user and item.
@@ -349,7 +388,13 @@ class Run:
         record = self.record
         model = trained_part(record), self._arrays, record["refit"]
         return Recommender(
-            record["backbone"], self.ckg, self.scorer, *model, self._test, self._fold_in
+            record["backbone"],
+            self.ckg,
+            self.scorer,
+            *model,
+            self._test,
+            self._fold_in,
+            self._own_class,
         )
 
 
@@ -358,10 +403,15 @@ def recommender_of(run: Run) -> Recommender:
     return run._recommender
 
 
-def load_run(path: PathLike, device: str = "cpu") -> Run:
+def load_run(
+    path: PathLike, device: str = "cpu", backbone: str | type[Model] | None = None
+) -> Run:
     """Load a run from its folder.
 
     ``device`` matters only for models that score pair by pair; all others rank on the CPU.
+
+    Loading imports nothing that the run names. For a model from outside the package, ``backbone``
+    supplies its class, which ``model`` and new users need.
 
     >>> import kgrec_dpao as kg
     >>> kg.train("demo", "pop").save("runs/popular")
@@ -383,15 +433,20 @@ def load_run(path: PathLike, device: str = "cpu") -> Run:
         record = checked_record({key: manifest[key] for key in manifest if key not in own_keys})
         data = ckg.training_graph(with_validation=record["refit"])
         arrays = read_arrays(folder / "model.npz")
+        own_class = None
+        if backbone is not None:
+            from kgrec_dpao.models.lookup import class_for  # needs torch
+
+            own_class = class_for(record["backbone"], backbone)
         if manifest["scorer"] == STORED_AS_WEIGHTS:
             with needing_packages(f"A run of {record['backbone']}"):
                 from kgrec_dpao.inference.stored_model import StoredModel
 
-            scorer = StoredModel(trained_part(record), arrays, data, device).scorer()
+            scorer = StoredModel(trained_part(record), arrays, data, device, own_class).scorer()
         else:
             stored = read_arrays(folder / "scorer.npz")
             scorer = load_scorer(manifest["scorer"], stored, data.histories)
-        run = Run(ckg, scorer, record, arrays)
+        run = Run(ckg, scorer, record, arrays, own_class)
         if _FOLD_IN in RUN_FORMAT.own_names(folder):
             run._fold_in = FoldIn.from_arrays(read_arrays(folder / _FOLD_IN))
     if ckg.name and stored_fingerprint(ckg.name) not in (None, built_fingerprint(record, ckg)):

@@ -40,6 +40,7 @@ def search(
     overrun: float = 0.0,
     is_stored: Callable[[int], bool] = lambda number: False,
     map_wave: Callable[[Any, range], Iterable[Trial]] = map,
+    on_trial: Callable[[Trial], None] | None = None,
 ) -> list[Trial]:
     """Run trials until the budget or the sampler is exhausted. Trial 0, the defaults, always runs.
 
@@ -48,8 +49,17 @@ def search(
         overrun: The share of an average trial's time by which the budget may be exceeded.
         is_stored: Whether a trial has run before, in which case it is taken whatever time is left.
         map_wave: Applies a function to the numbers of a wave, possibly in parallel.
+        on_trial: Is told of each trial once its wave has ended, in order and in this thread.
     """
-    trials = [run([], 0)]
+    trials: list[Trial] = []
+
+    def add(ended: Iterable[Trial]) -> None:
+        for trial in ended:
+            trials.append(trial)
+            if on_trial:
+                on_trial(trial)
+
+    add([run([], 0)])
     while room := min(sampler.remaining(trials), budget.trials - len(trials)):
         started = (len(trials) - 1) % sampler.wave  # the trials of this wave that have run
         count = min(room, sampler.wave - started)
@@ -63,5 +73,5 @@ def search(
             break
         earlier = trials[: len(trials) - started]
         numbers = range(len(trials), len(trials) + int(count))
-        trials += map_wave(partial(run, earlier), numbers)
+        add(map_wave(partial(run, earlier), numbers))
     return trials

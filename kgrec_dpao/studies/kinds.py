@@ -1,0 +1,179 @@
+"""The four studies, as both their commands and their functions run them."""
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from kgrec_dpao.callbacks import Step, Summary
+from kgrec_dpao.callbacks.base import CallbackList, Callbacks
+from kgrec_dpao.errors import UsageError
+from kgrec_dpao.experiments import backtests, comparing, presets, tuning
+from kgrec_dpao.experiments import depth_study as depths
+from kgrec_dpao.experiments.graph_study import graph_study
+from kgrec_dpao.experiments.jobs import Entry, check_has_pairs
+from kgrec_dpao.experiments.study import Results, Study
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.models.lookup import Backbone, installed_backbones
+from kgrec_dpao.pipeline.train import find_graph
+from kgrec_dpao.reports.of_studies import study_page
+from kgrec_dpao.settings import plain_settings
+from kgrec_dpao.storage import PathLike, staged, write_json
+from kgrec_dpao.studies.options import StudyOptions
+from kgrec_dpao.studies.result import StudyResult
+from kgrec_dpao.tuning.trials import Trial
+from kgrec_dpao.tuning.tuner import Budget
+
+METRIC = "ndcg@20"
+Dataset = CKG | PathLike | None
+Competitor = Backbone | Mapping[str, Any]  # a mapping has backbone, and maybe dpao and settings
+
+
+def entry_for(
+    backbone: Backbone, dpao: bool, settings: Mapping[str, Any], options: StudyOptions
+) -> Entry:
+    entry = Entry.named(backbone, options.metric or METRIC, dpao).given(plain_settings(settings))
+    entry.plan()
+    return entry
+
+
+def tune(
+    dataset: Dataset, entry: Entry, options: StudyOptions, callbacks: Callbacks | None = None
+) -> StudyResult:
+    ckg, listeners = _graph(dataset, "valid"), CallbackList(callbacks)
+    entry.plan().check_suits(ckg)
+    plan = tuning.Tuning(entry, options.metric or METRIC, options.seed)
+    plan.check_space()
+    budget = Budget.of(len(ckg.train), options.time_budget, options.trials)
+    about = {"backbone": entry.backbone, "dpao": entry.dpao, "dataset": ckg.name, "seed": plan.seed}
+
+    def report(trial: Trial) -> None:
+        if trial["state"] != "failed":
+            figures = {"valid": trial["score"], "seconds": trial["seconds"]}
+            listeners.step("trial", Step("tune", trial["number"], figures, trial["settings"]))
+
+    with (
+        options.opened("tune", ckg, {"model": entry.question(), "seed": plan.seed}) as study,
+        listeners.running(Summary(f"tune {entry.name}", about | dict(entry.settings))),
+    ):
+        found = tuning.tune(study, plan, budget, report)
+        best = found["best"]
+        settings, scores = entry.given(best["settings"]).settings, {plan.metric: best["score"]}
+        listeners.end(lambda: Summary(f"tune {entry.name}", about | dict(settings), scores))
+        verdict = [
+            f"Trial {best['number']} of {len(found['trials'])} is best, with a validation "
+            f"{plan.metric} of {best['score']:.4f}; the defaults give "
+            f"{found['trials'][0]['score']:.4f}."
+        ]
+        found |= {"backbone": entry.name, "verdict": verdict, "settings": settings}
+        if not options.is_temporary:
+            found["config"] = str(config := study.folder / "best.json")
+            with staged(study.files.claim(config)) as draft:
+                write_json(draft, settings, indent=1)
+            if command := _train_command(dataset, ckg, entry, found["config"]):
+                verdict.append(f"To use it: {command}")
+        return _concluded(study, found, options)
+
+
+def compare(
+    dataset: Dataset,
+    models: Sequence[Competitor] | None,
+    preset: str | None,
+    options: StudyOptions,
+    besides: Sequence[Competitor] = (),
+) -> StudyResult:
+    """Without ``models``, the preset's or the usual ones. Those ``besides`` are added."""
+    if preset not in (None, "paper"):
+        raise UsageError(f"Unknown preset {preset!r}; the only one is 'paper'.")
+    ckg = _graph(dataset, "valid", "test")
+    if models is None:
+        models = presets.PAPER_MODELS.split(",") if preset else comparing.usual_models(ckg)
+    metric = options.metric or (presets.PAPER_METRIC if preset else METRIC)
+    make = presets.paper_tuning if preset else tuning.Tuning
+    tunings = [make(entry, metric, options.seed) for entry in _entries([*models, *besides], metric)]
+    for plan in tunings:
+        plan.check_space()
+    budget = Budget.of(len(ckg.train), options.time_budget, options.trials)
+    question = {"metric": metric, "budget": vars(budget), "preset": preset, "seed": options.seed}
+    rolling = backtests.usable_windows(ckg, options.windows) if options.windows > 1 else []
+    compare_in = partial(comparing.compare, tunings=tunings, budget=budget, n_seeds=options.seeds)
+    with options.opened("compare", ckg, question) as study:
+        found = (
+            backtests.with_backtests(study, compare_in, rolling) if rolling else compare_in(study)
+        )
+        return _concluded(study, found, options)
+
+
+def kg_test(
+    dataset: Dataset, entry: Entry, by_relation: bool, options: StudyOptions
+) -> StudyResult:
+    if not (entry.model_class.needs_triples or entry.model_class.uses_triples):
+        advice = (
+            "if it does, set uses_triples = True on it" if entry.code else "try --backbone kgin"
+        )
+        raise UsageError(f"{entry.backbone} does not use the knowledge graph; {advice}.")
+    ckg, seconds = _graph(dataset, "valid", "test"), options.time_budget
+    if len(ckg.triples) == 0:
+        raise UsageError("This data has no triples to test; build it with --items or --triples.")
+    question = {"model": entry.question(), "time_budget": seconds}
+    with options.opened("kg-test", ckg, question) as study:
+        found = graph_study(study, entry, options.seed_range, seconds, by_relation)
+        return _concluded(study, found, options)
+
+
+def depth_study(
+    dataset: Dataset, entry: Entry, arms: Iterable[str], options: StudyOptions
+) -> StudyResult:
+    chosen, ckg = depths.choose_arms(arms), _graph(dataset, "valid", "test")
+    entry.plan().check_suits(ckg)
+    question = {"model": entry.question(), "time_budget": options.time_budget}
+    with options.opened("depth-study", ckg, question) as study:
+        found = depths.depth_study(study, entry, chosen, options.seed_range, options.time_budget)
+        return _concluded(study, found, options)
+
+
+def _graph(dataset: Dataset, *parts: str) -> CKG:
+    ckg = find_graph(dataset)
+    check_has_pairs(ckg, *parts)
+    return ckg
+
+
+def _entries(models: Sequence[Competitor], metric: str) -> list[Entry]:
+    entries: dict[str, Entry] = {}
+    for model in models:
+        settings = dict(model) if isinstance(model, Mapping) else {"backbone": model}
+        if "backbone" not in settings:
+            raise UsageError(
+                f"{model} names no backbone, as {{'backbone': 'kgin', 'dim': 32}} does."
+            )
+        entry = Entry.named(settings.pop("backbone"), metric, bool(settings.pop("dpao", False)))
+        entry = entry.fixing(settings)
+        if entries.setdefault(entry.name, entry).key != entry.key:
+            raise UsageError(
+                f"Two different models are called {entry.name}; make one of them a subclass "
+                "with another name."
+            )
+    if not entries:
+        raise UsageError("Name at least one model, as in --models ease,kgin.")
+    return list(entries.values())
+
+
+def _train_command(dataset: Dataset, ckg: CKG, entry: Entry, config: str) -> str | None:
+    """None where the command line has no name for the graph or for the class."""
+    is_named = not entry.code or ":" in entry.backbone or entry.backbone in installed_backbones()
+    if isinstance(dataset, CKG) or not is_named:
+        return None
+    words = ["kgrec", "train", "--dataset", str(dataset or ckg.name), "--backbone", entry.backbone]
+    return shlex.join([*words, *["--dpao"] * entry.dpao, "--config", config])
+
+
+def _concluded(study: Study, results: Results, options: StudyOptions) -> StudyResult:
+    results = study.conclude(results)
+    if options.is_temporary:
+        return StudyResult(results)
+    page = study_page(results)
+    page.write_html(study.files.claim(study.folder / "report.html"), force=True)
+    for name in page.table_files():
+        study.files.claim(study.folder / "tables" / name)
+    page.write_tables(study.folder / "tables", force=True)
+    return StudyResult(results, study.folder)

@@ -1,0 +1,76 @@
+"""What every study takes, and the folder and workers that follow from it."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from pydantic import Field, PositiveFloat, field_validator
+
+from kgrec_dpao.evaluation.metrics import metric_name
+from kgrec_dpao.experiments.study import Study, open_study
+from kgrec_dpao.experiments.workers import Setup
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+class StudyOptions(Settings):
+    """The flags of the study commands, which are also the keywords of their functions."""
+
+    out: Path | None = None
+    keep: bool = False  # without ``out``: a folder under ./runs, and not a temporary one
+    time_budget: PositiveFloat | None = None
+    metric: str | None = None
+    trials: int | None = Field(None, ge=1, le=10_000)
+    seeds: int = Field(1, ge=1, le=100)
+    windows: int = Field(1, ge=1, le=100)
+    seed: int = Field(0, ge=0, lt=2**31)
+    jobs: int = Field(1, ge=1, le=64)
+    ray: str | None = None
+    threads: int | None = Field(None, ge=1, le=1024)
+    device: str = "cpu"
+    force: bool = False
+
+    @field_validator("metric")
+    @classmethod
+    def _names_a_metric(cls, metric: str | None) -> str | None:
+        return metric and metric_name(metric)
+
+    @property
+    def seed_range(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.out is None and not self.keep
+
+    @contextmanager
+    def opened(self, kind: str, ckg: CKG, question: Mapping[str, Any]) -> Iterator[Study]:
+        """Start or resume the study that ``question`` describes."""
+        threads = self.threads or max(torch.get_num_threads() // self.jobs, 1)
+        setup, where = Setup(ckg, threads, self.device), (self.jobs, self.ray)
+        with ExitStack() as stack:
+            if self.is_temporary:
+                folder = Path(stack.enter_context(TemporaryDirectory(prefix="kgrec-")), kind)
+            else:
+                folder = self.out or _usual_folder(kind, ckg, [ckg.fingerprint, question])
+            study = stack.enter_context(
+                open_study(folder, kind, question, setup, *where, self.force)
+            )
+            if not self.is_temporary:
+                logger.info(
+                    "Working in %s. If it is interrupted, the same command resumes it.", folder
+                )
+            yield study
+
+
+def _usual_folder(kind: str, ckg: CKG, identity: Sequence[Any]) -> Path:
+    """Named by its question, so that the same command finds the same study again."""
+    key = sha256(repr(identity).encode()).hexdigest()[:6]
+    return Path("runs", f"{Path(ckg.name or 'graph').name}-{kind}-{key}")
