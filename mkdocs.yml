@@ -32,6 +32,7 @@ nav:
   - Comparing: comparing.md
   - Lists and explanations: recommending.md
   - Serving: serving.md
+  - Running in production: production.md
   - Scaling: scaling.md
   - Benchmarks: benchmarks.md
   - API reference: api.md

@@ -15,6 +15,7 @@ __all__ = [
     "build_ckg",
     "compare",
     "depth_study",
+    "evaluate",
     "kg_test",
     "load_ckg",
     "load_run",
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from kgrec_dpao.graph.builders import build_ckg
     from kgrec_dpao.graph.ckg import CKG
     from kgrec_dpao.graph.store import load_ckg
+    from kgrec_dpao.lifecycle.later import evaluate
     from kgrec_dpao.pipeline.train import train
     from kgrec_dpao.runs.run import Run, load_run
     from kgrec_dpao.studies.api import compare, depth_study, kg_test, tune
@@ -40,6 +42,7 @@ _HOMES = {
     "build_ckg": "graph.builders",
     "compare": "studies.api",
     "depth_study": "studies.api",
+    "evaluate": "lifecycle.later",
     "kg_test": "studies.api",
     "load_ckg": "graph.store",
     "load_run": "runs.run",

@@ -44,6 +44,7 @@ def run_python(name):
         ("models", "h"),
         ("text", "shop"),
         ("events", "run"),
+        ("production", "verdict"),
     ],
 )
 def test_the_python_examples_run(name, result):

@@ -14,6 +14,7 @@ from kgrec_dpao import __version__
 from kgrec_dpao.commands.build_ckg import build_ckg
 from kgrec_dpao.commands.evaluate import evaluate
 from kgrec_dpao.commands.explain import explain
+from kgrec_dpao.commands.forget import forget
 from kgrec_dpao.commands.info import info
 from kgrec_dpao.commands.items import add_items, export, search, similar
 from kgrec_dpao.commands.models import models
@@ -25,6 +26,7 @@ from kgrec_dpao.commands.serve import serve
 from kgrec_dpao.commands.studies import compare, depth_study, kg_test, tune
 from kgrec_dpao.commands.tables import spread_sources
 from kgrec_dpao.commands.train import train
+from kgrec_dpao.commands.update import update
 from kgrec_dpao.errors import KgrecError, hide_passwords, needing_packages
 from kgrec_dpao.printable import printable
 
@@ -121,7 +123,7 @@ def main() -> None:
 
 
 for command in (
-    *(build_ckg, info, models, train, evaluate),
+    *(build_ckg, info, models, train, evaluate, update, forget),
     *(recommend, explain, similar, score, search, export, add_items, serve),
     *(tune, compare, kg_test, depth_study, report),
 ):

@@ -13,12 +13,14 @@ class _SourcesOption(click.Option):
     """Takes one table or several: ``--items a.csv b.csv``, or the flag again."""
 
 
-def sources_option(flag: str, text: str, **settings: Any) -> Callable[..., Any]:
+def sources_option(
+    flag: str, text: str, metavar: str = "SOURCE...", **settings: Any
+) -> Callable[..., Any]:
     """A flag whose value is a list of tables, or ``None``."""
     return click.option(
         flag,
         cls=_SourcesOption,
-        metavar="SOURCE...",
+        metavar=metavar,
         multiple=True,
         callback=lambda _, __, values: list(values) or None,
         help=text,
@@ -73,3 +75,29 @@ encoding_option = click.option(
     callback=_encodings,
     help="Of the text tables, such as cp1252; or of one, as in items=cp1252.  [default: utf-8]",
 )
+
+
+def later_log_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags for a table that must be read in another way than the graph's own log."""
+    roles = ("user", "item", "rating", "time", "event", "weight")
+    options = [
+        *(
+            click.option(
+                f"--{role}-col", metavar="COLUMN", help=f"The {role}s' column, if it differs."
+            )
+            for role in roles
+        ),
+        click.option(
+            "--date-order",
+            type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
+            help="How to read 01/02/24.  [default: as in the graph's log]",
+        ),
+        encoding_option,
+        click.option(
+            "--skip-bad-rows", is_flag=True, help="Skip and count rows that cannot be read."
+        ),
+        click.option("--spec", metavar="FILE", help="Read the tables as this YAML says."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

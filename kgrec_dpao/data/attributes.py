@@ -201,10 +201,14 @@ def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attri
         uses |= dict.fromkeys(names.items(), use)
     for n, sheet in enumerate(sheets):
         _report(sheet, {name: use for (m, name), use in uses.items() if m == n}, of)
-    if not labels:  # an invoice's short description is the best title that there is
-        labels = next((t.to_dict() for t in texts.values() if t.str.len().mean() < 60), {})
+    labels = labels or titles_among(texts)
     ids = distinct_ids(sheet.ids for sheet in sheets)
     return Attributes(join_triples(triples), ids, labels, texts, numbers)
+
+
+def titles_among(texts: Mapping[str, pd.Series]) -> dict[str, str]:
+    """Without titles, a short text such as an invoice's description is the best that there is."""
+    return next((text.to_dict() for text in texts.values() if text.str.len().mean() < 60), {})
 
 
 def _role(sheet: Sheet, name: str) -> ColumnSpec:

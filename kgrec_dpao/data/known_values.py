@@ -41,7 +41,8 @@ def match_sheets(
             if kind == "label":
                 labels |= cells.groupby(sheet.ids).min().to_dict()
             elif relation is None or kind in ("ignore", "text"):
-                notes.chose(f"{sheet.table.name}: {name!r} is no relation of the graph.")
+                if kind != "text":
+                    notes.chose(f"{sheet.table.name}: {name!r} is no relation of the graph.")
                 if kind != "ignore":
                     by_id = cells.groupby(sheet.ids).min()
                     texts[name] = by_id.combine_first(texts[name]) if name in texts else by_id

@@ -54,9 +54,7 @@ def catalogue_of(
     for name, kind in kinds.items():
         if kind == "id" and name_key(name) != name_key(logs[0].spec.name_of("item")):
             raise UsageError(f"In a log, choose the column of ids with --item-col {name!r}.")
-    if not any(log.table.cells.shape[1] for log in logs) or len(rows) != sum(
-        len(log.table.cells) for log in logs
-    ):
+    if not _may_describe(logs):
         return None
     table = _joined(logs)
     rows = rows.set_axis(table.cells.index)
@@ -86,6 +84,32 @@ def catalogue_of(
         chosen = [column for column in sheet.spec.columns if column.name in columns]
         reading.used["interactions"] = [log.spec.with_columns(chosen) for log in logs]
     return sheet if any(column.role in ATTRIBUTE_ROLES for column in sheet.spec.columns) else None
+
+
+def later_catalogue(
+    logs: Sequence[Log], rows: pd.DataFrame, kinds: Mapping[str, str]
+) -> Sheet | None:
+    """The same for a later log, in the columns that ``kinds`` says described the graph's items.
+
+    ``rows`` are some of those of ``join_logs``.
+    """
+    if rows.empty or not _may_describe(logs):
+        return None
+    table, columns = _joined(logs), {}
+    rows = rows.set_axis(table.cells.index[rows.index])
+    for name in table.cells:
+        values = filled(cells_as_text(table.cells[name][rows.index]))
+        owners = rows.loc[values.index]
+        columns[name] = _earliest(values, codes_of(owners["item"]), owners.get("time"))
+    return Sheet(table, logs[0].spec, as_text(rows["item"]), columns, dict(kinds))
+
+
+def _may_describe(logs: Sequence[Log]) -> bool:
+    """Whether the logs have other columns, and one item on each row."""
+    cells = [log.table.cells for log in logs]
+    return any(own.shape[1] for own in cells) and all(
+        len(log.rows) == len(log.table.cells) for log in logs
+    )
 
 
 def _joined(logs: Sequence[Log]) -> Table:

@@ -45,6 +45,8 @@ class LogOptions:
     is_held_out: bool = False  # then it may lack a named column, other than the user and the item
     other_columns: Callable[[TableSpec], list[str]] = lambda _: []  # to keep in the table
     catalogue: Callable[[], pd.Index] | None = None  # the cells of the items table
+    # By role, the columns of a graph's own log. A later log's column of that name is read alike.
+    earlier: Mapping[str, ColumnSpec] = field(default_factory=dict)
 
 
 class Log(NamedTuple):
@@ -109,8 +111,10 @@ def _read_log(
     n_read = len(table.cells)
     user, item = (spec.required(role) for role in ("user", "item"))
     if is_guessed:
-        user = guess.guess_user(user, table)
-        item = guess.guess_item(item, table, options.item_sep)
+        user = _as_earlier(user, options, reading) or guess.guess_user(user, table)
+        item = _as_earlier(item, options, reading) or guess.guess_item(
+            item, table, options.item_sep
+        )
     ids = table.ids(user, item)
     table.cells = table.cells.drop(columns=[user.name, item.name])
     details, columns = {}, [user, item]
@@ -119,7 +123,7 @@ def _read_log(
         is_needed = not is_guessed or is_given or options.needs[role] != "if readable"
         try:
             if is_guessed:
-                column = guess.guess_detail(
+                column = _as_earlier(column, options, reading) or guess.guess_detail(
                     column, table, is_given, reading.date_order, options.numbers_as_dates
                 )
             if column.role != "ignore":
@@ -153,8 +157,15 @@ def _guess_roles(source: Source, encoding: str, options: LogOptions) -> TableSpe
     roles = {name: role.named(options.columns.get(name)) for name, role in _ROLES.items()}
     if options.needs.get("rating") == "required" and not roles["rating"].given:
         roles["rating"] = replace(RATING, patterns=(*RATING.patterns, "weight"))
+    earlier = {name: options.earlier[name] for name in options.earlier.keys() & roles.keys()}
+    earlier = {name: column for name, column in earlier.items() if not roles[name].given}
+    roles |= {name: roles[name].preferring(column.name) for name, column in earlier.items()}
     in_header = [roles[name] for name in ("user", "item", "rating", "time")]
     layout = guess_layout(source, Expected(in_header, needed=1), encoding)
+    for name, column in earlier.items():
+        if column.name in layout.spec.names and column.name not in options.columns.values():
+            is_parted = name == "time" and "time_of_day" in options.earlier
+            roles[name] = roles[name] if is_parted else roles[name].named(column.name)
     if roles["user"].given is None and roles["item"].given is None:
         guess.refuse_matrix(source, layout)
     for name in DETAILS:
@@ -163,6 +174,14 @@ def _guess_roles(source: Source, encoding: str, options: LogOptions) -> TableSpe
         elif roles[name].given:
             layout.require(roles[name])
     return guess.guess_roles(layout, roles, options.needs, options.catalogue)
+
+
+def _as_earlier(column: ColumnSpec, options: LogOptions, reading: Reading) -> ColumnSpec | None:
+    """The earlier log's column, if it is spelled in a way that a few rows may not show."""
+    earlier = options.earlier.get(column.role)
+    if not earlier or earlier.name != column.name or (column.role == "time" and reading.date_order):
+        return None
+    return earlier if earlier.but(type=column.type) != column else None
 
 
 def _parse(column: ColumnSpec, spec: TableSpec, table: Table, may_skip: bool) -> pd.Series:

@@ -36,6 +36,12 @@ class Sheet:
             (c for c in (*self.spec.properties, *self.spec.columns) if c.name == name), None
         )
 
+    def without(self, ids: pd.Index) -> "Sheet":
+        """Without the cells that describe ``ids``."""
+        rows = self.ids.index[self.ids.isin(ids)]
+        columns = {name: cells[~cells.index.isin(rows)] for name, cells in self.columns.items()}
+        return replace(self, columns=columns)
+
     def with_roles(self, columns: Iterable[ColumnSpec]) -> "Sheet":
         columns, names = list(columns), set(self.spec.names)
         properties = tuple(column for column in columns if column.name not in names)

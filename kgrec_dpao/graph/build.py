@@ -14,6 +14,7 @@ from kgrec_dpao.data.attributes import open_sheets
 from kgrec_dpao.data.demo import DEMO, demo_tables
 from kgrec_dpao.data.events import RoleOptions
 from kgrec_dpao.data.inputs import ReadOptions, read_inputs, spec_sources
+from kgrec_dpao.data.later import log_format
 from kgrec_dpao.data.layouts import open_layout
 from kgrec_dpao.data.preparation import SplitOptions, prepare
 from kgrec_dpao.data.readers import Column
@@ -143,6 +144,7 @@ def build_ckg(
             row_ids = partial(_item_rows, tables, options, inputs.spec)
             content = content._replace(vectors=read_vectors(item_vectors, row_ids))
         numbers = inputs.numbers
+        settings |= log_format(inputs.spec)
         del inputs  # a large log would be in memory twice
         ckg = assemble(parts, typed, items=listed, labels=labels, name=name, repeats=bool(repeats))
         ckg = replace(ckg, item_numbers=numbers_of(ckg.items, numbers))

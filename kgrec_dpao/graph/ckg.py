@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -156,6 +157,17 @@ class CKG:
             test_only_items=0,
             provenance=self.provenance | {"split": "none"},
         )
+
+    def forget(self, users: str | Iterable[str]) -> CKG:
+        """A copy without these users' ids, events and triples. The split stays as it is.
+
+        >>> import kgrec_dpao as kg
+        >>> "alice" in kg.load_ckg("demo").forget("alice").users
+        False
+        """
+        from kgrec_dpao.graph.forgetting import without_users  # which imports this module
+
+        return without_users(self, users)
 
     @staticmethod
     def _events_before_test(parts: EventParts, with_validation: bool) -> Events:

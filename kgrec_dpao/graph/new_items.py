@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes import open_sheets
+from kgrec_dpao.data.attributes import open_sheets, titles_among
 from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.ids import as_text, distinct_ids
 from kgrec_dpao.data.known_values import match_sheets
-from kgrec_dpao.data.readers import read_links, read_triples
+from kgrec_dpao.data.readers import links_of, triples_of
 from kgrec_dpao.data.sheet import Sheet
 from kgrec_dpao.data.tables import Encoding, Reading, TableSources
 from kgrec_dpao.data.triples import ENDS, NODE_TYPES, join_triples, link_items
@@ -33,75 +33,107 @@ class NewItems(NamedTuple):
     features: pd.DataFrame | None = None  # by id, for those that have any
     numbers: Numbers | None = None
 
+    @property
+    def described(self) -> pd.Index:
+        """Those that have a triple or features."""
+        ends = [self.triples[end][self.triples[f"{end}_type"] == "item"] for end in ENDS]
+        with_features = [] if self.features is None else [self.features.index]
+        return self.ids.intersection(distinct_ids([*ends, *with_features]))
 
-def read_new_items(
-    ckg: CKG,
-    items: TableSources | None,
-    triples: TableSources | None,
-    links: TableSources | None,
-    kinds: Mapping[str, str] | None,
-    encoding: Encoding,
-    vectors: VectorSource | None = None,
-) -> NewItems:
-    """New are the sheet's and the links' unknown items; given neither, the unknown heads.
 
-    Given only vectors, their unknown ids are new.
-    """
-    if items is None and triples is None and vectors is None:
+class ItemTables(NamedTuple):
+    """What a caller gives about items, in the forms that ``build_ckg`` takes."""
+
+    items: TableSources | None = None
+    triples: TableSources | None = None
+    links: TableSources | None = None
+    kinds: Mapping[str, str] | None = None
+    vectors: VectorSource | None = None
+
+    @property
+    def are_absent(self) -> bool:
+        return self.items is None and self.triples is None and self.vectors is None
+
+
+def read_new_items(ckg: CKG, tables: ItemTables, encoding: Encoding) -> NewItems:
+    """The items that the graph lacks, less those that nothing joins to it."""
+    if tables.are_absent:
         raise UsageError("Nothing to add; give --items FILE or --triples FILE.")
-    known = pd.Index(list(ckg.items)[: len(ckg.items) - ckg.test_only_items], dtype="str")
-    tables, named, labels, numbers, sheets = [], [], {}, {}, []
-    if items is not None:
-        sheets = open_sheets(items, "item", kinds, known[:0], Reading(encoding))
+    new = read_descriptions(ckg, tables, Reading(encoding), _trained_items(ckg))
+    if new.ids.empty:
+        raise DataError("The run has all of these items already; give items with new ids.")
+    if len(lost := new.ids.difference(new.described)):
+        problem = f"{len(lost):,} of the new items, such as {lost[0]!r}, have no known triple"
+        if new.described.empty:
+            raise DataError(f"{problem}; spell relations and values as in the graph's own data.")
+        notes.warn(f"{problem}, and are left out.")
+    return new._replace(ids=new.described)
+
+
+def read_descriptions(
+    ckg: CKG, tables: ItemTables, reading: Reading, settled: pd.Index, in_log: Sheet | None = None
+) -> NewItems:
+    """What the tables say about the items outside ``settled``. ``in_log`` stands in for a sheet.
+
+    Those are the sheet's and the links' items; given neither, the unknown heads of the triples; and
+    given only vectors, their ids.
+    """
+    if tables.links is not None and tables.triples is None:
+        raise UsageError("--links needs --triples; give both or neither.")
+    known, sheets = _trained_items(ckg), [] if in_log is None else [in_log]
+    if tables.items is not None:
+        sheets = open_sheets(tables.items, "item", tables.kinds, known[:0], reading)
+        if reading.spec is not None:
+            sheets = [replace(s, kinds={c.name: c.role for c in s.spec.columns}) for s in sheets]
+    sheets = [sheet.without(settled) for sheet in sheets]
+    parts, named, labels, numbers = [], [], {}, {}
+    texts = _texts(ckg, sheets)
+    if sheets:
         sheet = match_sheets(
             sheets,
             _tails_by_relation(ckg),
             dict.fromkeys(_item_relations(ckg), known),
             ckg.item_numbers,
         )
-        tables, named, labels, numbers = [sheet.triples], [sheet.ids], sheet.labels, sheet.numbers
-    if triples is not None:
-        rows = read_triples(triples, encoding=encoding)
-        linked = None if links is None else read_links(links, encoding=encoding)
+        parts, named, numbers = [sheet.triples], [sheet.ids], sheet.numbers
+        labels = sheet.labels or titles_among(texts if ckg.item_labels else {})
+    if tables.triples is not None:
+        rows = triples_of(tables.triples, reading)
+        linked = None if tables.links is None else links_of(tables.links, reading)
         if linked is not None:
             named.append(distinct_ids([linked["item"]]))
-        elif not named:
+        elif tables.items is None:
             heads = distinct_ids([rows["head"]])
             named.append(heads[ckg.entities.positions(heads) < 0])
-        tables.append(link_items(rows, distinct_ids([known, *named]), linked))
-    content = Content(_texts(ckg, sheets), labels)
-    if vectors is not None:
-        found = read_vectors(vectors, lambda: pd.concat(s.ids for s in sheets) if sheets else None)
+        parts.append(link_items(rows, distinct_ids([known, *named]), linked))
+    content = Content(texts, labels)
+    if tables.vectors is not None:
+        found = read_vectors(
+            tables.vectors,
+            lambda: None if tables.items is None else pd.concat(s.ids for s in sheets),
+        )
         content, named = content._replace(vectors=found), named or [found.ids]
-    ids = distinct_ids(named).difference(known)
-    notes.dropped(len(distinct_ids(named)) - len(ids), "items that the run has already")
+    ids = distinct_ids(named).difference(settled)
+    if not tables.are_absent:
+        notes.dropped(len(distinct_ids(named)) - len(ids), "items that the run has already")
     if ids.empty:
-        raise DataError("The run has all of these items already; give items with new ids.")
+        return NewItems(ids, join_triples([]), {})
 
     features, similar = encode_new_items(ckg, content, ids)
-    typed = join_triples([*tables, similar])
+    typed = join_triples([*parts, similar])
     is_new = [(typed[f"{end}_type"] == "item") & as_text(typed[end]).isin(ids) for end in ENDS]
     is_known = [_nodes(ckg, typed, end) >= 0 for end in ENDS]
     usable = (is_new[0] & is_known[1] & ~is_new[1]) | (is_new[1] & is_known[0] & ~is_new[0])
     usable &= ckg.relations.positions(as_text(typed["relation"])) >= 0
     notes.dropped((~usable).sum(), "triples that do not join a new item to what the model knows")
-    joined = distinct_ids(typed[end][usable & new] for end, new in zip(ENDS, is_new, strict=True))
-    joined = joined if features is None else joined.union(features.index)
-    if len(lost := ids.difference(joined)):
-        problem = f"{len(lost):,} of the new items, such as {lost[0]!r}, have no known triple"
-        if joined.empty:
-            raise DataError(f"{problem}; spell relations and values as in the graph's own data.")
-        notes.warn(f"{problem}, and are left out.")
-    return NewItems(
-        joined, typed[usable], labels, features, numbers_of(Vocabulary(joined), numbers)
-    )
+    return NewItems(ids, typed[usable], labels, features, numbers_of(Vocabulary(ids), numbers))
 
 
 def extended(ckg: CKG, new: NewItems) -> CKG:
     """The new items follow the known ones, so only the test part's own items and entities move."""
     old, n_known = pd.Index(list(ckg.items), dtype="str"), len(ckg.items) - ckg.test_only_items
     test_only = old[n_known:].difference(new.ids, sort=False)
-    items = Vocabulary(old[:n_known].append([new.ids, test_only]))
+    items = Vocabulary(old[:n_known].append([new.ids.difference(old[:n_known]), test_only]))
     triples, test = ckg.triples.copy(), ckg.test.copy()
     nodes = triples[:, ::2]
     nodes[nodes >= len(ckg.users) + len(old)] += len(items) - len(old)
@@ -138,6 +170,10 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
         [_nodes(grown, new.triples, "head"), relations, _nodes(grown, new.triples, "tail")]
     )
     return replace(grown, triples=np.unique(np.vstack([triples, added]), axis=0).astype(np.int32))
+
+
+def _trained_items(ckg: CKG) -> pd.Index:
+    return ckg.items.ids(np.arange(len(ckg.items) - ckg.test_only_items))
 
 
 def _texts(ckg: CKG, sheets: list[Sheet]) -> dict[str, pd.Series]:

@@ -46,6 +46,13 @@ class Renumbering(NamedTuple):
             first += self.earlier_sizes[kind]
         return np.concatenate(blocks)
 
+    def destinations(self, *kinds: str) -> np.ndarray:
+        """For each row of such a table, its row in the later one, or -1 if its node is gone."""
+        count = self.sizes(*kinds)[0]
+        rows = np.full(1 + count, NEW)
+        rows[self.moved(1 + np.arange(count), *kinds)] = np.arange(self.sizes(*kinds)[1])
+        return rows[1:]
+
     def policy(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Those of a run's arrays that say how each user and item aggregates, for the later graph.
 

@@ -11,7 +11,7 @@ import torch
 
 from kgrec_dpao import __version__
 from kgrec_dpao.callbacks.base import CallbackList, Callbacks
-from kgrec_dpao.errors import TrainingError, UsageError
+from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.graph.ckg import CKG
@@ -32,7 +32,7 @@ from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import plain_settings
 from kgrec_dpao.storage import PathLike
 from kgrec_dpao.training.checkpoints import Checkpoints
-from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.clock import Deadline, check_budget
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.reporter import Reporter
 
@@ -118,10 +118,7 @@ def execute(
     callbacks: Callbacks | None = None,
 ) -> Run:
     place = find_device(device)
-    if time_budget is not None and not 0 < time_budget < float("inf"):
-        raise UsageError(
-            f"The time budget must be a positive number of seconds, not {time_budget}."
-        )
+    check_budget(time_budget)
     ckg, listeners = find_graph(ckg), CallbackList(callbacks)
     own_class = plan.own_class if isinstance(plan, Plan) else None
 

@@ -81,12 +81,24 @@ class Provenance(TypedDict, total=False):
     added_items: int  # by ``Run.with_items``
 
 
+class UpdateLog(TypedDict):
+    """What one update added."""
+
+    events: int
+    users: int
+    items: int
+    trained: bool  # whether it had a time budget
+    epochs: int
+
+
 class Lifecycle(TypedDict, total=False):
     """What has become of the run since validation made its choices."""
 
     final: bool  # whether it was fitted on every event of its graph
     estimates: dict[str, Any]  # ``Run.evaluate``'s results from before it took in held-out events
     built_fingerprint: str  # of its graph as that was built, where its own copy differs
+    updates: list[UpdateLog]
+    forgotten_users: int
 
 
 @with_config(ConfigDict(strict=True))

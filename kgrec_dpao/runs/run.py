@@ -137,7 +137,7 @@ class Run:
         >>> results["test"]["recall@10"] < results["test"]["recall@20"]
         True
         """
-        ks = sorted({_cutoff(value) for value in (k if isinstance(k, Iterable) else [k])})
+        ks = cutoffs(k)
         if "estimates" in self.record:
             return estimates_at(self.record["estimates"], ks)
         valid, measured = held_out_part(self.ckg, "valid"), self.record["metrics"]
@@ -334,17 +334,69 @@ class Run:
         >>> run.with_items(film).recommend("alice", only="new-film")["item"].tolist()
         ['new-film']
         """
-        from kgrec_dpao.graph.new_items import extended, read_new_items
+        from kgrec_dpao.graph.new_items import ItemTables, extended, read_new_items
         from kgrec_dpao.inference.new_items import with_new_items  # needs torch
 
         self._recommender.check_takes("items")
-        new = read_new_items(self.ckg, items, triples, links, item_attrs, encoding, item_vectors)
+        tables = ItemTables(items, triples, links, item_attrs, item_vectors)
+        new = read_new_items(self.ckg, tables, encoding)
         ckg, count = extended(self.ckg, new), self.record.get("added_items", 0) + len(new.ids)
         data = ckg.training_graph(with_validation=self.record["refit"])
         scorer, arrays = with_new_items(self.scorer, self._recommender.stored, data)
         if isinstance(scorer, ReadsContent):
             scorer = scorer.with_content(item_content(data))
         return Run(ckg, scorer, {**self.record, "added_items": count}, arrays, self._own_class)
+
+    def update(
+        self,
+        interactions: TableSources | None = None,
+        items: TableSources | None = None,
+        triples: TableSources | None = None,
+        links: TableSources | None = None,
+        *,
+        item_attrs: Mapping[str, str] | None = None,
+        item_vectors: VectorSource | None = None,
+        time_budget: float | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        device: str = "cpu",
+        **reading: Any,
+    ) -> Run:
+        """A copy of the run that has taken in new events, users and items, without training.
+
+        The tables are read as the graph's own were, and what the run has already is skipped.
+
+        Args:
+            time_budget: Seconds in which to also train on from the old weights.
+            reading: ``user_col``, ``date_order`` and the like, as in ``build_ckg``.
+
+        >>> import pandas as pd
+        >>> import kgrec_dpao as kg
+        >>> run = kg.train("demo", "ease", final=True)
+        >>> today = pd.DataFrame({"user": ["newcomer"], "item": ["amber-anchor"]})
+        >>> len(run.update(today).recommend("newcomer", k=3))
+        3
+        """
+        from kgrec_dpao.data.later import LaterOptions
+        from kgrec_dpao.graph.new_items import ItemTables
+        from kgrec_dpao.lifecycle.update import updated_run  # needs torch
+
+        tables = ItemTables(items, triples, links, item_attrs, item_vectors)
+        options = LaterOptions(**reading)
+        return updated_run(self, interactions, tables, options, time_budget, seed, threads, device)
+
+    def forget(self, users: Ids) -> Run:
+        """A copy of the run without these users' ids, events, triples and vectors.
+
+        What the shared weights have learned from them stays until the model is trained again.
+
+        >>> import kgrec_dpao as kg
+        >>> "alice" in kg.train("demo", "ease").forget("alice").ckg.users
+        False
+        """
+        from kgrec_dpao.lifecycle.forget import run_without_users  # needs torch
+
+        return run_without_users(self, users)
 
     def depths(self) -> pd.DataFrame:
         """The number of hops over which the model aggregates for each user and item.
@@ -403,9 +455,7 @@ def recommender_of(run: Run) -> Recommender:
     return run._recommender
 
 
-def load_run(
-    path: PathLike, device: str = "cpu", backbone: str | type[Model] | None = None
-) -> Run:
+def load_run(path: PathLike, device: str = "cpu", backbone: str | type[Model] | None = None) -> Run:
     """Load a run from its folder.
 
     ``device`` matters only for models that score pair by pair; all others rank on the CPU.
@@ -449,13 +499,19 @@ def load_run(
         run = Run(ckg, scorer, record, arrays, own_class)
         if _FOLD_IN in RUN_FORMAT.own_names(folder):
             run._fold_in = FoldIn.from_arrays(read_arrays(folder / _FOLD_IN))
-    if ckg.name and stored_fingerprint(ckg.name) not in (None, built_fingerprint(record, ckg)):
+    expected = None, ckg.fingerprint, built_fingerprint(record, ckg)
+    if ckg.name and stored_fingerprint(ckg.name) not in expected:
         logger.warning(
             "The graph %r has changed since this run was trained: their fingerprints do not "
             "match. The run uses its own copy; train again to use the new one.",
             ckg.name,
         )
     return run
+
+
+def cutoffs(k: int | Iterable[int], name: str = "k") -> list[int]:
+    """One list length or several, checked and in ascending order."""
+    return sorted({_cutoff(value, name) for value in (k if isinstance(k, Iterable) else [k])})
 
 
 def _cutoff(k: object, name: str = "k") -> int:

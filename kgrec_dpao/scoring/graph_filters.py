@@ -1,6 +1,6 @@
 """Linear scorers that filter a history over the normalised item graph, never forming its matrix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -11,6 +11,7 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays
 from kgrec_dpao.scoring.linear import LinearScorer
 from kgrec_dpao.scoring.products import times_dense
+from kgrec_dpao.scoring.updated import with_rows
 
 _USERS_AT_ONCE = 32  # the dense operand of a product then stays in the cache
 
@@ -35,6 +36,10 @@ class FilterScorer(LinearScorer):
             some = slice(start, start + _USERS_AT_ONCE)
             scores[some] += times_dense(by_item, (rows[some] @ by_item).T.toarray(order="C")).T
         return scores
+
+    def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
+        """N follows the histories, and V stays as it was fitted."""
+        return replace(self, histories=histories, basis=with_rows(self.basis, histories.n_items))
 
     @cached_property
     def _factors(self) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
@@ -75,6 +80,10 @@ class ChebyshevScorer(LinearScorer):
     def weights_into(self, item: int, sources: np.ndarray) -> np.ndarray:
         # The filter is symmetric, so the item's own row gives its column.
         return self.similarities(item)[sources] * (self._scales[item] / self._scales[sources]) ** 2
+
+    def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
+        """N follows the histories, and V stays as it was fitted."""
+        return replace(self, histories=histories, basis=with_rows(self.basis, histories.n_items))
 
     def _polynomial(self, signals: np.ndarray) -> np.ndarray:
         """Filter each column, by the recurrence T₊ = 2 L T − T₋ with L = I − 2NᵀN."""

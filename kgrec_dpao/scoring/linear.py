@@ -1,7 +1,7 @@
 """Scorers that multiply a user's history by an item × item matrix, stored or implied."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -11,6 +11,7 @@ from scipy import sparse
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Attribution, Query
 from kgrec_dpao.scoring.products import times_dense
+from kgrec_dpao.scoring.updated import updated_inverse, with_rows
 
 _BLOCK_ROWS = 128
 _SCALES = ("user_scales", "item_scales", "history_scales")
@@ -69,6 +70,11 @@ class DenseItemScorer(LinearScorer):
     def weights_into(self, item: int, sources: np.ndarray) -> np.ndarray:
         return self.weights[sources, item]
 
+    def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
+        added = histories.n_items - len(self.weights)
+        weights = np.pad(self.weights, (0, added)) if added else self.weights
+        return replace(self, histories=histories, weights=weights)
+
     def to_arrays(self) -> Arrays:
         return {"weights": self.weights}
 
@@ -86,6 +92,11 @@ class SparseItemScorer(LinearScorer):
 
     def multiply(self, rows: sparse.csr_array) -> np.ndarray:
         return (rows @ self.weights).toarray()
+
+    def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
+        weights = self.weights.copy()
+        weights.resize(histories.n_items, histories.n_items)
+        return replace(self, histories=histories, weights=weights)
 
     def to_arrays(self) -> Arrays:
         weights = self.weights
@@ -119,6 +130,12 @@ class UserSideScorer(LinearScorer):
         user_weights = times_dense(rows @ self._by_item, self.inverse)
         explained = times_dense(self._by_item, user_weights.T)
         return self._from_residuals(rows, rows.T.toarray() - explained)
+
+    def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
+        """K belongs to one X, so it is brought up to date exactly."""
+        later = replace(self, histories=histories)
+        rows = later._by_item.T.tocsr()
+        return replace(later, inverse=updated_inverse(self.inverse, rows, unchanged, self.l2))
 
     def _from_residuals(self, rows: sparse.csr_array, residuals: np.ndarray) -> np.ndarray:
         """``residuals`` is λ P xᵀ, with a column for each of ``rows``."""
@@ -161,6 +178,19 @@ class ScaledUserSideScorer(UserSideScorer):
         scores = super().multiply((rows * self.history_scales).tocsr())
         scores /= self.history_scales
         return scores
+
+    def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
+        """A changed user is scaled as others of that degree are, and a new item as the rarest."""
+        degrees, places = np.unique(self.histories.sizes, return_index=True)
+        by_degree = np.interp(histories.sizes, degrees, self.user_scales[places])
+        users = np.where(unchanged >= 0, self.user_scales[unchanged], by_degree.astype(np.float32))
+        rarest = self.histories.binary.sum(axis=0).argmin()
+        items, scales = (
+            with_rows(own, histories.n_items, own[rarest])
+            for own in (self.item_scales, self.history_scales)
+        )
+        scaled = replace(self, user_scales=users, item_scales=items, history_scales=scales)
+        return super(ScaledUserSideScorer, scaled).updated(histories, unchanged)
 
     @cached_property
     def _by_item(self) -> sparse.csr_array:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,6 +15,7 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, prefixed, unprefixed
 from kgrec_dpao.scoring.linear import LinearScorer
 from kgrec_dpao.scoring.trends import trend_ratios
+from kgrec_dpao.scoring.updated import Updatable
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,10 @@ class WeightedScorer(LinearScorer):
     def weights_into(self, item: int, sources: np.ndarray) -> np.ndarray:
         weights = self.inner.weights_into(item, sources) * self._trends[item]
         return weights + self.weighting.self_weight * (sources == item)
+
+    def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
+        assert isinstance(self.inner, Updatable)
+        return replace(self, histories=histories, inner=self.inner.updated(histories, unchanged))
 
     @cached_property
     def _trends(self) -> np.ndarray:

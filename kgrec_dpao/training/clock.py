@@ -6,6 +6,12 @@ from time import monotonic as now
 from typing import Self
 
 from kgrec_dpao import distributed
+from kgrec_dpao.errors import UsageError
+
+
+def check_budget(seconds: float | None) -> None:
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise UsageError(f"The time budget must be a positive number of seconds, not {seconds}.")
 
 
 @dataclass

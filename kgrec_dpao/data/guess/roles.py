@@ -20,6 +20,10 @@ class Role:
             return self
         return replace(self, patterns=(re.escape(name_key(str(given))),), given=str(given))
 
+    def preferring(self, name: str) -> "Role":
+        """The role with ``name`` as its likeliest one."""
+        return replace(self, patterns=(re.escape(name_key(name)), *self.patterns))
+
     def at(self, position: int) -> "Role":
         """The role at the position from 1 where it usually stands in a table without a header."""
         return replace(self, patterns=(f"column{position}",))

@@ -1,0 +1,62 @@
+"""``kgrec update``"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kgrec_dpao.commands.options import (
+    compute_options,
+    finite_seconds,
+    force_option,
+    json_option,
+    print_json,
+    run_argument,
+)
+from kgrec_dpao.commands.tables import kinds_option, later_log_options, sources_option
+
+
+@click.command()
+@run_argument
+@sources_option("--interactions", "New events: files, or a database as URL#TABLE.")
+@sources_option("--items", "Tables of items. The rows of new items are read.")
+@sources_option("--triples", "Triples about new items.")
+@sources_option("--links", "New item ids, and their names among the triples.")
+@click.option("--item-vectors", metavar="FILE", help="Their vectors, if the graph has such.")
+@kinds_option("item", "Say which column of --items is the id or the label, or one to ignore.")
+@later_log_options
+@click.option(
+    "--time-budget",
+    type=click.FloatRange(0, min_open=True),
+    callback=finite_seconds,
+    metavar="SECONDS",
+    help="Also train on from the old weights, for at most this long.",
+)
+@click.option(
+    "--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="The new run."
+)
+@compute_options
+@force_option
+@json_option
+def update(folder: Path, out: Path, force: bool, as_json: bool, **options: Any) -> None:
+    """Take new events, users and items into a run, without training."""
+    from kgrec_dpao.data import notes
+    from kgrec_dpao.runs.folders import RUN_FORMAT
+    from kgrec_dpao.runs.run import load_run
+
+    RUN_FORMAT.check_writable(out, force)
+    with notes.recording() as noted:
+        run = load_run(folder, options["device"]).update(**options)
+    run.save(out, force)
+    added = run.record["updates"][-1]
+    if as_json:
+        print_json({"run": str(out), **added, "warnings": noted.warnings})
+        return
+    click.echo("Added {events:,} events, {users:,} users and {items:,} items.".format(**added))
+    if added["trained"]:
+        click.echo(
+            f"Trained on for {added['epochs']} epochs."
+            if added["epochs"]
+            else "Solved the model again."
+        )
+    click.echo(f"Saved the run in {out}")

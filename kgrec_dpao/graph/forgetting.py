@@ -1,0 +1,70 @@
+"""A graph without some of its users."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kgrec_dpao.data.ids import cell_text
+from kgrec_dpao.data.vocabulary import Vocabulary
+from kgrec_dpao.errors import DataError, UnknownId, UsageError
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.events import EventParts
+
+
+def without_users(ckg: CKG, users: str | Iterable[str]) -> CKG:
+    """Without their ids, events and triples, and the entities that only those triples name."""
+    ids = [
+        *map(
+            cell_text,
+            users if isinstance(users, Iterable) and not isinstance(users, str) else [users],
+        )
+    ]
+    if not ids:
+        raise UsageError("Nobody to forget; give at least one user.")
+    places = ckg.users.positions(ids)
+    if (places < 0).any():
+        raise UnknownId(
+            f"There is no user {ids[int(places.argmin())]!r}; check the id. Nobody was forgotten."
+        )
+
+    n_users, n_items = len(ckg.users), len(ckg.items)
+    stays = np.ones(n_users + n_items + len(ckg.entities), dtype=bool)
+    stays[places] = False
+    is_own = ~stays[ckg.triples[:, ::2]].all(axis=1)
+    triples = ckg.triples[~is_own]
+    orphans = np.setdiff1d(ckg.triples[is_own, ::2], triples[:, ::2])
+    stays[orphans[orphans >= n_users + n_items]] = False
+    numbers = np.where(stays, stays.cumsum() - 1, -1).astype(np.int32)
+    triples[:, ::2] = numbers[triples[:, ::2]]
+
+    def kept(pairs: np.ndarray) -> np.ndarray:
+        pairs = pairs[stays[pairs[:, 0]]]
+        return np.column_stack([numbers[pairs[:, 0]], pairs[:, 1]])
+
+    if not stays[ckg.train[:, 0]].any():
+        raise DataError("No interactions would be left to train on; delete the folder instead.")
+    others = np.flatnonzero(stays[:n_users])
+    events = ckg.events and EventParts(*(part.of_users(others) for part in ckg.events))
+    return replace(
+        ckg,
+        users=Vocabulary(ckg.users.ids(others)),
+        entities=Vocabulary(ckg.entities.ids(np.flatnonzero(stays[n_users + n_items :]))),
+        train=kept(ckg.train),
+        valid=kept(ckg.valid),
+        test=kept(ckg.test),
+        triples=triples,
+        events=events,
+        test_only_users=int((others >= n_users - ckg.test_only_users).sum()),
+        provenance=_without_mentions(ckg.provenance, ids),
+    )
+
+
+def _without_mentions(provenance: dict[str, Any], ids: list[str]) -> dict[str, Any]:
+    """A build's notes quote ids as examples."""
+    quoted = [*map(repr, ids)]
+    return provenance | {
+        kind: [note for note in provenance[kind] if not any(id_ in note for id_ in quoted)]
+        for kind in provenance.keys() & {"choices", "warnings"}
+    }

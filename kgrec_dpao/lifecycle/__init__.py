@@ -1,0 +1,1 @@
+"""What becomes of a run after its training: updates, later tests, and forgetting users."""
