@@ -220,7 +220,9 @@ class Events:
 
     def is_among(self, marked: sparse.csr_array) -> np.ndarray:
         """Mark the events whose pair has a non-zero entry in a user × item matrix."""
-        return marked[self.users, self.items] != 0 if len(self) else np.zeros(0, dtype=bool)
+        # SciPy's indexing fails on unpickled arrays, which is what a study's workers have.
+        users, items = self.users.copy(), self.items.copy()
+        return marked[users, items] != 0 if len(self) else np.zeros(0, dtype=bool)
 
     def edges(self) -> EventEdges:
         """The events aggregated to one edge per user, item and type."""

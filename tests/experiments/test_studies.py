@@ -1,3 +1,4 @@
+import pickle
 import shutil
 import sys
 from dataclasses import replace
@@ -11,7 +12,7 @@ from kgrec_dpao.experiments import depth_study, graph_study, jobs, workers
 from kgrec_dpao.experiments.depth_arms import ARMS, run_arm
 from kgrec_dpao.experiments.study import STUDY_FORMAT, Study
 from kgrec_dpao.training.checkpoints import Checkpoints
-from tests.support import QUICK_DPAO, build, die, random_training_graph, two_tastes
+from tests.support import QUICK_DPAO, build, die, drifting_log, random_training_graph, two_tastes
 
 DATA = "--dataset", "tastes", "--threads", 1
 
@@ -185,3 +186,8 @@ def test_the_kg_test_by_relation(kgrec):
     )
     assert "kgin overall" in result.stdout
     assert "shelf,40," in Path("kg/tables/relation-by-relation.csv").read_text()
+
+
+def test_dpao_trains_on_a_dated_graph_that_was_sent_to_a_worker():
+    sent = pickle.loads(pickle.dumps(kg.build_ckg(drifting_log()), protocol=4))
+    assert kg.train(sent, "lightgcn", dpao=True, epochs=1, **QUICK_DPAO).record["depths"]
