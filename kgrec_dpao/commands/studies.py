@@ -16,8 +16,8 @@ from kgrec_dpao.commands.options import (
     print_json,
     set_option,
 )
-from kgrec_dpao.commands.printing import print_lines, print_table
 from kgrec_dpao.commands.trackers import tracker_options, trackers
+from kgrec_dpao.commands.verdicts import print_study
 
 if TYPE_CHECKING:
     from kgrec_dpao.studies.options import StudyOptions
@@ -149,6 +149,14 @@ def tune(
     metavar="N",
     help="Back-test in N rolling windows, of which the graph's split by time is the last.",
 )
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 0.5, min_open=True),
+    default=0.02,
+    show_default=True,
+    metavar="SHARE",
+    help="The share of the score that is too small to matter, and may be given up for speed.",
+)
 @_seeds_option(3)
 @_trials_option
 @_study_options(f"For each model's tuning, and for each of its final runs.  {_SIZED}")
@@ -212,9 +220,4 @@ def _print(result: "StudyResult", flags: Mapping[str, Any]) -> None:
     if flags["as_json"]:
         print_json({"out": str(folder)} | results)
         return
-    page = result.report()
-    print_table([page.tables[0].header, *page.tables[0].rows])
-    if "windows" in results and len(page.tables) > 1:
-        print_lines([""])
-        print_table([page.tables[1].header, *page.tables[1].rows])
-    print_lines(["", *page.verdict, "", f"The report is {folder / 'report.html'}"])
+    print_study(result.report(), folder / "report.html")

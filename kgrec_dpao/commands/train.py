@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shlex
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from pathlib import Path
@@ -174,7 +175,7 @@ def _train_and_save(
         raise TrainingError(f"{error} The best epoch before it is saved in {folder}.") from error
     except (KeyboardInterrupt, OSError):
         flag = f" --backbone {named}" if named and not is_built_in(named) else ""
-        logger.info("To resume: kgrec train --resume %s%s", folder, flag)
+        logger.info("To resume: kgrec train --resume %s%s", shlex.quote(str(folder)), flag)
         raise
     if is_first:
         results = _evaluated(run)

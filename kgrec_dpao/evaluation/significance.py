@@ -71,6 +71,15 @@ class Difference(Estimate):
         return (self.margin - self.mean) / self.base
 
     @property
+    def largest_gain(self) -> float:
+        """Likewise, the share by which the first model may be ahead."""
+        if self.sign < 0:
+            return 0.0
+        if self.margin is None or not self.base:
+            return math.inf
+        return (self.margin + self.mean) / self.base
+
+    @property
     def loses_little(self) -> bool:
         """Whether the first model is shown to lose less than the tolerance (non-inferiority)."""
         return self.largest_loss < self.tolerance
@@ -128,8 +137,10 @@ def paired_test(
         outcome = Outcome.BETTER if mean > 0 else Outcome.WORSE
     elif abs(mean) + margin < small:
         outcome = Outcome.NO_DIFFERENCE
+    elif of_users < max(abs(mean), small - abs(mean)):  # the users alone would have settled it
+        outcome = Outcome.TOO_FEW_SEEDS
     else:
-        outcome = Outcome.TOO_FEW_SEEDS if of_users < small / 2 else Outcome.TOO_FEW_USERS
+        outcome = Outcome.TOO_FEW_USERS
     p = min(comparisons * noise.p(mean), 1.0)
     return Difference(mean, margin, p, outcome, *context, needs_seeds=margin**2 > 2 * of_users**2)
 

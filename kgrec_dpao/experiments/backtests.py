@@ -3,15 +3,16 @@
 Each window is tuned on its own validation part, so nothing later has a say in its scores.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
 from typing import Any
 
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.experiments.study import Results, Study
+from kgrec_dpao.experiments.verdicts import listed
 from kgrec_dpao.experiments.workers import JobResult, Setup, Task, Workers
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.windows import Window, in_window, rolling_windows
@@ -47,9 +48,10 @@ def with_backtests(
     rows = [
         {name: _text(moment) for name, moment in window._asdict().items()}
         | {"scores": {row["name"]: row["score"] for row in found["models"] if "score" in row}}
+        | {"chosen": found["answer"], "confidence": found.get("confidence")}
         for window, found in zip(windows, results, strict=True)
     ][::-1]
-    verdict = results[0]["verdict"] + _verdict(rows, results[0]["metric"])
+    verdict = results[0]["verdict"] + _stability(rows)
     return results[0] | {"verdict": verdict, "windows": rows}
 
 
@@ -69,17 +71,17 @@ def _run_in_window(task: Task, window: Window, setup: Setup) -> JobResult:
     return task(replace(setup, ckg=in_window(setup.ckg, window)))
 
 
-def _verdict(rows: Sequence[dict[str, Any]], metric: str) -> list[str]:
-    windows = [row["scores"] for row in rows]
-    everywhere = [name for name in windows[-1] if all(name in scores for scores in windows)]
-    if not everywhere:
+def _stability(rows: Sequence[dict[str, Any]]) -> list[str]:
+    """Whether validation makes the same choice in each window, and whether the test agrees."""
+    choices = Counter(row["chosen"] for row in rows if row["chosen"])
+    if not choices:
         return []
-    means = {name: fmean(scores[name] for scores in windows) for name in everywhere}
-    best = max(means, key=means.__getitem__)
-    wins = sum(scores[best] == max(scores.values()) for scores in windows)
+    chosen = listed(f"{name} in {count}" for name, count in choices.most_common())
+    levels = Counter(row["confidence"] for row in rows)
     return [
-        f"Over {len(rows)} windows, {best} has the highest mean {metric}, {means[best]:.4f}, and "
-        f"leads in {wins} of them."
+        f"Over {len(rows)} windows, validation chose {chosen}. The window's test confirmed that "
+        f"choice in {levels['sure']}, contradicted it in {levels['contradicted']}, and could not "
+        f"tell in {levels['not sure']}."
     ]
 
 

@@ -3,11 +3,15 @@
 import logging
 from collections.abc import Sequence
 from functools import partial
+from itertools import combinations
 
-from kgrec_dpao.experiments.jobs import assess
+from kgrec_dpao.evaluation.significance import TOLERANCE, paired_test
+from kgrec_dpao.experiments.advice import Contender, advise, in_words
+from kgrec_dpao.experiments.jobs import Entry, assess
 from kgrec_dpao.experiments.study import Results, Study, map_in_threads
-from kgrec_dpao.experiments.summaries import Row, differences, in_words, score_table, summarise
+from kgrec_dpao.experiments.summaries import Row, score_table, summarise
 from kgrec_dpao.experiments.tuning import Tuning, tune
+from kgrec_dpao.experiments.verdicts import Verdict
 from kgrec_dpao.experiments.workers import JobFailed, JobResult
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.models.base import ClosedFormModel
@@ -34,84 +38,83 @@ def tuned_results(
 ) -> tuple[Row, list[JobResult]]:
     """What the tuning chose, and a result per seed with those settings."""
     entry, tuned_row = tuning.entry, {"settings": {}, "trials": 0, "tuning_seconds": 0.0}
+    tuned_row |= {"defaults": tuning.defaults, "tuned_valid": None}
     if tuning.search or tuning.grid:
         tuned = tune(study, tuning, budget)
         entry = entry.given(tuned["best"]["settings"])
-        tuned_row = {"settings": tuned["best"]["settings"], "trials": len(tuned["trials"])}
-        tuned_row["tuning_seconds"] = tuned["seconds"]
+        tuned_row |= {"settings": tuned["best"]["settings"], "trials": len(tuned["trials"])}
+        tuned_row |= {"tuning_seconds": tuned["seconds"], "tuned_valid": tuned["best"]["score"]}
     # auto does its own tuning, so it has the budgets of both the tuning and the final run.
     seconds = budget.seconds and budget.seconds * (2 if entry.backbone == AUTO else 1)
-    model = entry.model_class
-    is_exact = issubclass(model, ClosedFormModel) and model.is_deterministic
 
     def run(seed: int) -> JobResult:
         task = partial(assess, entry, seed, seconds, tuning.metric)
         return study.run_once(f"{entry.key}/seed-{seed}", task)
 
     return tuned_row, map_in_threads(
-        run, range(tuning.seed, tuning.seed + (1 if is_exact else n_seeds))
+        run, range(tuning.seed, tuning.seed + (1 if _is_exact(entry) else n_seeds))
     )
 
 
-def compare(study: Study, tunings: Sequence[Tuning], budget: Budget, n_seeds: int) -> Results:
-    def attempt(tuning: Tuning) -> tuple[Row, list[JobResult]]:
+def compare(
+    study: Study,
+    tunings: Sequence[Tuning],
+    budget: Budget,
+    n_seeds: int,
+    tolerance: float = TOLERANCE,
+) -> Results:
+    def attempt(tuning: Tuning) -> tuple[Row, Contender | None]:
         name = tuning.entry.name
         try:
             tuned_row, job_results = tuned_results(study, tuning, budget, n_seeds)
         except JobFailed as error:
             logger.warning("%s failed: %s", name, error)
-            return {"name": name, "error": str(error), "test": {}, "seconds": None}, []
-        return summarise(name, job_results) | tuned_row, job_results
+            failure = {"name": name, "error": str(error), "test": {}}
+            return failure | {"seconds": None, "peak_mb": None}, None
+        row = {"peak_mb": None} | summarise(name, job_results) | tuned_row
+        return row, _contender(row, job_results)
 
-    attempts = map_in_threads(attempt, tunings)
-    tables = {row["name"]: score_table(job_results) for row, job_results in attempts if job_results}
-    rows = sorted((row for row, _ in attempts), key=lambda row: -row.get("score", -1))
-    ended = [row for row in rows if "error" not in row]
-    # The leader is picked from these scores, so the correction must cover every pair.
-    names = [row["name"] for row in ended]
-    pairs = {
-        f"{later}|{earlier}": (tables[later], tables[earlier])
-        for index, earlier in enumerate(names)
-        for later in names[index + 1 :]
-    }
-    gaps = differences(pairs)
-    for row in ended[1:]:
-        row["to_best"] = gaps[f"{row['name']}|{names[0]}"]
-    for row in rows:
-        row.setdefault("peak_mb", None)
-    metric = tunings[0].metric
-    return {
-        "metric": metric,
-        "budget": vars(budget),
-        "verdict": _verdict(ended, gaps, metric),
-        "models": rows,
-        "pairs": [dict(zip("ab", key.split("|"), strict=True)) | gap for key, gap in gaps.items()],
-    }
+    attempts, metric = map_in_threads(attempt, tunings), tunings[0].metric
+    attempts.sort(key=lambda attempt: -attempt[0].get("score", -1))
+    rows, contenders = {row["name"]: row for row, _ in attempts}, [c for _, c in attempts if c]
+    results = {"metric": metric, "budget": vars(budget), "models": list(rows.values())}
+    if not contenders:
+        return results | Verdict("No model could be trained.").record() | {"pairs": []}
+
+    in_given_order = [tuning.entry.name for tuning in tunings].index  # ties must not read the test
+    advice = advise(sorted(contenders, key=lambda one: in_given_order(one.name)), tolerance)
+    for name, row in rows.items():
+        row.pop("valid", None)
+        if name in advice.choice.scores:
+            row["valid"] = advice.choice.scores[name]
+        if name in advice.rivals:
+            row["to_chosen"] = advice.rivals[name].record()
+    pairs = _all_pairs(contenders)
+    for pair in pairs[: len(contenders) - 1]:
+        rows[pair["a"]]["to_best"] = {key: pair[key] for key in pair if key not in ("a", "b")}
+    has_one_seed = n_seeds == 1 and not all(_is_exact(tuning.entry) for tuning in tunings)
+    verdict = in_words(advice, metric, _SIMPLE, has_one_seed)
+    return results | verdict.record() | {"confidence": advice.confidence, "pairs": pairs}
 
 
-def _verdict(rows: list[Row], gaps: dict[str, Row], metric: str) -> list[str]:
-    if not rows:
-        return ["No model could be trained; the table says why."]
-    best, *others = rows
-    lines = [f"{best['name']} has the highest {metric}, {best['score']:.4f}."]
-    level = [row for row in others if row["to_best"]["sign"] == 0]
-    if level:
-        cheapest = min([best, *level], key=lambda row: row["seconds"])
-        lines.append(f"Within noise of it: {', '.join(row['name'] for row in level)}.")
-        lines.append(
-            f"Ship {cheapest['name']}: of these it trains fastest, in {cheapest['seconds']:.1f} s."
-        )
-    elif others:
-        lines.append(f"Ship {best['name']}: it is ahead of every other model beyond noise.")
-    simple = next((row["name"] for row in rows if row["name"] in _SIMPLE), None)
-    other = next((row["name"] for row in rows if row["name"] not in _SIMPLE), None)
-    if simple and other:
-        is_ahead = f"{simple}|{other}" in gaps
-        behind, ahead = (simple, other) if is_ahead else (other, simple)
-        gap = gaps[f"{behind}|{ahead}"]
-        noise = "beyond" if gap["sign"] else "within"
-        lines.append(
-            f"{simple} is the best simple model and {other} the best other: {behind} trails "
-            f"{ahead} {noise} noise ({in_words(gap)})."
-        )
-    return lines
+def _is_exact(entry: Entry) -> bool:
+    """Whether the model draws nothing at random, so that one seed stands for all."""
+    model = entry.model_class
+    return issubclass(model, ClosedFormModel) and model.is_deterministic
+
+
+def _contender(row: Row, job_results: Sequence[JobResult]) -> Contender:
+    has_table = all("valid_scores" in result.arrays for result in job_results)
+    valid = score_table(job_results, "valid_scores") if has_table else None
+    return Contender(
+        row["name"], row["seconds"], score_table(job_results), valid, row["tuned_valid"]
+    )
+
+
+def _all_pairs(ranked: Sequence[Contender]) -> list[Row]:
+    """Each model less each one above it on the test part. No advice rests on these."""
+    pairs = list(combinations(ranked, 2))
+    return [
+        {"a": a.name, "b": b.name} | paired_test(a.test, b.test, len(pairs)).record()
+        for b, a in pairs
+    ]

@@ -14,14 +14,15 @@ from kgrec_dpao.errors import DataError
 from kgrec_dpao.evaluation.breakdown import breakdown
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
 from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.experiments.samples import sample_lists
 from kgrec_dpao.experiments.workers import JobResult, Setup
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.inference.lists import sample_lists
 from kgrec_dpao.machine import computing, find_device, using_threads
 from kgrec_dpao.models.base import Model, TrainedModel
 from kgrec_dpao.models.lookup import Backbone, NamedModel, find_model, is_built_in, named_by_user
 from kgrec_dpao.models.own_code import PortableModel
 from kgrec_dpao.models.registry import AUTO, MODELS
+from kgrec_dpao.pipeline.auto import AutoPlan, fit_auto
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.pipeline.train import Diverged, plan_for, train
 from kgrec_dpao.scoring.base import Scorer
@@ -30,7 +31,11 @@ from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 
 _WITH_DPAO = "+dpao"
-_KEPT = ("seconds", "epochs", "depths", "depth_check", "policy_seconds", "policy_history")
+_KEPT = (
+    *("seconds", "epochs", "best_epoch", "stopped_by"),
+    *("depths", "greedy_depths", "depth_check", "policy_seconds", "policy_history"),
+)
+_VALIDATION_USERS = 20_000
 
 
 @dataclass(frozen=True)
@@ -114,7 +119,9 @@ def working(setup: Setup, seed: int, time_budget: float | None) -> Iterator[Job]
 def assess(
     entry: Entry, seed: int, time_budget: float | None, metric: str, setup: Setup
 ) -> JobResult:
-    """Train as ``train`` would, and score the test part."""
+    """Train as ``train`` would, and score each user of the validation and of the test part."""
+    if entry.backbone == AUTO:
+        return _assess_auto(entry, seed, time_budget, metric, setup)
     options: dict[str, Any] = {"seed": seed, "threads": setup.threads, "device": setup.device}
     options |= {"time_budget": time_budget, **entry.settings}
     try:
@@ -122,12 +129,34 @@ def assess(
     except Diverged as error:
         run = error.run
     with using_threads(setup.threads):
-        return scored(setup.ckg, run.scorer, run.record, metric)
+        valid = held_out_part(setup.ckg, "valid").sample(_VALIDATION_USERS)
+        result = scored(setup.ckg, run.scorer, run.record, metric)
+        return _with_validation(result, valid.scores(run.scorer, metric))
 
 
-def scored(ckg: CKG, scorer: Scorer, training: Mapping[str, Any], metric: str) -> JobResult:
+def _assess_auto(
+    entry: Entry, seed: int, time_budget: float | None, metric: str, setup: Setup
+) -> JobResult:
+    """``auto`` ends by learning the validation pairs, so its scores on them date from before."""
+    with working(setup, seed, time_budget) as job:
+        scorer, fitted, _ = fit_auto(AutoPlan.of(entry.settings), setup.ckg, job)
+        result = scored(
+            setup.ckg, scorer, {**fitted.record, "seconds": job.deadline.elapsed}, metric
+        )
+    users = held_out_part(setup.ckg, "valid").sample(_VALIDATION_USERS).users
+    return _with_validation(result, np.array([fitted.valid_scores.get(u, np.nan) for u in users]))
+
+
+def _with_validation(result: JobResult, scores: np.ndarray) -> JobResult:
+    return JobResult(result.record, result.arrays | {"valid_scores": scores.astype(np.float32)})
+
+
+def scored(
+    ckg: CKG, scorer: Scorer, training: Mapping[str, Any], metric: str, max_users: int | None = None
+) -> JobResult:
     """A trained model's figures, and its ``scores`` for each user of the test part."""
     test, ks = held_out_part(ckg, "test"), sorted({*REPORTED_CUTOFFS, cutoff_of(metric)})
+    test = test.sample(max_users or len(test.users))
     lists = test.lists(scorer, max(ks))
     per_user = test.metrics(lists, ks)
     history = [row for row in training.get("history", ()) if "valid" in row]
@@ -136,7 +165,7 @@ def scored(ckg: CKG, scorer: Scorer, training: Mapping[str, Any], metric: str) -
         "test": {name: float(scores.mean()) for name, scores in per_user.items()},
         "valid": max((row["valid"] for row in history), default=None),
         "curve": [[row["seconds"], row["valid"]] for row in history],
-        "sample": sample_lists(ckg, test.known, test.users, lists),
+        "sample": sample_lists(ckg, test, lists, per_user[metric]),
         **breakdown(test, lists, metric),
     }
     return JobResult(record, {"scores": per_user[metric].astype(np.float32)})

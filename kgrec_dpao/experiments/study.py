@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kgrec_dpao.errors import DataError
+from kgrec_dpao.experiments.verdicts import VERDICT_VERSION
 from kgrec_dpao.experiments.workers import JobResult, Setup, Task, Workers, started
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.machine import find_device
@@ -76,6 +77,7 @@ class Study:
 
     def conclude(self, results: Results) -> Results:
         results = {"study": self.kind, "dataset": self.ckg.name} | results
+        results["verdict_version"] = VERDICT_VERSION
         with staged(self.files.claim(self.folder / _RESULTS)) as draft:
             write_json(draft, results, indent=1)
         return results

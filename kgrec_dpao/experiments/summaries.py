@@ -12,6 +12,10 @@ from kgrec_dpao.experiments.workers import JobResult
 Row = dict[str, Any]
 _AVERAGED = ("seconds", "peak_mb", "valid", "coverage", "novelty", "popularity_bias")
 _ALSO_AVERAGED = ("policy_seconds", "sampled_edges")
+_OF_EACH_SEED = (
+    *("curve", "best_epoch", "stopped_by"),
+    *("depths", "greedy_depths", "depth_check", "policy_history"),
+)
 _FROM_THE_FIRST = ("curve", "sample", "depths", "depth_check", "policy_history")
 
 
@@ -32,13 +36,14 @@ def summarise(name: str, job_results: Sequence[JobResult]) -> Row:
         "test": {key: fmean(record["test"][key] for record in records) for key in first["test"]},
     }
     for key in (*_AVERAGED, *_ALSO_AVERAGED):
-        if first.get(key) is not None:
+        if all(record.get(key) is not None for record in records):
             row[key] = fmean(record[key] for record in records)
     for key in ("by_activity", "by_popularity"):
         row[key] = [
             groups[0] | {"score": fmean(group["score"] for group in groups)}
             for groups in zip(*(record[key] for record in records), strict=True)
         ]
+    row["by_seed"] = [{key: one[key] for key in _OF_EACH_SEED if key in one} for one in records]
     return row | {key: first[key] for key in _FROM_THE_FIRST if key in first}
 
 

@@ -9,6 +9,7 @@ from kgrec_dpao.errors import UsageError
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.experiments.jobs import Entry, working
 from kgrec_dpao.experiments.study import Results, Study, map_in_threads
+from kgrec_dpao.experiments.verdicts import Verdict, counted, settings_text
 from kgrec_dpao.experiments.workers import JobFailed, JobResult, Setup
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.phases import fit_and_validate
@@ -48,6 +49,11 @@ class Tuning:
             return GridSampler(self.grid, self.seed)
         return TPESampler(self.search, self.seed)
 
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The values in trial 0 of the settings that are searched."""
+        return {key: self.entry.plan().settings()[key] for key in self.grid or self.search}
+
 
 def tune(
     study: Study, tuning: Tuning, budget: Budget, on_trial: Callable[[Trial], None] | None = None
@@ -83,9 +89,28 @@ def tune(
         "name": tuning.entry.name,
         "metric": tuning.metric,
         "best": {"number": best["number"], "score": best["score"], "settings": best["settings"]},
+        "defaults": tuning.defaults,
         "seconds": sum(trial["seconds"] for trial in trials),
         "trials": trials,
     }
+
+
+def verdict_on(found: Results) -> Verdict:
+    """Of what ``tune`` found."""
+    best, trials, metric = found["best"], found["trials"], found["metric"]
+    values = settings_text(found["defaults"] | best["settings"])
+    score = f"a validation {metric} of {best['score']:.4f}"
+    if best["number"] == 0:
+        decision = f"Keep the defaults of {found['name']}{f': {values}' * bool(values)}."
+        return Verdict(
+            decision, f"They reach {score}, the best of {counted(len(trials), 'trial')}."
+        )
+    return Verdict(
+        f"Train {found['name']} with {values}.",
+        f"Trial {best['number']} of {len(trials)} is best, with {score}; the defaults give "
+        f"{trials[0]['score']:.4f}. That gain is from one seed and the users who chose it, so it "
+        "is untested and probably smaller on new data.",
+    )
 
 
 def _trial(

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from kgrec_dpao.evaluation.significance import FEWEST_USERS, Difference
 
+VERDICT_VERSION = 2  # of the rules; a study without one was judged by uncorrected intervals
+BEFORE_COMMAND = "To use it: "
 ONE_SEED = "With one seed, the intervals leave out how much one training differs from the next."
 
 
@@ -53,6 +55,11 @@ def listed(names: Iterable[str]) -> str:
     """Such as "a, b and c"."""
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    values = (f"{value:.3g}" if isinstance(value, float) else value for value in settings.values())
+    return " ".join(f"{key}={value}" for key, value in zip(settings, values, strict=True))
 
 
 def sample_size(*gaps: Difference) -> str:

@@ -15,7 +15,6 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.inference.diversity import Diversifier
 from kgrec_dpao.inference.filters import Allowed
-from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.ops.ranking import ranked_lists, sparse_times_dense
 from kgrec_dpao.scoring.base import Scorer, ScoresHistories
 from kgrec_dpao.scoring.constant import ConstantScorer
@@ -210,19 +209,3 @@ class ListBuilder:
         columns = {"item": self._ckg.items.ids(items), "rank": ranks + 1}
         columns["score"] = scores[rows, ranks]
         return rows, columns if self._labels is None else columns | {"label": self._labels[items]}
-
-
-def sample_lists(
-    ckg: CKG, seen: sparse.csr_array, users: np.ndarray, lists: np.ndarray
-) -> list[dict[str, Any]]:
-    """Some history and the top five items for users of low, median and high activity."""
-    by_activity = np.diff(seen.indptr)[users].argsort(kind="stable")
-    rows = by_activity[np.unique((np.array([0.1, 0.5, 0.9]) * len(users)).astype(int))]
-    return [
-        {
-            "user": ckg.users[users[row]],
-            "had": [item_name(ckg, item) for item in seen[[users[row]]].indices[:5]],
-            "recommended": [item_name(ckg, item) for item in lists[row, :5] if item != NO_ITEM],
-        }
-        for row in rows
-    ]

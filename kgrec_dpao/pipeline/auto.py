@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
-from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
+from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -83,6 +83,7 @@ class _Selection(NamedTuple):
     blend: BlendLog
     second_stage: SecondStage | None
     metrics: dict[str, float]
+    valid_scores: dict[int, float]  # by user, for a comparison to choose by
 
 
 def fit_auto(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[Scorer, Fitted, Choices]:
@@ -94,6 +95,7 @@ def fit_auto(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[Scorer, Fitted, Choice
     linear = chosen.closed_form.refit(data, job)[0]
     others = {name: other.refit(data, job)[0] for name, other in chosen.others.items() if trees}
     graph, fitted = chosen.graph.refit(data, job.part("graph-refit"))
+    fitted = replace(fitted, valid_scores=chosen.valid_scores)
     blend = BlendScorer(linear, graph, Blend(**chosen.blend["weights"]))
     choices = _choices(plan, chosen)
     if trees is None:
@@ -133,9 +135,12 @@ def _select(plan: AutoPlan, ckg: CKG, job: Job) -> _Selection:
         deadline = job.deadline.share(_SECOND_STAGE_SHARE)
         second_stage = fit_second_stage(first_stage, valid, metric, deadline)
     if second_stage:
-        metrics = second_stage.metrics
+        metrics, by_user = second_stage.metrics, second_stage.scores
     else:
-        metrics = valid.sample(_REPORTED_USERS).evaluate(blend, REPORTED_CUTOFFS)
+        sample = valid.sample(_REPORTED_USERS)
+        per_user = sample.per_user(blend, sorted({*REPORTED_CUTOFFS, cutoff_of(metric)}))
+        metrics = {name: float(row.mean()) for name, row in per_user.items()}
+        by_user = dict(zip(sample.users.tolist(), per_user[metric].tolist(), strict=True))
     if plan.config.second_stage and not second_stage:
         logger.info("There is too little validation data or time for a second stage.")
     recipes = (_Recipe(model.plan, model.fitted) for model in (linear, graph))
@@ -145,7 +150,7 @@ def _select(plan: AutoPlan, ckg: CKG, job: Job) -> _Selection:
         "metric": metric,
         "trials": tuner.log,
     }
-    return _Selection(next(recipes), next(recipes), others, log, second_stage, metrics)
+    return _Selection(next(recipes), next(recipes), others, log, second_stage, metrics, by_user)
 
 
 def _fit_others(

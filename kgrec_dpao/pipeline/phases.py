@@ -37,6 +37,7 @@ class Fitted:
     record: TrainingLog
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     problem: str | None = None  # why training broke off
+    valid_scores: dict[int, float] = field(default_factory=dict)  # auto's, by user
 
 
 class Validated(NamedTuple):

@@ -40,6 +40,7 @@ class SecondStage(NamedTuple):
     trees: str | None  # None where the plain blend is kept
     log: SecondStageLog
     metrics: dict[str, float]  # of whichever is kept, on the held-back users
+    scores: dict[int, float]  # likewise, each one's score by the metric
 
 
 @dataclass(frozen=True)
@@ -111,13 +112,15 @@ def fit_second_stage(
         "held_back_users": len(blend),
         "trees": count,
     }
+    kept = by_count[count] if log["kept"] else of_blend
+    by_user = dict(zip(examples.users[held_back].tolist(), kept[metric].tolist(), strict=True))
     if not log["kept"]:
-        return SecondStage(None, log, _means(of_blend))
+        return SecondStage(None, log, _means(kept), by_user)
     tested = min(count, booster.current_iteration())
     final = _fit(examples, folds >= 0, count, deadline)
     best = final if final.current_iteration() >= tested else booster  # time may have run out
     log["trees"] = min(count, best.current_iteration())
-    return SecondStage(best.model_to_string(num_iteration=count), log, _means(by_count[count]))
+    return SecondStage(best.model_to_string(num_iteration=count), log, _means(kept), by_user)
 
 
 def _means(per_user: dict[str, np.ndarray]) -> dict[str, float]:

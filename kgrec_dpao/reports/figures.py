@@ -1,134 +1,158 @@
-"""The reports' pictures, among them those of the DPAO paper."""
+"""The pictures of accuracy, cost, learning and explanations."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from textwrap import fill
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from kgrec_dpao.printable import display_width, printable
+from kgrec_dpao.printable import printable
 from kgrec_dpao.reports.page import Picture
+from kgrec_dpao.reports.panels import (
+    BLUE,
+    GREY,
+    ORANGE,
+    legend_above,
+    new_panels,
+    plain_log_ticks,
+    wrapped,
+)
+from kgrec_dpao.reports.seeds import by_seed, which_seeds
 
 Row = Mapping[str, Any]
+STOPS = {
+    "patience": "no more gain",
+    "epochs": "epoch limit",
+    "time budget": "out of time",
+    "divergence": "diverged",
+}
+_WIDEST_SHARE = 1.0  # a relative interval is cut off here, or it would hide all the others
 
 
-def _panels(count: int = 1, height: float = 3.0) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(6.4, height), layout="constrained")
-    panels = list(figure.subplots(1, count, squeeze=False)[0])
-    for panel in panels:
-        panel.spines[["top", "right"]].set_visible(False)
-    return figure, panels
+def accuracy_against_cost(rows: Sequence[Row], metric: str, chosen: str | None) -> Picture:
+    """A line for each model, so that no two names can meet."""
+    figure, (accuracy, cost) = new_panels(2, 0.9 + 0.27 * len(rows), share_y=True, widths=[3, 2])
+    _name_lines(accuracy, [row["name"] for row in rows])
+    for line, row in enumerate(rows):
+        colour = ORANGE if row["name"] == chosen else BLUE
+        margin = row.get("to_chosen", {}).get("margin")
+        accuracy.errorbar(row["score"], line, xerr=margin, fmt="o", color=colour, capsize=3)
+        cost.plot(max(row["seconds"], 0.01), line, "o", color=colour)
+        if row["name"] == chosen:
+            accuracy.axvline(row["score"], color=ORANGE, linewidth=0.8)
+    left, right = accuracy.get_xlim()
+    highest = max(row["score"] for row in rows) or 1
+    accuracy.set(
+        xlabel=f"Test {metric}", xlim=(max(left, -0.03 * highest), min(right, 2 * highest))
+    )
+    accuracy.xaxis.set_major_locator(MaxNLocator(3))
+    cost.set(xscale="log", xlabel="Seconds to train", xmargin=0.15)
+    cost.grid(axis="y", alpha=0.3)
+    plain_log_ticks(cost.xaxis, 3)
+    caption = "A good model lies to the right in the first panel and to the left in the second."
+    if any(row.get("to_chosen", {}).get("margin") for row in rows):
+        caption += (
+            f" The orange line is {chosen}. A bar is the 95% interval of a model's difference from "
+            f"it, so a model whose bar crosses the line is not shown to differ from {chosen}."
+        )
+    return Picture("Accuracy against cost", figure, caption)
 
 
-def _wrapped(text: str, columns: int = 18, max_lines: int = 3) -> str:
-    """Lines of about that many columns, and so of fewer characters where those are wide."""
-    characters = columns * len(text) // max(display_width(text), 1)
-    if len(text) > characters * max_lines:  # it may have no space to cut at
-        text = text[: characters * max_lines - 1] + "…"
-    return fill(text, max(characters, 2), max_lines=max_lines, placeholder="…")
+def relative_gaps(gaps: Mapping[str, Row], title: str, label: str, caption: str) -> list[Picture]:
+    """Paired differences as shares of their base, if any has an interval to draw."""
+    drawn = {name: gap for name, gap in gaps.items() if gap.get("base") and gap["margin"]}
+    if not drawn:
+        return []
+    figure, [panel] = new_panels(height=0.9 + 0.3 * len(drawn))
+    _name_lines(panel, list(drawn), columns=26)
+    for line, gap in enumerate(drawn.values()):
+        colour = {1: BLUE, 0: GREY, -1: ORANGE}[gap["sign"]]
+        margin = gap["margin"] / gap["base"]
+        panel.errorbar(gap["relative"], line, xerr=margin, fmt="o", color=colour, capsize=3)
+    panel.axvline(0, color="black", linewidth=0.8)
+    reach = _WIDEST_SHARE + max(abs(gap["relative"]) for gap in drawn.values())
+    panel.set(xlabel=label, xlim=np.clip(panel.get_xlim(), -reach, reach))
+    panel.xaxis.set(major_locator=MaxNLocator(4), major_formatter=PercentFormatter(1))
+    key = "A bar is a 95% interval: blue if it lies above 0, orange if below, grey if it covers 0."
+    return [Picture(title, figure, f"{caption} {key}")]
 
 
-def accuracy_against_cost(rows: Sequence[Row], metric: str) -> Picture:
-    figure, [panel] = _panels()
-    for row in rows:
-        point = max(row["seconds"], 0.01), row["score"]
-        panel.errorbar(*point, yerr=row["margin"], fmt="o", capsize=3, label=row["name"])
-        panel.annotate(row["name"], point, xytext=(6, 2), textcoords="offset points")
-    panel.set(xscale="log", xlabel="Seconds of training", ylabel=f"Test {metric}", xmargin=0.15)
-    panel.xaxis.set(major_locator=LogLocator(), major_formatter="{x:g}")
-    panel.xaxis.set_minor_formatter(NullFormatter())
-    return Picture("Accuracy against cost", figure, "Bars are 95% intervals.")
+def _name_lines(panel: Axes, names: Sequence[str], columns: int = 18) -> None:
+    labels = [wrapped(printable(name), columns, 1) for name in names]
+    panel.set_yticks(range(len(names)), labels, parse_math=False)
+    panel.set_ylim(len(names) - 0.5, -0.5)
+    panel.grid(axis="y", alpha=0.3)
 
 
-def learning_curves(curves: Mapping[str, Sequence[Sequence[float]]], metric: str) -> Picture:
-    figure, [panel] = _panels()
-    for name, curve in curves.items():
-        panel.plot(*np.transpose(curve), marker=".", label=name)
-    panel.set(xlabel="Seconds", ylabel=f"Validation {metric}")
-    figure.legend(frameon=False, loc="outside right upper")
-    return Picture("Learning curves", figure, "A point for each epoch, of one seed.")
+def learning_curves(rows: Sequence[Row], metric: str) -> list[Picture]:
+    """A panel for each model that trains in epochs, with a line for each seed."""
+    trained = [row for row in rows if row.get("curve")]
+    if not trained:
+        return []
+    height = 2.8 if len(trained) == 1 else 2.4
+    figure, panels = new_panels(len(trained), height, share_y=True)
+    for panel, row in zip(panels, trained, strict=True):
+        fits = [fit for fit in by_seed(row) if fit["curve"]]
+        kept = [_draw_curve(panel, fit) for fit in fits]
+        span = "–".join(map(str, sorted({min(kept), max(kept)})))
+        stops = Counter(STOPS[fit["stopped_by"]] for fit in fits if "stopped_by" in fit)
+        reasons = [f"stop: {why}" + f" ({n})" * (len(stops) > 1) for why, n in stops.items()]
+        name = wrapped(printable(row["name"]), 24, 1)
+        panel.set_title("\n".join([name, f"kept epoch {span}", *reasons]), size=9, parse_math=False)
+        panel.set(xlabel="Epoch", xlim=(0, max(len(fit["curve"]) for fit in fits) * 1.05 + 0.3))
+        panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    for panel in panels[::2]:
+        panel.set_ylabel(f"Validation {metric}")
+    caption = (
+        "The orange dot is the epoch whose weights were kept. A curve that still rises at its end "
+        f"was stopped too soon. {which_seeds(trained, 'Each line is one seed.')}"
+    )
+    return [Picture("Learning curves", figure, caption)]
 
 
-def by_activity(rows: Sequence[Row], metric: str) -> Picture:
-    figure, [panel] = _panels()
-    groups = [f"≤ {group['up_to']:,}\n{group['size']:,} users" for group in rows[0]["by_activity"]]
-    scores = {row["name"]: [group["score"] for group in row["by_activity"]] for row in rows}
-    for index, (name, heights) in enumerate(scores.items()):
-        shift = 0.8 * ((index + 0.5) / len(rows) - 0.5)
-        panel.bar(np.arange(len(groups)) + shift, heights, 0.8 / len(rows), label=name)
+def _draw_curve(panel: Axes, fit: Row) -> int:
+    """Draw one training, and return its kept epoch."""
+    scores = [score for _, score in fit["curve"]]
+    kept = fit.get("best_epoch") or int(np.argmax(scores)) + 1
+    panel.plot(range(1, len(scores) + 1), scores, color=BLUE, linewidth=1.2, alpha=0.8)
+    panel.plot(kept, scores[kept - 1], "o", color=ORANGE, zorder=3)
+    return kept
+
+
+def tuning_progress(trials: Sequence[Row], metric: str) -> Picture:
+    figure, [panel] = new_panels()
+    for state, marker, colour in (("complete", "o", BLUE), ("pruned", "x", GREY)):
+        if points := [(t["number"], t["score"]) for t in trials if t["state"] == state]:
+            panel.plot(*np.transpose(points), marker, color=colour, label=state)
+    numbers, scores = np.transpose(
+        [(t["number"], t["score"]) for t in trials if t["state"] == "complete"]
+    )
+    best = np.maximum.accumulate(scores)
+    panel.step(numbers, best, where="post", color=ORANGE, label="best so far")
+    panel.set(xlabel="Trial", ylabel=f"Validation {metric}")
+    panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    legend_above(figure, 3)
+    caption = "Trial 0 has the defaults. If the line still rises near its end, more trials may pay."
+    return Picture("The search", figure, caption)
+
+
+def by_activity(first: Row, second: Row, metric: str) -> Picture:
+    figure, [panel] = new_panels()
+    groups = [f"≤ {group['up_to']:,}\n{group['size']:,} users" for group in first["by_activity"]]
+    for row, shift, colour in ((first, -0.2, BLUE), (second, 0.2, GREY)):
+        heights = [group["score"] for group in row["by_activity"]]
+        panel.bar(np.arange(len(groups)) + shift, heights, 0.4, color=colour, label=row["name"])
     panel.set_xticks(range(len(groups)), groups)
     panel.set(xlabel="Interactions per user", ylabel=f"Test {metric}")
-    figure.legend(frameon=False, loc="outside right upper")
-    note = "The groups have about equal numbers of interactions."
-    return Picture("Accuracy by sparsity group", figure, note)
-
-
-def depth_distribution(counts: Mapping[str, Mapping[str, int]], title: str) -> Picture:
-    figure, panels = _panels(len(counts), 2.4)
-    for panel, (side, by_depth) in zip(panels, counts.items(), strict=True):
-        shares = 100 * np.array([*by_depth.values()]) / sum(by_depth.values())
-        panel.bar_label(panel.bar([*by_depth], shares), fmt="%.0f%%")
-        panel.set(xlabel="Depth", ylabel=f"% of {side}s", ylim=(0, 110))
-    return Picture(title, figure)
-
-
-def _heat_map(panel: Axes, scores: np.ndarray, digits: int) -> None:
-    """``scores`` is (user depths, item depths), with NaN where nothing was measured."""
-    panel.imshow(scores.T, origin="lower", cmap="Blues", aspect="auto")
-    dark_from = 0.4 * np.nanmin(scores) + 0.6 * np.nanmax(scores)
-    for user, item in np.argwhere(np.isfinite(scores)):
-        colour = "white" if scores[user, item] > dark_from else "black"
-        text = f"{scores[user, item]:.{digits}f}"
-        panel.text(user, item, text, ha="center", va="center", color=colour, size=4 + 1.5 * digits)
-    for axis, size in zip((panel.xaxis, panel.yaxis), scores.shape, strict=True):
-        axis.set_ticks(range(size), [str(depth + 1) for depth in range(size)])
-    panel.set(xlabel="User depth", ylabel="Item depth")
-
-
-def depth_heat_map(pairs: Sequence[Row], metric: str) -> Picture:
-    scores = np.full([max(pair[side] for pair in pairs) for side in ("user", "item")], np.nan)
-    for pair in pairs:
-        scores[pair["user"] - 1, pair["item"] - 1] = pair["score"]
-    figure, [panel] = _panels()
-    _heat_map(panel, scores, 4)
-    note = f"Validation {metric} of one set of weights, read at each pair of depths."
-    return Picture("Depth heat map", figure, note)
-
-
-def score_heat_maps(user: str, scores: Mapping[str, np.ndarray]) -> Picture:
-    figure, panels = _panels(len(scores), 2.4)
-    for panel, (item, grid) in zip(panels, scores.items(), strict=True):
-        _heat_map(panel, grid, 2)
-        panel.set_title(_wrapped(printable(item), 24, 1), size=9, parse_math=False)
-    return Picture("One user's scores by depth", figure, f"User {user}, with items of theirs.")
-
-
-def reward_curves(history: Sequence[Row], sides: Sequence[str]) -> Picture:
-    figure, panels = _panels(len(sides), 2.6)
-    for panel, side in zip(panels, sides, strict=True):
-        rows = [row for row in history if f"{side}_quality" in row]
-        for key, label in (("quality", "depths taken"), ("quality_at_random", "random depths")):
-            curve = [row["round"] for row in rows], [row[f"{side}_{key}"] for row in rows]
-            panel.plot(*curve, marker=".", label=label)
-        panel.set(xlabel="Round", title=f"The {side} agent")
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    panels[0].legend(frameon=False)
-    note = "What the reward measures. Training alone raises it; the gap is the policy's share."
-    return Picture("Reward curves", figure, note)
-
-
-def dpao_pictures(record: Row, metric: str) -> list[Picture]:
-    """All that a DPAO run's record allows."""
-    check, history = record.get("depth_check"), record.get("policy_history", [])
-    pictures = [depth_heat_map(check["pairs"], metric)] if check else []
-    pictures.append(depth_distribution(record["depths"], "Depth distribution"))
-    if record.get("greedy_depths", record["depths"]) != record["depths"]:
-        pictures.append(depth_distribution(record["greedy_depths"], "The agents' own choice"))
-    sides = [s for s in record["depths"] if any(f"{s}_quality_at_random" in r for r in history)]
-    return [*pictures, reward_curves(history, sides)] if sides else pictures
+    legend_above(figure)
+    caption = (
+        f"Compare the two bars of each group to see whom {first['name']} serves better: users with "
+        "short histories are on the left. The groups have about equal numbers of interactions."
+    )
+    return Picture("Accuracy by sparsity group", figure, caption)
 
 
 def paths_picture(paths: Sequence[Row]) -> Picture:
@@ -151,6 +175,6 @@ def paths_picture(paths: Sequence[Row]) -> Picture:
         plain = {"facecolor": "white", "linewidth": 0, "pad": 1}
         between = zip((places[1:] + places[:-1]) / 2, path["relation_labels"], strict=True)
         for (x, y), text, box, size in [*((p, label, plain, 7) for p, label in between), *boxes]:
-            text = _wrapped(printable(text))
+            text = wrapped(printable(text))
             panel.text(x, y, text, ha="center", va="center", bbox=box, size=size, parse_math=False)
-    return Picture("Why", figure)
+    return Picture("Why", figure, "Thicker paths add more to the score.")

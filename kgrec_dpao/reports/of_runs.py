@@ -1,5 +1,7 @@
 """The page of one run."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,66 +10,142 @@ import torch
 from kgrec_dpao.aliases import renamed
 from kgrec_dpao.dpao.loop import describe_check
 from kgrec_dpao.dpao.selection import depth_pairs
-from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.evaluation.significance import Outcome, paired_test
+from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.experiments.jobs import scored
-from kgrec_dpao.experiments.summaries import Row, differences, in_words, summarise
+from kgrec_dpao.experiments.samples import sample_lists, users_by_activity
+from kgrec_dpao.experiments.summaries import Row, summarise
+from kgrec_dpao.experiments.verdicts import Verdict, counted, finding
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.models.readout import NodesAtDepth, Readout
 from kgrec_dpao.pipeline.plan import make_plan
-from kgrec_dpao.reports import figures
-from kgrec_dpao.reports.page import Page, Picture, Table
+from kgrec_dpao.reports import depth_figures, figures, of_auto
+from kgrec_dpao.reports.page import Page, Part, Picture, Table
 from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, with_margin
-from kgrec_dpao.runs.record import trained_part
+from kgrec_dpao.runs.record import RunRecord, trained_part
 from kgrec_dpao.runs.run import Run, recommender_of
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.training.trainers import make_trainer
 
 _HEAT_MAP_USERS = 1000
+_STANDINGS = {
+    Outcome.BETTER: "above a list of popular items",
+    Outcome.WORSE: "below a list of popular items",
+    Outcome.NO_DIFFERENCE: "with no difference from a list of popular items",
+}
+_STOPS = {
+    "patience": "because validation had stopped improving",
+    "epochs": "at the limit of epochs",
+    "time budget": "because its time ran out",
+    "divergence": "because it diverged",
+}
 
 
 def run_page(run: Run) -> Page:
     record, trained = run.record, trained_part(run.record)
-    name = record["backbone"] + ("+dpao" if record["dpao"] and trained is record else "")
+    is_auto = trained is not record
+    name = record["backbone"] + "+dpao" * (record["dpao"] and not is_auto)
     metric = trained["settings"].get("monitor", "ndcg@20")
-    verdict, rows = _against_popularity(run, name, metric)
-    if "depth_check" in record:
-        verdict.append(describe_check(record["depth_check"]))
-    verdict.append("Whether a tuned simple model does as well is for kgrec compare to say.")
+    judge = _untested if len(held_out_part(run.ckg, "test").users) == 0 else _tested
+    verdict, leading, breakdowns = judge(run, name, metric)
 
-    parts: list[Table | Picture] = []
-    if rows:
-        own = rows[0]["test"]
-        cells = [[row["name"], with_margin(row["score"], row["margin"])] for row in rows]
-        parts.append(Table("Leaderboard", ["Model", metric], cells, "± is a 95% interval."))
-        cells = [[key, *(number(row["test"][key]) for row in rows)] for key in own]
-        parts.append(Table("Test metrics", ["Metric", *(row["name"] for row in rows)], cells))
-    if curve := [[r["seconds"], r["valid"]] for r in record.get("history", ()) if "valid" in r]:
-        parts.append(figures.learning_curves({name: curve}, metric))
+    parts = [of_auto.parts_table(record), *leading] if is_auto else leading
+    curve = [[row["seconds"], row["valid"]] for row in record.get("history", ()) if "valid" in row]
+    fit = {**record, "name": of_auto.part_names(record)[1] if is_auto else name, "curve": curve}
+    parts += [*breakdowns, *figures.learning_curves([fit], metric)]
     if "depths" in record:
-        parts += figures.dpao_pictures(record, metric)
+        parts += depth_figures.dpao_parts(record, metric)
     parts += _read_at_all_depths(run, metric)
-    if rows:
-        parts += [figures.by_activity(rows, metric), *breakdown_tables(rows, metric)]
-        parts.append(sample_table(rows[0]["sample"], name))
-    settings = [[key, str(value)] for key, value in renamed(trained["settings"]).items()]
-    parts.append(Table("Settings", ["Setting", "Value"], settings))
-    return Page(" · ".join(filter(None, [name, run.ckg.name])), verdict, parts)
+    parts += [of_auto.trials_table(record)] if is_auto else []
+    parts.append(_settings(record))
+
+    details = [
+        of_auto.parts_in_words(record) if is_auto else "",
+        describe_check(record["depth_check"]) if "depth_check" in record else "",
+        _training_in_words(record),
+        run.held_out_notice or "",
+        "Whether another model would do as well is for kgrec compare to say.",
+    ]
+    lines = replace(verdict, details=tuple(details)).lines
+    return Page(" · ".join(filter(None, [name, run.ckg.name])), lines, parts, metric)
 
 
-def _against_popularity(run: Run, name: str, metric: str) -> tuple[list[str], list[Row]]:
-    test = held_out_part(run.ckg, "test")
-    if len(test.users) == 0:
-        return ["No user has both a history and test pairs, so this run cannot be scored."], []
-    popular = ConstantScorer(test.known.sum(axis=0))
-    own, floor = (scored(run.ckg, scorer, run.record, metric) for scorer in (run.scorer, popular))
-    gap = differences({name: (own.arrays["scores"], floor.arrays["scores"])})[name]
-    standing = {1: "above", 0: "within noise of", -1: "below"}[gap["sign"]]
+def _tested(run: Run, name: str, metric: str) -> tuple[Verdict, list[Part], list[Part]]:
+    """The verdict, the parts that back it, and the breakdowns."""
+    popular = ConstantScorer(held_out_part(run.ckg, "test").known.sum(axis=0))
+    most = affordable_users(len(run.ckg.items))
+    own, floor = (scored(run.ckg, one, run.record, metric, most) for one in (run.scorer, popular))
+    gap = paired_test(own.arrays["scores"], floor.arrays["scores"])
     rows = [summarise(name, [own]), summarise("popular items", [floor])]
-    line = (
-        f"{name} reaches a test {metric} of {rows[0]['score']:.4f} in {run.record['seconds']:.1f} "
-        f"s, {standing} a list of popular items ({in_words(gap)})."
+    standing = _STANDINGS.get(gap.outcome, f"with {gap.outcome} it from a list of popular items")
+    verdict = Verdict(
+        f"{name} reaches a test {metric} of {rows[0]['score']:.4f}, {standing}.",
+        f"Against that list, which scores {gap.base:.4f}: {finding(gap)}.",
     )
-    return [line], rows
+    cells = [[row["name"], with_margin(row["score"], row["margin"])] for row in rows]
+    caption = (
+        "Any useful model beats showing everybody the most popular items. Each ± is the 95% "
+        "interval of that score alone; the verdict pairs the users, and so sees smaller gaps."
+    )
+    leaderboard = Table("Leaderboard", ["Model", f"Test {metric}"], cells, caption)
+    metrics = _metrics({row["name"]: row["test"] for row in rows}, "Test metrics")
+    breakdowns = [figures.by_activity(rows[0], rows[1], metric), *breakdown_tables(rows, metric)]
+    return verdict, [leaderboard, sample_table(rows[0]), metrics], [*breakdowns]
+
+
+def _untested(run: Run, name: str, metric: str) -> tuple[Verdict, list[Part], list[Part]]:
+    """As ``_tested``, for a run whose graph has no test part, or no longer has one."""
+    task = held_out_part(run.ckg, "test")
+    task = replace(task, users=users_by_activity(task.known))
+    sample = sample_lists(run.ckg, task, task.lists(run.scorer, 10))
+    parts: list[Part] = [sample_table({"name": name, "sample": sample})]
+    estimates = run.record.get("estimates", {})
+    measured = {part: estimates[part] for part in ("test", "valid") if estimates.get(part)}
+    if not measured:
+        decision = "No user has both a history and test pairs, so this run cannot be scored."
+        return Verdict(decision), parts, []
+
+    part, scores = next(iter(measured.items()))
+    metric = metric if metric in scores else "ndcg@20"
+    words, users = {"test": "test", "valid": "validation"}, estimates["counts"][part]
+    verdict = Verdict(
+        f"{name} reached a {words[part]} {metric} of {scores[metric]:.4f} before it learned its "
+        "held-out events.",
+        f"That is an estimate from {counted(users['evaluated_users'], 'user')} and 1 seed. To "
+        "score the run as it is now, give later events to kgrec evaluate --interactions.",
+    )
+    columns = {
+        words[part].title(): {key: x for key, x in scores.items() if key.endswith(("@10", "@20"))}
+        for part, scores in measured.items()
+    }
+    return verdict, [*parts, _metrics(columns, "Estimated metrics")], []
+
+
+def _metrics(columns: Mapping[str, Row], title: str) -> Table:
+    names = next(iter(columns.values()))
+    cells = [[name, *(number(column.get(name)) for column in columns.values())] for name in names]
+    return Table(title, ["Metric", *columns], cells, "Means over the users. Higher is better.")
+
+
+def _training_in_words(record: RunRecord) -> str:
+    took = f"Training took {record['seconds']:.1f} s."
+    if "stopped_by" not in record:
+        return took
+    stop, kept, epochs = record["stopped_by"], record["best_epoch"], record["epochs"]
+    subject = "The graph model" if "graph_part" in record else "It"
+    advice = ", so longer training may gain more" * (kept == epochs and stop != "divergence")
+    return f"{took} {subject} kept epoch {kept} of {epochs} and stopped {_STOPS[stop]}{advice}."
+
+
+def _settings(record: RunRecord) -> Table:
+    chosen = record.get("chosen_settings", {})
+    values = renamed(trained_part(record)["settings"]) | chosen
+    cells = [
+        [key, f"{x}{' (chosen on validation)' * (key in chosen)}"] for key, x in values.items()
+    ]
+    owner = "the graph model" if "graph_part" in record else "this run"
+    caption = f"Every setting of {owner}, in the form that --set takes."
+    return Table("Settings", ["Setting", "Value"], cells, caption)
 
 
 def _read_at_all_depths(run: Run, metric: str) -> list[Picture]:
@@ -81,22 +159,19 @@ def _read_at_all_depths(run: Run, metric: str) -> list[Picture]:
     readout, pictures = make_trainer(model, config).readout(model.max_depth), []
     valid = held_out_part(run.ckg, "valid").sample(_HEAT_MAP_USERS)
     if len(valid.users) and not (run.record["refit"] or "depth_check" in run.record):
-        scorers = (
-            (pair, readout.scorer(model.paired_depths(*pair))) for pair in depth_pairs(model)
-        )
-        pairs = [
-            {"user": user, "item": item, "score": valid.scores(scorer, metric).mean()}
-            for (user, item), scorer in scorers
-        ]
-        pictures.append(figures.depth_heat_map(pairs, metric))
+        scores = {
+            pair: valid.scores(readout.scorer(model.paired_depths(*pair)), metric).mean()
+            for pair in depth_pairs(model)
+        }
+        pictures.append(depth_figures.depth_heat_map(scores, metric))
     history = model.data.interactions
     active = np.flatnonzero(np.diff(history.indptr))
     user = int(active[np.diff(history.indptr)[active].argsort(kind="stable")[len(active) // 2]])
     grids = {
         item_name(run.ckg, item): _by_depth(readout, model, user, model.data.n_users + int(item))
-        for item in history[[user]].indices[:3]
+        for item in history[[user]].indices[:2]
     }
-    return [*pictures, figures.score_heat_maps(run.ckg.users[user], grids)]
+    return [*pictures, depth_figures.score_heat_maps(run.ckg.users[user], grids)]
 
 
 def _by_depth(readout: Readout, model: Any, user: int, item: int) -> np.ndarray:

@@ -1,139 +1,175 @@
 """A page for each kind of study, from its results alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from kgrec_dpao.experiments.verdicts import settings_text
 from kgrec_dpao.reports import figures
-from kgrec_dpao.reports.page import Page, Picture, Table
+from kgrec_dpao.reports.depth_figures import dpao_parts
+from kgrec_dpao.reports.of_depth_studies import depth_study_parts
+from kgrec_dpao.reports.page import Page, Part, Table
 from kgrec_dpao.reports.tables import (
-    NOISE,
+    GAP_COLUMNS,
     breakdown_tables,
     gap_cells,
+    how_to_read,
     number,
     sample_table,
-    settings_text,
-    with_margin,
 )
 
-Results = Mapping[str, Any]
+Results = Row = Mapping[str, Any]
+_EARLIER_RELEASE = (
+    "An earlier release wrote this verdict, by rules that were less strict. Run the study's "
+    "command again for a current one; it reuses the stored trainings."
+)
+_GRAPH_OUTCOMES = {"better": "helps", "worse": "better without it"}
 
 
 def study_page(results: Results) -> Page:
     title, parts = {
         "tune": ("Tuning", _tuning),
         "compare": ("Comparison", _comparison),
-        "depth-study": ("Depth study", _depth_study),
+        "depth-study": ("Depth study", depth_study_parts),
         "kg-test": ("Does the graph help?", _graph_study),
     }[results["study"]]
-    subject = [results.get("backbone"), results["dataset"]]
-    return Page(" · ".join(filter(None, [title, *subject])), results["verdict"], parts(results))
+    heading = " · ".join(filter(None, [title, results.get("backbone"), results["dataset"]]))
+    verdict = results["verdict"] + [_EARLIER_RELEASE] * ("verdict_version" not in results)
+    return Page(heading, verdict, parts(results), results["metric"])
 
 
-def _tuning(results: Results) -> list[Table | Picture]:
-    trials, metric = sorted(results["trials"], key=lambda t: -t.get("score", -1)), results["metric"]
+def _tuning(results: Results) -> list[Part]:
+    metric, defaults = results["metric"], results.get("defaults", {})
     rows = [
         [
             *(str(trial["number"]), number(trial.get("score")), trial["state"]),
             number(trial["seconds"], ".1f"),
-            trial.get("error") or settings_text(trial["settings"]) or "the defaults",
+            trial.get("error") or settings_text(defaults | trial["settings"]) or "the defaults",
         ]
-        for trial in trials
+        for trial in sorted(results["trials"], key=lambda trial: -trial.get("score", -1))
     ]
-    return [
-        Table("Trials", ["Trial", f"Validation {metric}", "State", "Seconds", "Settings"], rows)
-    ]
+    header = ["Trial", f"Validation {metric}", "State", "Seconds", "Settings"]
+    caption = "The best come first. Settings on which the top trials disagree matter little."
+    parts: list[Part] = [Table("Trials", header, rows, caption)]
+    if defaults:
+        best = defaults | results["best"]["settings"]
+        cells = [[key, str(value), str(defaults.get(key, ""))] for key, value in best.items()]
+        caption = "The values of the best trial, beside those that the search started from."
+        parts.append(Table("Best settings", ["Setting", "Best", "Default"], cells, caption))
+    return [*parts, figures.tuning_progress(results["trials"], metric)]
 
 
-def _comparison(results: Results) -> list[Table | Picture]:
-    metric, models = results["metric"], results["models"]
-    ended = [row for row in models if "error" not in row]
-    recall = "recall@" + metric.partition("@")[2]
-    header = ["Model", metric, recall, "To the best", "%", "p", "Seconds", "Peak MB"]
-    rows = [
-        [
-            *(row["name"], with_margin(row["score"], row["margin"]), number(row["test"][recall])),
-            *gap_cells(row.get("to_best")),
-            *(number(row["seconds"], ".1f"), number(row["peak_mb"], ",.0f")),
-        ]
-        for row in ended
-    ]
-    rows += [[r["name"], f"Failed: {r['error']}", *[""] * 6] for r in models if "error" in r]
-    if metric == recall:
-        header, *rows = ([*row[:2], *row[3:]] for row in (header, *rows))
-    parts: list[Table | Picture] = [Table("Leaderboard", header, rows, NOISE)]
+def _comparison(results: Results) -> list[Part]:
+    metric, chosen = results["metric"], results.get("answer")
+    ended = [row for row in results["models"] if "error" not in row]
+    if chosen:
+        ended.sort(key=lambda row: (row["name"] != chosen, -row.get("valid", -1)))
+    failed = [[row["name"], row["error"]] for row in results["models"] if "error" in row]
+    parts: list[Part] = [_leaderboard(ended, metric, chosen)] if ended else []
+    if ended and "windows" in results:
+        parts.append(_rolling_windows(results["windows"], ended, metric))
+    if failed:
+        caption = "These are left out of the verdict."
+        parts.append(Table("Models that failed", ["Model", "Why"], failed, caption))
     if not ended:
         return parts
-    if windows := results.get("windows"):
-        starts = [window["test_from"].replace("T", " ") for window in windows]
-        cells = [[r["name"], *(number(w["scores"].get(r["name"])) for w in windows)] for r in ended]
-        note = f"{metric} in the test part from each moment. Each window is tuned by itself."
-        parts.insert(1, Table("Rolling windows", ["Model", *starts], cells, note))
-    parts.append(figures.accuracy_against_cost(ended, metric))
-    if curves := {row["name"]: row["curve"] for row in ended if row["curve"]}:
-        parts.append(figures.learning_curves(curves, metric))
-    tuning = [
-        [r["name"], str(r["trials"]), f"{r['tuning_seconds']:.0f}", settings_text(r["settings"])]
-        for r in ended
-    ]
-    note = "Chosen on validation. No settings means that the defaults won."
-    parts += [*breakdown_tables(ended, metric)]
-    parts.append(Table("Tuning", ["Model", "Trials", "Seconds", "Settings"], tuning, note))
-    if with_dpao := next((row for row in ended if "depths" in row), None):
-        parts += figures.dpao_pictures(with_dpao, metric)
-    return [*parts, sample_table(ended[0]["sample"], ended[0]["name"])]
+    parts += [figures.accuracy_against_cost(ended, metric, chosen), sample_table(ended[0])]
+    parts += [*breakdown_tables(ended, metric), *figures.learning_curves(ended, metric)]
+    for with_dpao in (row for row in ended if "depths" in row):
+        for part in dpao_parts(with_dpao, metric):
+            parts.append(replace(part, title=f"{part.title} of {with_dpao['name']}"))
+    return [*parts, _other_metrics(ended, metric), _tuned_settings(ended)]
 
 
-def _depth_study(results: Results) -> list[Table | Picture]:
-    metric, arms = results["metric"], {row["name"]: row for row in results["arms"]}
-    fixed, dpao = arms[results["best_fixed"]], arms["dpao"]
-    scores = [
+def _leaderboard(rows: Sequence[Row], metric: str, chosen: str | None) -> Table:
+    key, first = "to_chosen" if chosen else "to_best", rows[0]["name"]
+    header = ["Model", "Against the first", f"Test {metric}", "Validation", *GAP_COLUMNS, "Seconds"]
+    cells = []
+    for row in rows:
+        outcome, *gap = gap_cells(row.get(key))
+        scores = number(row["score"]), number(row.get("valid"))
+        cells.append([row["name"], outcome, *scores, *gap, number(row["seconds"], ".1f")])
+    caption = f"{first} has the highest test score, and each other model is tested against it."
+    if chosen:
+        caption = (
+            f"{first} was chosen on validation, and each other model is then tested against it on "
+            f"the test part. {how_to_read([row.get(key) for row in rows])}"
+        )
+    return Table("Leaderboard", header, cells, caption)
+
+
+def _rolling_windows(windows: Sequence[Row], rows: Sequence[Row], metric: str) -> Table:
+    starts = [window["test_from"].replace("T", " ").removesuffix(" 00:00:00") for window in windows]
+
+    def cell(name: str, window: Row) -> str:
+        return number(window["scores"].get(name)) + " (chosen)" * (window.get("chosen") == name)
+
+    cells = [[row["name"], *(cell(row["name"], window) for window in windows)] for row in rows]
+    caption = (
+        f"Test {metric} in the window that starts at each moment. Each window is tuned by itself. "
+        "A model that leads in all of them is a safer choice than one that leads in the last."
+    )
+    return Table("Rolling windows", ["Model", *starts], cells, caption)
+
+
+def _other_metrics(rows: Sequence[Row], metric: str) -> Table:
+    names = [name for name in rows[0]["test"] if name.partition("@")[2] == metric.partition("@")[2]]
+    cells = [[row["name"], *(number(row["test"][name]) for name in names)] for row in rows]
+    caption = f"Means over users and seeds. Higher is better. Only {metric} enters the verdict."
+    return Table("Test metrics", ["Model", *names], cells, caption)
+
+
+def _tuned_settings(rows: Sequence[Row]) -> Table:
+    cells = [
         [
-            *(name, number(row["score"]), number(row["deviation"])),
-            *gap_cells(row.get("dpao_ahead_by")),
+            *(row["name"], str(row["trials"]), f"{row['tuning_seconds']:.0f}"),
+            number(row["peak_mb"], ",.0f"),
+            settings_text(row.get("defaults", {}) | row["settings"]) or "the defaults",
         ]
-        for name, row in arms.items()
+        for row in rows
     ]
-    costs = [
-        [
-            *(name, number(row.get("valid")), number(row["seconds"], ".1f")),
-            *(number(row.get("policy_seconds"), ".1f"), number(row.get("sampled_edges"), ",.0f")),
-            row["about"],
-        ]
-        for name, row in arms.items()
-    ]
-    return [
-        Table("Arms", ["Arm", metric, "SD of seeds", "DPAO ahead by", "%", "p"], scores, NOISE),
-        Table(
-            "Costs",
-            ["Arm", "Validation", "Seconds", "Of those, the policy", "Sampled edges", "What it is"],
-            costs,
-            "Edges are those in the blocks of 256 pairs, with ten neighbours per node and hop.",
-        ),
-        figures.by_activity([fixed, dpao], metric),
-        *figures.dpao_pictures(dpao, metric),
-        figures.learning_curves({row["name"]: row["curve"] for row in (fixed, dpao)}, metric),
-    ]
+    caption = "The best settings on validation. A model with few trials may have more to give."
+    header = ["Model", "Trials", "Tuning seconds", "Peak MB", "Settings"]
+    return Table("Tuning", header, cells, caption)
 
 
-def _graph_study(results: Results) -> list[Table | Picture]:
+def _graph_study(results: Results) -> list[Part]:
+    slices, metric = results["slices"], results["metric"]
     rows = [
         [
-            *(row["items"], f"{row['users']:,}"),
+            *(row["items"], _graph_outcome(row), f"{row['users']:,}"),
             *(number(row[graph]) for graph in ("real", "none", "shuffled")),
-            row["answer"],
         ]
-        for row in results["slices"]
+        for row in slices
     ]
-    header = ["Items", "Users", "Real graph", "No graph", "Shuffled", "Answer"]
-    note = (
-        f"Test {results['metric']}. Rare items are the least popular, with a quarter of the "
+    header = ["Items", "Answer", "Users", "Real graph", "No graph", "Shuffled"]
+    caption = (
+        f"Test {metric}. The graph helps only if it beats both no graph and a shuffled one, which "
+        "has as many edges and no meaning. Rare items are the least popular, with a quarter of the "
         "interactions; cold ones have none. Each kind is ranked among itself."
     )
-    parts: list[Table | Picture] = [Table("With and without the graph", header, rows, note)]
-    if results["relations"]:
-        rows = [
-            [r["name"], f"{r['triples']:,}", *gap_cells(r["gain"])] for r in results["relations"]
-        ]
-        header = ["Relation", "Triples", "Gain over leaving it out", "%", "p"]
-        parts.append(Table("Relation by relation", header, rows, NOISE))
+    gains = {
+        f"{row['items']}, over {name}": row["gain_over"][graph]
+        for row in slices
+        for graph, name in (("none", "no graph"), ("shuffled", "shuffled"))
+    }
+    tests = [[name, *gap_cells(gap)] for name, gap in gains.items()]
+    about = f"The real graph against each control. {how_to_read(list(gains.values()))}"
+    both = "The graph helps a kind of items where both of its bars lie to the right of 0."
+    parts: list[Part] = [
+        Table("With and without the graph", header, rows, caption),
+        *figures.relative_gaps(gains, "What the graph gains", f"Gain in test {metric}", both),
+        Table("The tests", ["Items", "The real graph is", *GAP_COLUMNS], tests, about),
+    ]
+    if relations := results["relations"]:
+        rows = [[row["name"], f"{row['triples']:,}", *gap_cells(row["gain"])] for row in relations]
+        header = ["Relation", "Triples", "Keeping it is", *GAP_COLUMNS]
+        caption = "The whole graph against the graph without one relation, on all items."
+        parts.append(Table("Relation by relation", header, rows, caption))
     return parts
+
+
+def _graph_outcome(row: Row) -> str:
+    if "outcome" not in row or row["answer"] == "hurts":
+        return row["answer"]
+    return _GRAPH_OUTCOMES.get(row["outcome"], row["outcome"])

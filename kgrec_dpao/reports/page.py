@@ -2,17 +2,19 @@
 
 import base64
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
+from kgrec_dpao.experiments.verdicts import BEFORE_COMMAND
 from kgrec_dpao.inference.export import inert
 from kgrec_dpao.notebook import framed
-from kgrec_dpao.printable import printable
+from kgrec_dpao.printable import display_width, printable
+from kgrec_dpao.reports.glossary import defined
 from kgrec_dpao.reports.images import render
 from kgrec_dpao.storage import new_file
 
@@ -21,7 +23,11 @@ _WHITE_SPACE = "\t\n\r"
 _MARKS_OF_A_REPORT = b"default-src 'none'; img-src data:", b'<section id="verdict">'
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
-_LATEX |= {"±": r"$\pm$", "≤": r"$\le$", "\n": " "} | {c: "\\" + c for c in "&%$#_{}"}
+_LATEX |= {"✓": r"$\surd$", "±": r"$\pm$", "≤": r"$\le$", "\n": " "}
+_LATEX |= {c: "\\" + c for c in "&%$#_{}"}
+# Widths in characters: of the longest cell that stays on one line, a phone, and a sheet of A4.
+_UNBROKEN, _PHONE, _PAGE = 17, 46, 116
+Term = tuple[str, str]  # and its meaning
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,25 @@ class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-    note: str = ""
+    caption: str  # what to see in it
+
+    @property
+    def terms(self) -> list[Term]:
+        labels = [*self.header, *(row[0] for row in self.rows if self.header[0] == "Metric")]
+        return list(filter(None, map(defined, labels)))
+
+    @property
+    def fit(self) -> str:
+        """The CSS class that says where the columns cannot stand side by side."""
+        width = 0
+        for name, *cells in zip(self.header, *self.rows, strict=True):
+            widths = [min(display_width(cell), _UNBROKEN) for cell in cells]
+            width += 2 + max([*map(display_width, name.split()), *widths])
+        return "wider-than-page" if width > _PAGE else "wider-than-phone" * (width > _PHONE)
+
+    @staticmethod
+    def wraps(cell: str) -> bool:
+        return display_width(cell) > _UNBROKEN or "\n" in cell
 
     def csv(self) -> str:
         return inert(pd.DataFrame(self.rows, columns=self.header, dtype="str")).to_csv(index=False)
@@ -55,7 +79,7 @@ class Table:
 class Picture:
     title: str
     figure: Figure
-    note: str = ""
+    caption: str  # what to see in it
 
     def image(self, kind: str = "svg") -> bytes:
         """The same bytes for the same figure."""
@@ -66,18 +90,38 @@ class Picture:
         return "data:image/svg+xml;base64," + base64.b64encode(self.image()).decode()
 
 
+Part = Table | Picture
+
+
 @dataclass(frozen=True)
 class Page:
+    """``verdict`` starts with the decision and how sure it is. ``metric`` is what it judges by."""
+
     title: str
     verdict: Sequence[str]
-    parts: Sequence[Table | Picture] = field(default_factory=list)
+    parts: Sequence[Part]
+    metric: str
+
+    @property
+    def key_terms(self) -> list[Term]:
+        return list(filter(None, [defined(self.metric)]))
+
+    def parts_with_new_terms(self) -> Iterator[tuple[Part, list[Term]]]:
+        """Each term is explained once, under the first table that has it."""
+        known = dict(self.key_terms)
+        for part in self.parts:
+            terms = dict(part.terms) if isinstance(part, Table) else {}
+            yield part, [(term, meaning) for term, meaning in terms.items() if term not in known]
+            known |= terms
 
     @property
     def tables(self) -> list[Table]:
         return [part for part in self.parts if isinstance(part, Table)]
 
     def html(self) -> str:
-        return printable(_TEMPLATES.get_template("page.html").render(page=self), keep=_WHITE_SPACE)
+        """A whole document, which needs no other file and runs no script."""
+        html = _TEMPLATES.get_template("page.html").render(page=self, before_command=BEFORE_COMMAND)
+        return printable(html, keep=_WHITE_SPACE)
 
     def write_html(self, path: Path, force: bool) -> None:
         with new_file(path, force) as draft:
@@ -109,5 +153,5 @@ def is_report(path: Path) -> bool:
     if path.is_symlink() or not path.is_file():
         return False
     with path.open("rb") as file:
-        start = file.read(4096)
+        start = file.read(16_384)
     return all(mark in start for mark in _MARKS_OF_A_REPORT)

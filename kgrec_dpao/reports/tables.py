@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kgrec_dpao.experiments.verdicts import counted
 from kgrec_dpao.reports.page import Table
+from kgrec_dpao.reports.seeds import which_seeds
 
 Row = Mapping[str, Any]
-NOISE = (
-    "± is a 95% interval over both users and seeds. Differences are paired by user and seed, and "
-    "their intervals and p are corrected for multiple comparisons."
-)
+GAP_COLUMNS = ("Difference", "Relative", "p")
 
 
 def number(value: float | None, form: str = ".4f") -> str:
@@ -20,46 +19,89 @@ def with_margin(value: float, margin: float | None, form: str = ".4f") -> str:
     return number(value, form) + ("" if margin is None else f" ± {margin:.4f}")
 
 
+def outcome_of(gap: Row) -> str:
+    """An earlier release stored only the sign, which cannot tell "no difference"."""
+    return gap.get("outcome") or {1: "better", 0: "not shown to differ", -1: "worse"}[gap["sign"]]
+
+
 def gap_cells(gap: Row | None) -> list[str]:
-    """The difference, the same as a share, and p."""
+    """The outcome, and then ``GAP_COLUMNS``."""
     if gap is None:
-        return ["", "", ""]
-    p = "<0.001" if gap["p"] < 0.001 else f"{gap['p']:.3f}"
-    return [with_margin(gap["mean"], gap["margin"], "+.4f"), number(gap["relative"], "+.1%"), p]
+        return [""] * (1 + len(GAP_COLUMNS))
+    # An earlier release's margin is of another test than its sign, and might contradict it.
+    margin = gap["margin"] if "outcome" in gap else None
+    p = "" if gap["margin"] is None else "<0.001" if gap["p"] < 0.001 else f"{gap['p']:.3f}"
+    sizes = with_margin(gap["mean"], margin, "+.4f"), number(gap["relative"], "+.1%")
+    return [outcome_of(gap), *sizes, p]
 
 
-def settings_text(settings: Row) -> str:
-    values = (f"{value:.3g}" if isinstance(value, float) else value for value in settings.values())
-    return " ".join(f"{key}={value}" for key, value in zip(settings, values, strict=True))
+def how_to_read(gaps: Sequence[Row | None]) -> str:
+    """A caption's sentences on the outcomes in its table."""
+    tested = [gap for gap in gaps if gap and "outcome" in gap]
+    if not tested:
+        return ""
+    users, seeds = (max(gap[key] for gap in tested) for key in ("users", "seeds"))
+    return (
+        f"The tests pair {counted(users, 'user')} and {counted(seeds, 'seed')}. “No difference” "
+        f"means that the whole interval is within {100 * tested[0]['tolerance']:g}% of the score. "
+        "“Too few users to tell” means that it covers both 0 and a gap larger than that."
+    )
 
 
 def breakdown_tables(rows: Sequence[Row], metric: str) -> list[Table]:
-    def by_group(key: str, title: str, unit: str, note: str) -> Table:
+    def by_group(key: str, title: str, unit: str, caption: str) -> Table:
         header = [f"≤ {group['up_to']:,} ({group['size']:,} {unit})" for group in rows[0][key]]
         cells = [[row["name"], *(number(group["score"]) for group in row[key])] for row in rows]
-        return Table(title, ["Model", *header], cells, note)
+        return Table(title, ["Model", *header], cells, caption)
 
     forms = {"coverage": ".1%", "novelty": ".2f", "popularity_bias": ".2f"}
     beyond = Table(
         "Beyond accuracy",
         ["Model", "Coverage", "Novelty", "Popularity bias"],
         [[row["name"], *(number(row[key], form) for key, form in forms.items())] for row in rows],
-        "Coverage is the share of the items that are in any list. Novelty is in bits. A bias of 2 "
-        "means that listed items are twice as popular as those that users went on to take.",
+        "Low coverage with a high bias means that most users are shown the same popular items.",
+    )
+    of_users = f"Test {metric}, for users with up to so many interactions. Light users come first."
+    of_items = (
+        "The share of the held-out items that were listed, for items with up to so many "
+        "interactions. Low figures on the left mean that rare items are seldom found."
     )
     return [
         beyond,
-        by_group("by_activity", "By user activity", "users", f"{metric}, by interactions."),
-        by_group(
-            "by_popularity",
-            "By item popularity",
-            "items",
-            "The share of test pairs that were listed, by the item's interactions.",
-        ),
+        by_group("by_activity", "By user activity", "users", of_users),
+        by_group("by_popularity", "By item popularity", "items", of_items),
     ]
 
 
-def sample_table(sample: Sequence[Row], model: str) -> Table:
-    rows = [[row["user"], "; ".join(row["had"]), "; ".join(row["recommended"])] for row in sample]
-    note = f"From {model}, for a light, a middling and a heavy user."
-    return Table("Sample recommendations", ["User", "Had, among others", "Recommended"], rows, note)
+def sample_table(row: Row) -> Table:
+    title, sample = "Sample recommendations", row["sample"]
+    source = f"From {row['name']}, for a light, a middling and a heavy user."
+    if "history" not in sample[0]:  # an earlier release's
+        cells = [[one["user"], _lines(one["had"]), _lines(one["recommended"])] for one in sample]
+        caption = f"{source} The items that they had are an arbitrary five of their history."
+        return Table(title, ["User", "Had, among others", "Recommended"], cells, caption)
+
+    header = ["User", "History", f"Its most {sample[0]['had_by']} items", "Recommended"]
+    cells = [
+        [one["user"], counted(one["history"], "item"), _lines(one["had"]), _marked_list(one)]
+        for one in sample
+    ]
+    caption = source
+    if sample[0]["held_out"]:
+        header.append("Hits")
+        for line, one in zip(cells, sample, strict=True):
+            line.append(f"{sum(one['hits'])} of {one['held_out']:,} held out")
+        caption += (
+            " Each has the median score of users like them. A ✓ marks a hit: an item that the user "
+            f"went on to take. {which_seeds([{'seeds': row.get('seeds', 1)}], '')}"
+        )
+    return Table(title, header, cells, caption)
+
+
+def _marked_list(one: Row) -> str:
+    ranked = enumerate(zip(one["recommended"], one["hits"], strict=True), 1)
+    return _lines([f"{rank}. {'✓ ' * is_hit}{name}" for rank, (name, is_hit) in ranked])
+
+
+def _lines(texts: Sequence[str]) -> str:
+    return "\n".join(" ".join(text.split()) for text in texts)

@@ -1,6 +1,7 @@
 """A run's folder, finished or not. Nothing here imports torch, so ``train`` claims it at once."""
 
 import logging
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -40,8 +41,8 @@ class _RunFormat(FolderFormat):
     def check_writable(self, folder: Path, force: bool) -> None:
         if is_unfinished(folder) and not force:
             raise DataError(
-                f"{folder} holds an unfinished run; go on with --resume {folder}, or pass --force "
-                "to start afresh."
+                f"{folder} holds an unfinished run; go on with --resume "
+                f"{shlex.quote(str(folder))}, or pass --force to start afresh."
             )
         super().check_writable(folder, force)
 

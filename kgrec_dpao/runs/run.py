@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -474,7 +475,8 @@ def load_run(path: PathLike, device: str = "cpu", backbone: str | type[Model] | 
 
         find_device(device)
     if is_unfinished(folder) and not RUN_FORMAT.holds(folder):
-        raise DataError(f"The run at {folder} is unfinished; run: kgrec train --resume {folder}")
+        command = shlex.join(["kgrec", "train", "--resume", str(folder)])
+        raise DataError(f"The run at {folder} is unfinished; run: {command}")
     with RUN_FORMAT.reading(folder) as manifest:
         ckg = read_ckg(folder / "graph")
         if ckg.fingerprint != manifest["fingerprint"]:

@@ -59,6 +59,7 @@ def compare(
     time_budget: float | None = None,
     windows: int = 1,
     preset: str | None = None,
+    tolerance: float = 0.02,
     out: PathLike | None = None,
     **options: Any,
 ) -> StudyResult:
@@ -71,6 +72,7 @@ def compare(
         time_budget: Seconds for each model's tuning, and again for each of its final runs.
         windows: Back-test in this many rolling windows of time.
         preset: ``paper`` takes the models, recipes and grids of Ananyeva et al. (2022).
+        tolerance: The share of the score that is too small to matter.
         options: The options that every study takes; see ``tune``.
 
     >>> import kgrec_dpao as kg
@@ -78,7 +80,7 @@ def compare(
     ['ease', 'pop']
     """
     limits = {"seeds": seeds, "trials": trials, "time_budget": time_budget, "windows": windows}
-    chosen = _options(options, out=out, **limits)
+    chosen = _options(options, out=out, tolerance=tolerance, **limits)
     for name in options:
         raise UsageError(
             f"compare has no option {name!r}. A setting belongs to one model, as in "

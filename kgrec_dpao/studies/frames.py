@@ -32,6 +32,7 @@ def _compare(results: Row) -> dict[str, list[Row]]:
         "models": [
             {"model": row["name"]}
             | _scores(row, metric)
+            | {"against_chosen": row.get("to_chosen", {}).get("outcome")}
             | _picked(row, "seconds", "peak_mb", "trials", "settings", "error")
             for row in models
         ],

@@ -3,17 +3,22 @@
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 from kgrec_dpao.callbacks import Step, Summary
 from kgrec_dpao.callbacks.base import CallbackList, Callbacks
+from kgrec_dpao.data.folder import is_dataset_name
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.experiments import backtests, comparing, presets, tuning
 from kgrec_dpao.experiments import depth_study as depths
 from kgrec_dpao.experiments.graph_study import graph_study
 from kgrec_dpao.experiments.jobs import Entry, check_has_pairs
 from kgrec_dpao.experiments.study import Results, Study
+from kgrec_dpao.experiments.verdicts import BEFORE_COMMAND
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.ckg_format import CKG_FORMAT
 from kgrec_dpao.models.lookup import Backbone, installed_backbones
 from kgrec_dpao.pipeline.train import find_graph
 from kgrec_dpao.reports.of_studies import study_page
@@ -60,18 +65,8 @@ def tune(
         best = found["best"]
         settings, scores = entry.given(best["settings"]).settings, {plan.metric: best["score"]}
         listeners.end(lambda: Summary(f"tune {entry.name}", about | dict(settings), scores))
-        verdict = [
-            f"Trial {best['number']} of {len(found['trials'])} is best, with a validation "
-            f"{plan.metric} of {best['score']:.4f}; the defaults give "
-            f"{found['trials'][0]['score']:.4f}."
-        ]
-        found |= {"backbone": entry.name, "verdict": verdict, "settings": settings}
-        if not options.is_temporary:
-            found["config"] = str(config := study.folder / "best.json")
-            with staged(study.files.claim(config)) as draft:
-                write_json(draft, settings, indent=1)
-            if command := _train_command(dataset, ckg, entry, found["config"]):
-                verdict.append(f"To use it: {command}")
+        found |= {"backbone": entry.name, "settings": settings} | tuning.verdict_on(found).record()
+        found = _with_command(study, found, dataset, entry.given(best["settings"]), options)
         return _concluded(study, found, options)
 
 
@@ -96,11 +91,21 @@ def compare(
     budget = Budget.of(len(ckg.train), options.time_budget, options.trials)
     question = {"metric": metric, "budget": vars(budget), "preset": preset, "seed": options.seed}
     rolling = backtests.usable_windows(ckg, options.windows) if options.windows > 1 else []
-    compare_in = partial(comparing.compare, tunings=tunings, budget=budget, n_seeds=options.seeds)
+    compare_in = partial(
+        comparing.compare,
+        tunings=tunings,
+        budget=budget,
+        n_seeds=options.seeds,
+        tolerance=options.tolerance,
+    )
     with options.opened("compare", ckg, question) as study:
         found = (
             backtests.with_backtests(study, compare_in, rolling) if rolling else compare_in(study)
         )
+        for plan, row in product(tunings, found["models"]):
+            if plan.entry.name == row["name"] == found["answer"]:
+                best = plan.entry.given(row["settings"])
+                found = _with_command(study, found, dataset, best, options, "--final")
         return _concluded(study, found, options)
 
 
@@ -158,13 +163,28 @@ def _entries(models: Sequence[Competitor], metric: str) -> list[Entry]:
     return list(entries.values())
 
 
-def _train_command(dataset: Dataset, ckg: CKG, entry: Entry, config: str) -> str | None:
-    """None where the command line has no name for the graph or for the class."""
+def _with_command(
+    study: Study, found: Results, dataset: Dataset, entry: Entry, options: StudyOptions, *flags: str
+) -> Results:
+    """Store the entry's settings, and add the command that trains it from any working folder.
+
+    There is none where the command line has no name for the graph or for the class.
+    """
+    if options.is_temporary:
+        return found
+    with staged(study.files.claim(config := study.folder / "best.json")) as draft:
+        write_json(draft, entry.settings, indent=1)
+    found = found | {"config": str(config)}
     is_named = not entry.code or ":" in entry.backbone or entry.backbone in installed_backbones()
     if isinstance(dataset, CKG) or not is_named:
-        return None
-    words = ["kgrec", "train", "--dataset", str(dataset or ckg.name), "--backbone", entry.backbone]
-    return shlex.join([*words, *["--dpao"] * entry.dpao, "--config", config])
+        return found
+    graph = str(dataset or study.ckg.name)
+    if CKG_FORMAT.holds(Path(graph)) or not is_dataset_name(graph):
+        graph = str(Path(graph).resolve())
+    words = ["kgrec", "train", "--dataset", graph, "--backbone", entry.backbone]
+    words += [*["--dpao"] * entry.dpao, "--config", str(config.resolve()), *flags]
+    command = shlex.join(words)
+    return found | {"command": command, "verdict": [*found["verdict"], BEFORE_COMMAND + command]}
 
 
 def _concluded(study: Study, results: Results, options: StudyOptions) -> StudyResult:

@@ -12,6 +12,7 @@ import torch
 from pydantic import Field, PositiveFloat, field_validator
 
 from kgrec_dpao.evaluation.metrics import metric_name
+from kgrec_dpao.evaluation.significance import TOLERANCE
 from kgrec_dpao.experiments.study import Study, open_study
 from kgrec_dpao.experiments.workers import Setup
 from kgrec_dpao.graph.ckg import CKG
@@ -30,6 +31,7 @@ class StudyOptions(Settings):
     trials: int | None = Field(None, ge=1, le=10_000)
     seeds: int = Field(1, ge=1, le=100)
     windows: int = Field(1, ge=1, le=100)
+    tolerance: float = Field(TOLERANCE, gt=0, le=0.5)
     seed: int = Field(0, ge=0, lt=2**31)
     jobs: int = Field(1, ge=1, le=64)
     ray: str | None = None

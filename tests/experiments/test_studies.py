@@ -1,4 +1,5 @@
 import pickle
+import shlex
 import shutil
 import sys
 from dataclasses import replace
@@ -11,7 +12,9 @@ import kgrec_dpao as kg
 from kgrec_dpao.experiments import depth_study, graph_study, jobs, workers
 from kgrec_dpao.experiments.depth_arms import ARMS, run_arm
 from kgrec_dpao.experiments.study import STUDY_FORMAT, Study
+from kgrec_dpao.reports.of_studies import study_page
 from kgrec_dpao.training.checkpoints import Checkpoints
+from tests.reports.checks import assert_legible
 from tests.support import QUICK_DPAO, build, die, drifting_log, random_training_graph, two_tastes
 
 DATA = "--dataset", "tastes", "--threads", 1
@@ -191,3 +194,30 @@ def test_the_kg_test_by_relation(kgrec):
 def test_dpao_trains_on_a_dated_graph_that_was_sent_to_a_worker():
     sent = pickle.loads(pickle.dumps(kg.build_ckg(drifting_log()), protocol=4))
     assert kg.train(sent, "lightgcn", dpao=True, epochs=1, **QUICK_DPAO).record["depths"]
+
+
+@pytest.mark.parametrize("study", [("tune", "--backbone"), ("compare", "--models")], ids=str)
+def test_a_verdicts_command_trains_the_best_model_from_any_folder(study, answer, monkeypatch):
+    two_tastes(seed=1).save("it's a graph")
+    flags = "--dataset", "it's a graph", "--trials", 2, "--out", "my $study"
+    found = answer(*study, "ease", *flags)
+    assert found["verdict"][-1] == f"To use it: {found['command']}"
+    assert "l2=" in Path("my $study/report.html").read_text()
+    best = found["best"] if "best" in found else found["models"][0]
+    expected = found.get("defaults", best.get("defaults")) | best["settings"]
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    run = kg.load_run(answer(*shlex.split(found["command"])[1:])["run"])
+    assert expected.items() <= run.record["settings"].items()
+    assert run.ckg.unsplit().fingerprint == two_tastes(seed=1).unsplit().fingerprint
+    assert_legible(study_page(found))
+
+
+@pytest.mark.parametrize("name", ["ease", "auto"])
+def test_a_models_validation_scores_are_those_from_before_any_refit(name):
+    entry, ckg = jobs.Entry.named(name, "ndcg@20"), two_tastes()
+    if name == "auto":
+        entry = entry.given(QUICK_DPAO | {"epochs": 1, "temperature": 0.2})
+    scores = jobs.assess(entry, 0, None, "ndcg@20", workers.Setup(ckg, 1)).arrays["valid_scores"]
+    expected = kg.train(ckg, name, threads=1, **entry.settings).evaluate()["valid"]["ndcg@20"]
+    assert scores.mean() == pytest.approx(expected)

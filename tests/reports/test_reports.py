@@ -1,45 +1,78 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import kgrec_dpao as kg
+from kgrec_dpao.evaluation.metrics import METRICS
+from kgrec_dpao.reports.depth_figures import dpao_parts
+from kgrec_dpao.reports.figures import learning_curves
+from kgrec_dpao.reports.of_runs import run_page
+from kgrec_dpao.reports.of_studies import study_page
 from kgrec_dpao.reports.page import Table
+from tests.reports.checks import assert_legible, assert_readable_in
 from tests.support import QUICK_DPAO, two_tastes, with_markup
 
+STORED = Path(__file__).parents[1] / "runs" / "stored"
 
-def opened(page, path):
-    """The titles of a report that loads nothing else, fits a phone and shows its pictures."""
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(Path(path).resolve().as_uri())
-    assert [url for url in requests if not url.startswith("data:")] == [page.url]
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
-    assert page.locator("section").first.get_attribute("id") == "verdict"
-    assert page.locator("b, i, script, td img").count() == 0
+
+@pytest.fixture
+def shown(open_page):
+    """Check a report, and return it as a browser shows it, with the titles of its parts."""
+
+    def show(report):
+        assert_legible(report)
+        report.write_html(Path("shown.html"), force=True)
+        page = open_page(Path("shown.html"))
+        return page, assert_readable_in(page)
+
+    return show
+
+
+def test_a_runs_report_has_the_papers_figures_and_keeps_names_as_text(shown):
+    run = kg.train(with_markup(), "kgin", dpao=True, epochs=2, **QUICK_DPAO)
+    page, titles = shown(run_page(run))
+    figures = "Depth heat map", "Depth distribution", "Accuracy by sparsity group", "Reward curves"
+    assert set(figures) < set(titles)
     assert "<img src=x" in page.inner_text("body")
-    return page.locator("h2").all_inner_texts()
+    assert "of 2 and stopped at the limit of epochs" in page.inner_text("#verdict")
+    assert {f"{metric}@20" for metric in METRICS} < set(page.locator("dt").all_inner_texts())
 
 
-def test_a_runs_report_has_the_papers_figures_and_keeps_names_as_text(answer, page):
-    kg.train(with_markup(), "kgin", dpao=True, epochs=2, **QUICK_DPAO).save("run")
-    titles = opened(page, answer("report", "run")["out"])
-    figures = {
-        "Depth heat map",
-        "Depth distribution",
-        "Accuracy by sparsity group",
-        "Reward curves",
-    }
-    assert figures < set(titles)
-
-
-def test_a_comparisons_report(answer, page):
+def test_a_comparisons_report_holds_many_models_and_windows(answer, shown):
     with_markup().save("graph")
-    flags = "--models", "pop,ease,lightgcn+dpao", "--trials", 1, "--seeds", 1, "--time-budget", 1
-    answer("compare", "--dataset", "graph", *flags, "--out", "study")
-    titles = opened(page, answer("report", "study", "--out", "study.html")["out"])
-    assert titles[:3] == ["Leaderboard", "Accuracy against cost", "Learning curves"]
-    assert {"Depth heat map", "Sample recommendations"} < set(titles)
+    flags = "--models", "pop,ease,lightgcn+dpao", "--trials", 1, "--seeds", 2, "--time-budget", 1
+    results = answer("compare", "--dataset", "graph", *flags, "--out", "study")
+    rows = {row["name"]: row for row in results["models"]}
+    assert len(rows["lightgcn+dpao"]["by_seed"]) == 2
+    plain = {key: value for key, value in rows["lightgcn+dpao"].items() if key != "depths"}
+    results["models"] += [
+        (plain if n < 3 else rows["ease"]) | {"name": f"a_package.models:Model{n}"}
+        for n in range(12)
+    ]
+    results["windows"] = [
+        {"test_from": f"2024-{month:02}-01T09:30:00", "scores": dict.fromkeys(rows, 0.1)}
+        for month in range(1, 13)
+    ]
+    page, titles = shown(study_page(results))
+    assert titles[:3] == ["Leaderboard", "Rolling windows", "Accuracy against cost"]
+    assert {"Depth distribution of lightgcn+dpao", "Sample recommendations"} < set(titles)
+    assert "l2=250" in page.inner_text("body")
+
+
+def test_an_auto_runs_report_names_its_parts(shown):
+    run = kg.load_run(STORED / "format-3-auto")
+    page, titles = shown(run_page(run))
+    assert titles[0] == "Parts"
+    for part in ("closed_form_part", "graph_part"):
+        assert run.record[part]["backbone"] in page.inner_text("#verdict")
+    assert "second stage" in page.inner_text("table")
+
+
+def test_an_earlier_releases_study_says_that_it_is_one(answer, open_page):
+    found = answer("report", STORED / "study-1", "--out", "old.html")
+    assert "An earlier release wrote this verdict" in found["verdict"][-1]
+    assert assert_readable_in(open_page(Path("old.html")))[0] == "Leaderboard"
 
 
 @pytest.mark.parametrize(
@@ -52,8 +85,44 @@ def test_any_run_has_a_report(answer, name, has_depths):
     assert Path("tables/leaderboard.tex").exists()
 
 
+def test_a_final_runs_report_gives_its_estimate_and_its_lists():
+    expected = kg.train(two_tastes(), "ease").evaluate()["test"]["ndcg@20"]
+    page = run_page(kg.train(two_tastes(), "ease", final=True))
+    assert f"{expected:.4f} before it learned its held-out events" in page.verdict[0]
+    assert len(page.tables[0].rows) == 3
+    assert "Hits" not in page.tables[0].header
+
+
+def test_each_seeds_curve_marks_its_kept_epoch_and_why_it_stopped():
+    fits = [
+        {"curve": [[1, 0.1], [2, 0.3], [3, 0.2]], "best_epoch": 2, "stopped_by": "patience"},
+        {"curve": [[1, 0.4]], "best_epoch": 1, "stopped_by": "time budget"},
+    ]
+    [picture] = learning_curves([fits[0] | {"name": "m", "seeds": 2, "by_seed": fits}], "ndcg@20")
+    [panel] = picture.figure.axes
+    dots = [line.get_xydata().tolist() for line in panel.lines if line.get_marker() == "o"]
+    assert dots == [[[2, 0.3]], [[1, 0.4]]]
+    assert all(words in panel.get_title() for words in ("1–2", "no more gain", "out of time"))
+    [of_a_release] = learning_curves([fits[0] | {"name": "m", "seeds": 2}], "ndcg@20")
+    assert "Only the first of 2 seeds" in of_a_release.caption
+
+
+def test_depths_are_means_over_seeds_and_a_check_cut_short_is_no_heat_map():
+    def fit(at_one, pairs):
+        depths = {side: {"1": at_one, "2": 10 - at_one} for side in ("user", "item")}
+        scores = [{"user": user, "item": item, "score": at_one} for user, item in pairs]
+        return {"depths": depths, "depth_check": {"pairs": scores}}
+
+    fits = [fit(10, [(2, 2), (2, 1)]), fit(4, [(2, 2)])]
+    tried, distribution = dpao_parts(fits[0] | {"seeds": 2, "by_seed": fits}, "ndcg@20")
+    assert tried.rows == [["2", "2", "7.0000"]]
+    assert "after 1 of the 4" in tried.caption
+    heights = [bar.get_height() for bar in distribution.figure.axes[0].patches]
+    np.testing.assert_allclose(heights, [70, 30])
+
+
 def test_text_stays_text_in_every_form_of_a_table():
-    table = Table("T", ["Name"], [["=1|<b>\n50% \\x"], ["-2.5%"]])
+    table = Table("T", ["Name"], [["=1|<b>\n50% \\x"], ["-2.5%"]], "A caption.")
     assert table.csv() == 'Name\n"\'=1|<b>\n50% \\x"\n-2.5%\n'
     assert r"| =1\|\<b\> 50% \\x |" in table.markdown()
     assert r"=1\textbar{}\textless{}b\textgreater{} 50\% \textbackslash{}x \\" in table.latex()

@@ -1,0 +1,147 @@
+"""The pictures of depths, among them those of the DPAO paper."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from kgrec_dpao.printable import printable
+from kgrec_dpao.reports.page import Part, Picture, Table
+from kgrec_dpao.reports.panels import BLUE, GREY, ORANGE, legend_above, new_panels, wrapped
+from kgrec_dpao.reports.seeds import by_seed, which_seeds
+from kgrec_dpao.reports.tables import number
+
+Row = Mapping[str, Any]
+PairScores = Mapping[tuple[int, int], float]  # by the users' depth and the items'
+
+
+def dpao_parts(row: Row, metric: str) -> list[Part]:
+    """All that a DPAO run's record allows, or a study's row of several such runs."""
+    return [*_fixed_pairs(row, metric), depth_distribution(row), *reward_curves(row)]
+
+
+def _fixed_pairs(row: Row, metric: str) -> list[Part]:
+    measured = [
+        {(pair["user"], pair["item"]): pair["score"] for pair in fit["depth_check"]["pairs"]}
+        for fit in by_seed(row)
+        if "depth_check" in fit
+    ]
+    if not measured:
+        return []
+    scores = {
+        pair: fmean(one[pair] for one in measured)
+        for pair in measured[0]
+        if all(pair in one for one in measured)
+    }
+    seeds = which_seeds([row], f"Scores are means over {len(measured)} seeds.")
+    n_pairs = prod(map(len, row["depths"].values()))
+    if len(scores) >= n_pairs:
+        return [depth_heat_map(scores, metric, seeds)]
+    caption = (
+        f"Time ran out after {len(scores)} of the {n_pairs} fixed pairs of depths were scored, so "
+        f"a better pair may have been missed. A larger --time-budget scores them all. {seeds}"
+    )
+    cells = [[str(user), str(item), number(score)] for (user, item), score in scores.items()]
+    header = ["User depth", "Item depth", f"Validation {metric}"]
+    return [Table("Fixed depths that were tried", header, cells, caption)]
+
+
+def depth_heat_map(scores: PairScores, metric: str, seeds: str = "") -> Picture:
+    users, items = (sorted(set(side)) for side in zip(*scores, strict=True))
+    figure, [panel] = new_panels(height=0.9 + 0.45 * len(items))
+    grid = np.array([[scores[user, item] for item in items] for user in users])
+    _heat_map(panel, grid, users, items, ".4f" if len(users) < 7 else ".3f", 9)
+    user, item = max(scores, key=scores.__getitem__)
+    caption = (
+        f"The validation {metric} of one set of weights, read at each fixed pair of depths. "
+        f"Stronger blue is better: the best is {user} for users and {item} for items. If the "
+        f"numbers hardly differ, depth matters little here. {seeds}"
+    )
+    return Picture("Depth heat map", figure, caption)
+
+
+def score_heat_maps(user: str, scores: Mapping[str, np.ndarray]) -> Picture:
+    figure, panels = new_panels(len(scores), 2.4)
+    for panel, (item, grid) in zip(panels, scores.items(), strict=True):
+        depths = range(1, len(grid) + 1)
+        _heat_map(panel, grid, depths, depths, ".2f", min(8, 32 / len(grid)))
+        panel.set_title(wrapped(printable(item), 24, 1), size=9, parse_math=False)
+    caption = (
+        f"The score of user {user} for items that they have, at each pair of depths. Stronger blue "
+        "is higher. If the panels peak in different cells, no one depth suits both items."
+    )
+    return Picture("One user's scores by depth", figure, caption)
+
+
+def _heat_map(
+    panel: Axes,
+    scores: np.ndarray,
+    user_depths: Sequence[int],
+    item_depths: Sequence[int],
+    form: str,
+    size: float,
+) -> None:
+    panel.imshow(scores.T, origin="lower", cmap="Blues", aspect="auto")
+    dark_from = 0.35 * scores.min() + 0.65 * scores.max() + 1e-9
+    for (user, item), score in np.ndenumerate(scores):
+        colour = "white" if score > dark_from else "black"
+        panel.text(user, item, format(score, form), ha="center", va="center", c=colour, size=size)
+    for axis, depths in ((panel.xaxis, user_depths), (panel.yaxis, item_depths)):
+        axis.set_ticks(range(len(depths)), [str(depth) for depth in depths])
+    panel.set(xlabel="User depth", ylabel="Item depth")
+
+
+def depth_distribution(row: Row) -> Picture:
+    """The depths in use, beside the agents' own where validation overruled them."""
+    fits, series = by_seed(row), [("depths", "used by the run", BLUE)]
+    if any(fit.get("greedy_depths", fit["depths"]) != fit["depths"] for fit in fits):
+        series.append(("greedy_depths", "preferred by the agents", GREY))
+    figure, panels = new_panels(len(row["depths"]), 2.6, share_y=True)
+    for panel, (side, depths) in zip(panels, row["depths"].items(), strict=True):
+        width = 0.8 / len(series)
+        for index, (key, label, colour) in enumerate(series):
+            counts = np.array([list(fit.get(key, fit["depths"])[side].values()) for fit in fits])
+            shares = 100 * counts / counts.sum(1, keepdims=True)
+            places = np.arange(len(depths)) - 0.4 + (index + 0.5) * width
+            panel.bar(places, shares.mean(0), width, color=colour, label=label)
+            if len(fits) > 1:
+                panel.plot(places, shares.T, ".", color=ORANGE, markersize=4)
+        panel.set_xticks(range(len(depths)), list(depths))
+        panel.set(xlabel=f"Depth of the {side}s", ylim=(0, 105))
+    panels[0].set_ylabel("% of nodes")
+    caption = "How many hops of the graph each node reads. One tall bar means one depth for all."
+    if len(series) > 1:
+        legend_above(figure)
+        caption += (
+            " Only the blue depths make the lists. The grey ones are the agents' proposal, which "
+            "the run follows only as far as validation shows a gain."
+        )
+    seeds = which_seeds([row], f"Bars are means over {len(fits)} seeds, and each dot is one seed.")
+    return Picture("Depth distribution", figure, f"{caption} {seeds}")
+
+
+def reward_curves(row: Row) -> list[Picture]:
+    histories = [fit.get("policy_history", []) for fit in by_seed(row)]
+    sides = [s for s in row["depths"] if any(f"{s}_quality_at_random" in r for r in histories[0])]
+    if not sides:
+        return []
+    figure, panels = new_panels(len(sides), 2.7)
+    lines = ("quality", "the agent's choices", BLUE), ("quality_at_random", "random ones", GREY)
+    for panel, side in zip(panels, sides, strict=True):
+        for history in histories:
+            for key, label, colour in lines:
+                points = [(r["round"], r[k]) for r in history if (k := f"{side}_{key}") in r]
+                panel.plot(*np.transpose(points), ".-", color=colour, label=label, lw=1, ms=3)
+        panel.set(xlabel=f"Round of the {side} agent")
+        panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    panels[0].set_ylabel("Quality that is rewarded")
+    legend_above(figure)
+    caption = (
+        "Training alone raises both lines. An agent has learned something only if its blue line "
+        f"lies above the grey one. {which_seeds([row], 'Each pair of lines is one seed.')}"
+    )
+    return [Picture("Reward curves", figure, caption)]

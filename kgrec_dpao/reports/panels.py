@@ -1,0 +1,56 @@
+"""What all figures share: their size, their colours and how labels are set."""
+
+from textwrap import fill
+
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from kgrec_dpao.printable import display_width
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#8c8c8c"
+_WIDTH = 4.8  # inches, at which a phone still shows the text large enough to read
+
+
+def new_panels(
+    count: int = 1, height: float = 2.8, share_y: bool = False, widths: list[int] | None = None
+) -> tuple[Figure, list[Axes]]:
+    """Two panels to a row, and each row ``height`` inches high."""
+    columns, rows = min(count, 2), (count + 1) // 2
+    figure = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
+    grid = figure.subplots(rows, columns, squeeze=False, sharey=share_y, width_ratios=widths)
+    for panel in grid.flat[count:]:
+        panel.remove()
+    for panel in grid.flat[:count]:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelsize=9)
+    return figure, list(grid.flat[:count])
+
+
+def legend_above(figure: Figure, columns: int = 2) -> None:
+    """One entry for each label, however many lines have it."""
+    entries = {}
+    for panel in figure.axes:
+        handles, labels = panel.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    place = {"loc": "outside upper center", "ncols": columns, "frameon": False, "fontsize": 9}
+    figure.legend(entries.values(), entries, **place)  # type: ignore[call-overload]
+
+
+def plain_log_ticks(axis: Axis, most: int = 4) -> None:
+    """Powers of ten as plain numbers, with their halves and fifths where the range is short."""
+    low, high = axis.get_view_interval()
+    steps = (1,) if high / low > 30 else (1, 3) if high / low > 8 else (1, 2, 5)
+    axis.set_major_locator(LogLocator(subs=steps, numticks=most if steps == (1,) else 9))
+    axis.set_major_formatter("{x:,g}")
+    axis.set_minor_formatter(NullFormatter())
+
+
+def wrapped(text: str, columns: int = 18, max_lines: int = 3) -> str:
+    """Lines of about that many columns, and so of fewer characters where those are wide."""
+    characters = columns * len(text) // max(display_width(text), 1)
+    if len(text) > characters * max_lines:  # it may have no space to cut at
+        text = text[: characters * max_lines - 1] + "…"
+    return fill(text, max(characters, 2), max_lines=max_lines, placeholder="…")
