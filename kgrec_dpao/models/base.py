@@ -98,6 +98,8 @@ def is_sequential(config: Settings) -> bool:
 class TrainingHooks(Model):
     """What a trained model may add to the training loop. Each hook does nothing by default."""
 
+    starts_with_auxiliary: ClassVar[bool] = False  # whether that task also precedes the first epoch
+
     def penalties(self) -> dict[str, Tensor]:
         """Named terms to add to every step's ranking loss."""
         return {}

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.blocks import distinct
 from kgrec_dpao.models.base import PAIR_SEARCH, TrainedModel
 from kgrec_dpao.models.readout import NodesAtDepth, Readout, VectorReadout
 from kgrec_dpao.ops.kernels import use_kernels
@@ -68,6 +69,11 @@ class PairModel(TrainedModel):
     def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         """(pairs,): each user with the item beside it."""
 
+    def score_candidates(self, users: Tensor, items: Tensor, depths: Tensor) -> Tensor:
+        """(users, n): each user with their own row of ``items``. Both are node numbers."""
+        ends = users.repeat_interleave(items.shape[1]), items.flatten()
+        return self.score(*(NodesAtDepth(nodes, depths[nodes]) for nodes in ends)).view_as(items)
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return {"ranking": self.ranking_loss(*self.score(*batch.both()).chunk(2))}
 
@@ -119,6 +125,12 @@ class VectorModel(PairModel):
     def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         own, others = self.vectors(_joined(users, items)).chunk(2)
         return (own * others).sum(1)
+
+    def score_candidates(self, users: Tensor, items: Tensor, depths: Tensor) -> Tensor:
+        nodes, rows = distinct(torch.cat([users, items.flatten()]), len(depths))
+        own, others = rows.tensor_split([len(users)])
+        table = self.vectors(NodesAtDepth(nodes, depths[nodes]))
+        return pair_dots(table, own.repeat_interleave(items.shape[1]), others).view_as(items)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return {"ranking": self.ranking_loss(*self.scores_of(batch))}

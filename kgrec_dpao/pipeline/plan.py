@@ -24,7 +24,12 @@ from kgrec_dpao.models.lookup import Backbone, NamedModel, find_model, is_built_
 from kgrec_dpao.models.sequential import SequentialConfig
 from kgrec_dpao.pipeline.order import order_helps
 from kgrec_dpao.settings import Search, Settings
-from kgrec_dpao.training.config import TRAINING_RECIPES, BackboneTrainerConfig, TrainerConfig
+from kgrec_dpao.training.config import (
+    TRAINING_RECIPES,
+    BackboneTrainerConfig,
+    PairTrainerConfig,
+    TrainerConfig,
+)
 from kgrec_dpao.training.memory import Footprint
 from kgrec_dpao.training.trainer import Trainer
 from kgrec_dpao.training.trainers import make_trainer
@@ -162,7 +167,7 @@ def make_plan(backbone: Backbone, dpao: bool, settings: Mapping[str, Any]) -> Pl
         raise UsageError(unknown_name(f"{name} setting", key, known))
 
     values = {
-        **({"init": "xavier"} if recipe == "paper" and schedule is TrainerConfig else {}),
+        **({"init": "xavier"} if recipe == "paper" and schedule is PairTrainerConfig else {}),
         **(TRAINING_RECIPES[recipe] if schedule else {}),
         **tidy_keys(model.recipes.get(recipe, {}), model.Config.model_fields),
         **({"depth": model.dpao_depth} | DPAO_RECIPES[recipe] if dpao else {}),
@@ -185,7 +190,7 @@ def tidy_keys(settings: Mapping[str, Any], declared: Collection[str] = ()) -> di
 def _schedule_of(model: type[Model]) -> type[TrainerConfig] | None:
     if issubclass(model, LayeredBackbone):
         return BackboneTrainerConfig
-    return TrainerConfig if issubclass(model, TrainedModel) else None
+    return PairTrainerConfig if issubclass(model, TrainedModel) else None
 
 
 def _pick_schedule(

@@ -23,6 +23,7 @@ TRAINING_RECIPES: dict[str, dict[str, Any]] = {
         "monitor": "recall@20",
         "ema_decay": 0.0,
         "auxiliary_lr_scale": 1.0,
+        "negative_candidates": 1,
     },
 }
 SMALLEST_BATCH = 256
@@ -30,6 +31,8 @@ _STEPS_PER_EPOCH = 16
 _SEQUENTIAL_STEPS_PER_EPOCH = 48  # a prefix costs more than a pair, so smaller steps pay
 _SEQUENTIAL_NEGATIVES, _SEQUENTIAL_TEMPERATURE = 1024, 0.1
 _NEGATIVES_PER_PAIR = 256
+_PAIR_BATCH = 16_384  # beyond it, more steps teach a pairwise model more than larger ones
+_ITEMS_PER_CANDIDATE = 2000
 
 
 class TrainerConfig(Settings):
@@ -63,6 +66,26 @@ class TrainerConfig(Settings):
         patience = 5 if n_pairs > 200_000 else 10 if n_pairs > 5_000 else 30
         sized = {"batch_size": self.batch_size or batch_size, "patience": self.patience or patience}
         return self.model_copy(update=sized)
+
+
+class PairTrainerConfig(TrainerConfig):
+    """Those of a model that has its own loss on one negative for each pair."""
+
+    max_steps: PositiveInt = 64  # per epoch, where the batch size follows the data
+    negative_candidates: int | None = Field(None, ge=1, le=1024)  # the best-scored is the negative
+    max_candidates: PositiveInt = 16  # where their number follows the data
+
+    def sized_for(self, data: TrainingGraph, sequential: bool = False) -> Self:
+        sized = super().sized_for(data)
+        assert sized.batch_size
+        batch_size = max(math.ceil(len(data.pairs) / self.max_steps), _PAIR_BATCH)
+        # In a large catalogue a uniform negative is soon too easy to teach anything.
+        candidates = min(max(data.n_items // _ITEMS_PER_CANDIDATE, 1), self.max_candidates)
+        own = {
+            "batch_size": self.batch_size or min(sized.batch_size, batch_size),
+            "negative_candidates": self.negative_candidates or candidates,
+        }
+        return sized.model_copy(update=own)
 
 
 class BackboneTrainerConfig(TrainerConfig):

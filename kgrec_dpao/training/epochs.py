@@ -1,5 +1,6 @@
 """The epoch loop: train, validate, keep the best, stop."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from kgrec_dpao.training.config import TrainerConfig
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer
 
+logger = logging.getLogger(__name__)
 Validate = Callable[[Scorer], float]
 Stop = Literal["epochs", "patience", "time budget", "divergence"]
 Record = dict[str, float]
@@ -106,6 +108,11 @@ def fit(
 
     if progress.best_weights is None:
         raise TrainingError(problem)
+    if progress.best_score == -math.inf:
+        logger.warning(
+            "Training ended during pretraining, so the model's policy has not used the triples "
+            "yet; allow more epochs or time, or lower --set pretrain_epochs=N."
+        )
     if best_scorer is None:  # the best epoch came before the run was resumed
         trainer.settle_on(progress.best_weights)
         best_scorer = trainer.scorer(depths)

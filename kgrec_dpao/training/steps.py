@@ -13,7 +13,7 @@ from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import Layers, TrainedModel
 from kgrec_dpao.models.pairwise import Batch, PairModel, bpr
 from kgrec_dpao.models.readout import NodesAtDepth, Readout, VectorReadout
-from kgrec_dpao.training.config import BackboneTrainerConfig, TrainerConfig
+from kgrec_dpao.training.config import BackboneTrainerConfig, PairTrainerConfig
 from kgrec_dpao.training.losses import bpr_loss, make_loss
 from kgrec_dpao.training.trainer import Terms, Trainer
 
@@ -100,15 +100,16 @@ class PairTrainer(Trainer):
     """Draws a negative for each pair, and minimises the model's own losses."""
 
     model: PairModel
+    config: PairTrainerConfig
 
-    def __init__(self, model: TrainedModel, config: TrainerConfig) -> None:
+    def __init__(self, model: TrainedModel, config: PairTrainerConfig) -> None:
         super().__init__(model, config)
         users, items = torch.from_numpy(model.data.pairs).T
         self._unseen = NegativeSampler(users, items, model.data.n_items)
 
     def losses(self, batch: Tensor, depths: Tensor) -> dict[str, Tensor]:
         users, items = batch.T.contiguous()
-        negatives = self._unseen.draw(users) + self.model.data.n_users
+        negatives = self.negatives(users, depths)
         columns = (nodes.to(depths.device) for nodes in (users, items, negatives))
         triples = Batch(*(NodesAtDepth(nodes, depths[nodes]) for nodes in columns))
         terms = self.model.train().losses(triples)
@@ -116,6 +117,24 @@ class PairTrainer(Trainer):
             squares = sum(part.square().sum() for part in self.model.penalised(triples))
             terms["l2"] = self.config.l2 / (2 * len(batch)) * torch.as_tensor(squares)
         return terms
+
+    def negatives(self, users: Tensor, depths: Tensor) -> Tensor:
+        """For each user, the node number of an item that they do not have.
+
+        With several ``negative_candidates`` this is dynamic negative sampling (Zhang et al., SIGIR
+        2013): the best-scored of that many uniform items, or a uniform one if the user has it.
+        """
+        data, count = self.model.data, self.config.negative_candidates or 1
+        if count == 1:
+            return self._unseen.draw(users) + data.n_users
+        items = torch.randint(data.n_items, (len(users), count))
+        ends = (nodes.to(depths.device) for nodes in (users, items + data.n_users))
+        with torch.no_grad():
+            scores = self.model.eval().score_candidates(*ends, depths)
+        best = items.gather(1, scores.argmax(1, keepdim=True).cpu()).squeeze(1)
+        is_own = torch.from_numpy(data.interactions[users.numpy().copy(), best.numpy().copy()] > 0)
+        best[is_own] = self._unseen.draw(users[is_own])
+        return best + data.n_users
 
     def step_on_triples(self, nodes: Tensor, depths: Tensor) -> Terms:
         # Each anchor with its positive, then with its negative; the user has the lower number.

@@ -81,6 +81,8 @@ class Trainer(ABC):
 
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
         """One step on a batch of pairs. Under torchrun, each rank takes a shard of it."""
+        if self.model.starts_with_auxiliary and self._steps == self.model.epoch == 0:
+            self._train_auxiliary(self.steps_per_epoch)
         with use_kernels(self.model.kernel_choice):
             with distributed.shard(batch.long()) as (own, weight):
                 terms = self.losses(own, depths)
@@ -106,12 +108,8 @@ class Trainer(ABC):
 
     def end_epoch(self, steps: int) -> Terms:
         """Train the model's auxiliary task, if it has one, and refresh what it derives."""
-        self.model.train().epoch += 1
-        with use_kernels(self.model.kernel_choice):
-            losses = [
-                self._minimise([self._auxiliary_optimiser], {"side": loss})["side"]
-                for loss in self.model.auxiliary_losses(steps)
-            ]
+        self.model.epoch += 1
+        losses = self._train_auxiliary(steps)
         with self.averaged():
             self.model.refresh()
         return {"side": sum(losses) / len(losses)} if losses else {}
@@ -161,6 +159,13 @@ class Trainer(ABC):
             self.model.refresh()
         for name, weights in self.model.edge_weights().items():
             weights.copy_(state["edge_weights"][name])
+
+    def _train_auxiliary(self, steps: int) -> list[float]:
+        with use_kernels(self.model.kernel_choice):
+            return [
+                self._minimise([self._auxiliary_optimiser], {"side": loss})["side"]
+                for loss in self.model.train().auxiliary_losses(steps)
+            ]
 
     def _descend(self, terms: dict[str, Tensor]) -> Terms:
         self._steps += 1

@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -14,6 +14,8 @@ _UNKNOWN = 0.5
 
 class KGNNLSConfig(KGCNConfig):
     smoothness_weight: NonNegativeFloat = 0.5  # γ
+    label_hops: int = Field(2, ge=1, le=4)  # the fewest over which labels spread
+    smoothed_pairs: PositiveInt = 1024  # of a batch
 
 
 class KGNNLS(KGCN):
@@ -21,11 +23,13 @@ class KGNNLS(KGCN):
     must predict the label of the candidate, which is hidden wherever it occurs.
 
     The spread label is a probability, as in the paper; the authors' code takes it for a logit.
-    Where items link only to attributes, labels first meet at depth 2.
+    Labels spread over at least ``label_hops``, whatever the depth, because items that link only
+    to attributes are two hops apart. The loss is taken on ``smoothed_pairs`` of a batch.
     """
 
     Config = KGNNLSConfig
     paper = "Wang et al., arXiv:1905.04413"
+    recipes = {**KGCN.recipes, "paper": {"label_hops": 1, "smoothed_pairs": 2048}}
     search = {**KGCN.search, "smoothness_weight": [0.01, 0.1, 0.5, 1.0]}
     liked: Tensor
 
@@ -36,12 +40,13 @@ class KGNNLS(KGCN):
         self.register_buffer("liked", liked, persistent=False)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        users, items = batch.both()
         disliked = self._keys(batch.users.nodes, batch.negatives.nodes).sort().values
-        truth = torch.arange(len(users.nodes), device=disliked.device) < len(disliked)
+        users, items = batch.some(self.config.smoothed_pairs).both()
+        truth = torch.arange(len(users.nodes), device=disliked.device) < len(users.nodes) // 2
+        hops = items.depths.clamp(min=self.config.label_hops)
         total = self.embeddings.new_zeros(())
-        for depth in items.depths.unique().tolist():
-            pairs = items.depths == depth
+        for depth in hops.unique().tolist():
+            pairs = hops == depth
             tree = self.unfold(self.rows(users.nodes[pairs]), items.nodes[pairs], depth)
             labels = self.spread_labels(users.nodes[pairs], tree, disliked).clamp(1e-6, 1 - 1e-6)
             total = total + F.binary_cross_entropy(labels, truth[pairs].to(labels), reduction="sum")

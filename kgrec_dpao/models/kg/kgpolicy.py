@@ -42,7 +42,7 @@ class KGPolicy(BPR):
     needs_triples = True
     prefers_fused = True
     recipes = {
-        "default": {**GENTLE_START, "l2": 0.02},
+        "default": {**GENTLE_START, "l2": 0.02, "negative_candidates": 1, "max_steps": 16},
         "paper": {"learning_rate": 1e-4, "batch_size": 1024, "guided_pairs": 1024, "epochs": 400},
     }
     search = {**PAIR_SEARCH, "explorations": [1, 2, 3], "candidates": [16, 32, 64]}

@@ -34,7 +34,7 @@ class KTUP(PairModel):
 
     Config = KTUPConfig
     paper = "Cao et al., arXiv:1902.06236"
-    needs_triples = True
+    needs_triples = starts_with_auxiliary = True
     recipes = {
         "default": {"l2": 0.03, "positives_per_user": 1, "validation_users": 1000},
         "paper": {"kg_epochs": 5, "l2": 0.0},

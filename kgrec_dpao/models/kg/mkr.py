@@ -45,7 +45,7 @@ class MKR(VectorModel):
 
     Config = MKRConfig
     paper = "Wang et al., arXiv:1901.08907"
-    needs_triples = True
+    needs_triples = starts_with_auxiliary = True
     ranking_loss = staticmethod(logistic)
     recipes = {"default": {"l2": 0.01, "positives_per_user": 1}, "paper": {"l2": 1e-6}}
     search = {**PAIR_SEARCH, "low_layers": [1, 2], "kg_interval": [2, 3, 5]}
