@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,6 +57,13 @@ def logistic(positive: Tensor, negative: Tensor) -> Tensor:
     return (F.softplus(-positive).mean() + F.softplus(negative).mean()) / 2
 
 
+def dots_by_row(vectors: Callable[[Tensor], Tensor], users: Tensor, items: Tensor) -> Tensor:
+    """Each user's dot products with their row of ``items``. ``vectors`` gets ascending nodes."""
+    nodes, rows = distinct(torch.cat([users, items.flatten()]), int(items.max()) + 1)
+    own, others = rows.tensor_split([len(users)])
+    return pair_dots(vectors(nodes), own.repeat_interleave(items.shape[1]), others).view_as(items)
+
+
 class PairModel(TrainedModel):
     """Scores a user and an item together. A subclass defines ``score``.
 
@@ -70,7 +78,10 @@ class PairModel(TrainedModel):
         """(pairs,): each user with the item beside it."""
 
     def score_candidates(self, users: Tensor, items: Tensor, depths: Tensor) -> Tensor:
-        """(users, n): each user with their own row of ``items``. Both are node numbers."""
+        """(users, n): each user with their own row of ``items``, for dynamic negative sampling.
+
+        Both are node numbers. Only the order within a row counts, and it may be approximate.
+        """
         ends = users.repeat_interleave(items.shape[1]), items.flatten()
         return self.score(*(NodesAtDepth(nodes, depths[nodes]) for nodes in ends)).view_as(items)
 
@@ -127,10 +138,7 @@ class VectorModel(PairModel):
         return (own * others).sum(1)
 
     def score_candidates(self, users: Tensor, items: Tensor, depths: Tensor) -> Tensor:
-        nodes, rows = distinct(torch.cat([users, items.flatten()]), len(depths))
-        own, others = rows.tensor_split([len(users)])
-        table = self.vectors(NodesAtDepth(nodes, depths[nodes]))
-        return pair_dots(table, own.repeat_interleave(items.shape[1]), others).view_as(items)
+        return dots_by_row(lambda at: self.vectors(NodesAtDepth(at, depths[at])), users, items)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return {"ranking": self.ranking_loss(*self.scores_of(batch))}

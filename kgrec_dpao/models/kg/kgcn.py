@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -11,7 +12,7 @@ from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import fan_in
 from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, BackboneConfig
-from kgrec_dpao.models.pairwise import PairModel, logistic, tiles
+from kgrec_dpao.models.pairwise import PairModel, dots_by_row, logistic, tiles
 from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.ops.sparse import weighted_sum
 
@@ -77,6 +78,17 @@ class KGCN(PairModel):
             roots = self.roots(self.unfold(vectors, items.nodes[pairs], depth))
             scores = scores.index_add(0, pairs, (vectors * roots).sum(1))
         return scores
+
+    def score_candidates(self, users: Tensor, items: Tensor, depths: Tensor) -> Tensor:
+        """At depth 1 with equal shares, so that an item has one vector for all users."""
+
+        def vectors(nodes: Tensor) -> Tensor:
+            own, others = nodes[nodes < self.data.n_users], nodes[nodes >= self.data.n_users]
+            around = F.embedding_bag(self.neighbours[others], self.embeddings, mode="mean")
+            roots = self._combine(0, self.rows(others), around * self._message_scale).tanh()
+            return torch.cat([self.rows(own), roots])
+
+        return dots_by_row(vectors, users, items)
 
     def unfold(self, users: Tensor, items: Tensor, depth: int) -> Tree:
         """``users`` are vectors and ``items`` node numbers."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
 from kgrec_dpao.models.kg.triples import TripleBatch, epoch_of_triples
-from kgrec_dpao.models.pairwise import PairModel, rows_of, tiles
+from kgrec_dpao.models.pairwise import PairModel, dots_by_row, rows_of, tiles
 from kgrec_dpao.models.readout import NodesAtDepth
 
 
@@ -55,6 +55,17 @@ class KTUP(PairModel):
         translations, normals = self._joint()
         shares = self.choose((own + others) @ translations.T)
         return -self._distance(own - others, shares @ translations, shares @ normals)
+
+    def score_candidates(self, users: Tensor, items: Tensor, depths: Tensor) -> Tensor:
+        """By the squared distance without a preference, which is a dot product."""
+
+        def vectors(nodes: Tensor) -> Tensor:
+            own = self.rows(nodes[nodes < self.data.n_users])
+            others = self._items(nodes[nodes >= self.data.n_users])
+            squares = others.square().sum(1, keepdim=True)
+            return torch.cat([F.pad(2 * own, (0, 1), value=-1), torch.cat([others, squares], 1)])
+
+        return dots_by_row(vectors, users, items)
 
     def choose(self, logits: Tensor) -> Tensor:
         """Each pair's share of each preference."""
