@@ -30,6 +30,8 @@ DPAO_RECIPES: dict[str, dict[str, Any]] = {
         "backbone_depths": "exploring",
         "fallback": False,
         "final_exploration": 0.0,
+        "layer_weights": "plain",
+        "hide_new_nodes": False,
     },
 }
 # The paper's reward is earned only where two walks meet, so it needs long ones.
@@ -56,10 +58,12 @@ class DPAOConfig(Settings):
     double_dqn: bool = False
     backbone_steps: NonNegativeInt = 12  # ordinary batches per round
     backbone_depths: Literal["random", "exploring"] = "random"  # in those batches
-    fallback: bool = True  # to the best fixed pair of depths, if validation prefers it
+    hide_new_nodes: bool = True  # in the rounds, as many as validation shows
+    fallback: bool = True  # to a fixed pair of depths, unless the learned ones are clearly better
     selection_users: PositiveInt = 3000  # the validation users who decide that
     final_fit: bool = True
-    final_exploration: float = Field(0.3, ge=0, le=1)  # its share of random depths in a step
+    final_exploration: float = Field(0.0, ge=0, le=1)  # its share of random depths in a step
+    layer_weights: Literal["plain", "shared", "per-node"] = "per-node"  # the most that is tried
 
     @model_validator(mode="before")
     @classmethod
@@ -71,12 +75,6 @@ class DPAOConfig(Settings):
         values = _PAPER_WALKS | values
         length = str(values["walk_length"])
         return {"warm_up": int(length) // 2 if length.isdecimal() else 0} | values
-
-    @model_validator(mode="before")
-    @classmethod
-    def _costly_hops_are_not_explored(cls, values: dict[str, Any]) -> dict[str, Any]:
-        is_free = str(values.get("hop_cost", 0)).strip("0.") == ""
-        return values if is_free else {"final_exploration": 0.0} | values
 
     @field_validator("warm_up")
     @classmethod

@@ -91,7 +91,9 @@ class RankingReward(HeldOutReward):
     def __call__(self, own: Walks, other: Walks, snapshot: Snapshot) -> Rewarded | None:
         of_users = own.nodes[0, 0] < self._data.n_users
         # An item that nobody holds out can still get in the way of one that somebody does.
-        steps = self._steps(own, (self._sizes[own.nodes] > 0) | ~of_users)
+        # But one without any pair could only ever pay, and would teach new items to hide.
+        is_rival = ~of_users & (self._degrees[own.nodes] > 0)
+        steps = self._steps(own, (self._sizes[own.nodes] > 0) | is_rival)
         if steps is None:
             return None
         nodes, n_items = own.nodes[steps], self._data.n_items

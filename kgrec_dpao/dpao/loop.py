@@ -10,14 +10,19 @@ from torch import Tensor
 
 from kgrec_dpao import distributed
 from kgrec_dpao.dpao.config import DPAOConfig
-from kgrec_dpao.dpao.policy import Policy, PolicyLearner, prepare_reward
+from kgrec_dpao.dpao.hiding import NewNodeShares
+from kgrec_dpao.dpao.likelihood import PriorFit
+from kgrec_dpao.dpao.policy import Policy, PolicyLearner, make_environment
 from kgrec_dpao.dpao.selection import Choice, Evaluator, choose
+from kgrec_dpao.dpao.wording import describe_check
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SIDES, TrainedModel
+from kgrec_dpao.models.readout import VectorReadout
 from kgrec_dpao.ops.kernels import use_kernels
-from kgrec_dpao.training.config import TrainerConfig
+from kgrec_dpao.settings import Settings
+from kgrec_dpao.training.config import BackboneTrainerConfig, TrainerConfig
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer
 from kgrec_dpao.training.trainers import make_trainer
@@ -25,10 +30,14 @@ from kgrec_dpao.training.trainers import make_trainer
 logger = logging.getLogger(__name__)
 _ROUNDS_SHARE = 0.7  # of this phase's time; depth selection has the rest
 _COLLAPSED_SHARE = 0.95
+_FEWEST_PRIOR_USERS = 100
 
 
 class Recipe(Protocol):
     """What DPAO needs of a training plan."""
+
+    @property
+    def config(self) -> Settings: ...
 
     @property
     def training(self) -> TrainerConfig | None: ...
@@ -66,13 +75,19 @@ class Learned:
         return make_trainer(self.model, self.training)
 
     def evaluator(self, valid: HeldOut) -> Evaluator:
-        """Scores depths on validation users, without training at them."""
+        """Scores depths on validation users, each with its own priors, without training at them."""
         trainer = self.trainer()
         readout, monitor = trainer.readout(self.model.max_depth), trainer.config.monitor
         sample = valid.sample(min(self.config.selection_users, trainer.config.validation_users))
-        return lambda depths: distributed.broadcast_array(
-            sample.scores(readout.scorer(depths), monitor)
-        )
+        priors = _prior_fit(self.training, self.data, valid, self.model.embeddings.device)
+
+        def evaluate(depths: Tensor) -> np.ndarray:
+            own = readout
+            if priors and isinstance(readout, VectorReadout):
+                own = priors.added_to(readout, depths)
+            return distributed.broadcast_array(sample.scores(own.scorer(depths), monitor))
+
+        return evaluate
 
     def record(self) -> dict[str, Any]:
         record = {
@@ -101,15 +116,23 @@ def learn_depths(plan: Recipe, data: TrainingGraph, valid: HeldOut, job: Job) ->
     assert config is not None
     assert plan.training is not None
     rng = np.random.default_rng(int(torch.randint(2**31, ())))
-    reward, visible = prepare_reward(data, config, rng)
-    trainer = make_trainer(plan.build(visible, device), plan.training)
+    new = NewNodeShares.in_validation(data, valid) if config.hide_new_nodes else NewNodeShares()
+    if not getattr(plan.config, "cold_start", False):  # the model could not place a new item
+        new = new._replace(items=0.0)
+    environment = make_environment(data, config, rng, new)
+    if config.reward != "paper":
+        priors = _prior_fit(plan.training, environment.visible, valid, device)
+        environment = environment._replace(priors=priors)
+    trainer = make_trainer(plan.build(environment.visible, device), plan.training)
     try:
         with use_kernels(trainer.model.kernel_choice):
-            policy = PolicyLearner(trainer, reward, config, rng).learn(job.share(_ROUNDS_SHARE))
+            policy = PolicyLearner(trainer, environment, config, rng).learn(
+                job.share(_ROUNDS_SHARE)
+            )
     except NonFiniteLoss as error:
         raise TrainingError(f"While DPAO learned its depths, {error}") from error
     weights, epoch = trainer.weights(), trainer.model.epoch
-    del trainer, reward
+    del trainer, environment
     model = plan.build(data, device)
     model.epoch = epoch
     learned = Learned(plan.training, config, data, model, weights, policy)
@@ -118,6 +141,17 @@ def learn_depths(plan: Recipe, data: TrainingGraph, valid: HeldOut, job: Job) ->
     elif config.fallback:
         learned = replace(learned, choice=_selected(learned, valid, job))
     return replace(learned, seconds=deadline.elapsed)
+
+
+def _prior_fit(
+    training: TrainerConfig, data: TrainingGraph, valid: HeldOut, device: torch.device
+) -> PriorFit | None:
+    """None for a model without priors, and without validation users to fit them to."""
+    has_priors = isinstance(training, BackboneTrainerConfig) and training.loss == "softmax"
+    temperature = getattr(training, "temperature", None)
+    if not (has_priors and temperature and len(valid.users) >= _FEWEST_PRIOR_USERS):
+        return None
+    return PriorFit(data, valid, temperature, device)
 
 
 def _selected(learned: Learned, valid: HeldOut, job: Job) -> Choice:
@@ -149,15 +183,3 @@ def collapsed(counts: dict[str, dict[str, int]]) -> dict[str, str]:
         for depth, count in by_depth.items()
         if len(by_depth) > 1 and count > _COLLAPSED_SHARE * sum(by_depth.values())
     }
-
-
-def describe_check(check: dict[str, Any]) -> str:
-    """A ``Choice``'s record in a sentence."""
-    pair = "depth {user} for users and {item} for items".format(**check["pair"])
-    scores = "{learned_score:.4f} against {fixed_score:.4f} on validation".format(**check)
-    if check["kept"] == "fixed":
-        return f"DPAO fell back to {pair}: its learned depths did no better ({scores})."
-    gap = check["learned_score"] - check["fixed_score"]
-    is_clear = check["margin"] is not None and gap > check["margin"]
-    noise = "" if is_clear else ", which is no gain beyond noise"
-    return f"DPAO kept its learned depths over the best fixed pair, {pair} ({scores}{noise})."

@@ -1,6 +1,7 @@
 """The DPAO loop (Algorithm 3): both agents learn while the backbone trains."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,20 +12,22 @@ from kgrec_dpao.dpao.agent import Agent, Transitions
 from kgrec_dpao.dpao.blocks import round_blocks
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.held_out import HeldOutReward, RankingReward
+from kgrec_dpao.dpao.hiding import NewNodeShares, hide_pairs
+from kgrec_dpao.dpao.likelihood import PriorFit
 from kgrec_dpao.dpao.next_state import NextState, reach_matrix
 from kgrec_dpao.dpao.rewards import PaperReward, Reward, Rewarded, Triples, UniformNegativesReward
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.states import States
-from kgrec_dpao.dpao.walks import Walks, explore, start_pairs, walk
+from kgrec_dpao.dpao.walks import NewItems, Walks, explore, start_pairs, walk
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import message_graph
 from kgrec_dpao.models.base import SIDES
+from kgrec_dpao.models.readout import VectorReadout
 from kgrec_dpao.progress import progress_bar
 from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
 
-_HELD_OUT_SHARE = 0.1
 _NODES_AT_ONCE = 1 << 16
 
 
@@ -40,28 +43,40 @@ class Policy:
         return self.values.argmax(1) + 1
 
 
-def prepare_reward(
-    data: TrainingGraph, config: DPAOConfig, rng: np.random.Generator
-) -> tuple[Reward, TrainingGraph]:
-    """The reward, and the data that the backbone may see while the policy learns."""
+class Environment(NamedTuple):
+    """What the agents act in."""
+
+    reward: Reward
+    visible: TrainingGraph  # what the backbone may see while the policy learns
+    new_items: NewItems = NewItems()
+    priors: PriorFit | None = None  # added to the scores that the reward reads
+
+
+def make_environment(
+    data: TrainingGraph, config: DPAOConfig, rng: np.random.Generator, new: NewNodeShares
+) -> Environment:
     if config.reward == "paper":
         on_walks = PaperReward if config.reward_negatives == "walk" else UniformNegativesReward
-        return on_walks(data, config.warm_up, rng), data
-    pairs = rng.permutation(data.pairs)
-    held = rng.random(len(pairs)) < _HELD_OUT_SHARE
-    held[np.unique(pairs[:, 0], return_index=True)[1]] = False  # every user keeps a pair
-    rest = replace(data, pairs=pairs[~held])
+        return Environment(on_walks(data, config.warm_up, rng), data)
+    visible, hidden = hide_pairs(data, new, rng)
     on_held_out = RankingReward if config.reward == "ranking" else HeldOutReward
-    return on_held_out(rest, pairs[held], config.warm_up, rng), rest
+    is_new = (visible.interactions.sum(axis=0)[hidden[:, 1]] == 0) & (new.items > 0)
+    new_items = NewItems(np.unique(hidden[is_new, 1]), is_new.sum() / max(len(hidden), 1))
+    return Environment(on_held_out(visible, hidden, config.warm_up, rng), visible, new_items)
 
 
 class PolicyLearner:
     """Needs only a model's scores at given depths, so it fits every model that has depths."""
 
     def __init__(
-        self, trainer: Trainer, reward: Reward, config: DPAOConfig, rng: np.random.Generator
+        self,
+        trainer: Trainer,
+        environment: Environment,
+        config: DPAOConfig,
+        rng: np.random.Generator,
     ) -> None:
-        self._trainer, self._reward, self._config, self._rng = trainer, reward, config, rng
+        self._trainer, self._environment = trainer, environment
+        self._config, self._rng = config, rng
         model = trainer.model
         self._data, self._device = model.data, model.embeddings.device
         self._max_depth, self._depth_sides = model.max_depth, model.depth_sides
@@ -114,7 +129,9 @@ class PolicyLearner:
         def choose_depths(nodes: np.ndarray) -> np.ndarray:
             return explore(snapshot.greedy[nodes], epsilon, self._max_depth, self._rng)
 
-        starts = start_pairs(self._data.interactions, config.walks, self._rng)
+        starts = start_pairs(
+            self._data.interactions, config.walks, self._rng, self._environment.new_items
+        )
         walks = [
             walk(start, config.walk_length, choose_depths, next_state, config.discount > 0)
             for start, next_state in zip(starts, self._next_states, strict=True)
@@ -124,7 +141,7 @@ class PolicyLearner:
             if side not in self._agents:
                 continue
             agent = self._agents[side]
-            if rewarded := self._reward(own, other, snapshot):
+            if rewarded := self._environment.reward(own, other, snapshot):
                 figures = self._remember(agent, own, rewarded)
                 record |= {f"{side}_{name}": value for name, value in figures.items()}
                 triples += [rewarded.triples] if rewarded.triples else []
@@ -145,6 +162,8 @@ class PolicyLearner:
             trainer.step(self._batches.pop(), depths)
             if not self._batches:
                 trainer.end_epoch(trainer.steps_per_epoch)
+        if not config.backbone_steps:  # the round is all the epoch there is, as for KGAT's TransR
+            trainer.end_epoch(1)
 
     def _observe(self) -> tuple[Tensor, Snapshot]:
         """The agents' states, and what the rewards read."""
@@ -158,7 +177,10 @@ class PolicyLearner:
         states = self._states(embeddings, snapshot)
         self._agents = self._agents or self._new_agents(states.shape[1])
         greedy = self._values(states).argmax(1) + 1
-        return states, replace(snapshot, greedy=greedy.numpy(force=True))
+        if priors := self._environment.priors:
+            assert isinstance(readout, VectorReadout)
+            readout = priors.added_to(readout, greedy)
+        return states, replace(snapshot, readout=readout, greedy=greedy.numpy(force=True))
 
     def _new_agents(self, width: int) -> dict[str, Agent]:
         def new() -> Agent:

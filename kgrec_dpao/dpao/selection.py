@@ -1,4 +1,7 @@
-"""Depth selection: on validation, the learned depths against the best fixed pair."""
+"""Depth selection: on validation, the learned depths against the fixed pairs.
+
+The more complex choice needs a clear gain. Among choices that tie, the cheapest is kept.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,19 +12,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgrec_dpao import distributed
+from kgrec_dpao.dpao.cost import sampled_edges
 from kgrec_dpao.evaluation.significance import estimate
+from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import SIDES, TrainedModel
 from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
 
 Evaluator = Callable[[Tensor], np.ndarray]  # from depths to each validation user's score
 _MOVED_SHARES = (1.0, 0.3, 0.1)  # of the nodes whose agent prefers another depth
+_TIE = 0.005  # the most of the score that a cheaper choice may lose, if that is within noise
+_CLEAR_SAVING = 0.8  # learned depths that only tie may cost at most this share of the pair's edges
 
 
 class Candidate(NamedTuple):
     depths: Tensor
     scores: np.ndarray
     worth: float  # the mean score, less the cost of the hops
+
+    @property
+    def net_scores(self) -> np.ndarray:
+        return self.scores * (self.worth / (self.scores.mean() or 1))
+
+    def ties_with(self, best: "Candidate") -> bool:
+        losses = best.net_scores - self.net_scores
+        return bool(losses.mean() <= min(_TIE * best.worth, _standard_error(losses)))
+
+
+def is_clear_gain(scores: np.ndarray, others: np.ndarray) -> bool:
+    """Whether users' ``scores`` beat their ``others`` beyond the 95% margin."""
+    gain = estimate(scores - others)
+    return gain.margin is not None and gain.mean > gain.margin
 
 
 @dataclass(frozen=True)
@@ -30,14 +52,12 @@ class Choice:
     fixed: Candidate
     learned: Candidate
     pair_scores: dict[tuple[int, int], float]
-
-    @property
-    def keeps_learned(self) -> bool:
-        return self.learned.worth > self.fixed.worth
+    keeps_learned: bool
 
     def state(self) -> State:
         candidates = [(c.depths, c.scores.tolist(), c.worth) for c in (self.fixed, self.learned)]
-        return {"pair": self.pair, "candidates": candidates, "pairs": [*self.pair_scores.items()]}
+        pairs, kept = [*self.pair_scores.items()], self.keeps_learned
+        return {"pair": self.pair, "candidates": candidates, "pairs": pairs, "keeps_learned": kept}
 
     @classmethod
     def restore(cls, state: State, device: torch.device) -> "Choice":
@@ -46,7 +66,8 @@ class Choice:
             for depths, scores, worth in state["candidates"]
         )
         scores = {(user, item): score for (user, item), score in state["pairs"]}
-        return cls(tuple(state["pair"]), fixed, learned, scores)
+        kept = state.get("keeps_learned", learned.worth > fixed.worth)  # older checkpoints' rule
+        return cls(tuple(state["pair"]), fixed, learned, scores, kept)
 
     def record(self) -> dict[str, Any]:
         return {
@@ -65,7 +86,7 @@ class Choice:
 def choose(
     model: TrainedModel, values: Tensor, evaluate: Evaluator, hop_cost: float, deadline: Deadline
 ) -> Choice:
-    """Find the best pair, then the best way to follow the agents' (nodes, depths) ``values``.
+    """Find the cheapest good pair, then the best way to follow the agents' (nodes, depths) ``values``.
 
     A node leaves the pair's depth only if its advantage is among the clearest, and validation
     says how many those are. Past the deadline, the best so far stands.
@@ -82,7 +103,9 @@ def choose(
         fixed[pair] = tried(model.paired_depths(*pair))
         if deadline.remaining <= 0:
             break
-    pair = max(fixed, key=lambda pair: fixed[pair].worth)
+    best = max(fixed.values(), key=lambda candidate: candidate.worth)
+    costs = {key: _cost(model, own.depths) for key, own in fixed.items() if own.ties_with(best)}
+    pair = min(costs, key=lambda pair: (costs[pair], sum(pair)))
 
     learned, base = tried(values.argmax(1) + 1), fixed[pair]
     for nodes in (model.data.user_nodes, model.data.item_nodes):
@@ -95,7 +118,10 @@ def choose(
             best_so_far = max(best_so_far, candidate, key=lambda candidate: candidate.worth)
         base = best_so_far
     scores = {pair: float(candidate.scores.mean()) for pair, candidate in fixed.items()}
-    return Choice(pair, fixed[pair], learned, scores)
+    is_kept = is_clear_gain(learned.net_scores, best.net_scores) or (
+        learned.ties_with(best) and _cost(model, learned.depths) < _CLEAR_SAVING * costs[pair]
+    )
+    return Choice(pair, fixed[pair], learned, scores, is_kept)
 
 
 def depth_pairs(model: TrainedModel) -> list[tuple[int, int]]:
@@ -116,3 +142,14 @@ def _departures(base: Tensor, values: Tensor, nodes: range) -> Iterator[Tensor]:
         depths = base.clone()
         depths[own][order[:count]] = greedy[order[:count]] + 1
         yield depths
+
+
+def _cost(model: TrainedModel, depths: Tensor) -> float:
+    """The sampled edges; for a model without blocks, the hops."""
+    if isinstance(model, LayeredBackbone) and not model.why_not_sampled:
+        return distributed.broadcast_value(sampled_edges(model, depths))
+    return float(depths.sum())
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else 0.0

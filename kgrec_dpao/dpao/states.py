@@ -8,8 +8,11 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 
+from kgrec_dpao.dpao.next_state import reach_matrix
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.backbone import LayeredBackbone
+from kgrec_dpao.models.readout import Readout
 from kgrec_dpao.scoring.depths import NewUserStates, count_features
 from kgrec_dpao.scoring.embeddings import HasEmbeddings
 
@@ -74,6 +77,13 @@ class States:
         return torch.cat(
             [_features(self._counts[own], snapshot.grid(own, others)) for own in parts]
         )
+
+
+def structure_of(model: LayeredBackbone, readout: Readout) -> Tensor:
+    """The structure of every user and item. ``readout`` reaches the model's greatest depth."""
+    data, hops, device = model.data, model.max_depth, model.embeddings.device
+    snapshot = Snapshot(readout, np.full(data.item_nodes.stop, hops), hops, data.n_users, device)
+    return States("structure", data, reach_matrix(model.graph), hops)(model.states(), snapshot)
 
 
 def _features(counts: np.ndarray, scores: Tensor) -> Tensor:

@@ -17,13 +17,26 @@ class Walks(NamedTuple):
     next_nodes: np.ndarray  # (walks, steps)
 
 
+class NewItems(NamedTuple):
+    """The items whose pairs are all hidden, and their share of the hidden pairs."""
+
+    items: np.ndarray = np.empty(0, dtype=int)
+    share: float = 0.0
+
+
 def start_pairs(
-    interactions: sparse.csr_array, count: int, rng: np.random.Generator
+    interactions: sparse.csr_array, count: int, rng: np.random.Generator, new_items: NewItems
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Uniform users, each with a uniform item of theirs, as node numbers."""
+    """Uniform users, each with a uniform item of theirs, as node numbers.
+
+    No user has a new item, so ``new_items`` take the place of their share of those items.
+    """
     degrees = np.diff(interactions.indptr)
     users = rng.choice(np.flatnonzero(degrees), count)
     items = interactions.indices[interactions.indptr[users] + rng.integers(degrees[users])]
+    if len(new_items.items):
+        n_new = int(new_items.share * count)
+        items[:n_new] = rng.choice(new_items.items, n_new)
     return users, items.astype(users.dtype) + interactions.shape[0]
 
 

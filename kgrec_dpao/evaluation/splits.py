@@ -58,7 +58,10 @@ class HeldOut:
 
     def sample(self, size: int) -> Self:
         """At most ``size`` of the users, the same ones whatever the run's seed."""
-        return replace(self, users=np.sort(np.random.default_rng(0).permutation(self.users)[:size]))
+        return self.of_users(np.sort(np.random.default_rng(0).permutation(self.users)[:size]))
+
+    def of_users(self, users: np.ndarray) -> Self:
+        return replace(self, users=users)
 
     def lists(self, scorer: Scorer, k: int) -> np.ndarray:
         """(users, k): each one's best items."""

@@ -1,15 +1,17 @@
 """A model as it stands, read at any depths. DPAO's rewards and depth selection need no more."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kgrec_dpao.ops.dense import unit_rows
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
+from kgrec_dpao.scoring.layer_weights import weighted
 
 _NODES_AT_ONCE = 1 << 16
 
@@ -56,3 +58,21 @@ class VectorReadout:
             some = slice(start, start + _NODES_AT_ONCE)
             vectors[some] = self.vectors(everyone.take(some))
         return EmbeddingScorer(*np.split(vectors.numpy(force=True), [self.n_users]))
+
+
+@dataclass(frozen=True)
+class LayeredReadout(VectorReadout):
+    """Also tells what each layer adds to a node's pooled vector."""
+
+    contributions: Callable[[NodesAtDepth], list[Tensor]]
+    layer_weights: Tensor | None = field(default=None, kw_only=True)
+
+    def weighted(self, weights: Tensor | None) -> Self:
+        """The read-out of a cosine-scored model with a row of layer weights for each node."""
+        if weights is None:
+            return self
+
+        def vectors(at: NodesAtDepth) -> Tensor:
+            return unit_rows(weighted(self.contributions(at), weights[at.nodes]))
+
+        return replace(self, vectors=vectors, layer_weights=weights)

@@ -4,30 +4,36 @@ import logging
 import math
 from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from kgrec_dpao import distributed
+from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.loop import Learned, learn_depths
+from kgrec_dpao.dpao.wording import describe_readout
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
+from kgrec_dpao.pipeline.coordinate_search import Values
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.pipeline.priors import choose_priors, has_priors, with_priors
+from kgrec_dpao.pipeline.readouts import FEWEST_USERS, ChosenReadout, Readouts, ReadoutSelection
 from kgrec_dpao.runs.record import TrainingLog
-from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.scoring.base import Arrays, Scorer
 from kgrec_dpao.training.epochs import fit, validator
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.steps import BackboneTrainer
 from kgrec_dpao.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 _VALIDATION_USERS = 10_000
 POLICY_SHARE = 0.5  # of a time budget, at most
-_EPOCHS_SHARE = 0.92  # of the time left; choosing the priors has the rest
+# Of the time left. Choosing the priors has the rest, or half of it if a read-out is chosen too.
+_EPOCHS_SHARE, _EPOCHS_SHARE_BEFORE_READOUT = 0.92, 0.86
 
 
 @dataclass(frozen=True)
@@ -82,16 +88,51 @@ def fit_model(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> tupl
         return scorer, Fitted({"epochs": 0, "seconds_per_epoch": 0.0, "chosen_settings": chosen})
 
     if plan.dpao is None:
-        trainer = plan.trainer(data, job.device)
-        return _fit(trainer, trainer.model.constant_depths(), data, valid, job)
+        return fit_at_depths(plan.trainer(data, job.device), None, data, valid, job).finished()
 
     learned = learn_depths(plan, data, valid, job.share(POLICY_SHARE))
     learned.announce()
-    scorer, fitted = final_fit(learned, learned.depths, valid, job)
+    trained = final_fit(learned, learned.depths, valid, job)
+    scorer, fitted = with_readout(trained, learned.config, valid, job).finished()
     arrays = fitted.arrays | _named("agents.", learned.policy.q_weights)
     return scorer, Fitted(
         cast(TrainingLog, learned.record()) | fitted.record, arrays, fitted.problem
     )
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A trained model at its best epoch, with what validation has chosen for it so far."""
+
+    scorer: Scorer  # with its priors
+    trainer: Trainer
+    weights: dict[str, Tensor]
+    depths: Tensor
+    data: TrainingGraph
+    record: TrainingLog
+    problem: str | None = None
+    readout: Arrays = field(default_factory=dict)  # the weight heads and what they give each node
+
+    def finished(self) -> tuple[Scorer, Fitted]:
+        arrays = _named("backbone.", self.weights) | {"depths": self.depths.numpy(force=True)}
+        return self.scorer, Fitted(self.record, arrays | self.readout, self.problem)
+
+    def readouts(self) -> Readouts:
+        assert isinstance(self.trainer, BackboneTrainer)
+        self.trainer.settle_on(self.weights)
+        return Readouts(self.trainer, self.depths, self.data)
+
+    def read_with(self, readouts: Readouts, heads: Arrays, priors: Values) -> Self:
+        """The same with a weighted read-out, if there are ``heads``."""
+        weights = readouts.weights(heads)
+        if weights is None:
+            return self
+        return replace(
+            self,
+            scorer=readouts.scorer(weights, priors),
+            record={**self.record, "chosen_settings": priors},
+            readout=heads | {"layer_weights": weights.numpy(force=True)},
+        )
 
 
 def final_fit(
@@ -100,29 +141,34 @@ def final_fit(
     valid: HeldOut,
     job: Job,
     exploration: float | None = None,
-) -> tuple[Scorer, Fitted]:
+) -> Trained:
     """Train on at ``depths``, from the weights that DPAO's rounds left, on all training pairs."""
-    trainer, config = learned.trainer(), learned.config
+    trainer, config, data = learned.trainer(), learned.config, learned.data
     if not config.final_fit:
         record: TrainingLog = {"epochs": 0, "best_epoch": 0, "seconds_per_epoch": 0.0}
-        fitted = trainer.scorer(depths), trainer, trainer.weights(), depths
-        return _finished(*fitted, learned.data, valid, job, record)
+        trained = Trained(trainer.scorer(depths), trainer, trainer.weights(), depths, data, record)
+        return _with_chosen_priors(trained, valid, job)
     exploration = config.final_exploration if exploration is None else exploration
-    return _fit(trainer, depths, learned.data, valid, job, exploration)
+    has_readout = _chooses_readout(config, trainer, valid)
+    return fit_at_depths(trainer, depths, data, valid, job, exploration, has_readout)
 
 
-def _fit(
+def fit_at_depths(
     trainer: Trainer,
-    depths: Tensor,
+    depths: Tensor | None,
     data: TrainingGraph,
     valid: HeldOut,
     job: Job,
     exploration: float = 0.0,
-) -> tuple[Scorer, Fitted]:
+    before_readout: bool = False,
+) -> Trained:
+    """Train with early stopping, by default at the configured depth, and choose the priors."""
+    depths = trainer.model.constant_depths() if depths is None else depths
     validate = validator(valid, trainer.config)
     if validate is None:
         logger.warning("There are no validation pairs, so training cannot stop early.")
-    own = job.share(_EPOCHS_SHARE) if has_priors(trainer.config) else job
+    share = _EPOCHS_SHARE_BEFORE_READOUT if before_readout else _EPOCHS_SHARE
+    own = job.share(share) if has_priors(trainer.config) else job
     result = fit(trainer, depths, validate, trainer.config.epochs, own, exploration)
     whole_epochs = [row for row in result.history if row["steps"] == result.history[0]["steps"]]
     record: TrainingLog = {
@@ -132,29 +178,48 @@ def _fit(
         "seconds_per_epoch": median(row["train_seconds"] for row in whole_epochs),
         "history": result.history,
     }
-    best = result.scorer, trainer, result.weights, depths
-    scorer, fitted = _finished(*best, data, valid, job, record)
-    return scorer, replace(fitted, problem=result.problem)
+    trained = Trained(result.scorer, trainer, result.weights, depths, data, record, result.problem)
+    return _with_chosen_priors(trained, valid, job.share(0.5) if before_readout else job)
 
 
-def _finished(
-    scorer: Scorer,
-    trainer: Trainer,
-    weights: dict[str, Tensor],
-    depths: Tensor,
-    data: TrainingGraph,
-    valid: HeldOut,
-    job: Job,
-    record: TrainingLog,
-) -> tuple[Scorer, Fitted]:
-    """Add the priors that validation chooses."""
+def _with_chosen_priors(trained: Trained, valid: HeldOut, job: Job) -> Trained:
+    scorer, trainer, data = trained.scorer, trained.trainer, trained.data
     if state := job.checkpoints.load("priors"):  # under a time budget, a second choice might differ
         chosen = state["chosen"]
     else:
-        chosen = choose_priors(scorer, trainer, weights, depths, data, valid, job)
+        chosen = choose_priors(scorer, trainer, trained.weights, trained.depths, data, valid, job)
         job.checkpoints.save("priors", lambda: {"chosen": chosen}, ended=True)
-    fitted = Fitted({**record, "chosen_settings": chosen}, _arrays(weights, depths))
-    return with_priors(scorer, trainer.config, data, chosen), fitted
+    scorer = with_priors(scorer, trainer.config, data, chosen)
+    return replace(trained, scorer=scorer, record={**trained.record, "chosen_settings": chosen})
+
+
+def _chooses_readout(config: DPAOConfig, trainer: Trainer, valid: HeldOut) -> bool:
+    is_possible = has_priors(trainer.config) and len(valid.users) >= FEWEST_USERS
+    return is_possible and config.layer_weights != "plain"
+
+
+def with_readout(trained: Trained, config: DPAOConfig, valid: HeldOut, job: Job) -> Trained:
+    """Weigh each node's layers, where validation shows a clear gain."""
+    state = job.checkpoints.load("readout")
+    is_open = _chooses_readout(config, trained.trainer, valid) and not trained.problem
+    if not (state or (is_open and job.deadline.remaining > 0)):
+        return trained
+    readouts = trained.readouts()
+    if state:
+        heads = {name: array.numpy() for name, array in state["arrays"].items()}
+        chosen = ChosenReadout(heads, state["priors"], state["record"])
+    else:
+        # New users' weights come from the state that their depth comes from.
+        most_complex = config.layer_weights if config.state != "embedding" else "shared"
+        selection = ReadoutSelection(readouts, valid, trained.record["chosen_settings"])
+        chosen = selection.choose(most_complex, job.deadline)
+        state = chosen._asdict() | {
+            "arrays": {k: torch.tensor(x) for k, x in chosen.arrays.items()}
+        }
+        job.checkpoints.save("readout", lambda: dict(state or {}), ended=True)
+    logger.info("%s", describe_readout(chosen.record))
+    trained = replace(trained, record={**trained.record, "readout_check": chosen.record})
+    return trained.read_with(readouts, chosen.arrays, chosen.priors)
 
 
 def refit_model(plan: Plan, data: TrainingGraph, chosen: Fitted, job: Job) -> tuple[Scorer, Fitted]:
@@ -172,13 +237,13 @@ def refit_model(plan: Plan, data: TrainingGraph, chosen: Fitted, job: Job) -> tu
     if len(result.history) < epochs:
         logger.warning("The refit ran %d of its %d epochs.", len(result.history), epochs)
     record: TrainingLog = {**chosen.record, "refit_history": result.history}
-    arrays = chosen.arrays | _named("backbone.", result.weights)
-    scorer = with_priors(result.scorer, plan.training, data, record.get("chosen_settings", {}))
-    return scorer, Fitted(record, arrays, result.problem)
-
-
-def _arrays(weights: dict[str, Tensor], depths: Tensor) -> dict[str, np.ndarray]:
-    return _named("backbone.", weights) | {"depths": depths.numpy(force=True)}
+    priors = record.get("chosen_settings", {})
+    scorer = with_priors(result.scorer, plan.training, data, priors)
+    trained = Trained(scorer, trainer, result.weights, depths, data, record, result.problem)
+    if heads := {k: x for k, x in chosen.arrays.items() if k.startswith("weight_heads.")}:
+        trained = trained.read_with(trained.readouts(), heads, priors)  # the states have changed
+    scorer, fitted = trained.finished()
+    return scorer, replace(fitted, arrays=chosen.arrays | fitted.arrays)
 
 
 def _named(prefix: str, weights: dict[str, Tensor]) -> dict[str, np.ndarray]:

@@ -33,6 +33,17 @@ def has_priors(config: TrainerConfig | None) -> bool:
     return isinstance(config, BackboneTrainerConfig) and config.loss == "softmax"
 
 
+def prior_users(data: TrainingGraph) -> int:
+    """How many validation users a choice after training can afford to score for each option."""
+    return int(np.clip(_SCORES_PER_TRY // data.n_items, _FEWEST_USERS, _MOST_USERS))
+
+
+def has_cold_pairs(data: TrainingGraph, valid: HeldOut) -> bool:
+    """Whether enough of the pairs name an item without interactions to calibrate on."""
+    is_cold = data.histories.binary.sum(axis=0) == 0
+    return bool(is_cold[valid.relevant[valid.users].indices].sum() >= _FEWEST_COLD_PAIRS)
+
+
 def with_priors(
     scorer: Scorer, config: TrainerConfig | None, data: TrainingGraph, chosen: Values
 ) -> Scorer:
@@ -60,22 +71,21 @@ def choose_priors(
     config = trainer.config
     if not has_priors(config) or len(valid.users) < 2:
         return {}
-    sample = valid.sample(int(np.clip(_SCORES_PER_TRY // data.n_items, _FEWEST_USERS, _MOST_USERS)))
-    is_cold = data.histories.binary.sum(axis=0) == 0
-    has_cold_pairs = is_cold[sample.relevant[sample.users].indices].sum() >= _FEWEST_COLD_PAIRS
+    sample = valid.sample(prior_users(data))
+    meets_cold_items = has_cold_pairs(data, sample)
 
     def search_on(scorer: Scorer, data: TrainingGraph) -> CoordinateSearch:
         build = partial(with_priors, scorer, config, data)
         return CoordinateSearch(build, sample, job, config.monitor)
 
     search = search_on(scorer, data)
-    for name, values in _options(data, has_cold_pairs):
+    for name, values in _options(data, meets_cold_items):
         if name not in _given(config):
             search.try_each([{name: value} for value in values])
     chosen = search.chosen
 
     is_open = "cold_item_prior" not in _given(config) and job.deadline.remaining > 0
-    if is_open and not has_cold_pairs and getattr(trainer.model.config, "cold_start", False):
+    if is_open and not meets_cold_items and getattr(trainer.model.config, "cold_start", False):
         search = search_on(*_with_items_held_out(trainer, weights, depths, data))
         search.chosen = chosen
         search.try_each([{"cold_item_prior": value} for value in _COLD_ITEM_PRIORS])
@@ -89,18 +99,18 @@ def _given(config: TrainerConfig) -> Values:
     return config.model_dump(include=set(PriorWeights._fields), exclude_none=True)
 
 
-def _options(data: TrainingGraph, has_cold_pairs: bool) -> Iterator[tuple[str, Sequence[float]]]:
+def _options(data: TrainingGraph, meets_cold_items: bool) -> Iterator[tuple[str, Sequence[float]]]:
     """The priors that apply, with their values to try. Those that can matter most come first."""
     if data.histories.has_role(EVIDENCE).any():
         yield "viewed_prior", (-40, -2, 2, 5)
     if data.repeats:
         yield "repeat_prior", (0.5, 1, 2, 4)
-    if has_cold_pairs:
+    if meets_cold_items:
         yield "cold_item_prior", _COLD_ITEM_PRIORS
     yield "popularity_prior", (0.15, 0.3, 0.5, 0.75, 1.0)
     if data.histories.is_dated:
         yield "trend_prior", (0.5, 1, 2)
-    if has_cold_pairs:  # the other items' scores have moved
+    if meets_cold_items:  # the other items' scores have moved
         yield "cold_item_prior", _COLD_ITEM_PRIORS
 
 

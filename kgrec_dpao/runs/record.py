@@ -30,6 +30,7 @@ class TrainingLog(TypedDict, total=False):
     depths: DepthCounts  # those that the run uses
     greedy_depths: DepthCounts  # those that the agents preferred
     depth_check: dict[str, Any]  # the learned depths against the best fixed ones
+    readout_check: dict[str, Any]  # the plain read-out against shared and per-node layer weights
     policy_history: list[dict[str, Any]]
     policy_steps: int
     policy_seconds: float

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.prefixes import Prefixes
 from kgrec_dpao.scoring.base import Arrays, Attribution, Query, prefixed, unprefixed
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
+from kgrec_dpao.scoring.layer_weights import weighted_pool
 from kgrec_dpao.scoring.user_layers import USER_LAYERS, UserLayers, unit
 
 
@@ -38,13 +40,16 @@ class HistoryEncoder:
         shape = histories.n_users, histories.n_items
         return sparse.csr_array((weights, histories.items[edges.events], edges.offsets), shape)
 
-    def encode(self, weights: sparse.csr_array, depths: np.ndarray) -> np.ndarray:
+    def encode(
+        self, weights: sparse.csr_array, depths: np.ndarray, layer_weights: np.ndarray | None = None
+    ) -> np.ndarray:
         """A unit vector for each row of ``edge_weights``, and zeros for an empty row."""
         sums = [weights @ layer for layer in self.item_layers]
         layers = [sums[0]]
         for hop, aggregated in enumerate(sums):
             layers.append(self.user_layers.update(hop, layers[-1], aggregated))
-        vectors = unit(self.user_layers.pool(layers, depths) @ self.transition)
+        pooled = weighted_pool(lambda x: self.user_layers.pool(x, depths), layers, layer_weights)
+        vectors = unit(pooled @ self.transition)
         return vectors * (np.diff(weights.indptr) > 0)[:, None]
 
 
@@ -55,12 +60,13 @@ class SequenceScorer(EmbeddingScorer):
     kind = "sequence"
     encoder: HistoryEncoder
     user_depths: np.ndarray
+    user_weights: np.ndarray | None = None  # of the layers
 
     def score_histories(self, histories: Events) -> np.ndarray:
-        """Known users take their own depths, and new users the most common one."""
+        """Known users take their own depths and layer weights, and new users the usual ones."""
         users = histories.known_users
-        depths = self._depths(np.full(histories.n_users, -1) if users is None else users)
-        vectors = self.encoder.encode(self.encoder.edge_weights(histories), depths)
+        users = np.full(histories.n_users, -1) if users is None else users
+        vectors = self._encode(self.encoder.edge_weights(histories), users)
         return self.score_vectors(vectors, histories)
 
     def attribute(self, query: Query, item: int) -> list[Attribution]:
@@ -70,8 +76,8 @@ class SequenceScorer(EmbeddingScorer):
         shares = row.data * (1 - np.eye(row.nnz + 1, row.nnz, dtype=np.float32))  # last: all items
         shares /= shares.sum(1, keepdims=True).clip(min=1e-12)
         rows = sparse.csr_array(shares) @ sparse.eye_array(row.shape[1], format="csr")[row.indices]
-        depth = self.embedding_and_depth(query)[1]
-        scores = self.encoder.encode(rows, depth.repeat(len(shares))) @ self.items[item]
+        users = np.full(len(shares), -1 if query.user is None else query.user)
+        scores = self._encode(rows, users) @ self.items[item]
         by_item = dict(zip(row.indices.tolist(), scores[-1] - scores[:-1], strict=True))
         values = np.array([by_item.get(source, 0.0) for source in query.sources.tolist()])
         return [Attribution(values, "how much the score falls without each past item", "model")]
@@ -95,6 +101,7 @@ class SequenceScorer(EmbeddingScorer):
             **prefixed("user_layers.", encoder.user_layers.weights),
             "model": np.array(encoder.user_layers.kind),
             "user_depths": self.user_depths,
+            **({} if self.user_weights is None else {"user_weights": self.user_weights}),
         }
 
     @classmethod
@@ -106,7 +113,20 @@ class SequenceScorer(EmbeddingScorer):
             *(arrays[name] for name in _ENCODER_ARRAYS),
         )
         embeddings = vars(EmbeddingScorer.from_arrays(arrays, histories))
-        return cls(**embeddings, encoder=encoder, user_depths=arrays["user_depths"])
+        depths, weights = arrays["user_depths"], arrays.get("user_weights")
+        return cls(**embeddings, encoder=encoder, user_depths=depths, user_weights=weights)
+
+    def _encode(self, edge_weights: sparse.csr_array, users: np.ndarray) -> np.ndarray:
+        weights = self.user_weights
+        if weights is not None:
+            is_known = ((users >= 0) & (users < len(weights)))[:, None]
+            weights = np.where(is_known, weights.take(users, 0, mode="clip"), self._usual_weights)
+        return self.encoder.encode(edge_weights, self._depths(users), weights)
+
+    @cached_property
+    def _usual_weights(self) -> np.ndarray:
+        assert self.user_weights is not None
+        return self.user_weights.mean(0)
 
     def _depths(self, users: np.ndarray) -> np.ndarray:
         is_known = (users >= 0) & (users < len(self.user_depths))

@@ -10,7 +10,7 @@ from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.blocks import Subgraph, distinct
 from kgrec_dpao.graph.prefixes import RecentEdges
 from kgrec_dpao.models.base import Layers
-from kgrec_dpao.models.readout import Readout, VectorReadout
+from kgrec_dpao.models.readout import LayeredReadout
 from kgrec_dpao.models.sequential import SequentialBackbone
 from kgrec_dpao.scoring.sequence import HistoryEncoder, SequenceScorer
 from kgrec_dpao.training.steps import BackboneTrainer
@@ -19,7 +19,7 @@ _USERS_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True)
-class SequenceReadout(VectorReadout):
+class SequenceReadout(LayeredReadout):
     """Its scorer can also encode histories."""
 
     encoder: HistoryEncoder
@@ -27,7 +27,13 @@ class SequenceReadout(VectorReadout):
     def scorer(self, depths: Tensor) -> SequenceScorer:
         user_depths = depths[: self.n_users].numpy(force=True).copy()
         embeddings = vars(super().scorer(depths))
-        return SequenceScorer(**embeddings, encoder=self.encoder, user_depths=user_depths)
+        weights = self.layer_weights
+        return SequenceScorer(
+            **embeddings,
+            encoder=self.encoder,
+            user_depths=user_depths,
+            user_weights=None if weights is None else weights[: self.n_users].numpy(force=True),
+        )
 
 
 class NextItemTrainer(BackboneTrainer):
@@ -72,7 +78,7 @@ class NextItemTrainer(BackboneTrainer):
         prefixes, items = batch.T.contiguous()
         return {"ranking": self.loss(encode, prefixes, items)} | terms
 
-    def readout(self, hops: int, blocks: list[Subgraph] | None = None) -> Readout:
+    def readout(self, hops: int, blocks: list[Subgraph] | None = None) -> LayeredReadout:
         n_users = self.model.data.n_users
         with self.averaged():
             item_layers = [layer[n_users:] for layer in self._all_layers(hops, blocks)]
@@ -82,7 +88,7 @@ class NextItemTrainer(BackboneTrainer):
             one = self.model.constant_depths(1)[:1]
             width = self.model.pool([layer[:1] for layer in layers], one).shape[1]
             encoder = self.model.history_encoder(item_layers, width)
-        return SequenceReadout(self._reader(layers), n_users, encoder)
+        return SequenceReadout(**vars(self._readout_of(layers)), encoder=encoder)
 
     def _layers(self, nodes: Tensor, depths: Tensor) -> Layers:
         """Users are read from their whole histories."""

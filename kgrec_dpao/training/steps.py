@@ -1,7 +1,5 @@
 """A gradient step for each kind of trained model."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -12,7 +10,8 @@ from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import Layers, TrainedModel
 from kgrec_dpao.models.pairwise import Batch, PairModel, bpr
-from kgrec_dpao.models.readout import NodesAtDepth, Readout, VectorReadout
+from kgrec_dpao.models.readout import LayeredReadout, NodesAtDepth, Readout
+from kgrec_dpao.scoring.layer_weights import contributions
 from kgrec_dpao.training.config import BackboneTrainerConfig, PairTrainerConfig
 from kgrec_dpao.training.losses import bpr_loss, make_loss
 from kgrec_dpao.training.trainer import Terms, Trainer
@@ -62,10 +61,10 @@ class BackboneTrainer(Trainer):
         rows = torch.arange(len(vectors), device=vectors.device)
         return self._descend({"ranking": bpr_loss(vectors, *rows.chunk(3))})
 
-    def readout(self, hops: int, blocks: list[Subgraph] | None = None) -> Readout:
+    def readout(self, hops: int, blocks: list[Subgraph] | None = None) -> LayeredReadout:
         with self.averaged():
             layers = self._all_layers(hops, blocks)
-        return VectorReadout(self._reader(layers), self.model.data.n_users)
+        return self._readout_of(layers)
 
     def _all_layers(self, hops: int, blocks: list[Subgraph] | None) -> Layers:
         """Of every user and item."""
@@ -78,13 +77,18 @@ class BackboneTrainer(Trainer):
             return [layer[: len(nodes)] for layer in model.layer_by_layer(hops)]
         return model(nodes, hops)
 
-    def _reader(self, layers: Layers) -> Callable[[NodesAtDepth], Tensor]:
+    def _readout_of(self, layers: Layers) -> LayeredReadout:
         def vectors(at: NodesAtDepth) -> Tensor:
             own = [layer.index_select(0, at.nodes) for layer in layers]
             with self.averaged():
                 return self.loss.for_scoring(self._pool(own, *at))
 
-        return vectors
+        def by_layer(at: NodesAtDepth) -> Layers:
+            own = [layer.index_select(0, at.nodes) for layer in layers]
+            with self.averaged():
+                return contributions(lambda some: self._pool(some, *at), own)
+
+        return LayeredReadout(vectors, self.model.data.n_users, by_layer)
 
     def _pool(self, layers: Layers, nodes: Tensor, depths: Tensor) -> Tensor:
         return self.model.pool(layers, depths)

@@ -1,0 +1,142 @@
+"""The last phase of a DPAO run: choosing how the layers up to each node's depth are weighted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kgrec_dpao import distributed
+from kgrec_dpao.dpao.likelihood import Likelihood, PriorFit, on_cosine_scale
+from kgrec_dpao.dpao.selection import is_clear_gain
+from kgrec_dpao.dpao.states import structure_of
+from kgrec_dpao.dpao.weight_heads import Heads, HeadTrainer, layer_weights
+from kgrec_dpao.evaluation.significance import estimate
+from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import SIDES
+from kgrec_dpao.models.readout import LayeredReadout
+from kgrec_dpao.pipeline.coordinate_search import Values
+from kgrec_dpao.pipeline.priors import has_cold_pairs, prior_users, with_priors
+from kgrec_dpao.scoring.base import Arrays, Scorer
+from kgrec_dpao.scoring.layer_weights import WeightHead, stored_head
+from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.steps import BackboneTrainer
+
+Kind = Literal["plain", "shared", "per-node"]
+KINDS: tuple[Kind, ...] = ("plain", "shared", "per-node")  # the simplest first
+FEWEST_USERS = 100  # in validation
+
+
+class ChosenReadout(NamedTuple):
+    arrays: Arrays  # the heads; none for the plain read-out
+    priors: Values
+    record: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Readouts:
+    """A trained backbone at its depths, read with any heads."""
+
+    trainer: BackboneTrainer
+    depths: Tensor
+    data: TrainingGraph
+
+    @cached_property
+    def readout(self) -> LayeredReadout:
+        return self.trainer.readout(int(self.depths.max()))
+
+    @cached_property
+    def states(self) -> Tensor:
+        model, readout = self.trainer.model, self.readout
+        if int(self.depths.max()) < model.max_depth:
+            readout = self.trainer.readout(model.max_depth)
+        return structure_of(model, readout)
+
+    def weights(self, arrays: Arrays) -> Tensor | None:
+        """Each node's layer weights by the heads in ``arrays``, if it has any."""
+        stored = filter(None, (stored_head(arrays, side) for side in SIDES))
+        heads = [WeightHead(*(torch.tensor(x).to(self.states) for x in own)) for own in stored]
+        return layer_weights(heads[0], heads[1], self.states, self.data.n_users) if heads else None
+
+    def scorer(self, weights: Tensor | None, priors: Values) -> Scorer:
+        scorer = self.readout.weighted(weights).scorer(self.depths)
+        return with_priors(scorer, self.trainer.config, self.data, priors)
+
+
+@dataclass(frozen=True)
+class ReadoutSelection:
+    """Fits the shared and the per-node read-out, and keeps one only for a clear gain.
+
+    The validation users form two folds. Each is scored with heads that were fitted without it.
+    """
+
+    readouts: Readouts
+    valid: HeldOut
+    priors: Values  # those of the plain read-out
+
+    def choose(self, most_complex: Kind, deadline: Deadline) -> ChosenReadout:
+        kinds, monitor = (
+            KINDS[: KINDS.index(most_complex) + 1],
+            self.readouts.trainer.config.monitor,
+        )
+        users = self.valid.sample(prior_users(self.readouts.data)).users
+        by_fold = []
+        for place, fold in enumerate((users[::2], users[1::2])):
+            others = np.setdiff1d(self.valid.users, fold)
+            options = self.fit(most_complex, others, deadline.share(1 / (3 - place)))
+            task = self.valid.of_users(fold)
+            by_fold.append([task.scores(self.scorer(option), monitor) for option in options])
+        scores = dict(zip(kinds, distributed.broadcast_array(np.hstack(by_fold)), strict=True))
+
+        kept = kinds[0]
+        for kind in kinds[1:]:
+            if is_clear_gain(scores[kind], scores[kept]):
+                kept = kind
+        record = {
+            "kept": kept,
+            "users": len(users),
+            "scores": {kind: float(own.mean()) for kind, own in scores.items()},
+            "margins": {
+                kind: estimate(scores[kind] - scores["plain"]).margin for kind in kinds[1:]
+            },
+        }
+        return self.fit(kept, self.valid.users, deadline)[-1]._replace(record=record)
+
+    def fit(self, most_complex: Kind, users: np.ndarray, deadline: Deadline) -> list[ChosenReadout]:
+        """The read-outs of ``KINDS`` up to ``most_complex``, fitted to those users' pairs."""
+        found = [ChosenReadout({}, self.priors, {})]
+        if most_complex == "plain":
+            return found
+        trainer, start = self._start
+        is_last = most_complex == "shared"
+        heads = [trainer.shared(start, users, deadline.share(1 if is_last else 0.3))]
+        if not is_last:
+            heads.append(trainer.per_node(heads[0], users, deadline.share(1)))
+        return found + [ChosenReadout(own.to_arrays(), self._priors(own), {}) for own in heads]
+
+    def scorer(self, option: ChosenReadout) -> Scorer:
+        return self.readouts.scorer(self.readouts.weights(option.arrays), option.priors)
+
+    @property
+    def _temperature(self) -> float:
+        assert self.readouts.trainer.config.temperature
+        return self.readouts.trainer.config.temperature
+
+    @cached_property
+    def _start(self) -> tuple[HeadTrainer, Heads]:
+        own, device = self.readouts, self.readouts.depths.device
+        priors = PriorFit(own.data, self.valid, self._temperature, device)
+        sizes = own.states.shape[1], own.trainer.model.max_depth + 1
+        heads = Heads.plain(*sizes, priors.coefficients(own.readout, own.depths))
+        likelihood = Likelihood(own.data, self.valid, device)
+        return HeadTrainer(own.readout, own.depths, own.states, likelihood), heads
+
+    def _priors(self, heads: Heads) -> Values:
+        popularity, cold = (on_cosine_scale(heads.coefficients) / self._temperature).tolist()
+        fitted = {"popularity_prior": round(popularity, 3)}
+        if has_cold_pairs(self.readouts.data, self.valid):
+            fitted["cold_item_prior"] = round(cold, 3)
+        return self.priors | fitted
