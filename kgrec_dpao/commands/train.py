@@ -34,7 +34,15 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 _BESIDE_RESUME = ("resume", "backbone", "tensorboard", "mlflow", "as_json", "debug")
 _SUMMARY_KEYS = ("dataset", "backbone", "final", "epochs", "seconds", "seconds_per_epoch")
-_LAYERED_KEYS = ("best_epoch", "stopped_by", "depths", "depth_check", "blend", "second_stage")
+_LAYERED_KEYS = (
+    "best_epoch",
+    "stopped_by",
+    "depths",
+    "depth_check",
+    "readout_check",
+    "blend",
+    "second_stage",
+)
 
 
 @click.command()

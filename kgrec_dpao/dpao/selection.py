@@ -86,7 +86,7 @@ class Choice:
 def choose(
     model: TrainedModel, values: Tensor, evaluate: Evaluator, hop_cost: float, deadline: Deadline
 ) -> Choice:
-    """Find the cheapest good pair, then the best way to follow the agents' (nodes, depths) ``values``.
+    """Find the pair, then the best way to follow the agents' (nodes, depths) ``values``.
 
     A node leaves the pair's depth only if its advantage is among the clearest, and validation
     says how many those are. Past the deadline, the best so far stands.

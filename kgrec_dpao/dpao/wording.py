@@ -29,7 +29,8 @@ def describe_readout(check: Mapping[str, Any]) -> str:
     if check["kept"] == "shared":
         return (
             "DPAO weighs the layers in one way for all users and in another for all items "
-            f"({scores['shared']} on validation, against {scores['plain']} without weights{others})."
+            f"({scores['shared']} on validation, against {scores['plain']} without "
+            f"weights{others})."
         )
     return (
         "DPAO leaves the layers unweighted, as weights were not clearly better "

@@ -1,25 +1,35 @@
 """The arms of a depth study that start from DPAO's rounds: its variants and its controls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kgrec_dpao.dpao.cost import sampled_edges
 from kgrec_dpao.dpao.loop import Learned, histogram, learn_depths
 from kgrec_dpao.evaluation.breakdown import equal_shares
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.experiments.jobs import Entry, scored, working
 from kgrec_dpao.experiments.workers import JobResult, Setup
-from kgrec_dpao.graph.sampling import DepthSampler
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import SIDES, TrainedModel
-from kgrec_dpao.pipeline.phases import POLICY_SHARE, final_fit, fit_model
+from kgrec_dpao.pipeline.phases import (
+    POLICY_SHARE,
+    Trained,
+    chooses_readout,
+    final_fit,
+    fit_at_depths,
+    with_readout,
+)
+from kgrec_dpao.pipeline.readouts import Kind, ReadoutSelection
 from kgrec_dpao.training.checkpoints import Checkpoints
+from kgrec_dpao.training.job import Job
 
-_PROBE_PAIRS, _PROBE_FANOUT = 256, 10
+HOP_COSTS = (0.01, 0.03, 0.1)  # of the frontier
+ReadoutRule = Literal["chosen", "plain", "shared", "per-node", "shuffled"]
 
 
 class Arm(NamedTuple):
@@ -27,6 +37,7 @@ class Arm(NamedTuple):
     depths: Callable[[Learned, HeldOut], Tensor] = lambda learned, _: learned.depths
     settings: dict[str, Any] = {}  # noqa: RUF012  (of DPAO; an arm with any has its own rounds)
     exploration: float | None = None
+    readout: ReadoutRule = "plain"
 
 
 def _learned(learned: Learned, _: HeldOut) -> Tensor:
@@ -44,11 +55,16 @@ def _sides(model: TrainedModel) -> list[Tensor]:
     return [torch.arange(ranges[side].start, ranges[side].stop) for side in model.depth_sides]
 
 
-def _shuffled(learned: Learned, valid: HeldOut) -> Tensor:
-    depths = _learned(learned, valid).clone()
-    for nodes in _sides(learned.model):
-        depths[nodes] = depths[nodes[torch.randperm(len(nodes))]]
-    return depths
+def _shuffled(rows: Tensor, model: TrainedModel) -> Tensor:
+    """The nodes' ``rows``, shuffled within each type, always in the same way."""
+    rows, generator = rows.clone(), torch.Generator().manual_seed(0)
+    for nodes in _sides(model):
+        rows[nodes] = rows[nodes[torch.randperm(len(nodes), generator=generator)]]
+    return rows
+
+
+def _shuffled_depths(learned: Learned, _: HeldOut) -> Tensor:
+    return _shuffled(learned.depths, learned.model)
 
 
 def _random(learned: Learned, _: HeldOut) -> Tensor:
@@ -73,10 +89,13 @@ def _by_degree(learned: Learned, valid: HeldOut) -> Tensor:
 
 _PAPER = {"reward": "paper"}
 ARMS = {
-    "dpao": Arm("DPAO, with its fallback"),
-    "learned": Arm("its learned depths, never falling back", _learned),
-    "pair": Arm("the best pair of a user depth and an item depth", _best_pair),
-    "shuffled": Arm("the learned depths, shuffled within each type", _shuffled),
+    "dpao": Arm("DPAO, with what validation selects", readout="chosen"),
+    "learned": Arm(
+        "its depths and weights per node, never falling back", _learned, readout="per-node"
+    ),
+    "pair": Arm("the selected pair of a user depth and an item depth", _best_pair),
+    "shared": Arm("the best shared read-out: layer weights per type", _best_pair, readout="shared"),
+    "shuffled": Arm("its actions, shuffled within each type", _shuffled_depths, readout="shuffled"),
     "degree": Arm("a depth for each of four degree groups per type", _by_degree),
     "random": Arm("a random depth for each node", _random, exploration=0.0),
     "redrawn": Arm("random depths, redrawn for each batch", _random, exploration=1.0),
@@ -86,53 +105,72 @@ ARMS = {
     "uniform-negatives": Arm(
         "that with uniform negatives", _learned, _PAPER | {"reward_negatives": "uniform"}
     ),
-    "hop-cost": Arm("DPAO where a hop must earn 3% of the score", settings={"hop_cost": 0.03}),
+    "hop-cost": Arm(
+        "DPAO where a hop must earn 3% of the score", settings={"hop_cost": 0.03}, readout="chosen"
+    ),
 }
 
 
+def hop_cost_arm(hop_cost: float) -> Arm:
+    return ARMS["hop-cost"]._replace(settings={"hop_cost": hop_cost})
+
+
 def run_arm(
-    name: str, entry: Entry, seed: int, seconds: float | None, rounds: Checkpoints, setup: Setup
+    arm: Arm, entry: Entry, seed: int, seconds: float | None, rounds: Checkpoints, setup: Setup
 ) -> JobResult:
-    """Through ``rounds``, the arms of one seed share their first phase."""
-    arm, data, valid = ARMS[name], setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
-    plan = (
-        replace(entry, dpao=True)
-        .given(arm.settings | {"fallback": True})
-        .plan()
-        .sized_for(data, valid)
-    )
+    """Through ``rounds``, the arms of one seed share their first phase, and DPAO's final fit."""
+    data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
+    own = replace(entry, dpao=True).given(arm.settings | {"fallback": True})
+    plan = own.plan().sized_for(data, valid)
     with working(setup, seed, seconds) as job:
-        shared = Checkpoints() if arm.settings else rounds
-        first = replace(job.share(POLICY_SHARE), checkpoints=shared)
-        learned = learn_depths(plan, data, valid, first)
+        shared = replace(job, checkpoints=Checkpoints() if arm.settings else rounds)
+        learned = learn_depths(plan, data, valid, shared.share(POLICY_SHARE))
         with torch.random.fork_rng([]):  # so that arms differ by their depths alone
             depths = arm.depths(learned, valid)
-        scorer, fitted = final_fit(learned, depths, valid, job, arm.exploration)
-        record = learned.record() | fitted.record | {"seconds": job.deadline.elapsed}
+        is_dpaos = arm.exploration is None and depths.equal(learned.depths)
+        trained = final_fit(learned, depths, valid, shared if is_dpaos else job, arm.exploration)
+        trained = _read(trained, arm.readout, learned, valid, job)
+        record = learned.record() | trained.record | {"seconds": job.deadline.elapsed}
         record["depths"] = histogram(depths, learned.model)
-        result = scored(setup.ckg, scorer, record, entry.settings["monitor"])
-        return _with_edges(result, learned.model, depths)
+        return _scored(trained, record, setup)
+
+
+def _read(
+    trained: Trained, rule: ReadoutRule, learned: Learned, valid: HeldOut, job: Job
+) -> Trained:
+    """Each rule's weights come with priors of their own."""
+    if rule == "chosen":
+        return with_readout(trained, learned.config, valid, job)
+    if rule == "plain" or not chooses_readout(learned.config, trained.trainer, valid):
+        return trained
+    readouts = trained.readouts()
+    selection = ReadoutSelection(readouts, valid, trained.record["chosen_settings"])
+    kind: Kind = "shared" if rule == "shared" else "per-node"
+    fitted = selection.fit(kind, valid.users, job.deadline)[-1]
+    if rule != "shuffled":
+        return trained.read_with(readouts, fitted.arrays, fitted.priors)
+    weights = readouts.weights(fitted.arrays)
+    assert weights is not None
+    weights = _shuffled(weights, learned.model)
+    return replace(trained, scorer=readouts.scorer(weights, selection.priors_for(weights)))
 
 
 def run_fixed(
-    entry: Entry, depth: int, seed: int, seconds: float | None, setup: Setup
+    entry: Entry, pair: tuple[int, int], seed: int, seconds: float | None, setup: Setup
 ) -> JobResult:
+    """A run without DPAO, with one depth for all users and one for all items."""
     data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
-    plan = replace(entry.given({"depth": depth}).plan().sized_for(data, valid), dpao=None)
+    plan = replace(entry.given({"depth": max(pair)}).plan().sized_for(data, valid), dpao=None)
     with working(setup, seed, seconds) as job:
-        scorer, fitted = fit_model(plan, data, valid, job)
-        record = fitted.record | {"seconds": job.deadline.elapsed}
-        result = scored(setup.ckg, scorer, record, entry.settings["monitor"])
-        model = plan.build(data, job.device)
-        return _with_edges(result, model, model.constant_depths())
+        trainer = plan.trainer(data, job.device)
+        trained = fit_at_depths(trainer, trainer.model.paired_depths(*pair), data, valid, job)
+        return _scored(trained, {**trained.record, "seconds": job.deadline.elapsed}, setup)
 
 
-def _with_edges(result: JobResult, model: TrainedModel, depths: Tensor) -> JobResult:
-    """Add how many edges the sampled blocks of one small batch have at these depths."""
+def _scored(trained: Trained, record: Mapping[str, Any], setup: Setup) -> JobResult:
+    model = trained.trainer.model
+    result = scored(setup.ckg, trained.scorer, record, trained.trainer.config.monitor)
     if not isinstance(model, LayeredBackbone):
         return result
-    pairs = np.random.default_rng(0).choice(model.data.pairs, _PROBE_PAIRS)
-    seeds = torch.from_numpy(pairs + np.array([0, model.data.n_users])).unique().to(depths.device)
-    sampler = DepthSampler(depths, [_PROBE_FANOUT] * int(depths.max()))
-    edges = sum(block.num_edges() for block in sampler.sample_blocks(model.graph, seeds)[2])
-    return JobResult(result.record | {"sampled_edges": edges}, result.arrays)
+    edges = {"sampled_edges": sampled_edges(model, trained.depths)}
+    return JobResult(result.record | edges, result.arrays)

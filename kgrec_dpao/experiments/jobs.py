@@ -33,7 +33,14 @@ from kgrec_dpao.training.job import Job
 _WITH_DPAO = "+dpao"
 _KEPT = (
     *("seconds", "epochs", "best_epoch", "stopped_by"),
-    *("depths", "greedy_depths", "depth_check", "policy_seconds", "policy_history"),
+    *(
+        "depths",
+        "greedy_depths",
+        "depth_check",
+        "readout_check",
+        "policy_seconds",
+        "policy_history",
+    ),
 )
 _VALIDATION_USERS = 20_000
 

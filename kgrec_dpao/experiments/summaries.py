@@ -14,9 +14,9 @@ _AVERAGED = ("seconds", "peak_mb", "valid", "coverage", "novelty", "popularity_b
 _ALSO_AVERAGED = ("policy_seconds", "sampled_edges")
 _OF_EACH_SEED = (
     *("curve", "best_epoch", "stopped_by"),
-    *("depths", "greedy_depths", "depth_check", "policy_history"),
+    *("depths", "greedy_depths", "depth_check", "readout_check", "policy_history"),
 )
-_FROM_THE_FIRST = ("curve", "sample", "depths", "depth_check", "policy_history")
+_FROM_THE_FIRST = ("curve", "sample", "depths", "depth_check", "readout_check", "policy_history")
 
 
 def score_table(job_results: Sequence[JobResult], name: str = "scores") -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from kgrec_dpao.graph.ckg import CKG
 
 NEW = -1
-_POLICY_ARRAYS = ("depths",)  # each has an integer for every user, and then for every item
+_POLICY_ARRAYS = ("depths", "layer_weights")  # a row for every user, and then for every item
 
 
 class Renumbering(NamedTuple):
@@ -56,21 +56,18 @@ class Renumbering(NamedTuple):
     def policy(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Those of a run's arrays that say how each user and item aggregates, for the later graph.
 
-        A new node takes the most common choice of its type.
+        A new node takes the most common depth and the mean layer weights of its type.
         """
         return {name: self._choices(arrays[name]) for name in _POLICY_ARRAYS if name in arrays}
 
     def _choices(self, chosen: np.ndarray) -> np.ndarray:
         sides = zip(("user", "item"), np.split(chosen, [self.earlier_sizes["user"]]), strict=True)
-        return np.concatenate(
-            [
-                np.where(
-                    self.origins[kind] == NEW, np.bincount(own).argmax(), self.moved(own, kind)
-                )
-                for kind, own in sides
-            ],
-            dtype=chosen.dtype,
-        )
+        blocks = []
+        for kind, own in sides:
+            usual = np.bincount(own).argmax() if own.ndim == 1 else own.mean(0)
+            blocks.append(self.moved(own, kind))
+            blocks[-1][self.origins[kind] == NEW] = usual
+        return np.concatenate(blocks)
 
 
 def _trained_sizes(ckg: CKG) -> dict[str, int]:

@@ -17,23 +17,27 @@ from kgrec_dpao.inference.encoder import CachedEncoder
 from kgrec_dpao.models.base import Layers
 from kgrec_dpao.models.readout import VectorReadout
 from kgrec_dpao.models.sequential import as_array
-from kgrec_dpao.scoring.base import Arrays, Attribution, Query
+from kgrec_dpao.scoring.base import Arrays, Attribution, Query, unprefixed
 from kgrec_dpao.scoring.depths import DepthChooser
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.fold_in import EmbeddingRegression, FoldIn, edge_gates
+from kgrec_dpao.scoring.layer_weights import stored_head
 
 
-def depth_chooser(encoder: CachedEncoder, q_weights: Arrays, state: State) -> DepthChooser:
-    """DPAO's user agent, which sees new users on the scale of the encoder's."""
+def depth_chooser(encoder: CachedEncoder, arrays: Arrays, state: State) -> DepthChooser:
+    """The user agent in a run's ``arrays``. It sees new users on the scale of the encoder's."""
     model, data = encoder.model, encoder.model.data
     depths = encoder.depths[: data.n_users].unique().numpy(force=True)
-    if len(depths) == 1:
-        return DepthChooser(depths)
+    head = stored_head(arrays, "user")
+    if len(depths) == 1 and not (head and head.output.any()):
+        return DepthChooser(depths, head=head)
     deepest = np.full(len(encoder.depths), model.max_depth)
     readout = VectorReadout(encoder.vectors, data.n_users)
     snapshot = Snapshot(readout, deepest, model.max_depth, data.n_users, encoder.device)
     states = States(state, data, reach_matrix(model.graph), model.max_depth)
-    return DepthChooser(depths, q_weights, states.for_new_users(snapshot))
+    return DepthChooser(
+        depths, unprefixed("agents.user.", arrays), states.for_new_users(snapshot), head
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +55,8 @@ class InductiveScorer(EmbeddingScorer):
         vectors = self.encoder.pooled(*self.fold_in(histories)).numpy(force=True)
         return self.score_vectors(vectors, histories)
 
-    def fold_in(self, histories: Events) -> tuple[Layers, Tensor]:
-        """The layers and the depths of new users."""
+    def fold_in(self, histories: Events) -> tuple[Layers, Tensor, Tensor | None]:
+        """The layers, the depths and any layer weights of new users."""
         data, device = self.encoder.model.data, self.encoder.device
         histories = histories.limited_to(data.n_items)
         rows = edge_gates(histories)
@@ -65,8 +69,9 @@ class InductiveScorer(EmbeddingScorer):
         def pooled(depths: np.ndarray) -> np.ndarray:
             return as_array(self.encoder.pooled(layers, torch.as_tensor(depths, device=device)))
 
-        depths = self.choose_depths(histories.binary, as_array(embeddings), pooled)
-        return layers, torch.as_tensor(depths, device=device)
+        depths, weights = self.choose_depths(histories.binary, as_array(embeddings), pooled)
+        own_weights = None if weights is None else torch.as_tensor(weights, device=device)
+        return layers, torch.as_tensor(depths, device=device), own_weights
 
     def as_arrays(self, degree_powers: tuple[float, float]) -> FoldIn:
         """The same fold-in for NumPy, for a model whose edges weigh by those powers."""
@@ -85,20 +90,24 @@ class InductiveScorer(EmbeddingScorer):
 
     def embedding_and_depth(self, query: Query) -> tuple[Tensor, Tensor]:
         """The user's layer 0, of shape (1, dim), and their depth, of shape (1,)."""
+        return self._embedding_and_action(query)[:2]
+
+    def _embedding_and_action(self, query: Query) -> tuple[Tensor, Tensor, Tensor | None]:
         if query.user is None:
-            layers, depths = self.fold_in(query.history)
-            return layers[0], depths
-        return self.encoder.layers[0][[query.user]], self.encoder.depths[[query.user]]
+            layers, depths, weights = self.fold_in(query.history)
+            return layers[0], depths, weights
+        user = torch.tensor([query.user], device=self.encoder.device)
+        return self.encoder.layers[0][user], *self.encoder.action_of(user)
 
     @torch.enable_grad()
     def attribute(self, query: Query, item: int) -> list[Attribution]:
         """The gradient of the score by a gate on each of the user's edges."""
-        encoder, (embedding, depth) = self.encoder, self.embedding_and_depth(query)
+        encoder, (embedding, depth, weights) = self.encoder, self._embedding_and_action(query)
         edges = np.stack([query.sources + encoder.model.data.n_users, query.etypes])
         sources, etypes = torch.tensor(edges, dtype=torch.long, device=encoder.device)
         gates = torch.ones(len(sources), device=encoder.device, requires_grad=True)
         layers = encoder.encode_new(embedding, sources, torch.zeros_like(sources), etypes, gates)
-        score = encoder.pooled(layers, depth)[0] @ embedding.new_tensor(self.items[item])
+        score = encoder.pooled(layers, depth, weights)[0] @ embedding.new_tensor(self.items[item])
         [gradient] = torch.autograd.grad(score, gates)
         meaning = "what each message adds to the score in the model's layers"
         return [Attribution(gradient.numpy(force=True), meaning, "model")]

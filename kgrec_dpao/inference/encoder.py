@@ -10,27 +10,40 @@ from kgrec_dpao.models.base import Layers
 from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.ops.dense import unit_rows
 from kgrec_dpao.ops.kernels import use_kernels
+from kgrec_dpao.scoring.layer_weights import weighted_pool
 
 
 class CachedEncoder:
     """Encodes known nodes from the cache, and new nodes by message passing from the cache."""
 
-    def __init__(self, model: LayeredBackbone, depths: Tensor, by_cosine: bool) -> None:
+    def __init__(
+        self,
+        model: LayeredBackbone,
+        depths: Tensor,
+        by_cosine: bool,
+        layer_weights: Tensor | None = None,
+    ) -> None:
         self.model, self.by_cosine, self.device = model, by_cosine, model.embeddings.device
         self.depths = depths.to(self.device)
+        self.layer_weights = None if layer_weights is None else layer_weights.to(self.device)
         with use_kernels(model.kernel_choice):
             self.layers = model.layer_by_layer(model.max_depth)
 
-    def pooled(self, layers: Layers, depths: Tensor) -> Tensor:
+    def pooled(self, layers: Layers, depths: Tensor, weights: Tensor | None = None) -> Tensor:
         """The vectors whose dot products are the scores."""
-        vectors = self.model.pool(layers, depths)
+        vectors = weighted_pool(lambda some: self.model.pool(some, depths), layers, weights)
         return unit_rows(vectors) if self.by_cosine else vectors
 
     def vectors(self, at: NodesAtDepth) -> Tensor:
+        """Without layer weights, as DPAO's agents see them."""
         return self.pooled([layer[at.nodes] for layer in self.layers], at.depths)
 
     def vectors_of(self, nodes: Tensor) -> Tensor:
-        return self.vectors(NodesAtDepth(nodes, self.depths[nodes]))
+        return self.pooled([layer[nodes] for layer in self.layers], *self.action_of(nodes))
+
+    def action_of(self, nodes: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The nodes' depths, and their layer weights if the run has any."""
+        return self.depths[nodes], None if self.layer_weights is None else self.layer_weights[nodes]
 
     def encode_new(
         self,

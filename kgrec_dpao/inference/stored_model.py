@@ -26,7 +26,7 @@ class StoredModel:
     """A model's specification and weights, with the data that it was fitted on."""
 
     spec: ModelSpec
-    arrays: Arrays  # "depths", and the weights under "backbone." and "agents."
+    arrays: Arrays  # as a run holds them
     data: TrainingGraph
     device: str = "cpu"
     own_class: type[Model] | None = None  # of a model from outside the package, if it was named
@@ -62,7 +62,9 @@ class StoredModel:
         """For a layered backbone only."""
         model: Any = self.model
         by_cosine = self.spec["settings"]["loss"] == "softmax"
-        return CachedEncoder(model, torch.tensor(self.arrays["depths"]), by_cosine)
+        stored = self.arrays.get("layer_weights")
+        weights = None if stored is None else torch.tensor(stored)
+        return CachedEncoder(model, torch.tensor(self.arrays["depths"]), by_cosine, weights)
 
     def scorer(self) -> Scorer:
         """The scorer of a model that is stored as its weights alone."""
@@ -84,7 +86,7 @@ class StoredModel:
     @cached_property
     def _depth_chooser(self) -> DepthChooser:
         state = self.spec["settings"].get("state", "embedding")  # run format 1 had no other
-        return depth_chooser(self.encoder, unprefixed("agents.user.", self.arrays), state)
+        return depth_chooser(self.encoder, self.arrays, state)
 
     def _tensors(self, prefix: str) -> dict[str, torch.Tensor]:
         return {name: torch.from_numpy(x) for name, x in unprefixed(prefix, self.arrays).items()}

@@ -149,7 +149,7 @@ def final_fit(
         trained = Trained(trainer.scorer(depths), trainer, trainer.weights(), depths, data, record)
         return _with_chosen_priors(trained, valid, job)
     exploration = config.final_exploration if exploration is None else exploration
-    has_readout = _chooses_readout(config, trainer, valid)
+    has_readout = chooses_readout(config, trainer, valid)
     return fit_at_depths(trainer, depths, data, valid, job, exploration, has_readout)
 
 
@@ -193,7 +193,7 @@ def _with_chosen_priors(trained: Trained, valid: HeldOut, job: Job) -> Trained:
     return replace(trained, scorer=scorer, record={**trained.record, "chosen_settings": chosen})
 
 
-def _chooses_readout(config: DPAOConfig, trainer: Trainer, valid: HeldOut) -> bool:
+def chooses_readout(config: DPAOConfig, trainer: Trainer, valid: HeldOut) -> bool:
     is_possible = has_priors(trainer.config) and len(valid.users) >= FEWEST_USERS
     return is_possible and config.layer_weights != "plain"
 
@@ -201,7 +201,7 @@ def _chooses_readout(config: DPAOConfig, trainer: Trainer, valid: HeldOut) -> bo
 def with_readout(trained: Trained, config: DPAOConfig, valid: HeldOut, job: Job) -> Trained:
     """Weigh each node's layers, where validation shows a clear gain."""
     state = job.checkpoints.load("readout")
-    is_open = _chooses_readout(config, trained.trainer, valid) and not trained.problem
+    is_open = chooses_readout(config, trained.trainer, valid) and not trained.problem
     if not (state or (is_open and job.deadline.remaining > 0)):
         return trained
     readouts = trained.readouts()

@@ -115,10 +115,20 @@ class ReadoutSelection:
         heads = [trainer.shared(start, users, deadline.share(1 if is_last else 0.3))]
         if not is_last:
             heads.append(trainer.per_node(heads[0], users, deadline.share(1)))
-        return found + [ChosenReadout(own.to_arrays(), self._priors(own), {}) for own in heads]
+        return found + [
+            ChosenReadout(own.to_arrays(), self._priors(own.coefficients), {}) for own in heads
+        ]
 
     def scorer(self, option: ChosenReadout) -> Scorer:
         return self.readouts.scorer(self.readouts.weights(option.arrays), option.priors)
+
+    def priors_for(self, weights: Tensor) -> Values:
+        return self._priors(self._coefficients(self.readouts.readout.weighted(weights)))
+
+    def _coefficients(self, readout: LayeredReadout) -> Tensor:
+        data, depths = self.readouts.data, self.readouts.depths
+        fit = PriorFit(data, self.valid, self._temperature, depths.device)
+        return fit.coefficients(readout, depths)
 
     @property
     def _temperature(self) -> float:
@@ -128,14 +138,13 @@ class ReadoutSelection:
     @cached_property
     def _start(self) -> tuple[HeadTrainer, Heads]:
         own, device = self.readouts, self.readouts.depths.device
-        priors = PriorFit(own.data, self.valid, self._temperature, device)
         sizes = own.states.shape[1], own.trainer.model.max_depth + 1
-        heads = Heads.plain(*sizes, priors.coefficients(own.readout, own.depths))
+        heads = Heads.plain(*sizes, self._coefficients(own.readout))
         likelihood = Likelihood(own.data, self.valid, device)
         return HeadTrainer(own.readout, own.depths, own.states, likelihood), heads
 
-    def _priors(self, heads: Heads) -> Values:
-        popularity, cold = (on_cosine_scale(heads.coefficients) / self._temperature).tolist()
+    def _priors(self, coefficients: Tensor) -> Values:
+        popularity, cold = (on_cosine_scale(coefficients) / self._temperature).tolist()
         fitted = {"popularity_prior": round(popularity, 3)}
         if has_cold_pairs(self.readouts.data, self.valid):
             fitted["cold_item_prior"] = round(cold, 3)

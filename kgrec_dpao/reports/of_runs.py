@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from kgrec_dpao.aliases import renamed
-from kgrec_dpao.dpao.loop import describe_check
 from kgrec_dpao.dpao.selection import depth_pairs
+from kgrec_dpao.dpao.wording import describe_check
 from kgrec_dpao.evaluation.significance import Outcome, paired_test
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.experiments.jobs import scored

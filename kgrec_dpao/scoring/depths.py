@@ -1,4 +1,4 @@
-"""DPAO's user agent in NumPy, which chooses the depths of new users."""
+"""DPAO's user agent in NumPy, which chooses the depths and the layer weights of new users."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from kgrec_dpao.scoring.base import Arrays, prefixed, unprefixed
+from kgrec_dpao.scoring.layer_weights import WeightHead, stored_head
 from kgrec_dpao.scoring.user_layers import unit
 
 Pooling = Callable[[np.ndarray], np.ndarray]  # from a depth for each user to their vectors
@@ -50,21 +51,30 @@ class NewUserStates(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class DepthChooser:
-    """Chooses among the depths that known users have. A single depth needs no agent."""
+    """Chooses among the depths that known users have. ``states`` is None if all users are alike."""
 
     depths: np.ndarray
     q_weights: Arrays = field(default_factory=dict)
     states: NewUserStates | None = None
+    head: WeightHead[np.ndarray] | None = None
 
     def __call__(
         self, histories: sparse.csr_array, embeddings: np.ndarray, pooled: Pooling
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The users' depths, and their layer weights if the run has any."""
+        count, head = len(embeddings), self.head
         if self.states is None:
-            return self.depths.repeat(len(embeddings))
+            any_state = np.zeros((count, len(head.hidden) if head else 0), dtype=np.float32)
+            return self.depths.repeat(count), head(any_state) if head else None
         every_depth = range(1, len(self.states.item_walks) + 1)
-        vectors = np.stack([pooled(np.full(len(embeddings), depth)) for depth in every_depth], 1)
-        values = self.q_values(self.states(histories, embeddings, vectors))
-        return self.depths[values[:, self.depths - 1].argmax(1)]
+        vectors = np.stack([pooled(np.full(count, depth)) for depth in every_depth], 1)
+        states = self.states(histories, embeddings, vectors)
+        depths = self.depths[self.q_values(states)[:, self.depths - 1].argmax(1)]
+        if head is None:
+            return depths, None
+        # The head reads the structure, which leads a state. A shared one reads nothing.
+        structure = np.pad(states, ((0, 0), (0, len(head.hidden))))[:, : len(head.hidden)]
+        return depths, head(structure.astype(np.float32))
 
     def q_values(self, states: np.ndarray) -> np.ndarray:
         x = states
@@ -75,10 +85,11 @@ class DepthChooser:
 
     def to_arrays(self) -> Arrays:
         states = prefixed("states.", self.states._asdict()) if self.states else {}
-        return {"depths": self.depths, **prefixed("q.", self.q_weights), **states}
+        head = prefixed("weight_heads.user.", self.head._asdict()) if self.head else {}
+        return {"depths": self.depths, **prefixed("q.", self.q_weights), **states, **head}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         stored = unprefixed("states.", arrays)
         states = NewUserStates(**stored) if stored else None
-        return cls(arrays["depths"], unprefixed("q.", arrays), states)
+        return cls(arrays["depths"], unprefixed("q.", arrays), states, stored_head(arrays, "user"))

@@ -11,6 +11,7 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, prefixed, unprefixed
 from kgrec_dpao.scoring.depths import DepthChooser
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
+from kgrec_dpao.scoring.layer_weights import weighted_pool
 from kgrec_dpao.scoring.user_layers import USER_LAYERS, UserLayers, unit
 
 # The models that fold in here. An edge is divided by these powers of its item's and user's degrees.
@@ -94,9 +95,11 @@ class FoldIn:
             layers.append(self.user_layers.update(hop, layers[-1], weights @ of_items))
         return layers
 
-    def pooled(self, layers: list[np.ndarray], depths: np.ndarray) -> np.ndarray:
+    def pooled(
+        self, layers: list[np.ndarray], depths: np.ndarray, weights: np.ndarray | None = None
+    ) -> np.ndarray:
         """The vectors whose dot products are the scores, as ``CachedEncoder.pooled`` gives them."""
-        vectors = self.user_layers.pool(layers, depths)
+        vectors = weighted_pool(lambda some: self.user_layers.pool(some, depths), layers, weights)
         return unit(vectors) if self.by_cosine else vectors
 
     def to_arrays(self) -> Arrays:
@@ -129,11 +132,11 @@ class FoldInScorer(EmbeddingScorer):
     def score_histories(self, histories: Events) -> np.ndarray:
         return self.score_vectors(self.model.pooled(*self.fold_in(histories)), histories)
 
-    def fold_in(self, histories: Events) -> tuple[list[np.ndarray], np.ndarray]:
-        """The layers and the depths of new users."""
+    def fold_in(self, histories: Events) -> tuple[list[np.ndarray], np.ndarray, np.ndarray | None]:
+        """The layers, the depths and any layer weights of new users."""
         model, histories = self.model, histories.resized(histories.n_users, len(self.items))
         gates = edge_gates(histories)
         predict = EmbeddingRegression(model.item_layers[0], self.items, model.regression_weights)
         layers = model.layers(predict(gates), gates)
-        depths = model.choose_depths(histories.binary, layers[0], partial(model.pooled, layers))
-        return layers, depths
+        action = model.choose_depths(histories.binary, layers[0], partial(model.pooled, layers))
+        return layers, *action
