@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -49,6 +49,14 @@ class Recipe(Protocol):
         """A new model on ``data``."""
 
 
+class WeightedDepth(NamedTuple):
+    """How the greatest depth did on validation with layer weights for each node."""
+
+    depth: int
+    score: float
+    kept: bool
+
+
 @dataclass(frozen=True)
 class Learned:
     """The policy and the backbone after the rounds, and the depths that validation selected."""
@@ -60,6 +68,7 @@ class Learned:
     weights: dict[str, Tensor]  # after the rounds
     policy: Policy
     choice: Choice | None = None
+    weighted: WeightedDepth | None = None
     seconds: float = 0.0
 
     @property
@@ -67,6 +76,8 @@ class Learned:
         """Those that the run keeps."""
         if self.choice is None:
             return self.policy.depths
+        if self.weighted and self.weighted.kept:
+            return self.model.constant_depths()
         return (self.choice.learned if self.choice.keeps_learned else self.choice.fixed).depths
 
     def trainer(self) -> Trainer:
@@ -74,11 +85,14 @@ class Learned:
         self.model.load_weights(self.weights)
         return make_trainer(self.model, self.training)
 
+    def selection_sample(self, valid: HeldOut) -> HeldOut:
+        return valid.sample(min(self.config.selection_users, self.training.validation_users))
+
     def evaluator(self, valid: HeldOut) -> Evaluator:
         """Scores depths on validation users, each with its own priors, without training at them."""
         trainer = self.trainer()
         readout, monitor = trainer.readout(self.model.max_depth), trainer.config.monitor
-        sample = valid.sample(min(self.config.selection_users, trainer.config.validation_users))
+        sample = self.selection_sample(valid)
         priors = _prior_fit(self.training, self.data, valid, self.model.embeddings.device)
 
         def evaluate(depths: Tensor) -> np.ndarray:
@@ -97,15 +111,21 @@ class Learned:
             "policy_steps": len(self.policy.history) * self.config.backbone_steps,
             "policy_seconds": self.seconds,
         }
-        return record | ({"depth_check": self.choice.record()} if self.choice else {})
+        if self.choice is None:
+            return record
+        check = self.choice.record()
+        if self.weighted:
+            check |= {"weighted": self.weighted._asdict()}
+            check |= {"kept": "weighted"} if self.weighted.kept else {}
+        return record | {"depth_check": check}
 
     def announce(self) -> None:
         for side in self.model.depth_sides:
             share = np.mean([row.get(f"{side}_rewarded_share", 0) for row in self.policy.history])
             logger.info("%.1f%% of the %s agent's steps earned a reward.", 100 * share, side)
-        if self.choice:
-            logger.info("%s", describe_check(self.choice.record()))
-        if self.choice is None or self.choice.keeps_learned:
+        if check := self.record().get("depth_check"):
+            logger.info("%s", describe_check(check))
+        if check is None or check["kept"] == "learned":
             for side, depth in collapsed(histogram(self.depths, self.model)).items():
                 logger.warning("DPAO gave depth %s to over 95%% of the %ss.", depth, side)
 

@@ -23,7 +23,7 @@ from kgrec_dpao.training.clock import Deadline
 
 _UNITS, _BATCH_USERS = 32, 256
 _SHARED_STEPS, _SHARED_RATE = 25, 0.1
-_PER_NODE_STEPS, _PER_NODE_RATE = 75, 0.03
+_PER_NODE_RATE = 0.025
 
 
 class Heads(NamedTuple):
@@ -73,10 +73,10 @@ class HeadTrainer(NamedTuple):
         free = heads.user.bias, heads.item.bias, heads.coefficients
         return self._fitted(heads, free, users, _SHARED_STEPS, _SHARED_RATE, deadline)
 
-    def per_node(self, start: Heads, users: np.ndarray, deadline: Deadline) -> Heads:
+    def per_node(self, start: Heads, users: np.ndarray, steps: int, deadline: Deadline) -> Heads:
         heads = start.copy()
         free = *heads.user, *heads.item, heads.coefficients
-        return self._fitted(heads, free, users, _PER_NODE_STEPS, _PER_NODE_RATE, deadline)
+        return self._fitted(heads, free, users, steps, _PER_NODE_RATE, deadline)
 
     def _fitted(
         self,

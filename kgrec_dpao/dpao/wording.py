@@ -8,6 +8,11 @@ def describe_check(check: Mapping[str, Any]) -> str:
     """A run's ``depth_check``."""
     pair = "depth {user} for users and {item} for items".format(**check["pair"])
     scores = "{learned_score:.4f} against {fixed_score:.4f} on validation".format(**check)
+    if check["kept"] == "weighted":
+        return (
+            "DPAO trains at depth {depth}, because with a weight for each hop that does clearly "
+            "better than {pair} ({score:.4f} against {fixed:.4f} on validation)."
+        ).format(**check["weighted"], pair=pair, fixed=check["fixed_score"])
     if check["kept"] == "fixed":
         return f"DPAO fell back to {pair}: a depth for each node was not clearly better ({scores})."
     gap = check["learned_score"] - check["fixed_score"]

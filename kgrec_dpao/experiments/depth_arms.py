@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kgrec_dpao.dpao.cost import sampled_edges
-from kgrec_dpao.dpao.loop import Learned, histogram, learn_depths
+from kgrec_dpao.dpao.loop import Learned, histogram
 from kgrec_dpao.evaluation.breakdown import equal_shares
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.experiments.jobs import Entry, scored, working
@@ -17,11 +17,11 @@ from kgrec_dpao.experiments.workers import JobResult, Setup
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import SIDES, TrainedModel
 from kgrec_dpao.pipeline.phases import (
-    POLICY_SHARE,
     Trained,
     chooses_readout,
     final_fit,
     fit_at_depths,
+    select_depths,
     with_readout,
 )
 from kgrec_dpao.pipeline.readouts import Kind, ReadoutSelection
@@ -94,7 +94,7 @@ ARMS = {
         "its depths and weights per node, never falling back", _learned, readout="per-node"
     ),
     "pair": Arm("the selected pair of a user depth and an item depth", _best_pair),
-    "shared": Arm("the best shared read-out: layer weights per type", _best_pair, readout="shared"),
+    "shared": Arm("the best shared read-out: layer weights per type", readout="shared"),
     "shuffled": Arm("its actions, shuffled within each type", _shuffled_depths, readout="shuffled"),
     "degree": Arm("a depth for each of four degree groups per type", _by_degree),
     "random": Arm("a random depth for each node", _random, exploration=0.0),
@@ -124,7 +124,7 @@ def run_arm(
     plan = own.plan().sized_for(data, valid)
     with working(setup, seed, seconds) as job:
         shared = replace(job, checkpoints=Checkpoints() if arm.settings else rounds)
-        learned = learn_depths(plan, data, valid, shared.share(POLICY_SHARE))
+        learned = select_depths(plan, data, valid, shared)
         with torch.random.fork_rng([]):  # so that arms differ by their depths alone
             depths = arm.depths(learned, valid)
         is_dpaos = arm.exploration is None and depths.equal(learned.depths)

@@ -21,7 +21,13 @@ from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
 from kgrec_dpao.pipeline.coordinate_search import Values
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.pipeline.priors import choose_priors, has_priors, with_priors
-from kgrec_dpao.pipeline.readouts import FEWEST_USERS, ChosenReadout, Readouts, ReadoutSelection
+from kgrec_dpao.pipeline.readouts import (
+    FEWEST_USERS,
+    ChosenReadout,
+    Readouts,
+    ReadoutSelection,
+    with_depth_for_weights,
+)
 from kgrec_dpao.runs.record import TrainingLog
 from kgrec_dpao.scoring.base import Arrays, Scorer
 from kgrec_dpao.training.epochs import fit, validator
@@ -31,7 +37,7 @@ from kgrec_dpao.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 _VALIDATION_USERS = 10_000
-POLICY_SHARE = 0.5  # of a time budget, at most
+_POLICY_SHARE = 0.5  # of a time budget, at most
 # Of the time left. Choosing the priors has the rest, or half of it if a read-out is chosen too.
 _EPOCHS_SHARE, _EPOCHS_SHARE_BEFORE_READOUT = 0.92, 0.86
 
@@ -90,7 +96,7 @@ def fit_model(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> tupl
     if plan.dpao is None:
         return fit_at_depths(plan.trainer(data, job.device), None, data, valid, job).finished()
 
-    learned = learn_depths(plan, data, valid, job.share(POLICY_SHARE))
+    learned = select_depths(plan, data, valid, job)
     learned.announce()
     trained = final_fit(learned, learned.depths, valid, job)
     scorer, fitted = with_readout(trained, learned.config, valid, job).finished()
@@ -98,6 +104,12 @@ def fit_model(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> tupl
     return scorer, Fitted(
         cast(TrainingLog, learned.record()) | fitted.record, arrays, fitted.problem
     )
+
+
+def select_depths(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> Learned:
+    """DPAO's rounds, and the depths to train at."""
+    own = job.share(_POLICY_SHARE)
+    return with_depth_for_weights(learn_depths(plan, data, valid, own), valid, own)
 
 
 @dataclass(frozen=True)

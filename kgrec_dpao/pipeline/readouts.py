@@ -1,6 +1,6 @@
 """The last phase of a DPAO run: choosing how the layers up to each node's depth are weighted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from kgrec_dpao import distributed
+from kgrec_dpao.dpao.hiding import NewNodeShares
 from kgrec_dpao.dpao.likelihood import Likelihood, PriorFit, on_cosine_scale
+from kgrec_dpao.dpao.loop import Learned, WeightedDepth
 from kgrec_dpao.dpao.selection import is_clear_gain
 from kgrec_dpao.dpao.states import structure_of
 from kgrec_dpao.dpao.weight_heads import Heads, HeadTrainer, layer_weights
@@ -19,15 +21,18 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SIDES
 from kgrec_dpao.models.readout import LayeredReadout
 from kgrec_dpao.pipeline.coordinate_search import Values
-from kgrec_dpao.pipeline.priors import has_cold_pairs, prior_users, with_priors
+from kgrec_dpao.pipeline.priors import has_cold_pairs, has_priors, prior_users, with_priors
 from kgrec_dpao.scoring.base import Arrays, Scorer
 from kgrec_dpao.scoring.layer_weights import WeightHead, stored_head
 from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.steps import BackboneTrainer
 
 Kind = Literal["plain", "shared", "per-node"]
 KINDS: tuple[Kind, ...] = ("plain", "shared", "per-node")  # the simplest first
 FEWEST_USERS = 100  # in validation
+_MANY_NEW_ITEMS = 0.05  # of the validation pairs
+_FOLD_STEPS, _FINAL_STEPS = 60, 200  # of the per-node heads
 
 
 class ChosenReadout(NamedTuple):
@@ -77,20 +82,26 @@ class ReadoutSelection:
     valid: HeldOut
     priors: Values  # those of the plain read-out
 
-    def choose(self, most_complex: Kind, deadline: Deadline) -> ChosenReadout:
+    def cross_validate(
+        self, most_complex: Kind, users: np.ndarray, deadline: Deadline
+    ) -> dict[Kind, np.ndarray]:
+        """Each of ``users``' scores under the read-outs up to ``most_complex``."""
         kinds, monitor = (
             KINDS[: KINDS.index(most_complex) + 1],
             self.readouts.trainer.config.monitor,
         )
-        users = self.valid.sample(prior_users(self.readouts.data)).users
-        by_fold = []
-        for place, fold in enumerate((users[::2], users[1::2])):
-            others = np.setdiff1d(self.valid.users, fold)
-            options = self.fit(most_complex, others, deadline.share(1 / (3 - place)))
-            task = self.valid.of_users(fold)
-            by_fold.append([task.scores(self.scorer(option), monitor) for option in options])
-        scores = dict(zip(kinds, distributed.broadcast_array(np.hstack(by_fold)), strict=True))
+        scores = np.zeros((len(kinds), len(users)))
+        for fold in range(2):
+            own = users[fold::2]
+            others, task = np.setdiff1d(self.valid.users, own), self.valid.of_users(own)
+            options = self.fit(most_complex, others, deadline.share(1 / (2 - fold)), _FOLD_STEPS)
+            scores[:, fold::2] = [task.scores(self.scorer(option), monitor) for option in options]
+        return dict(zip(kinds, distributed.broadcast_array(scores), strict=True))
 
+    def choose(self, most_complex: Kind, deadline: Deadline) -> ChosenReadout:
+        users = self.valid.sample(prior_users(self.readouts.data)).users
+        scores = self.cross_validate(most_complex, users, deadline.share(0.6))
+        kinds = list(scores)
         kept = kinds[0]
         for kind in kinds[1:]:
             if is_clear_gain(scores[kind], scores[kept]):
@@ -105,7 +116,9 @@ class ReadoutSelection:
         }
         return self.fit(kept, self.valid.users, deadline)[-1]._replace(record=record)
 
-    def fit(self, most_complex: Kind, users: np.ndarray, deadline: Deadline) -> list[ChosenReadout]:
+    def fit(
+        self, most_complex: Kind, users: np.ndarray, deadline: Deadline, steps: int = _FINAL_STEPS
+    ) -> list[ChosenReadout]:
         """The read-outs of ``KINDS`` up to ``most_complex``, fitted to those users' pairs."""
         found = [ChosenReadout({}, self.priors, {})]
         if most_complex == "plain":
@@ -114,7 +127,7 @@ class ReadoutSelection:
         is_last = most_complex == "shared"
         heads = [trainer.shared(start, users, deadline.share(1 if is_last else 0.3))]
         if not is_last:
-            heads.append(trainer.per_node(heads[0], users, deadline.share(1)))
+            heads.append(trainer.per_node(heads[0], users, steps, deadline.share(1)))
         return found + [
             ChosenReadout(own.to_arrays(), self._priors(own.coefficients), {}) for own in heads
         ]
@@ -149,3 +162,35 @@ class ReadoutSelection:
         if has_cold_pairs(self.readouts.data, self.valid):
             fitted["cold_item_prior"] = round(cold, 3)
         return self.priors | fitted
+
+
+def with_depth_for_weights(learned: Learned, valid: HeldOut, job: Job) -> Learned:
+    """Keep every hop if layer weights make clearly more of them than the selected depths do.
+
+    Hops that only blur an unweighted read-out can still place a new item, so this is tried where
+    validation has many.
+    """
+    choice, config, model = learned.choice, learned.config, learned.model
+    deepest = model.constant_depths()
+    is_open = config.layer_weights == "per-node" and config.state != "embedding"
+    if not (choice and is_open and has_priors(learned.training)) or config.hop_cost:
+        return learned
+    if len(valid.users) < FEWEST_USERS or learned.depths.equal(deepest):
+        return learned
+    if NewNodeShares.in_validation(learned.data, valid).items < _MANY_NEW_ITEMS:
+        return learned
+    if not (state := job.checkpoints.load("weighted-check")):
+        if job.deadline.remaining <= 0:
+            return learned
+        trainer = learned.trainer()
+        assert isinstance(trainer, BackboneTrainer)
+        selection = ReadoutSelection(Readouts(trainer, deepest, learned.data), valid, {})
+        users = learned.selection_sample(valid).users
+        scores = selection.cross_validate("per-node", users, job.deadline)["per-node"]
+        kept = choice.learned if choice.keeps_learned else choice.fixed
+        found = {"score": float(scores.mean()), "kept": is_clear_gain(scores, kept.scores)}
+        state = found | {"seconds": job.deadline.elapsed}
+        job.checkpoints.save("weighted-check", lambda: dict(state or {}), ended=True)
+    job.deadline.catch_up(state["seconds"])
+    weighted = WeightedDepth(model.max_depth, state["score"], state["kept"])
+    return replace(learned, weighted=weighted, seconds=state["seconds"])
