@@ -52,7 +52,7 @@ class DPAOConfig(Settings):
     discount: Share = 0.0  # γ
     q_learning_rate: PositiveFloat = 3e-3
     q_batch_size: PositiveInt = 256
-    q_updates: PositiveInt = 20  # per round
+    q_updates: PositiveInt = 40  # per round
     replay_size: PositiveInt = 4096
     target_interval: PositiveInt = 20  # rounds between copies to the target network
     double_dqn: bool = False

@@ -79,11 +79,11 @@ class States:
         )
 
 
-def structure_of(model: LayeredBackbone, readout: Readout) -> Tensor:
-    """The structure of every user and item. ``readout`` reaches the model's greatest depth."""
+def states_of(model: LayeredBackbone, readout: Readout, kind: State = "structure") -> Tensor:
+    """The state of every user and item. ``readout`` reaches the model's greatest depth."""
     data, hops, device = model.data, model.max_depth, model.embeddings.device
     snapshot = Snapshot(readout, np.full(data.item_nodes.stop, hops), hops, data.n_users, device)
-    return States("structure", data, reach_matrix(model.graph), hops)(model.states(), snapshot)
+    return States(kind, data, reach_matrix(model.graph), hops)(model.states(), snapshot)
 
 
 def _features(counts: np.ndarray, scores: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ class Heads(NamedTuple):
 
     @classmethod
     def plain(cls, width: int, n_layers: int, coefficients: Tensor) -> Self:
-        """Heads that give every layer of every node the weight 1."""
+        """Heads that give every layer of every node the same weight."""
         rng = np.random.default_rng(0)
 
         def head() -> WeightHead[Tensor]:

@@ -52,7 +52,7 @@ class InductiveScorer(EmbeddingScorer):
     choose_depths: DepthChooser
 
     def score_histories(self, histories: Events) -> np.ndarray:
-        vectors = self.encoder.pooled(*self.fold_in(histories)).numpy(force=True)
+        vectors = self.encoder.for_scoring(*self.fold_in(histories)).numpy(force=True)
         return self.score_vectors(vectors, histories)
 
     def fold_in(self, histories: Events) -> tuple[Layers, Tensor, Tensor | None]:
@@ -107,7 +107,9 @@ class InductiveScorer(EmbeddingScorer):
         sources, etypes = torch.tensor(edges, dtype=torch.long, device=encoder.device)
         gates = torch.ones(len(sources), device=encoder.device, requires_grad=True)
         layers = encoder.encode_new(embedding, sources, torch.zeros_like(sources), etypes, gates)
-        score = encoder.pooled(layers, depth, weights)[0] @ embedding.new_tensor(self.items[item])
+        score = encoder.for_scoring(layers, depth, weights)[0] @ embedding.new_tensor(
+            self.items[item]
+        )
         [gradient] = torch.autograd.grad(score, gates)
         meaning = "what each message adds to the score in the model's layers"
         return [Attribution(gradient.numpy(force=True), meaning, "model")]

@@ -24,22 +24,25 @@ class CachedEncoder:
         layer_weights: Tensor | None = None,
     ) -> None:
         self.model, self.by_cosine, self.device = model, by_cosine, model.embeddings.device
-        self.depths = depths.to(self.device)
+        self.depths, self._hops = depths.to(self.device), int(depths.max())
         self.layer_weights = None if layer_weights is None else layer_weights.to(self.device)
         with use_kernels(model.kernel_choice):
             self.layers = model.layer_by_layer(model.max_depth)
 
     def pooled(self, layers: Layers, depths: Tensor, weights: Tensor | None = None) -> Tensor:
-        """The vectors whose dot products are the scores."""
         vectors = weighted_pool(lambda some: self.model.pool(some, depths), layers, weights)
         return unit_rows(vectors) if self.by_cosine else vectors
+
+    def for_scoring(self, layers: Layers, depths: Tensor, weights: Tensor | None = None) -> Tensor:
+        """``pooled`` at the scorer's width, which has no room for layers that no node reads."""
+        return self.pooled(layers[: self._hops + 1], depths, weights)
 
     def vectors(self, at: NodesAtDepth) -> Tensor:
         """Without layer weights, as DPAO's agents see them."""
         return self.pooled([layer[at.nodes] for layer in self.layers], at.depths)
 
     def vectors_of(self, nodes: Tensor) -> Tensor:
-        return self.pooled([layer[nodes] for layer in self.layers], *self.action_of(nodes))
+        return self.for_scoring([layer[nodes] for layer in self.layers], *self.action_of(nodes))
 
     def action_of(self, nodes: Tensor) -> tuple[Tensor, Tensor | None]:
         """The nodes' depths, and their layer weights if the run has any."""

@@ -13,7 +13,7 @@ from kgrec_dpao.dpao.hiding import NewNodeShares
 from kgrec_dpao.dpao.likelihood import Likelihood, PriorFit, on_cosine_scale
 from kgrec_dpao.dpao.loop import Learned, WeightedDepth
 from kgrec_dpao.dpao.selection import is_clear_gain
-from kgrec_dpao.dpao.states import structure_of
+from kgrec_dpao.dpao.states import states_of
 from kgrec_dpao.dpao.weight_heads import Heads, HeadTrainer, layer_weights
 from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.evaluation.splits import HeldOut
@@ -58,7 +58,7 @@ class Readouts:
         model, readout = self.trainer.model, self.readout
         if int(self.depths.max()) < model.max_depth:
             readout = self.trainer.readout(model.max_depth)
-        return structure_of(model, readout)
+        return states_of(model, readout)
 
     def weights(self, arrays: Arrays) -> Tensor | None:
         """Each node's layer weights by the heads in ``arrays``, if it has any."""
@@ -117,7 +117,7 @@ class ReadoutSelection:
         return self.fit(kept, self.valid.users, deadline)[-1]._replace(record=record)
 
     def fit(
-        self, most_complex: Kind, users: np.ndarray, deadline: Deadline, steps: int = _FINAL_STEPS
+        self, most_complex: Kind, users: np.ndarray, deadline: Deadline, steps: int | None = None
     ) -> list[ChosenReadout]:
         """The read-outs of ``KINDS`` up to ``most_complex``, fitted to those users' pairs."""
         found = [ChosenReadout({}, self.priors, {})]
@@ -127,7 +127,9 @@ class ReadoutSelection:
         is_last = most_complex == "shared"
         heads = [trainer.shared(start, users, deadline.share(1 if is_last else 0.3))]
         if not is_last:
-            heads.append(trainer.per_node(heads[0], users, steps, deadline.share(1)))
+            heads.append(
+                trainer.per_node(heads[0], users, steps or _FINAL_STEPS, deadline.share(1))
+            )
         return found + [
             ChosenReadout(own.to_arrays(), self._priors(own.coefficients), {}) for own in heads
         ]

@@ -11,6 +11,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from kgrec_dpao.errors import DataError, UsageError, needing_packages
@@ -63,7 +64,8 @@ class Run:
     ckg: CKG
     scorer: Scorer
     record: RunRecord
-    # "depths", and the weights under "backbone." and "agents."; empty for a closed-form model.
+    # "depths" and any "layer_weights", with a row for each user and item, and the weights under
+    # "backbone.", "agents." and "weight_heads."; empty for a closed-form model.
     _arrays: Arrays = field(default_factory=dict)
     # As read from the folder. A changed copy of the run does not inherit it, and derives its own.
     _fold_in: FoldIn | None = field(default=None, init=False)
@@ -402,7 +404,8 @@ class Run:
     def depths(self) -> pd.DataFrame:
         """The number of hops over which the model aggregates for each user and item.
 
-        The columns are type, id and depth. Without DPAO, all depths are equal.
+        The columns are type, id and depth. Without DPAO, all depths are equal. Where DPAO weighs
+        the layers, own_weight, hop_1_weight and so on follow; past a node's depth they are 0.
 
         >>> import kgrec_dpao as kg
         >>> run = kg.train("demo", "kgin", epochs=1, depth=2)
@@ -414,7 +417,11 @@ class Run:
         data = self.ckg.training_graph()
         users, items = list(self.ckg.users)[: data.n_users], list(self.ckg.items)[: data.n_items]
         types = ["user"] * len(users) + ["item"] * len(items)
-        return pd.DataFrame({"type": types, "id": users + items, "depth": self._arrays["depths"]})
+        depths = self._arrays["depths"]
+        table = pd.DataFrame({"type": types, "id": users + items, "depth": depths})
+        for hop, weights in enumerate(self._arrays.get("layer_weights", np.empty((0, 0))).T):
+            table[f"hop_{hop}_weight" if hop else "own_weight"] = weights * (hop <= depths)
+        return table
 
     def save(self, path: PathLike, force: bool = False) -> None:
         """Write the run to the folder ``path``. Replacing another run there needs ``force``.

@@ -69,12 +69,15 @@ class DepthChooser:
         every_depth = range(1, len(self.states.item_walks) + 1)
         vectors = np.stack([pooled(np.full(count, depth)) for depth in every_depth], 1)
         states = self.states(histories, embeddings, vectors)
-        depths = self.depths[self.q_values(states)[:, self.depths - 1].argmax(1)]
+        depths = self.greedy(states)
         if head is None:
             return depths, None
         # The head reads the structure, which leads a state. A shared one reads nothing.
         structure = np.pad(states, ((0, 0), (0, len(head.hidden))))[:, : len(head.hidden)]
         return depths, head(structure.astype(np.float32))
+
+    def greedy(self, states: np.ndarray) -> np.ndarray:
+        return self.depths[self.q_values(states)[:, self.depths - 1].argmax(1)]
 
     def q_values(self, states: np.ndarray) -> np.ndarray:
         x = states

@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from kgrec_dpao.scoring.base import Arrays, unprefixed
 
 Array = TypeVar("Array", bound=Any)
-_LEAST_WEIGHT = 1e-3  # so that a vector always has a direction
+_SMOOTHING = 0.04
 
 
 class WeightHead(NamedTuple, Generic[Array]):
@@ -22,7 +22,9 @@ class WeightHead(NamedTuple, Generic[Array]):
 
     def __call__(self, states: Array) -> Array:
         units = (states @ self.hidden + self.hidden_bias).clip(min=0)
-        return (units @ self.output + self.bias).clip(min=_LEAST_WEIGHT)
+        x = units @ self.output + self.bias
+        # Squareplus: a weight that ReLU had once set to zero could never come back.
+        return (x + (x * x + _SMOOTHING) ** 0.5) / 2
 
 
 def stored_head(arrays: Arrays, side: str) -> WeightHead[Any] | None:

@@ -9,13 +9,16 @@ import kgrec_dpao as kg
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.dpao.agent import Agent, ReplayMemory, Transitions
 from kgrec_dpao.dpao.config import DPAOConfig
-from kgrec_dpao.dpao.policy import PolicyLearner, prepare_reward
+from kgrec_dpao.dpao.hiding import NewNodeShares
+from kgrec_dpao.dpao.policy import PolicyLearner, make_environment
 from kgrec_dpao.graph.builders import assemble, split_interactions
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models import BackboneConfig, LayeredBackbone, message_graph
+from kgrec_dpao.models.kg.kgat import KGAT
 from kgrec_dpao.training.config import BackboneTrainerConfig
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.steps import BackboneTrainer
+from tests.support import two_tastes
 
 N_NODES, N_TASTES, DEPTHS = 400, 5, 4
 RNG = np.random.default_rng(0)
@@ -60,12 +63,12 @@ def test_the_agents_find_planted_depths(settings):
     pairs = np.unique([*pairs, *rng.integers(half, size=(300, 2))], axis=0)
     data = TrainingGraph(half, half, 0, 0, pairs, np.empty((0, 3), dtype=int))
     config = DPAOConfig(backbone_steps=0, state="embedding", **settings)
-    reward, visible = prepare_reward(data, config, rng)
+    environment = make_environment(data, config, rng, NewNodeShares())
     trainer = BackboneTrainer(
-        Planted(visible), BackboneTrainerConfig(learning_rate=1e-9).sized_for(data)
+        Planted(environment.visible), BackboneTrainerConfig(learning_rate=1e-9).sized_for(data)
     )
 
-    policy = PolicyLearner(trainer, reward, config, rng).learn(Job(torch.device("cpu")))
+    policy = PolicyLearner(trainer, environment, config, rng).learn(Job(torch.device("cpu")))
     found = policy.depths.numpy() == PLANTED
     assert min(found[:half].mean(), found[half:].mean()) >= 0.9
 
@@ -143,3 +146,17 @@ def test_train_recovers_the_depths_that_a_generated_graph_needs():
     found = run.depths()["depth"].to_numpy() == PLANTED
     assert min(found[:half].mean(), found[half:].mean()) >= 0.9
     assert run.record["depth_check"]["kept"] == "learned"
+
+
+def test_the_papers_recipe_trains_transr_and_refreshes_attention_in_every_round(monkeypatch):
+    calls = []
+    for name in ("auxiliary_losses", "refresh"):
+
+        def counted(self, *args, name=name, method=getattr(KGAT, name)):  # noqa: B008
+            calls.append(name)
+            return method(self, *args)
+
+        monkeypatch.setattr(KGAT, name, counted)
+    settings = {"recipe": "paper", "walk_length": 10, "final_fit": False, "dim": 8}
+    kg.train(two_tastes(), "kgat", dpao=True, rounds=3, **settings)
+    assert " ".join(calls).count("auxiliary_losses refresh") == 3

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.held_out import HeldOutReward, RankingReward
-from kgrec_dpao.dpao.policy import prepare_reward
+from kgrec_dpao.dpao.hiding import NewNodeShares, hide_pairs
+from kgrec_dpao.dpao.policy import make_environment
 from kgrec_dpao.dpao.rewards import PaperReward, UniformNegativesReward, margin_shares
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.walks import Walks
@@ -86,14 +89,35 @@ def test_the_ranking_reward_gives_a_user_the_gain_of_the_held_out_items_rank():
 def test_an_item_pays_for_pushing_a_held_out_item_down():
     table = torch.ones(6, 2, 1)
     table[2:, 0, 0], table[5, 1, 0] = torch.tensor([9.0, 1, 3, 2]), 4
-    reward = RankingReward(DATA, np.array([[0, 2]]), 0, np.random.default_rng(0))
+    sold_once = replace(DATA, pairs=np.array([[0, 0], [1, 1], [1, 3]]))
+    reward = RankingReward(sold_once, np.array([[0, 2]]), 0, np.random.default_rng(0))
     rewarded = reward(one_walk([5], [1]), None, snapshot(table))
-    assert rewarded.quality[0].tolist() == pytest.approx([0, gain(2) - gain(1)])
+    assert rewarded.quality[0].tolist() == pytest.approx([0, (gain(2) - gain(1)) / 2])
+
+
+def test_an_item_without_any_pair_earns_no_reward():
+    reward = RankingReward(DATA, np.array([[0, 2]]), 0, np.random.default_rng(0))
+    assert reward(one_walk([5], [1]), None, snapshot(torch.ones(6, 2, 1))) is None
 
 
 def test_held_out_pairs_are_hidden_from_the_backbone():
     data = two_tastes().training_graph()
-    reward, visible = prepare_reward(data, DPAOConfig(reward="held-out"), np.random.default_rng(0))
+    config, rng = DPAOConfig(reward="held-out"), np.random.default_rng(0)
+    reward, visible, *_ = make_environment(data, config, rng, NewNodeShares())
     held_out = reward._held_out[: data.n_users, data.n_users :]
     assert held_out.nnz == pytest.approx(0.1 * len(data.pairs), rel=0.4)
     assert (held_out + visible.interactions != data.interactions).nnz == 0
+
+
+@pytest.mark.parametrize("new", [NewNodeShares(items=0.4), NewNodeShares(users=0.4)])
+def test_new_nodes_have_their_share_of_the_hidden_pairs(new):
+    rng = np.random.default_rng(0)
+    pairs = np.argwhere(rng.random((2000, 2000)) < 0.02)
+    data = TrainingGraph(2000, 2000, 0, 0, pairs, np.empty((0, 3), dtype=int))
+    visible, hidden = hide_pairs(data, new, rng)
+
+    assert sorted(map(tuple, [*visible.pairs, *hidden])) == sorted(map(tuple, pairs))
+    of_users, of_items = (visible.interactions.sum(axis=axis) for axis in (1, 0))
+    assert of_users.min() > 0
+    shares = (of_users[hidden[:, 0]] <= 2).mean(), (of_items[hidden[:, 1]] == 0).mean()
+    assert shares == pytest.approx(new, abs=0.05)

@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
-from kgrec_dpao.dpao.loop import describe_check
 from kgrec_dpao.dpao.selection import choose
+from kgrec_dpao.dpao.wording import describe_check
 from kgrec_dpao.models.cf.lightgcn import LightGCN
 from kgrec_dpao.training.clock import Deadline
 from tests.support import random_training_graph
@@ -37,3 +37,24 @@ def test_otherwise_the_best_pair_is_kept_and_called_a_fallback():
 
 def test_a_hop_that_earns_less_than_it_costs_is_not_taken():
     assert chosen(PAIR, hop_cost=0.01, loss=0.001).pair == (1, 1)
+
+
+def chosen_by(score_of):
+    def judge(depths):
+        noise = np.random.default_rng(depths.tolist()).normal(0, 0.1, 400)
+        return score_of(depths) + noise - noise.mean()
+
+    return choose(MODEL, torch.eye(4)[OWN - 1], judge, 0.0, Deadline.after(None))
+
+
+def test_learned_depths_that_gain_only_noise_are_not_kept():
+    cheapest = MODEL.paired_depths(1, 1)
+    choice = chosen_by(
+        lambda depths: 0.5 + 0.004 * depths.equal(OWN) - 0.001 * depths.equal(cheapest)
+    )
+    assert choice.learned.worth > choice.fixed.worth
+    assert (choice.keeps_learned, choice.pair) == (False, (1, 1))
+
+
+def test_a_cheaper_pair_is_not_kept_if_it_loses_more_than_a_little():
+    assert chosen_by(lambda depths: 0.5 + 0.004 * depths.equal(PAIR)).pair == (3, 2)

@@ -10,7 +10,7 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.experiments import depth_study, graph_study, jobs, workers
-from kgrec_dpao.experiments.depth_arms import ARMS, run_arm
+from kgrec_dpao.experiments.depth_arms import ARMS, HOP_COSTS, run_arm
 from kgrec_dpao.experiments.study import STUDY_FORMAT, Study
 from kgrec_dpao.reports.of_studies import study_page
 from kgrec_dpao.training.checkpoints import Checkpoints
@@ -103,22 +103,23 @@ def test_a_depth_study_has_every_arm_and_a_verdict(answer):
     found = answer("depth-study", *DATA, "--backbone", "lightgcn", "--seeds", 1, *flags)
     arms = {arm["name"]: arm for arm in found["arms"]}
     assert list(arms) == ["depth-1", "depth-2", *ARMS, "pop", "itemknn", "ease"]
-    assert arms["shuffled"]["depths"] == arms["learned"]["depths"]
+    assert arms["shuffled"]["depths"] == arms["dpao"]["depths"]
     assert arms[found["best_fixed"]]["valid"] == max(arms[f"depth-{d}"]["valid"] for d in (1, 2))
     assert arms["depth-1"]["sampled_edges"] < arms["depth-2"]["sampled_edges"]
-    assert (
-        found["verdict"][2]
-        == f"It fell back to a fixed pair of depths in {found['fallbacks']} of 1 seeds."
-    )
+    assert found["verdict"][2].startswith("Of 1 seed, validation kept a ")
+    points = [(p.get("user"), p.get("item"), p.get("hop_cost")) for p in found["frontier"]]
+    pairs = [(user, item, None) for user in (1, 2) for item in (1, 2)]
+    assert points == [*pairs, *((None, None, cost) for cost in (0, *HOP_COSTS))]
+    assert found["frontier"][3]["score"] == pytest.approx(arms["depth-2"]["score"])
 
 
 @pytest.mark.parametrize(
     ("over_fixed", "over_shuffled", "kept", "verdict"),
     [
-        (0.1, 0.1, "learned", "DPAO's depths help"),
+        (0.1, 0.1, "learned", "DPAO's choice per node helps"),
         (0.1, 0.1, "fixed", "DPAO beats the best fixed depth, but"),
         (0.1, 0.0, "learned", "DPAO beats the best fixed depth, but"),
-        (0.0, 0.1, "learned", "No evidence"),
+        (0.0, 0.1, "learned", "There are too few users to tell"),
         (-0.1, 0.1, "learned", "DPAO is worse"),
     ],
 )
@@ -139,7 +140,9 @@ def test_the_dpao_arm_is_what_train_gives_whether_or_not_its_rounds_are_shared(t
     expected = jobs.assess(entry, 1, None, "ndcg@20", setup).arrays["scores"]
     rounds = Checkpoints(tmp_path / "rounds", STUDY_FORMAT.file_list(tmp_path))
     for _ in range(2):
-        assert (run_arm("dpao", entry, 1, None, rounds, setup).arrays["scores"] == expected).all()
+        assert (
+            run_arm(ARMS["dpao"], entry, 1, None, rounds, setup).arrays["scores"] == expected
+        ).all()
         assert any((tmp_path / "rounds").iterdir())
 
 

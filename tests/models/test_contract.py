@@ -95,6 +95,18 @@ def test_without_a_graph_a_model_trains_or_says_that_it_needs_one(name):
         assert len(quick(bare, name).recommend("user-1", 3)) == 3
 
 
+@pytest.mark.parametrize(
+    "name", [n for n, m in MODELS.items() if m.needs_triples or m.uses_triples]
+)
+def test_shuffled_triples_change_the_first_epochs_scores_or_there_is_a_warning(name, caplog):
+    triples = TASTES.triples.copy()
+    triples[:, -1] = np.random.default_rng(0).permutation(triples[:, -1])
+    graphs, users = (TASTES, replace(TASTES, triples=triples)), np.arange(len(TASTES.users))
+    settings = {"epochs": 1} if name in TRAINED else {}
+    real, shuffled = (kg.train(ckg, name, **settings).scorer.score(users) for ckg in graphs)
+    assert np.abs(real - shuffled).max() > 1e-4 or "has not used the triples" in caplog.text
+
+
 @every_model
 def test_a_model_does_what_it_claims_for_newcomers(name):
     run, model = quick(TASTES, name), MODELS[name]

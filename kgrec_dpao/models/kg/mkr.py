@@ -7,10 +7,12 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
+from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
 from kgrec_dpao.models.kg.triples import TripleBatch, epoch_of_triples
 from kgrec_dpao.models.pairwise import Batch, VectorModel, logistic, rows_of
 from kgrec_dpao.models.readout import NodesAtDepth
+
+_ABOVE_ZERO = 0.1  # where a user's entries start, or ReLU would stop half of them for good
 
 
 class MKRConfig(EmbeddingConfig):
@@ -40,14 +42,18 @@ class MKR(VectorModel):
     """Multi-task learning: recommending and predicting tails share their cross units.
 
     It follows the authors' code, with ReLU layers and an optimiser for each task. Every entity
-    has an item vector too, so that any triple's head will do.
+    has an item vector too, so that any triple's head will do. By default the layers start by
+    passing their input on.
     """
 
     Config = MKRConfig
     paper = "Wang et al., arXiv:1901.08907"
     needs_triples = starts_with_auxiliary = True
     ranking_loss = staticmethod(logistic)
-    recipes = {"default": {"l2": 0.01, "positives_per_user": 1}, "paper": {"l2": 1e-6}}
+    recipes = {
+        "default": {**GENTLE_START, "l2": 0.005, "learning_rate": 0.005, "layer_lr_scale": 0.1},
+        "paper": {"l2": 1e-6},
+    }
     search = {**PAIR_SEARCH, "low_layers": [1, 2], "kg_interval": [2, 3, 5]}
 
     def __init__(self, data: TrainingGraph, config: MKRConfig) -> None:
@@ -59,11 +65,31 @@ class MKR(VectorModel):
         self.user_layers, self.tail_layers = _relu_layers(dim, low), _relu_layers(dim, low)
         top = _relu_layers(2 * dim, config.top_layers - 1)
         self.predictor = nn.Sequential(*top, nn.Linear(2 * dim, dim), nn.ReLU(), nn.Sigmoid())
+        if config.init == "normal":
+            self._start_as_matrix_factorisation()
+
+    @torch.no_grad()
+    def _start_as_matrix_factorisation(self) -> None:
+        """Make the layers pass their input on. A product of two small vectors learns too slowly."""
+        self.entities[:, 0] = 1
+        for unit in self.units:
+            unit.weights.zero_()
+            unit.weights[0, 0] = 1  # the item, times the entity's first entry
+            unit.weights[3].normal_(std=0.1)
+        for linear in self.user_layers[::2]:
+            assert isinstance(linear, nn.Linear)
+            nn.init.eye_(linear.weight)
+            nn.init.zeros_(linear.bias)
+        self.embeddings[: self.data.n_users] += _ABOVE_ZERO
 
     def vectors(self, at: NodesAtDepth) -> Tensor:
-        is_user = (at.nodes < self.data.n_users)[:, None]
-        as_users, (as_items, _) = self.user_layers(self.rows(at.nodes)), self.crossed(at.nodes)
-        return torch.where(is_user, as_users, as_items)
+        is_user = at.nodes < self.data.n_users
+        users, items = (
+            self.user_layers(self.rows(at.nodes[is_user])),
+            self.crossed(at.nodes[~is_user])[0],
+        )
+        order = torch.where(is_user, is_user.cumsum(0), len(users) + (~is_user).cumsum(0)) - 1
+        return torch.cat([users, items]).index_select(0, order)
 
     def crossed(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
         item, entity = self.rows(nodes), rows_of(self.entities, nodes)

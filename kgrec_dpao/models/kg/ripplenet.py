@@ -23,6 +23,7 @@ class RippleNetConfig(BackboneConfig):
     dim: Width = 16
     depth: int = Field(2, ge=1, le=8)
     memories: int = Field(32, ge=1, le=1024)  # m: triples per user and hop
+    hide_candidate: bool = True  # in training, from the first hop of its user
     kg_weight: NonNegativeFloat = 0.01  # κ
 
 
@@ -31,7 +32,8 @@ class RippleNet(PairModel):
 
     It follows the authors' code, which updates the candidate after each hop, where the paper
     queries with the last response. A hop's triples are an evenly spaced sample, and the loss that
-    rebuilds them is taken on a sample of the batch's. Triples about users are left out.
+    rebuilds them is taken on a sample of the batch's. Triples about users are left out. By default
+    a training candidate cannot attend to its own triples, or it would only learn to find itself.
     """
 
     Config = RippleNetConfig
@@ -42,7 +44,7 @@ class RippleNet(PairModel):
     ranking_loss = staticmethod(logistic)
     recipes = {
         "default": {"l2": 0.01, "validation_users": 1000},
-        "paper": {"l2": 1e-7, "learning_rate": 0.02, "batch_size": 1024},
+        "paper": {"hide_candidate": False, "l2": 1e-7, "learning_rate": 0.02, "batch_size": 1024},
     }
     search = {**PAIR_SEARCH, "memories": [16, 32, 64], "depth": [1, 2, 3], "dim": [16, 32]}
     ripples: Tensor  # (users, hops, memories, 3)
@@ -80,7 +82,12 @@ class RippleNet(PairModel):
         candidates = self.embeddings.new_zeros(int(starts.sum()) * _RUN, self.config.dim)
         candidates = candidates.index_copy(0, places, self.rows(items.nodes))
         owners = NodesAtDepth(keys[starts] // stride, keys[starts] % stride)
-        scores = self._respond(owners, self._memories(owners), candidates.unflatten(0, (-1, _RUN)))
+        hidden = None
+        if self.training and self.config.hide_candidate:
+            nodes = places.new_zeros(len(candidates)).index_copy(0, places, items.nodes)
+            hidden = self.ripples[owners.nodes, 0, :, 0, None] == nodes.view(-1, 1, _RUN)
+        runs = candidates.unflatten(0, (-1, _RUN))
+        scores = self._respond(owners, self._memories(owners), runs, hidden)
         return scores.flatten().index_select(0, places)
 
     def grid(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
@@ -113,13 +120,25 @@ class RippleNet(PairModel):
         return keys.view_as(values).index_select(0, rows), values.index_select(0, rows)
 
     def _respond(
-        self, users: NodesAtDepth, memories: tuple[Tensor, Tensor], candidates: Tensor
+        self,
+        users: NodesAtDepth,
+        memories: tuple[Tensor, Tensor],
+        candidates: Tensor,
+        hidden: Tensor | None = None,
     ) -> Tensor:
-        """Scores of (users, n, dim) candidates. With n last, every softmax is vectorised."""
+        """Scores of (users, n, dim) candidates. With n last, every softmax is vectorised.
+
+        ``hidden`` is (users, memories, n), and marks what the first hop must not attend to.
+        """
         query, total = candidates.mT, torch.zeros(())
         keys, values = (part.unbind(1) for part in memories)
         for hop in range(int(users.depths.max())):
-            response = values[hop].mT @ (keys[hop] @ query).softmax(1)
+            logits = keys[hop] @ query
+            if hop == 0 and hidden is not None:
+                shares = logits.masked_fill(hidden, -1e4).softmax(1) * ~hidden
+            else:
+                shares = logits.softmax(1)
+            response = values[hop].mT @ shares
             moved = self.transform.weight.expand(len(response), -1, -1) @ (query + response)
             if not (goes_on := (users.depths > hop)[:, None, None]).all():
                 moved, response = torch.where(goes_on, moved, query), response * goes_on
