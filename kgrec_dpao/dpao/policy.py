@@ -93,6 +93,7 @@ class PolicyLearner:
         """Run the rounds. Exploration falls to nothing by the last round or the deadline."""
         history: list[dict[str, float]] = []
         rounds, deadline, ended = self._config.rounds, job.deadline, False
+        self._trainer.begin()
         states, snapshot = self._observe()
         if state := job.checkpoints.load("rounds"):
             history, ended = state["history"], state["ended"]

@@ -16,6 +16,7 @@ from kgrec_dpao.lifecycle.weights import folded_in, moved_weights
 from kgrec_dpao.models.base import ClosedFormModel, TrainedModel
 from kgrec_dpao.pipeline.closed_form import refit_closed_form
 from kgrec_dpao.pipeline.parts import MAIN, Composition, parts_of
+from kgrec_dpao.pipeline.phases import Trained
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.pipeline.priors import with_priors
 from kgrec_dpao.runs.run import Run, recommender_of
@@ -92,7 +93,13 @@ class _Carrier:
             scorer, weights = trainer.scorer(depths), trainer.weights()
         rest = {name: x for name, x in self.arrays.items() if not name.startswith("backbone.")}
         self.arrays = rest | prefixed("backbone.", _as_arrays(weights))
-        return scorer
+        if "layer_weights" not in self.arrays:
+            return scorer
+        readouts = Trained(scorer, trainer, weights, depths, self.data, {}).readouts()
+        layer_weights = readouts.weights(self.arrays)  # the states have changed
+        assert layer_weights is not None
+        self.arrays["layer_weights"] = layer_weights.numpy(force=True)
+        return readouts.readout.weighted(layer_weights).scorer(depths)
 
     def _model(self, plan: Plan, earlier: Scorer) -> TrainedModel:
         model, old = plan.build(self.data, self.job.device), unprefixed("backbone.", self.arrays)

@@ -28,6 +28,8 @@ SOFTMAX_SEARCH: Search = {
 }
 # With one negative per pair, small starting vectors and a gentle rate fit far better.
 GENTLE_START = {"init_scale": 0.01, "learning_rate": 0.01, "positives_per_user": 1}
+# For models that are slow to learn from random embeddings, as in the KGAT study.
+PRETRAINED = {"pretrain": "auto"}
 PAIR_SEARCH: Search = {"learning_rate": LogRange(0.002, 0.05), "l2": LogRange(1e-5, 0.1)}
 
 

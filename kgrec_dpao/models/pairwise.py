@@ -77,6 +77,10 @@ class PairModel(TrainedModel):
     def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         """(pairs,): each user with the item beside it."""
 
+    def start_from(self, vectors: Tensor) -> None:
+        """Take pretrained vectors of the users and items, whose dot products are logits."""
+        self.embeddings[: len(vectors)] = vectors
+
     def score_candidates(self, users: Tensor, items: Tensor, depths: Tensor) -> Tensor:
         """(users, n): each user with their own row of ``items``, for dynamic negative sampling.
 

@@ -27,6 +27,7 @@ TRAINING_RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 SMALLEST_BATCH = 256
+_MANY_PAIRS = 200_000
 _STEPS_PER_EPOCH = 16
 _SEQUENTIAL_STEPS_PER_EPOCH = 48  # a prefix costs more than a pair, so smaller steps pay
 _SEQUENTIAL_NEGATIVES, _SEQUENTIAL_TEMPERATURE = 1024, 0.1
@@ -63,7 +64,7 @@ class TrainerConfig(Settings):
         steps = _SEQUENTIAL_STEPS_PER_EPOCH if sequential else _STEPS_PER_EPOCH
         batch_size = max(math.ceil(n_pairs / steps), SMALLEST_BATCH)
         # Few validation pairs give a noisy curve, and their epochs are cheap.
-        patience = 5 if n_pairs > 200_000 else 10 if n_pairs > 5_000 else 30
+        patience = 5 if n_pairs > _MANY_PAIRS else 10 if n_pairs > 5_000 else 30
         sized = {"batch_size": self.batch_size or batch_size, "patience": self.patience or patience}
         return self.model_copy(update=sized)
 
@@ -73,6 +74,7 @@ class PairTrainerConfig(TrainerConfig):
 
     max_steps: PositiveInt = 64  # per epoch, where the batch size follows the data
     negative_candidates: int | None = Field(None, ge=1, le=1024)  # the best-scored is the negative
+    pretrain: Literal["none", "als", "auto"] = "none"  # auto: ALS on large data
     max_candidates: PositiveInt = 16  # where their number follows the data
 
     def sized_for(self, data: TrainingGraph, sequential: bool = False) -> Self:
@@ -85,6 +87,10 @@ class PairTrainerConfig(TrainerConfig):
             "batch_size": self.batch_size or min(sized.batch_size, batch_size),
             "negative_candidates": self.negative_candidates or candidates,
         }
+        if self.pretrain == "auto":
+            sized = sized.model_copy(
+                update={"pretrain": "als" if len(data.pairs) > _MANY_PAIRS else "none"}
+            )
         return sized.model_copy(update=own)
 
 

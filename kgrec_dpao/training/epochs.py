@@ -75,6 +75,8 @@ def fit(
         progress = _Progress(**state["progress"])
         trainer.restore(state["trainer"])
         deadline.catch_up(progress.history[-1]["seconds"])
+    else:
+        trainer.begin()
 
     def current_state() -> State:
         return {"progress": vars(progress), "trainer": trainer.state()}

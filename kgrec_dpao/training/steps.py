@@ -9,12 +9,15 @@ from kgrec_dpao.graph.blocks import Subgraph, distinct
 from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import Layers, TrainedModel
+from kgrec_dpao.models.linear.als import ALS, ALSConfig
 from kgrec_dpao.models.pairwise import Batch, PairModel, bpr
 from kgrec_dpao.models.readout import LayeredReadout, NodesAtDepth, Readout
 from kgrec_dpao.scoring.layer_weights import contributions
 from kgrec_dpao.training.config import BackboneTrainerConfig, PairTrainerConfig
 from kgrec_dpao.training.losses import bpr_loss, make_loss
 from kgrec_dpao.training.trainer import Terms, Trainer
+
+_PRETRAINED_LOGIT = 3.0  # the mean score of a training pair
 
 
 class BackboneTrainer(Trainer):
@@ -121,6 +124,20 @@ class PairTrainer(Trainer):
             squares = sum(part.square().sum() for part in self.model.penalised(triples))
             terms["l2"] = self.config.l2 / (2 * len(batch)) * torch.as_tensor(squares)
         return terms
+
+    def _pretrain(self) -> None:
+        if self.config.pretrain != "als":
+            return
+        data, table = self.model.data, self.model.embeddings
+        fitted = ALS(ALSConfig(dim=table.shape[1])).fit(data, table.device)
+        users, items = (torch.tensor(x).to(table) for x in (fitted.users, fitted.items))
+        # ALS predicts values near 0 and 1, where a ranking loss needs logits.
+        some = torch.from_numpy(data.pairs[:: 1 + len(data.pairs) // 10_000]).T
+        scale = _PRETRAINED_LOGIT / (users[some[0]] * items[some[1]]).sum(1).mean()
+        if torch.isfinite(scale) and scale > 0:
+            vectors = distributed.broadcast(torch.cat([users, items]) * scale.sqrt())
+            with torch.no_grad():
+                self.model.start_from(vectors)
 
     def negatives(self, users: Tensor, depths: Tensor) -> Tensor:
         """For each user, the node number of an item that they do not have.

@@ -79,10 +79,21 @@ class Trainer(ABC):
             pairs = _grouped_by_user(pairs, self.config.positives_per_user)
         return list(pairs.tensor_split(self.steps_per_epoch))
 
+    def begin(self) -> None:
+        """What comes before a new model's first step."""
+        if self.model.epoch > 0:
+            return
+        self._pretrain()
+        if self.model.starts_with_auxiliary:
+            self._train_auxiliary(self.steps_per_epoch)
+        for mean, weight in zip(self._averages, self._weights, strict=False):
+            mean.copy_(weight.detach())
+
+    def _pretrain(self) -> None:  # noqa: B027
+        """A subclass may give the embeddings a better start."""
+
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
         """One step on a batch of pairs. Under torchrun, each rank takes a shard of it."""
-        if self.model.starts_with_auxiliary and self._steps == self.model.epoch == 0:
-            self._train_auxiliary(self.steps_per_epoch)
         with use_kernels(self.model.kernel_choice):
             with distributed.shard(batch.long()) as (own, weight):
                 terms = self.losses(own, depths)

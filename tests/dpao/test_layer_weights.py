@@ -128,6 +128,11 @@ def test_a_stored_run_serves_old_and_new_nodes_with_its_weights(
     )
     assert run.explain("000", run.recommend(["000"], k=1)["item"][0])["paths"]
 
+    later = pd.DataFrame({"user": ["a newcomer"], "item": ["000"]})
+    updated = run.update(later)
+    assert updated.depths()["own_weight"].notna().all()
+    np.testing.assert_allclose(updated.scorer.items[1:], run.scorer.items[1:], atol=0.1)
+
     new = pd.DataFrame([("new", "genre", "genre-0")], columns=["head", "relation", "tail"])
     grown = run.with_items(triples=new)
     assert grown.depths()["own_weight"].notna().all()

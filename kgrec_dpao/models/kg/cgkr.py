@@ -13,7 +13,7 @@ from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.graph.views import bipartite, message_graph
-from kgrec_dpao.models.base import PAIR_SEARCH, SIDES, BackboneConfig, Layers
+from kgrec_dpao.models.base import PAIR_SEARCH, PRETRAINED, SIDES, BackboneConfig, Layers
 from kgrec_dpao.models.pairwise import Batch, VectorModel, bpr, rows_of
 from kgrec_dpao.models.pooling import mean_pool
 from kgrec_dpao.models.readout import NodesAtDepth
@@ -71,7 +71,14 @@ class CGKR(VectorModel):
     prefers_fused = True
     depth_sides = SIDES
     recipes = {
-        "default": {"l2": 0.003, "positives_per_user": 1, "auxiliary_lr_scale": 0.5},
+        "default": {
+            **PRETRAINED,
+            "l2": 0.003,
+            "max_steps": 16,
+            "learning_rate": 0.01,
+            "positives_per_user": 1,
+            "auxiliary_lr_scale": 0.5,
+        },
         "paper": {"l2": 0.0, "auxiliary_lr_scale": 10.0, "edited_pairs": 2048},
     }
     search = {**PAIR_SEARCH, "positive_weight": [0.05, 0.2, 1.0], "edit_slots": [1, 2, 4]}
@@ -104,6 +111,10 @@ class CGKR(VectorModel):
     @property
     def warming_up(self) -> bool:
         return self.epoch < self.config.pretrain_epochs
+
+    def start_from(self, vectors: Tensor) -> None:
+        super().start_from(vectors)
+        self.epoch = self.config.pretrain_epochs  # that has taken their place
 
     def constant_depths(self, depth: int | None = None) -> Tensor:
         return self.paired_depths(depth or self.config.depth, depth or self.config.kg_depth)

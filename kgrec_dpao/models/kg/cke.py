@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
+from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, PRETRAINED, EmbeddingConfig
 from kgrec_dpao.models.kg.triples import TripleBatch, by_relation, draw_triples, relation_matrices
 from kgrec_dpao.models.pairwise import Batch, VectorModel, bpr, rows_of
 from kgrec_dpao.models.readout import NodesAtDepth
@@ -26,7 +26,7 @@ class CKE(VectorModel):
     Config = CKEConfig
     paper = "Zhang et al., KDD 2016"
     needs_triples = True
-    recipes = {"default": {**GENTLE_START, "l2": 0.02}}
+    recipes = {"default": {**PRETRAINED, **GENTLE_START, "l2": 0.02}}
     search = {**PAIR_SEARCH, "relation_dim": [16, 32, 64, 128]}
 
     def __init__(self, data: TrainingGraph, config: CKEConfig) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.graph.views import bipartite
-from kgrec_dpao.models.base import GENTLE_START, EmbeddingConfig
+from kgrec_dpao.models.base import GENTLE_START, PRETRAINED, EmbeddingConfig
 from kgrec_dpao.models.pairwise import Batch, PairModel, VectorModel
 from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.ops.sparse import weighted_sum
@@ -60,6 +60,17 @@ class FeatureModel(PairModel):
         squares = weighted_sum(self.squared_features, self.embeddings.square(), values.square())
         return ItemParts(vectors, (vectors.square() - squares) / 2, weights)
 
+    def factorised(self, nodes: Tensor) -> Tensor:
+        """Vectors whose dot products are the scores of a factorisation machine."""
+        users, items = self.embeddings[: self.data.n_users], self.item_parts()
+        own = self.weights[: self.data.n_users]
+        constants = items.weights + items.products.sum(1, keepdim=True)
+        table = [
+            torch.cat([users, torch.ones_like(own), own], 1),
+            torch.cat([items.vectors, constants, torch.ones_like(constants)], 1),
+        ]
+        return torch.cat(table).index_select(0, nodes)
+
 
 class FM(FeatureModel, VectorModel):
     r"""Factorisation machine, trained by BPR as in the KGAT study.
@@ -70,14 +81,10 @@ class FM(FeatureModel, VectorModel):
     """
 
     paper = "Rendle, ICDM 2010"
-    recipes = {"default": {**GENTLE_START, "l2": 0.02}, "paper": {"tail_values": "ones"}}
+    recipes = {
+        "default": {**PRETRAINED, **GENTLE_START, "l2": 0.02, "max_steps": 16},
+        "paper": {"tail_values": "ones"},
+    }
 
     def vectors(self, at: NodesAtDepth) -> Tensor:
-        users, items = self.embeddings[: self.data.n_users], self.item_parts()
-        own = self.weights[: self.data.n_users]
-        constants = items.weights + items.products.sum(1, keepdim=True)
-        table = [
-            torch.cat([users, torch.ones_like(own), own], 1),
-            torch.cat([items.vectors, constants, torch.ones_like(constants)], 1),
-        ]
-        return torch.cat(table).index_select(0, at.nodes)
+        return self.factorised(at.nodes)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import fan_in
-from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, BackboneConfig
+from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, PRETRAINED, BackboneConfig
 from kgrec_dpao.models.pairwise import PairModel, dots_by_row, logistic, tiles
 from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.ops.sparse import weighted_sum
@@ -44,7 +44,13 @@ class KGCN(PairModel):
     dpao_depth = 2
     ranking_loss = staticmethod(logistic)
     recipes = {
-        "default": {**GENTLE_START, "l2": 0.02, "layer_lr_scale": 0.1, "validation_users": 1000}
+        "default": {
+            **PRETRAINED,
+            **GENTLE_START,
+            "l2": 0.02,
+            "layer_lr_scale": 0.1,
+            "validation_users": 1000,
+        }
     }
     search = {**PAIR_SEARCH, "neighbours": [4, 8, 16], "aggregator": ["sum", "concat"]}
     neighbours: Tensor  # (nodes, K)

@@ -10,7 +10,7 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import bipartite, fan_in
-from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
+from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, PRETRAINED, EmbeddingConfig
 from kgrec_dpao.models.cf.bpr import BPR
 from kgrec_dpao.models.pairwise import Batch, rows_of
 from kgrec_dpao.models.readout import NodesAtDepth
@@ -26,7 +26,7 @@ class KGPolicyConfig(EmbeddingConfig):
     neighbours: int = Field(64, ge=1, le=1024)
     random_moves: int = Field(64, ge=0, le=1024)
     candidates: PositiveInt = 32
-    guided_pairs: PositiveInt = 256  # of a batch; the others keep a uniform negative
+    guided_pairs: PositiveInt = 256  # of a batch; the others keep the trainer's negative
 
 
 class KGPolicy(BPR):
@@ -42,7 +42,7 @@ class KGPolicy(BPR):
     needs_triples = True
     prefers_fused = True
     recipes = {
-        "default": {**GENTLE_START, "l2": 0.02, "negative_candidates": 1, "max_steps": 16},
+        "default": {**PRETRAINED, **GENTLE_START, "l2": 0.02, "max_steps": 16},
         "paper": {"learning_rate": 1e-4, "batch_size": 1024, "guided_pairs": 1024, "epochs": 400},
     }
     search = {**PAIR_SEARCH, "explorations": [1, 2, 3], "candidates": [16, 32, 64]}
@@ -59,6 +59,10 @@ class KGPolicy(BPR):
     @property
     def warming_up(self) -> bool:
         return self.epoch < self.config.pretrain_epochs
+
+    def start_from(self, vectors: Tensor) -> None:
+        super().start_from(vectors)
+        self.epoch = self.config.pretrain_epochs  # that has taken their place
 
     def refresh(self) -> None:
         self._encoder_graph = None

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import PAIR_SEARCH, EmbeddingConfig
+from kgrec_dpao.models.base import PAIR_SEARCH, PRETRAINED, EmbeddingConfig
 from kgrec_dpao.models.kg.triples import TripleBatch, epoch_of_triples
 from kgrec_dpao.models.pairwise import PairModel, dots_by_row, rows_of, tiles
 from kgrec_dpao.models.readout import NodesAtDepth
@@ -36,7 +36,13 @@ class KTUP(PairModel):
     paper = "Cao et al., arXiv:1902.06236"
     needs_triples = starts_with_auxiliary = True
     recipes = {
-        "default": {"l2": 0.03, "positives_per_user": 1, "validation_users": 1000},
+        "default": {
+            **PRETRAINED,
+            "l2": 0.003,
+            "learning_rate": 0.005,
+            "positives_per_user": 1,
+            "validation_users": 1000,
+        },
         "paper": {"kg_epochs": 5, "l2": 0.0},
     }
     search = {**PAIR_SEARCH, "preference": ["hard", "soft"], "kg_epochs": [1, 2, 5]}
@@ -49,6 +55,14 @@ class KTUP(PairModel):
         )
         for table in self.parameters():
             table.data = F.normalize(table.data)
+
+    def start_from(self, vectors: Tensor) -> None:
+        """On the unit sphere, where distances rank as cosines do. Preferences start small."""
+        users, items = F.normalize(vectors).tensor_split([self.data.n_users])
+        super().start_from(torch.cat([users, items / 2]))
+        self.offsets.copy_(items / 2)
+        self.relations *= 0.1
+        self.preferences *= 0.1
 
     def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         own, others = self.rows(users.nodes), self._items(items.nodes)

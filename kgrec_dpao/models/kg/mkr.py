@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, EmbeddingConfig
+from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, PRETRAINED, EmbeddingConfig
 from kgrec_dpao.models.kg.triples import TripleBatch, epoch_of_triples
 from kgrec_dpao.models.pairwise import Batch, VectorModel, logistic, rows_of
 from kgrec_dpao.models.readout import NodesAtDepth
@@ -51,7 +51,13 @@ class MKR(VectorModel):
     needs_triples = starts_with_auxiliary = True
     ranking_loss = staticmethod(logistic)
     recipes = {
-        "default": {**GENTLE_START, "l2": 0.005, "learning_rate": 0.005, "layer_lr_scale": 0.1},
+        "default": {
+            **PRETRAINED,
+            **GENTLE_START,
+            "l2": 0.005,
+            "learning_rate": 0.005,
+            "layer_lr_scale": 0.1,
+        },
         "paper": {"l2": 1e-6},
     }
     search = {**PAIR_SEARCH, "low_layers": [1, 2], "kg_interval": [2, 3, 5]}
@@ -81,6 +87,13 @@ class MKR(VectorModel):
             nn.init.eye_(linear.weight)
             nn.init.zeros_(linear.bias)
         self.embeddings[: self.data.n_users] += _ABOVE_ZERO
+
+    def start_from(self, vectors: Tensor) -> None:
+        """The users' first ReLU would cut their negative entries, so a bias lifts them."""
+        super().start_from(vectors)
+        first = self.user_layers[0]
+        assert isinstance(first, nn.Linear)
+        first.bias.fill_(float(vectors[: self.data.n_users].std()))
 
     def vectors(self, at: NodesAtDepth) -> Tensor:
         is_user = at.nodes < self.data.n_users

@@ -6,11 +6,13 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH
+from kgrec_dpao.models.base import GENTLE_START, PAIR_SEARCH, PRETRAINED
 from kgrec_dpao.models.kg.fm import FeatureModel, FMConfig, ItemParts
-from kgrec_dpao.models.pairwise import tiles
+from kgrec_dpao.models.pairwise import dots_by_row, tiles
 from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.settings import Share
+
+_START_NOISE, _START_LOGIT = 0.1, 2.0  # the bias keeps ReLU open for low scores
 
 
 class NFMConfig(FMConfig):
@@ -23,13 +25,21 @@ class NFM(FeatureModel):
 
     .. math:: s = \sum_f x_f w_f + h \cdot \operatorname{MLP}(\sum_{f < g} x_f x_g v_f \odot v_g)
 
-    It has no batch normalisation, and its features' values are those of ``FM``.
+    It has no batch normalisation, and its features' values are those of ``FM``. By default the
+    hidden layers start by passing on the sum of their inputs.
     """
 
     Config = NFMConfig
     paper = "He and Chua, arXiv:1708.05027"
     recipes = {
-        "default": {**GENTLE_START, "l2": 0.05, "layer_lr_scale": 0.01, "validation_users": 1000},
+        "default": {
+            **PRETRAINED,
+            **GENTLE_START,
+            "l2": 0.02,
+            "max_steps": 16,
+            "layer_lr_scale": 0.01,
+            "validation_users": 1000,
+        },
         "paper": {"tail_values": "ones"},
     }
     search = {**PAIR_SEARCH, "hidden_layers": [1, 2], "dropout": [0.0, 0.1, 0.3, 0.5]}
@@ -39,6 +49,15 @@ class NFM(FeatureModel):
         widths = [max(config.dim >> layer, 1) for layer in range(config.hidden_layers)]
         self.hidden = nn.ModuleList(map(nn.Linear, [config.dim, *widths], widths))
         self.output = nn.Parameter(torch.ones(widths[-1] if widths else config.dim))  # h
+        if config.init == "normal":  # each unit starts near the mean of its inputs, which gives FM
+            for layer in self.hidden:
+                assert isinstance(layer, nn.Linear)
+                layer.weight.data = _START_NOISE * layer.weight.data + 1 / layer.out_features
+                nn.init.constant_(layer.bias, _START_LOGIT / layer.out_features)
+
+    def score_candidates(self, users: Tensor, items: Tensor, depths: Tensor) -> Tensor:
+        """By the factorisation machine of the same features."""
+        return dots_by_row(self.factorised, users, items)
 
     def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         parts = self._parts_of(items)

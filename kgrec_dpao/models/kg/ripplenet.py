@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import PAIR_SEARCH, BackboneConfig
+from kgrec_dpao.models.base import PAIR_SEARCH, PRETRAINED, BackboneConfig
 from kgrec_dpao.models.kg.triples import by_relation, relation_matrices
 from kgrec_dpao.models.pairwise import Batch, PairModel, logistic, rows_of, tiles
 from kgrec_dpao.models.readout import NodesAtDepth
@@ -43,7 +43,13 @@ class RippleNet(PairModel):
     dpao_depth = 3
     ranking_loss = staticmethod(logistic)
     recipes = {
-        "default": {"l2": 0.01, "validation_users": 1000},
+        "default": {
+            **PRETRAINED,
+            "l2": 0.001,
+            "learning_rate": 0.01,
+            "max_candidates": 4,
+            "validation_users": 1000,
+        },
         "paper": {"hide_candidate": False, "l2": 1e-7, "learning_rate": 0.02, "batch_size": 1024},
     }
     search = {**PAIR_SEARCH, "memories": [16, 32, 64], "depth": [1, 2, 3], "dim": [16, 32]}
@@ -62,6 +68,16 @@ class RippleNet(PairModel):
 
     def rows(self, nodes: Tensor) -> Tensor:
         return rows_of(self.embeddings, nodes - self.data.n_users)  # users have no rows
+
+    def start_from(self, vectors: Tensor) -> None:
+        """A user is read from tails, so each entity starts as the mean of its items."""
+        data, items = self.data, vectors[self.data.n_users :]
+        heads, _, tails = torch.from_numpy(data.triples - data.n_users).to(items.device).T
+        is_of_item = (heads >= 0) & (heads < data.n_items) & (tails >= data.n_items)
+        rows = items[heads[is_of_item]]
+        places = tails[is_of_item, None].expand_as(rows)
+        self.embeddings.scatter_reduce_(0, places, rows, "mean", include_self=False)
+        super().start_from(items)
 
     def states(self) -> Tensor:
         users = self.rows(self.ripples[:, 0, :, 0]).mean(1)
