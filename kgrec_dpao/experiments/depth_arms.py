@@ -24,6 +24,7 @@ from kgrec_dpao.pipeline.phases import (
     select_depths,
     with_readout,
 )
+from kgrec_dpao.pipeline.priors import prior_users
 from kgrec_dpao.pipeline.readouts import Kind, ReadoutSelection
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.job import Job
@@ -168,9 +169,10 @@ def run_fixed(
 
 
 def _scored(trained: Trained, record: Mapping[str, Any], setup: Setup) -> JobResult:
-    model = trained.trainer.model
-    result = scored(setup.ckg, trained.scorer, record, trained.trainer.config.monitor)
-    if not isinstance(model, LayeredBackbone):
-        return result
-    edges = {"sampled_edges": sampled_edges(model, trained.depths)}
-    return JobResult(result.record | edges, result.arrays)
+    model, metric = trained.trainer.model, trained.trainer.config.monitor
+    result = scored(setup.ckg, trained.scorer, record, metric)
+    valid = held_out_part(setup.ckg, "valid").sample(prior_users(trained.data))
+    own = {"valid": float(valid.scores(trained.scorer, metric).mean())}  # with its priors
+    if isinstance(model, LayeredBackbone):
+        own["sampled_edges"] = sampled_edges(model, trained.depths)
+    return JobResult(result.record | own, result.arrays)

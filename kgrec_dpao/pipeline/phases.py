@@ -127,7 +127,7 @@ class Trained:
 
     def finished(self) -> tuple[Scorer, Fitted]:
         arrays = _named("backbone.", self.weights) | {"depths": self.depths.numpy(force=True)}
-        return self.scorer, Fitted(self.record, arrays | self.readout, self.problem)
+        return self.scorer, Fitted(self.record, {**arrays, **self.readout}, self.problem)
 
     def readouts(self) -> Readouts:
         assert isinstance(self.trainer, BackboneTrainer)
@@ -143,7 +143,7 @@ class Trained:
             self,
             scorer=readouts.scorer(weights, priors),
             record={**self.record, "chosen_settings": priors},
-            readout=heads | {"layer_weights": weights.numpy(force=True)},
+            readout={**heads, "layer_weights": weights.numpy(force=True)},
         )
 
 

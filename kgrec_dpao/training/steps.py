@@ -129,7 +129,7 @@ class PairTrainer(Trainer):
         if self.config.pretrain != "als":
             return
         data, table = self.model.data, self.model.embeddings
-        fitted = ALS(ALSConfig(dim=table.shape[1])).fit(data, table.device)
+        fitted = ALS(ALSConfig.pick({"dim": table.shape[1]})).fit(data, table.device)
         users, items = (torch.tensor(x).to(table) for x in (fitted.users, fitted.items))
         # ALS predicts values near 0 and 1, where a ranking loss needs logits.
         some = torch.from_numpy(data.pairs[:: 1 + len(data.pairs) // 10_000]).T
@@ -149,9 +149,9 @@ class PairTrainer(Trainer):
         if count == 1:
             return self._unseen.draw(users) + data.n_users
         items = torch.randint(data.n_items, (len(users), count))
-        ends = (nodes.to(depths.device) for nodes in (users, items + data.n_users))
+        own, others = users.to(depths.device), items.to(depths.device) + data.n_users
         with torch.no_grad():
-            scores = self.model.eval().score_candidates(*ends, depths)
+            scores = self.model.eval().score_candidates(own, others, depths)
         best = items.gather(1, scores.argmax(1, keepdim=True).cpu()).squeeze(1)
         is_own = torch.from_numpy(data.interactions[users.numpy().copy(), best.numpy().copy()] > 0)
         best[is_own] = self._unseen.draw(users[is_own])

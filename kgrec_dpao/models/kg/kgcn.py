@@ -1,6 +1,6 @@
 """KGCN."""
 
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -36,7 +36,7 @@ class KGCN(PairModel):
     weighted by how much the user cares for each relation. The sample is evenly spaced.
     """
 
-    Config = KGCNConfig
+    Config: ClassVar[type[KGCNConfig]] = KGCNConfig
     paper = "Wang et al., arXiv:1904.12575"
     needs_triples = True
     prefers_fused = True
@@ -47,7 +47,8 @@ class KGCN(PairModel):
         "default": {
             **PRETRAINED,
             **GENTLE_START,
-            "l2": 0.02,
+            "l2": 0.01,
+            "learning_rate": 0.005,
             "layer_lr_scale": 0.1,
             "validation_users": 1000,
         }

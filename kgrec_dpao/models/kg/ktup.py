@@ -61,8 +61,8 @@ class KTUP(PairModel):
         users, items = F.normalize(vectors).tensor_split([self.data.n_users])
         super().start_from(torch.cat([users, items / 2]))
         self.offsets.copy_(items / 2)
-        self.relations *= 0.1
-        self.preferences *= 0.1
+        self.relations.mul_(0.1)
+        self.preferences.mul_(0.1)
 
     def score(self, users: NodesAtDepth, items: NodesAtDepth) -> Tensor:
         own, others = self.rows(users.nodes), self._items(items.nodes)

@@ -79,10 +79,11 @@ class MKR(VectorModel):
         """Make the layers pass their input on. A product of two small vectors learns too slowly."""
         self.entities[:, 0] = 1
         for unit in self.units:
+            assert isinstance(unit, CrossUnit)
             unit.weights.zero_()
             unit.weights[0, 0] = 1  # the item, times the entity's first entry
             unit.weights[3].normal_(std=0.1)
-        for linear in self.user_layers[::2]:
+        for linear in list(self.user_layers)[::2]:
             assert isinstance(linear, nn.Linear)
             nn.init.eye_(linear.weight)
             nn.init.zeros_(linear.bias)
