@@ -33,9 +33,13 @@ HOP_COSTS = (0.01, 0.03, 0.1)  # of the frontier
 ReadoutRule = Literal["chosen", "plain", "shared", "per-node", "shuffled"]
 
 
+def _kept(learned: Learned, _: HeldOut) -> Tensor:
+    return learned.depths
+
+
 class Arm(NamedTuple):
     about: str
-    depths: Callable[[Learned, HeldOut], Tensor] = lambda learned, _: learned.depths
+    depths: Callable[[Learned, HeldOut], Tensor] = _kept
     settings: dict[str, Any] = {}  # noqa: RUF012  (of DPAO; an arm with any has its own rounds)
     exploration: float | None = None
     readout: ReadoutRule = "plain"

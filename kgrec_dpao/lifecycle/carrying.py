@@ -13,7 +13,7 @@ from kgrec_dpao.graph.renumbering import NEW, Renumbering
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.lifecycle.weights import folded_in, moved_weights
-from kgrec_dpao.models.base import ClosedFormModel, TrainedModel
+from kgrec_dpao.models.base import SIDES, ClosedFormModel, TrainedModel
 from kgrec_dpao.pipeline.closed_form import refit_closed_form
 from kgrec_dpao.pipeline.parts import MAIN, Composition, parts_of
 from kgrec_dpao.pipeline.phases import Trained
@@ -96,10 +96,14 @@ class _Carrier:
         if "layer_weights" not in self.arrays:
             return scorer
         readouts = Trained(scorer, trainer, weights, depths, self.data, {}).readouts()
-        layer_weights = readouts.weights(self.arrays)  # the states have changed
-        assert layer_weights is not None
-        self.arrays["layer_weights"] = layer_weights.numpy(force=True)
-        return readouts.readout.weighted(layer_weights).scorer(depths)
+        asked = readouts.weights(self.arrays)
+        assert asked is not None
+        changes = abs(self.data.histories.binary - self._earlier_pairs)
+        is_changed = np.concatenate([changes.sum(axis=1), changes.sum(axis=0)]) > 0
+        is_changed |= np.concatenate([self.moves.origins[side] == NEW for side in SIDES])
+        rows = np.where(is_changed[:, None], asked.numpy(force=True), self.arrays["layer_weights"])
+        self.arrays["layer_weights"] = rows
+        return readouts.readout.weighted(torch.tensor(rows).to(asked)).scorer(depths)
 
     def _model(self, plan: Plan, earlier: Scorer) -> TrainedModel:
         model, old = plan.build(self.data, self.job.device), unprefixed("backbone.", self.arrays)

@@ -10,6 +10,7 @@ from kgrec_dpao.scoring.base import Arrays, unprefixed
 
 Array = TypeVar("Array", bound=Any)
 _SMOOTHING = 0.04
+_FARTHEST = 6.0  # in standard deviations: a head knows nothing of states beyond
 
 
 class WeightHead(NamedTuple, Generic[Array]):
@@ -21,7 +22,7 @@ class WeightHead(NamedTuple, Generic[Array]):
     bias: Array
 
     def __call__(self, states: Array) -> Array:
-        units = (states @ self.hidden + self.hidden_bias).clip(min=0)
+        units = (states.clip(-_FARTHEST, _FARTHEST) @ self.hidden + self.hidden_bias).clip(min=0)
         x = units @ self.output + self.bias
         # Squareplus: a weight that ReLU had once set to zero could never come back.
         return (x + (x * x + _SMOOTHING) ** 0.5) / 2

@@ -131,7 +131,9 @@ def test_a_stored_run_serves_old_and_new_nodes_with_its_weights(
     later = pd.DataFrame({"user": ["a newcomer"], "item": ["000"]})
     updated = run.update(later)
     assert updated.depths()["own_weight"].notna().all()
-    np.testing.assert_allclose(updated.scorer.items[1:], run.scorer.items[1:], atol=0.1)
+    untouched = run.depths().query("type == 'item' and id != '000'")
+    assert len(untouched.merge(updated.depths())) == N_ITEMS - 1
+    assert np.median((updated.scorer.items * run.scorer.items).sum(1)) > 0.999
 
     new = pd.DataFrame([("new", "genre", "genre-0")], columns=["head", "relation", "tail"])
     grown = run.with_items(triples=new)
