@@ -105,7 +105,7 @@ def weighted_run(monkeypatch, ckg, backbone, **settings):
     ("backbone", "settings"),
     [
         ("kgin", {"depth": 2, "refit": True}),
-        ("kgin", {"depth": 2, "layer_weights": "shared", "final": True}),
+        ("kgin", {"depth": 2, "layer_weights": "shared"}),
         ("kgat", {"depth": 3, "hop_cost": 0.1}),
     ],
 )
@@ -128,17 +128,20 @@ def test_a_stored_run_serves_old_and_new_nodes_with_its_weights(
     )
     assert run.explain("000", run.recommend(["000"], k=1)["item"][0])["paths"]
 
+    new = pd.DataFrame([("new", "genre", "genre-0")], columns=["head", "relation", "tail"])
+    grown = run.with_items(triples=new)
+    assert grown.depths()["own_weight"].notna().all()
+    assert len(grown.depths()) == len(weights) + 1
+
+
+def test_an_update_changes_the_weights_of_the_nodes_that_it_touches(monkeypatch):
+    run = weighted_run(monkeypatch, shop(), "kgin", depth=2, final=True)
     later = pd.DataFrame({"user": ["a newcomer"], "item": ["000"]})
     updated = run.update(later)
     assert updated.depths()["own_weight"].notna().all()
     untouched = run.depths().query("type == 'item' and id != '000'")
     assert len(untouched.merge(updated.depths())) == N_ITEMS - 1
     assert np.median((updated.scorer.items * run.scorer.items).sum(1)) > 0.999
-
-    new = pd.DataFrame([("new", "genre", "genre-0")], columns=["head", "relation", "tail"])
-    grown = run.with_items(triples=new)
-    assert grown.depths()["own_weight"].notna().all()
-    assert len(grown.depths()) == len(weights) + 1
 
 
 def test_a_sequential_run_encodes_histories_with_its_weights(monkeypatch, tmp_path):

@@ -102,7 +102,8 @@ def test_fm_sums_over_all_pairs_of_features_with_the_items_tails():
 
 def test_nfm_is_fm_without_a_hidden_layer_and_not_affine_with_one():
     torch.testing.assert_close(scores(model("nfm", hidden_layers=0)), scores(model("fm")))
-    own = model("nfm", init="xavier")  # the default starts where every ReLU is open
+    own = model("nfm")
+    own.hidden[0].bias.data.zero_()  # it starts with every ReLU open
     own.embeddings.data[2] = (own.embeddings[0] + own.embeddings[1]) / 2
     assert not torch.allclose(scores(own)[2], scores(own)[:2].mean(0))
 
