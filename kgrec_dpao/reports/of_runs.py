@@ -89,8 +89,9 @@ def _tested(run: Run, name: str, metric: str) -> tuple[Verdict, list[Part], list
     )
     leaderboard = Table("Leaderboard", ["Model", f"Test {metric}"], cells, caption)
     metrics = _metrics({row["name"]: row["test"] for row in rows}, "Test metrics")
-    breakdowns = [figures.by_activity(rows[0], rows[1], metric), *breakdown_tables(rows, metric)]
-    return verdict, [leaderboard, sample_table(rows[0]), metrics], [*breakdowns]
+    by_activity = figures.by_activity(rows[0], rows[1], metric)
+    breakdowns: list[Part] = [by_activity, *breakdown_tables(rows, metric)]
+    return verdict, [leaderboard, sample_table(rows[0]), metrics], breakdowns
 
 
 def _untested(run: Run, name: str, metric: str) -> tuple[Verdict, list[Part], list[Part]]:

@@ -18,7 +18,8 @@ from kgrec_dpao.reports.tables import (
     sample_table,
 )
 
-Results = Row = Mapping[str, Any]
+Row = Mapping[str, Any]
+Results = Row
 _EARLIER_RELEASE = (
     "An earlier release wrote this verdict, by rules that were less strict. Run the study's "
     "command again for a current one; it reuses the stored trainings."

@@ -2,6 +2,7 @@
 
 from textwrap import fill
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -31,7 +32,7 @@ def new_panels(
 
 def legend_above(figure: Figure, columns: int = 2) -> None:
     """One entry for each label, however many lines have it."""
-    entries = {}
+    entries: dict[str, Artist] = {}
     for panel in figure.axes:
         handles, labels = panel.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
