@@ -94,17 +94,6 @@ def open_page(browser):
     assert not problems
 
 
-@pytest.fixture
-def page(browser):
-    """A phone-sized page. The test fails if a script errs, or opens a dialog."""
-    page, problems = browser.new_page(viewport={"width": 375, "height": 700}), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("dialog", lambda dialog: (problems.append(dialog), dialog.dismiss()))
-    yield page
-    page.close()
-    assert not problems
-
-
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real data sets, which may not be redistributed."""

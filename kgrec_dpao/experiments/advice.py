@@ -132,10 +132,7 @@ def _how_sure(advice: Advice) -> str:
     evidence = f"on the test part, with {sample_size(*gaps)}"
     if advice.confidence == "contradicted":
         name = max(doubts, key=lambda name: (doubts[name].sign, doubts[name].mean))
-        return (
-            f"Not sure: {evidence}, {name} is better ({interval(doubts[name])}). If the data "
-            "changes over time, compare with --windows before you decide."
-        )
+        return f"Not sure: {evidence}, {name} is better ({interval(doubts[name])})."
     if doubts:
         name = max(doubts, key=lambda name: doubts[name].largest_gain)
         gain = doubts[name].largest_gain

@@ -17,6 +17,12 @@ from kgrec_dpao.experiments.workers import JobResult, Setup, Task, Workers
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.windows import Window, in_window, rolling_windows
 
+_ON_TEST = {
+    "sure": "confirmed the window's choice",
+    "contradicted": "found a better model than the window's choice",
+    "not sure": "could not tell",
+}
+
 
 def usable_windows(ckg: CKG, count: int) -> list[Window]:
     """``rolling_windows``, once it is certain that each has users to validate and to test on."""
@@ -78,11 +84,8 @@ def _stability(rows: Sequence[dict[str, Any]]) -> list[str]:
         return []
     chosen = listed(f"{name} in {count}" for name, count in choices.most_common())
     levels = Counter(row["confidence"] for row in rows)
-    return [
-        f"Over {len(rows)} windows, validation chose {chosen}. The window's test confirmed that "
-        f"choice in {levels['sure']}, contradicted it in {levels['contradicted']}, and could not "
-        f"tell in {levels['not sure']}."
-    ]
+    found = listed(f"{words} in {levels[key]}" for key, words in _ON_TEST.items() if levels[key])
+    return [f"Over {len(rows)} windows, validation chose {chosen}. The test {found}."]
 
 
 def _text(moment: Any) -> str:

@@ -1,7 +1,8 @@
 """``compare``: tune each model with one budget, train it from several seeds, and test it once."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -11,7 +12,7 @@ from kgrec_dpao.experiments.jobs import Entry, assess
 from kgrec_dpao.experiments.study import Results, Study, map_in_threads
 from kgrec_dpao.experiments.summaries import Row, score_table, summarise
 from kgrec_dpao.experiments.tuning import Tuning, tune
-from kgrec_dpao.experiments.verdicts import Verdict
+from kgrec_dpao.experiments.verdicts import Verdict, listed
 from kgrec_dpao.experiments.workers import JobFailed, JobResult
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.models.base import ClosedFormModel
@@ -38,12 +39,13 @@ def tuned_results(
 ) -> tuple[Row, list[JobResult]]:
     """What the tuning chose, and a result per seed with those settings."""
     entry, tuned_row = tuning.entry, {"settings": {}, "trials": 0, "tuning_seconds": 0.0}
-    tuned_row |= {"defaults": tuning.defaults, "tuned_valid": None}
+    tuned_row |= {"defaults": {}, "tuned_valid": None}
     if tuning.search or tuning.grid:
         tuned = tune(study, tuning, budget)
         entry = entry.given(tuned["best"]["settings"])
         tuned_row |= {"settings": tuned["best"]["settings"], "trials": len(tuned["trials"])}
         tuned_row |= {"tuning_seconds": tuned["seconds"], "tuned_valid": tuned["best"]["score"]}
+        tuned_row["defaults"] = tuned["defaults"]
     # auto does its own tuning, so it has the budgets of both the tuning and the final run.
     seconds = budget.seconds and budget.seconds * (2 if entry.backbone == AUTO else 1)
 
@@ -94,7 +96,26 @@ def compare(
         rows[pair["a"]]["to_best"] = {key: pair[key] for key in pair if key not in ("a", "b")}
     has_one_seed = n_seeds == 1 and not all(_is_exact(tuning.entry) for tuning in tunings)
     verdict = in_words(advice, metric, _SIMPLE, has_one_seed)
+    verdict = replace(verdict, details=(*_caveats(list(rows.values())), *verdict.details))
     return results | verdict.record() | {"confidence": advice.confidence, "pairs": pairs}
+
+
+def _caveats(rows: Sequence[Row]) -> Iterator[str]:
+    """What makes the comparison less than even."""
+    if failed := [row["name"] for row in rows if "error" in row]:
+        yield f"The verdict leaves out {listed(failed)}, which could not be trained."
+    cut_short = [
+        row["name"]
+        for row in rows
+        if any(fit.get("stopped_by") == "time budget" for fit in row.get("by_seed", ()))
+    ]
+    if cut_short:
+        yield f"Time ran out for {listed(cut_short)}; a larger --time-budget may change the order."
+    if len(rows) > 1 and any(row["name"] == AUTO and "score" in row for row in rows):
+        yield (
+            "Only auto learns the validation pairs before the test, which favours it there. "
+            "With train --final, every model learns them."
+        )
 
 
 def _is_exact(entry: Entry) -> bool:

@@ -159,6 +159,11 @@ class Slice:
 
     def evidence(self) -> str:
         none, shuffled = self.over_none, self.over_shuffled
+        if none.margin is None:
+            return (
+                f"With only {sample_size(none)}, its gaps to no graph ({interval(none)}) and to a "
+                f"shuffled one ({interval(shuffled)}) cannot be tested."
+            )
         return (
             f"With {sample_size(none)}, against no graph: {none.outcome} ({interval(none)}); "
             f"against a shuffled one: {shuffled.outcome} ({interval(shuffled)})."

@@ -13,6 +13,7 @@ from kgrec_dpao.experiments.verdicts import Verdict, counted, settings_text
 from kgrec_dpao.experiments.workers import JobFailed, JobResult, Setup
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.phases import fit_and_validate
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.settings import LogRange, Search
 from kgrec_dpao.tuning.samplers import GridSampler, Sampler, TPESampler
 from kgrec_dpao.tuning.trials import Trial, Watch, best_trial, run_trial
@@ -49,10 +50,9 @@ class Tuning:
             return GridSampler(self.grid, self.seed)
         return TPESampler(self.search, self.seed)
 
-    @property
-    def defaults(self) -> dict[str, Any]:
-        """The values in trial 0 of the settings that are searched."""
-        return {key: self.entry.plan().settings()[key] for key in self.grid or self.search}
+    def searched_in(self, plan: Plan) -> dict[str, Any]:
+        """The values that ``plan`` has for the settings that are searched."""
+        return {key: plan.settings()[key] for key in self.grid or self.search}
 
 
 def tune(
@@ -89,7 +89,7 @@ def tune(
         "name": tuning.entry.name,
         "metric": tuning.metric,
         "best": {"number": best["number"], "score": best["score"], "settings": best["settings"]},
-        "defaults": tuning.defaults,
+        "defaults": trials[0].get("values") or tuning.searched_in(tuning.entry.plan()),
         "seconds": sum(trial["seconds"] for trial in trials),
         "trials": trials,
     }
@@ -121,13 +121,12 @@ def _trial(
     plan = tuning.entry.given(proposal.settings).plan()
     plan.check_suits(setup.ckg)
     with working(setup, tuning.seed, seconds) as job:
+        sized = plan.sized_for(data, valid)
 
         def objective(watch: Watch) -> float:
             watched = replace(job, watch=watch)
-            return fit_and_validate(
-                plan.sized_for(data, valid), data, valid, tuning.metric, watched
-            ).score
+            return fit_and_validate(sized, data, valid, tuning.metric, watched).score
 
-        return JobResult(
-            dict(run_trial(number, proposal, objective, lambda: job.deadline.elapsed)), {}
-        )
+        trial = run_trial(number, proposal, objective, lambda: job.deadline.elapsed)
+        trial["values"], trial["seconds"] = tuning.searched_in(sized), job.deadline.elapsed
+        return JobResult(dict(trial), {})

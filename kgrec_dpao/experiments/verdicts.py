@@ -57,9 +57,13 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def value_text(value: Any) -> str:
+    """A setting's value, to three significant digits."""
+    return f"{float(f'{value:.3g}'):g}" if isinstance(value, float) else str(value)
+
+
 def settings_text(settings: Mapping[str, Any]) -> str:
-    values = (f"{value:.3g}" if isinstance(value, float) else value for value in settings.values())
-    return " ".join(f"{key}={value}" for key, value in zip(settings, values, strict=True))
+    return " ".join(f"{key}={value_text(value)}" for key, value in settings.items())
 
 
 def sample_size(*gaps: Difference) -> str:

@@ -11,17 +11,69 @@ from matplotlib.ticker import MaxNLocator
 
 from kgrec_dpao.printable import printable
 from kgrec_dpao.reports.page import Part, Picture, Table
-from kgrec_dpao.reports.panels import BLUE, GREY, ORANGE, legend_above, new_panels, wrapped
+from kgrec_dpao.reports.panels import BLUE, GREEN, GREY, ORANGE, legend_above, new_panels, wrapped
 from kgrec_dpao.reports.seeds import by_seed, which_seeds
 from kgrec_dpao.reports.tables import number
 
 Row = Mapping[str, Any]
 PairScores = Mapping[tuple[int, int], float]  # by the users' depth and the items'
+_READOUTS = {
+    "plain": "The backbone's own, without weights",
+    "shared": "One weight for each layer, the same for all users and for all items",
+    "per-node": "Weights that the agents choose for each user and item",
+}
+_DEGREE_GROUPS: dict[str, dict[str, Any]] = {
+    "no interactions": {"color": ORANGE, "marker": "D"},
+    "few": {"color": GREEN, "marker": "s"},
+    "many": {"color": BLUE, "marker": "o"},
+}
 
 
 def dpao_parts(row: Row, metric: str) -> list[Part]:
     """All that a DPAO run's record allows, or a study's row of several such runs."""
-    return [*_fixed_pairs(row, metric), depth_distribution(row), *reward_curves(row)]
+    choices = [*_readouts(row, metric), *_fixed_pairs(row, metric)]
+    return [*choices, depth_distribution(row), *reward_curves(row)]
+
+
+def _readouts(row: Row, metric: str) -> list[Part]:
+    checks = [fit["readout_check"] for fit in by_seed(row) if "readout_check" in fit]
+    if not checks:
+        return []
+    cells = []
+    for kind, about in _READOUTS.items():
+        if scores := [check["scores"][kind] for check in checks if kind in check["scores"]]:
+            count = sum(check["kept"] == kind for check in checks)
+            kept = f"in {count} of {len(checks)} seeds" if len(checks) > 1 else "yes" * count
+            cells.append([kind, number(fmean(scores)), kept, about])
+    caption = (
+        f"Ways to join a node's layers, scored on {checks[0]['users']:,} validation users. "
+        "A more complex one is kept only if it is clearly better than the simpler ones. "
+        + which_seeds([row], "Scores are means over the seeds.")
+    )
+    header = ["Read-out", f"Validation {metric}", "Kept", "What it is"]
+    return [Table("The choice of read-out", header, cells, caption)]
+
+
+def layer_weights(weights: Mapping[str, np.ndarray], degrees: Mapping[str, np.ndarray]) -> Picture:
+    """By side: the (nodes, layers) weights, and each node's number of interactions."""
+    figure, panels = new_panels(len(weights), 2.9, share_y=True)
+    for panel, (side, table) in zip(panels, weights.items(), strict=True):
+        own = degrees[side]
+        middle = np.median(own[own > 0])
+        groups = (own == 0, (own > 0) & (own <= middle), own > middle)
+        for members, (label, style) in zip(groups, _DEGREE_GROUPS.items(), strict=True):
+            if members.any():
+                panel.plot(table[members].mean(0), label=label, markersize=4, **style)
+        panel.set_xticks(range(table.shape[1]), ["own", *map(str, range(1, table.shape[1]))])
+        panel.set(xlabel=f"Hop of the {side}s")
+    panels[0].set(ylabel="Mean weight", ylim=(0, None))
+    legend_above(figure, 3)
+    caption = (
+        "How much a node's own embedding and each hop count, by its number of interactions: none, "
+        "up to the median, or more. Lines that part show that DPAO treats those nodes differently; "
+        "lines that coincide mean one read-out for all."
+    )
+    return Picture("Layer weights", figure, caption)
 
 
 def _fixed_pairs(row: Row, metric: str) -> list[Part]:
@@ -47,7 +99,7 @@ def _fixed_pairs(row: Row, metric: str) -> list[Part]:
     )
     cells = [[str(user), str(item), number(score)] for (user, item), score in scores.items()]
     header = ["User depth", "Item depth", f"Validation {metric}"]
-    return [Table("Fixed depths that were tried", header, cells, caption)]
+    return [Table("Scored depth pairs", header, cells, caption)]
 
 
 def depth_heat_map(scores: PairScores, metric: str, seeds: str = "") -> Picture:
@@ -127,7 +179,7 @@ def depth_distribution(row: Row) -> Picture:
 def reward_curves(row: Row) -> list[Picture]:
     histories = [fit.get("policy_history", []) for fit in by_seed(row)]
     sides = [s for s in row["depths"] if any(f"{s}_quality_at_random" in r for r in histories[0])]
-    if not sides:
+    if not sides or max(map(len, histories)) < 2:
         return []
     figure, panels = new_panels(len(sides), 2.7)
     lines = ("quality", "the agent's choices", BLUE), ("quality_at_random", "random ones", GREY)
@@ -136,7 +188,8 @@ def reward_curves(row: Row) -> list[Picture]:
             for key, label, colour in lines:
                 points = [(r["round"], r[k]) for r in history if (k := f"{side}_{key}") in r]
                 panel.plot(*np.transpose(points), ".-", color=colour, label=label, lw=1, ms=3)
-        panel.set(xlabel=f"Round of the {side} agent")
+        panel.set_title(f"The {side} agent", size=9)
+        panel.set(xlabel="Round")
         panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     panels[0].set_ylabel("Quality that is rewarded")
     legend_above(figure)

@@ -56,7 +56,7 @@ def accuracy_against_cost(rows: Sequence[Row], metric: str, chosen: str | None) 
     if any(row.get("to_chosen", {}).get("margin") for row in rows):
         caption += (
             f" The orange line is {chosen}. A bar is the 95% interval of a model's difference from "
-            f"it, so a model whose bar crosses the line is not shown to differ from {chosen}."
+            f"it, so a model whose bar crosses the line is not shown to differ from it."
         )
     return Picture("Accuracy against cost", figure, caption)
 
@@ -88,9 +88,9 @@ def _name_lines(panel: Axes, names: Sequence[str], columns: int = 18) -> None:
 
 
 def learning_curves(rows: Sequence[Row], metric: str) -> list[Picture]:
-    """A panel for each model that trains in epochs, with a line for each seed."""
+    """A panel for each model and a line for each seed, unless no training has a second epoch."""
     trained = [row for row in rows if row.get("curve")]
-    if not trained:
+    if all(len(fit["curve"]) < 2 for row in trained for fit in by_seed(row)):
         return []
     height = 2.8 if len(trained) == 1 else 2.4
     figure, panels = new_panels(len(trained), height, share_y=True)

@@ -10,8 +10,11 @@ def parts_in_words(record: RunRecord) -> str:
     closed_form, graph = part_names(record)
     share = _graph_share(record)
     first = f"It blends {closed_form} ({1 - share:.0%} of the weight) with {graph} ({share:.0%})"
+    if not 0.005 < share < 0.995:
+        used, unused = (closed_form, graph) if share < 0.5 else (graph, closed_form)
+        first = f"Its blend is {used} alone, since {unused} added nothing on validation"
     if "second_stage" not in record:
-        return f"{first}, and has no second stage."
+        return f"{first}. It has no second stage."
     if not record["second_stage"]["kept"]:
         return f"{first}. A second stage was tried, and dropped since it gained too little."
     others = [spec["backbone"] for spec in record.get("other_parts", {}).values()]
@@ -26,11 +29,13 @@ def part_names(record: RunRecord) -> tuple[str, str]:
 def parts_table(record: RunRecord) -> Table:
     (closed_form, graph), blend = part_names(record), record["blend"]
     scores, share = blend["valid"], _graph_share(record)
+    own = record["closed_form_part"]["settings"]
+    settings = settings_text({key: value for key, value in own.items() if value is not None})
     rows = [
         [
             closed_form,
             number(scores["closed_form"]),
-            f"Closed form, with {1 - share:.0%} of the weight",
+            f"Closed form, with {1 - share:.0%} of the weight: {settings}",
         ],
         [graph, number(scores["graph"]), f"Graph model, with {share:.0%} of the weight"],
         ["blend", number(scores["chosen"]), "The weighted sum of both"],

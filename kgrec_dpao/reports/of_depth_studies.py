@@ -5,6 +5,7 @@ from typing import Any
 
 from kgrec_dpao.reports import figures
 from kgrec_dpao.reports.depth_figures import dpao_parts
+from kgrec_dpao.reports.frontier import frontier_parts
 from kgrec_dpao.reports.page import Part, Table
 from kgrec_dpao.reports.tables import GAP_COLUMNS, gap_cells, how_to_read, number
 
@@ -22,6 +23,7 @@ def depth_study_parts(results: Row) -> list[Part]:
     return [
         _scores(arms, metric),
         *figures.relative_gaps(gaps, "DPAO against each arm", f"DPAO's gain in {metric}", caption),
+        *(frontier_parts(results["frontier"], metric) if "frontier" in results else []),
         _costs(arms),
         figures.by_activity(dpao, fixed, metric),
         *dpao_parts(dpao, metric),
@@ -34,10 +36,10 @@ def _scores(arms: Mapping[str, Row], metric: str) -> Table:
     for name, row in arms.items():
         outcome, *gap = gap_cells(row.get("dpao_ahead_by"))
         cells.append([name, outcome, number(row["score"]), number(row["deviation"]), *gap])
-    header = ["Arm", "DPAO is", f"Test {metric}", "SD of seeds", *GAP_COLUMNS]
+    header = ["Arm", "DPAO against it", f"Test {metric}", "SD of seeds", *GAP_COLUMNS]
     outcomes = how_to_read([row.get("dpao_ahead_by") for row in arms.values()])
     return Table(
-        "Arms", header, cells, f"DPAO against each other way to set the depths. {outcomes}"
+        "Arms", header, cells, f"DPAO against each other way to read the layers. {outcomes}"
     )
 
 

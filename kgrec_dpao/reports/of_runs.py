@@ -9,13 +9,13 @@ import torch
 
 from kgrec_dpao.aliases import renamed
 from kgrec_dpao.dpao.selection import depth_pairs
-from kgrec_dpao.dpao.wording import describe_check
+from kgrec_dpao.dpao.wording import describe_check, describe_readout
 from kgrec_dpao.evaluation.significance import Outcome, paired_test
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.experiments.jobs import scored
 from kgrec_dpao.experiments.samples import sample_lists, users_by_activity
 from kgrec_dpao.experiments.summaries import Row, summarise
-from kgrec_dpao.experiments.verdicts import Verdict, counted, finding
+from kgrec_dpao.experiments.verdicts import Verdict, counted, finding, listed
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.models.readout import NodesAtDepth, Readout
 from kgrec_dpao.pipeline.plan import make_plan
@@ -54,7 +54,7 @@ def run_page(run: Run) -> Page:
     fit = {**record, "name": of_auto.part_names(record)[1] if is_auto else name, "curve": curve}
     parts += [*breakdowns, *figures.learning_curves([fit], metric)]
     if "depths" in record:
-        parts += depth_figures.dpao_parts(record, metric)
+        parts += [*depth_figures.dpao_parts(record, metric), *_layer_weights(run)]
     parts += _read_at_all_depths(run, metric)
     parts += [of_auto.trials_table(record)] if is_auto else []
     parts.append(_settings(record))
@@ -62,7 +62,9 @@ def run_page(run: Run) -> Page:
     details = [
         of_auto.parts_in_words(record) if is_auto else "",
         describe_check(record["depth_check"]) if "depth_check" in record else "",
+        describe_readout(record["readout_check"]) if "readout_check" in record else "",
         _training_in_words(record),
+        _changes_in_words(record),
         run.held_out_notice or "",
         "Whether another model would do as well is for kgrec compare to say.",
     ]
@@ -138,11 +140,33 @@ def _training_in_words(record: RunRecord) -> str:
     return f"{took} {subject} kept epoch {kept} of {epochs} and stopped {_STOPS[stop]}{advice}."
 
 
+def _changes_in_words(record: RunRecord) -> str:
+    events = sum(update["events"] for update in record.get("updates", ()))
+    changes = {
+        f"taken in {counted(events, 'new event')}": "updates",
+        f"added {counted(record.get('added_items', 0), 'item')}": "added_items",
+        f"forgotten {counted(record.get('forgotten_users', 0), 'user')}": "forgotten_users",
+    }
+    made = [words for words, key in changes.items() if record.get(key)]
+    return f"Since its training it has {listed(made)}." if made else ""
+
+
+def _layer_weights(run: Run) -> list[Picture]:
+    if run.record.get("readout_check", {}).get("kept", "plain") == "plain":
+        return []
+    table, weights, degrees = run.depths(), {}, {}
+    for column, side in enumerate(("user", "item")):
+        weights[side] = table[table["type"] == side].filter(like="_weight").to_numpy()
+        degrees[side] = np.bincount(run.ckg.train[:, column], minlength=len(weights[side]))
+    return [depth_figures.layer_weights(weights, degrees)]
+
+
 def _settings(record: RunRecord) -> Table:
     chosen = record.get("chosen_settings", {})
     values = renamed(trained_part(record)["settings"]) | chosen
     cells = [
-        [key, f"{x}{' (chosen on validation)' * (key in chosen)}"] for key, x in values.items()
+        [key, f"{x}{' (chosen on validation)' * (key in chosen)}"]
+        for key, x in sorted(values.items())
     ]
     owner = "the graph model" if "graph_part" in record else "this run"
     caption = f"Every setting of {owner}, in the form that --set takes."

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from kgrec_dpao.experiments.verdicts import settings_text
+from kgrec_dpao.experiments.verdicts import settings_text, value_text
+from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.reports import figures
 from kgrec_dpao.reports.depth_figures import dpao_parts
 from kgrec_dpao.reports.of_depth_studies import depth_study_parts
@@ -24,6 +25,7 @@ _EARLIER_RELEASE = (
     "An earlier release wrote this verdict, by rules that were less strict. Run the study's "
     "command again for a current one; it reuses the stored trainings."
 )
+_UNTUNED = {AUTO: "tunes itself"}
 _GRAPH_OUTCOMES = {"better": "helps", "worse": "better without it"}
 
 
@@ -54,7 +56,10 @@ def _tuning(results: Results) -> list[Part]:
     parts: list[Part] = [Table("Trials", header, rows, caption)]
     if defaults:
         best = defaults | results["best"]["settings"]
-        cells = [[key, str(value), str(defaults.get(key, ""))] for key, value in best.items()]
+        cells = [
+            [key, value_text(value), value_text(defaults.get(key, ""))]
+            for key, value in best.items()
+        ]
         caption = "The values of the best trial, beside those that the search started from."
         parts.append(Table("Best settings", ["Setting", "Best", "Default"], cells, caption))
     return [*parts, figures.tuning_progress(results["trials"], metric)]
@@ -75,21 +80,29 @@ def _comparison(results: Results) -> list[Part]:
     if not ended:
         return parts
     parts += [figures.accuracy_against_cost(ended, metric, chosen), sample_table(ended[0])]
-    parts += [*breakdown_tables(ended, metric), *figures.learning_curves(ended, metric)]
-    for with_dpao in (row for row in ended if "depths" in row):
-        for part in dpao_parts(with_dpao, metric):
-            parts.append(replace(part, title=f"{part.title} of {with_dpao['name']}"))
+    curves = [row | {"name": "auto's graph model"} if row["name"] == AUTO else row for row in ended]
+    parts += [*breakdown_tables(ended, metric), *figures.learning_curves(curves, metric)]
+    for row in (row for row in ended if "depths" in row and row["name"] != AUTO):
+        parts += [replace(p, title=f"{p.title} of {row['name']}") for p in dpao_parts(row, metric)]
     return [*parts, _other_metrics(ended, metric), _tuned_settings(ended)]
 
 
 def _leaderboard(rows: Sequence[Row], metric: str, chosen: str | None) -> Table:
     key, first = "to_chosen" if chosen else "to_best", rows[0]["name"]
-    header = ["Model", "Against the first", f"Test {metric}", "Validation", *GAP_COLUMNS, "Seconds"]
+    header = ["Model", f"Against {first}", f"Test {metric}", "Validation", *GAP_COLUMNS, "Seconds"]
     cells = []
     for row in rows:
         outcome, *gap = gap_cells(row.get(key))
         scores = number(row["score"]), number(row.get("valid"))
-        cells.append([row["name"], outcome, *scores, *gap, number(row["seconds"], ".1f")])
+        cells.append(
+            [
+                row["name"],
+                outcome or "chosen" * bool(chosen),
+                *scores,
+                *gap,
+                number(row["seconds"], ".1f"),
+            ]
+        )
     caption = f"{first} has the highest test score, and each other model is tested against it."
     if chosen:
         caption = (
@@ -125,7 +138,8 @@ def _tuned_settings(rows: Sequence[Row]) -> Table:
         [
             *(row["name"], str(row["trials"]), f"{row['tuning_seconds']:.0f}"),
             number(row["peak_mb"], ",.0f"),
-            settings_text(row.get("defaults", {}) | row["settings"]) or "the defaults",
+            settings_text(row.get("defaults", {}) | row["settings"])
+            or _UNTUNED.get(row["name"], "the defaults"),
         ]
         for row in rows
     ]
@@ -160,11 +174,11 @@ def _graph_study(results: Results) -> list[Part]:
     parts: list[Part] = [
         Table("With and without the graph", header, rows, caption),
         *figures.relative_gaps(gains, "What the graph gains", f"Gain in test {metric}", both),
-        Table("The tests", ["Items", "The real graph is", *GAP_COLUMNS], tests, about),
+        Table("The tests", ["Items", "Result", *GAP_COLUMNS], tests, about),
     ]
     if relations := results["relations"]:
         rows = [[row["name"], f"{row['triples']:,}", *gap_cells(row["gain"])] for row in relations]
-        header = ["Relation", "Triples", "Keeping it is", *GAP_COLUMNS]
+        header = ["Relation", "Triples", "Result", *GAP_COLUMNS]
         caption = "The whole graph against the graph without one relation, on all items."
         parts.append(Table("Relation by relation", header, rows, caption))
     return parts

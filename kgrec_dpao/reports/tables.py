@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kgrec_dpao.evaluation.significance import FEWEST_USERS
 from kgrec_dpao.experiments.verdicts import counted
 from kgrec_dpao.reports.page import Table
 from kgrec_dpao.reports.seeds import which_seeds
@@ -41,10 +42,13 @@ def how_to_read(gaps: Sequence[Row | None]) -> str:
     if not tested:
         return ""
     users, seeds = (max(gap[key] for gap in tested) for key in ("users", "seeds"))
+    if all(gap["margin"] is None for gap in tested):
+        return f"With fewer than {FEWEST_USERS} users there are no intervals, and no verdicts."
+    most = "up to " * (len({gap["users"] for gap in tested}) > 1)
     return (
-        f"The tests pair {counted(users, 'user')} and {counted(seeds, 'seed')}. “No difference” "
-        f"means that the whole interval is within {100 * tested[0]['tolerance']:g}% of the score. "
-        "“Too few users to tell” means that it covers both 0 and a gap larger than that."
+        f"The tests pair {most}{counted(users, 'user')} and {counted(seeds, 'seed')}. "
+        f"“No difference” means that the interval lies within {100 * tested[0]['tolerance']:g}% "
+        "of the score. With too few users or seeds to tell, it covers both 0 and a larger gap."
     )
 
 

@@ -13,6 +13,7 @@ class Trial(TypedDict):
     state: Literal["complete", "pruned", "failed"]
     seconds: float
     settings: NotRequired[dict[str, Any]]  # those that were proposed; none for trial 0
+    values: NotRequired[dict[str, Any]]  # of every searched setting, with the defaults filled in
     score: NotRequired[float]
     curve: NotRequired[list[float]]  # the validation score after each epoch
     error: NotRequired[str]

@@ -79,6 +79,8 @@ def test_a_comparison_outlives_a_failing_model_and_keeps_its_work(answer, kgrec)
     )
     assert rows["pop"]["peak_mb"] > 0
     assert len(found["pairs"]) == 3
+    assert "The verdict leaves out kgin, which could not be trained." in found["verdict"]
+    assert rows["lightgcn"]["defaults"]["temperature"] > 0
 
     again = kgrec(*command, "pop,ease,lightgcn")
     assert "Finished" not in again.stderr

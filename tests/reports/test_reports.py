@@ -1,3 +1,4 @@
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -5,11 +6,12 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.metrics import METRICS
-from kgrec_dpao.reports.depth_figures import dpao_parts
+from kgrec_dpao.reports.depth_figures import dpao_parts, layer_weights
 from kgrec_dpao.reports.figures import learning_curves
+from kgrec_dpao.reports.frontier import frontier_parts, undominated
 from kgrec_dpao.reports.of_runs import run_page
 from kgrec_dpao.reports.of_studies import study_page
-from kgrec_dpao.reports.page import Table
+from kgrec_dpao.reports.page import Page, Table
 from tests.reports.checks import assert_legible, assert_readable_in
 from tests.support import QUICK_DPAO, two_tastes, with_markup
 
@@ -119,6 +121,34 @@ def test_depths_are_means_over_seeds_and_a_check_cut_short_is_no_heat_map():
     assert "after 1 of the 4" in tried.caption
     heights = [bar.get_height() for bar in distribution.figure.axes[0].patches]
     np.testing.assert_allclose(heights, [70, 30])
+
+
+def test_the_frontier_keeps_the_undominated_pairs_and_its_labels_apart():
+    rng = np.random.default_rng(0)
+    points = [
+        {"kind": "fixed", "user": user, "item": item, "sampled_edges": 900 * (user + item) ** 3}
+        | {"score": 0.2 - 0.03 / (user + item) + rng.normal(0, 0.001), "seconds": 10 + rng.random()}
+        for user, item in product(range(1, 5), repeat=2)
+    ]
+    beaten = [
+        a
+        for a, b in product(points, points)
+        if b["seconds"] < a["seconds"] and b["score"] > a["score"]
+    ]
+    front = undominated(points, "seconds")
+    assert [point for point in points if point in front] == [p for p in points if p not in beaten]
+    points += [points[5] | {"kind": "dpao", "hop_cost": cost} for cost in (0, 0.01, 0.03, 0.1)]
+    parts = frontier_parts(points, "ndcg@20")
+    assert_legible(Page("", [], parts, "ndcg@20"))
+    assert {"0%", "1%"} < {text.get_text() for text in parts[0].figure.axes[0].texts}
+    assert len(parts[2].rows) == 20
+
+
+def test_layer_weights_are_averaged_by_degree():
+    weights, degrees = np.array([[0, 2], [1, 1], [1, 3], [4, 0]]), np.array([0, 1, 2, 9])
+    picture = layer_weights({"item": weights}, {"item": degrees})
+    lines = {line.get_label(): line.get_ydata().tolist() for line in picture.figure.axes[0].lines}
+    assert lines == {"no interactions": [0, 2], "few": [1, 2], "many": [4, 0]}
 
 
 def test_text_stays_text_in_every_form_of_a_table():
