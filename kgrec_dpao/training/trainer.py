@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -42,20 +43,7 @@ class Trainer(ABC):
             model.kernel_choice = config.kernels
         self._pairs = self.training_pairs()
         self._weights = list(model.parameters())
-        layers = [weight for weight in self._weights if weight is not model.embeddings]
-        groups: list[dict[str, Any]] = [
-            {"params": [] if sparse_updates else [model.embeddings]},
-            {"params": layers, "lr": config.learning_rate * config.layer_lr_scale},
-        ]
-        self._optimisers: list[torch.optim.Optimizer] = [
-            torch.optim.Adam(groups, config.learning_rate, fused=True)
-        ]
-        if sparse_updates:
-            self._optimisers.append(
-                torch.optim.SparseAdam([model.embeddings], config.learning_rate)
-            )
-        auxiliary_lr_scale = config.learning_rate * config.auxiliary_lr_scale
-        self._auxiliary_optimiser = torch.optim.Adam(self._weights, auxiliary_lr_scale, fused=True)
+        self._sparse_updates = sparse_updates
         self._averages = [weight.detach().clone() for weight in self._weights if config.ema_decay]
         self._sync_gradients = distributed.gradient_sync(model)
         self._steps = 0
@@ -177,6 +165,25 @@ class Trainer(ABC):
                 self._minimise([self._auxiliary_optimiser], {"side": loss})["side"]
                 for loss in self.model.train().auxiliary_losses(steps)
             ]
+
+    @cached_property
+    def _optimisers(self) -> list[torch.optim.Optimizer]:
+        """Made on first use: torch imports its compiler for them, which an update can skip."""
+        embeddings, rate = self.model.embeddings, self.config.learning_rate
+        layers = [weight for weight in self._weights if weight is not embeddings]
+        groups: list[dict[str, Any]] = [
+            {"params": [] if self._sparse_updates else [embeddings]},
+            {"params": layers, "lr": rate * self.config.layer_lr_scale},
+        ]
+        dense = torch.optim.Adam(groups, rate, fused=True)
+        return (
+            [dense, torch.optim.SparseAdam([embeddings], rate)] if self._sparse_updates else [dense]
+        )
+
+    @cached_property
+    def _auxiliary_optimiser(self) -> torch.optim.Optimizer:
+        rate = self.config.learning_rate * self.config.auxiliary_lr_scale
+        return torch.optim.Adam(self._weights, rate, fused=True)
 
     def _descend(self, terms: dict[str, Tensor]) -> Terms:
         self._steps += 1
