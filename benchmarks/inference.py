@@ -1,6 +1,6 @@
-"""Inference: whether explanations are faithful, and how well new users are folded in.
+"""Inference: whether explanations are faithful, what diversity costs, and how well fold-in works.
 
-python benchmarks/inference.py --data FOLDER [--parts faithfulness fold-in]
+python benchmarks/inference.py --data FOLDER [--parts faithfulness reasons diversity fold-in]
 """
 
 from dataclasses import replace
@@ -22,7 +22,8 @@ PATHS, PAIRS = 3, 40
 
 def score_without(recommender: Recommender, paths: list[list[int]], user: int, item: int) -> float:
     """The score from the same weights, or from EASE solved again, without the paths' edges."""
-    data, plan, cpu = recommender.data, make_plan(**recommender.spec), torch.device("cpu")
+    data, spec, cpu = recommender.data, recommender.spec, torch.device("cpu")
+    plan = make_plan(spec["backbone"], spec["dpao"], spec["settings"])
     gone = [min(edge) * data.n_nodes + max(edge) for path in paths for edge in pairwise(path)]
 
     def is_kept(ends: np.ndarray) -> np.ndarray:
@@ -57,7 +58,7 @@ def faithfulness(run: kg.Run) -> list[object]:
         item, query = int(ckg.items.positions([best["item"]])[0]), explainer.known_user(user)
         shown = [
             [firsts[kind][0] + firsts[kind][1].positions([id_])[0] for kind, id_ in nodes]
-            for path in run.explain(best["user"], best["item"], PATHS)["paths"]
+            for path in run.explain(best["user"], best["item"], PATHS, name_users=True)["paths"]
             for nodes in [zip(path["types"], path["nodes"], strict=True)]
         ]
         paths = explainer.paths(explainer.finder, query, item)
@@ -87,6 +88,47 @@ def faithfulness(run: kg.Run) -> list[object]:
     ]
 
 
+def shared_values(run: kg.Run) -> list[object]:
+    """How far the score falls without the triple that a reason names, and without another."""
+    recommender, ckg, rng, drops = recommender_of(run), run.ckg, np.random.default_rng(0), []
+    data, users = recommender.data, rng.choice(recommender.data.n_users, PAIRS, replace=False)
+    for user in users:
+        best = run.recommend(ckg.users[user], 1).iloc[0]
+        item, reasons = (
+            int(ckg.items.positions([best["item"]])[0]),
+            run.explain(best["user"], best["item"])["reasons"],
+        )
+        values = [reason["shared"]["value"] for reason in reasons if "shared" in reason]
+        node = data.n_users + item
+        tails = np.unique(data.triples[data.triples[:, 0] == node, 2])
+        tails = tails[tails >= data.item_nodes.stop]
+        labels = np.array([recommender.ids.model_node(tail)[2] for tail in tails.tolist()])
+        is_named = np.isin(labels, [value for value in values if value])
+        if is_named.any() and not is_named.all():
+            edges = ([[node, rng.choice(tails[marks])]] for marks in (is_named, ~is_named))
+            whole = score_without(recommender, [], user, item)
+            drops.append([whole - score_without(recommender, edge, user, item) for edge in edges])
+    falls = np.array(drops)
+    return [
+        len(falls),
+        *(f"{x:.4f}" for x in falls.mean(0)),
+        *(f"{x:.0%}" for x in (falls > 0).mean(0)),
+    ]
+
+
+def diversity(run: kg.Run, weight: float) -> list[object]:
+    """What a weight of MMR costs in accuracy, and how many genres it brings into ten films."""
+    ckg, test = run.ckg, held_out_part(run.ckg, "test")
+    table = run.recommend(ckg.users.ids(test.users), 10, diversity=weight)
+    lists, attributes = (
+        ckg.items.positions(table["item"]).reshape(-1, 10),
+        recommender_of(run).attributes,
+    )
+    genres = attributes.values.of_items[:, attributes.columns("genres")].toarray()[lists].any(1)
+    ndcg = test.metrics(lists, [10])["ndcg@10"].mean()
+    return [weight, f"{ndcg:.4f}", f"{genres.sum(1).mean():.1f}"]
+
+
 def fold_in(ckg: kg.CKG, backbone: str, dpao: bool, seconds: float) -> list[object]:
     """A tenth of the users, scored by a model that trained on them and by one that did not."""
     test = held_out_part(ckg, "test").sample(len(ckg.users) // 10)
@@ -110,7 +152,7 @@ def fold_in(ckg: kg.CKG, backbone: str, dpao: bool, seconds: float) -> list[obje
 
 
 def main() -> None:
-    parser, parts = make_parser(__doc__), ["faithfulness", "fold-in"]
+    parser, parts = make_parser(__doc__), ["faithfulness", "reasons", "diversity", "fold-in"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seconds", type=float, default=40, help="for each training")
     args = parser.parse_args()
@@ -123,6 +165,18 @@ def main() -> None:
             )
             header = ["Model", "Pairs", "Fall without the top paths", "Without others", "Ratio"]
             print_table(header, map(faithfulness, runs))
+        if "reasons" in args.parts:
+            graphs = {name: built_graph(name, args.data) for name in ("ml-latest-small", "ml-100k")}
+            rows = (
+                [name, *shared_values(kg.train(graph, "kgin", epochs=10))]
+                for name, graph in graphs.items()
+            )
+            header = ["Mean fall: named", "Another", "Share that fall: named", "Another"]
+            print_table(["Data", "Pairs", *header], rows)
+        if "diversity" in args.parts:
+            run = kg.train(built_graph("ml-latest-small", args.data), "ease")
+            rows = (diversity(run, weight) for weight in (0, 0.3, 0.5, 0.7))
+            print_table(["Diversity", "Test nDCG@10", "Genres in a list"], rows)
         if "fold-in" in args.parts:
             ckg = kg.load_ckg(built_graph("ml-1m-dbpedia", args.data))
             cases = [("kgin", True), ("kgat", False), ("lightgcn", False), ("ease", False)]

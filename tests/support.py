@@ -3,6 +3,7 @@
 import os
 import signal
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 
 import numpy as np
@@ -76,6 +77,12 @@ def two_tastes(n_users=80, n_items=40, per_user=10, seed=0):
     ]
     facts = [(f"item-{item}", "shelf", f"shelf-{item % 4}") for item in range(n_items)]
     return build(rows, facts)
+
+
+@cache
+def tastes_run(name):
+    brief = {"epochs": 6} | (QUICK_DPAO if name == "auto" else {})
+    return kg.train(two_tastes(), name, **({} if name in ("ease", "gfcf", "itemknn") else brief))
 
 
 def build(pairs, facts=None, test=None):

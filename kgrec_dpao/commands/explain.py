@@ -1,7 +1,7 @@
 """``kgrec explain``"""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,16 +15,33 @@ from kgrec_dpao.commands.options import (
 from kgrec_dpao.commands.printing import print_lines
 from kgrec_dpao.errors import DataError
 
+if TYPE_CHECKING:
+    from kgrec_dpao.inference.explanation import Explanation
+
 _PICTURES = ("svg", "png", "pdf")
 
 
 @click.command()
 @run_argument
 @click.option("--user", metavar="ID", help="A known user.")
-@click.option("--history", multiple=True, metavar="ID", help="A new user's item; may be repeated.")
+@click.option(
+    "--history",
+    multiple=True,
+    metavar="ID",
+    help="A new user's item, or with --user one of the current visit. Repeat it, oldest first.",
+)
 @click.option("--item", required=True, metavar="ID", help="The item whose score to explain.")
 @click.option(
-    "-k", type=click.IntRange(1, 100), default=5, show_default=True, help="Paths to list."
+    "-k", type=click.IntRange(1, 100), default=5, show_default=True, help="Paths to list or draw."
+)
+@click.option(
+    "--details", is_flag=True, help="Add the paths, weights, signals, depths and intents."
+)
+@click.option("--name-users", is_flag=True, help="Give the ids of other users in the paths.")
+@click.option(
+    "--verb",
+    metavar="WORDS",
+    help="What users do with items, such as 'watched'.  [default: by the log]",
 )
 @click.option(
     "--out", type=click.Path(path_type=Path), help="Draw the paths in a .svg, .png or .pdf file."
@@ -41,36 +58,47 @@ def explain(
     out: Path | None,
     **options: Any,
 ) -> None:
-    """Explain a recommendation by paths from the user to the item."""
-    if (user is None) != bool(history):
-        raise click.UsageError("Give either --user ID or --history ID.")
+    """Say in plain words why an item is recommended to a user."""
+    if user is None and not history:
+        raise click.UsageError("Give --user ID or --history ID, or both.")
     if out and out.suffix.lower()[1:] not in _PICTURES:
         raise click.UsageError(f"Cannot tell the format of {out}; name it .svg, .png or .pdf.")
     from kgrec_dpao.machine import using_threads
     from kgrec_dpao.runs.run import load_run
 
     with using_threads(options["threads"]):
-        answer = load_run(folder, options["device"]).explain(user, item, k, history=history or None)
+        run = load_run(folder, options["device"])
+        wording = {name: options[name] for name in ("verb", "name_users")}
+        answer = run.explain(user, item, k, history=history or None, **wording)
     if out:
         _draw(answer, out, options["force"])
     if options["as_json"]:
         print_json(answer)
     else:
-        print_lines(_lines(answer))
+        wants_paths = options["details"] or options["name_users"]
+        print_lines([*_plain(answer), *(["", *_details(answer)] if wants_paths else [])])
 
 
-def _draw(answer: dict[str, Any], out: Path, force: bool) -> None:
+def _draw(answer: "Explanation", out: Path, force: bool) -> None:
     from kgrec_dpao.reports.figures import paths_picture
     from kgrec_dpao.storage import new_file
 
     if not answer["paths"]:
         raise DataError(f"Nothing to draw. {answer['summary']}")
     with new_file(out, force) as draft:
-        draft.write_bytes(paths_picture(answer["paths"]).image(out.suffix.lower()[1:]))
+        picture = paths_picture(answer["paths"], answer["sentence"])
+        draft.write_bytes(picture.image(out.suffix.lower()[1:]))
     click.echo(f"Wrote {out}", err=True)
 
 
-def _lines(answer: dict[str, Any]) -> list[str]:
+def _plain(answer: "Explanation") -> list[str]:
+    from kgrec_dpao.inference.wording import spoken_title
+
+    texts = [reason["text"] for reason in answer["reasons"]] or [answer["sentence"]]
+    return [spoken_title(answer["label"]), *(f"  {text}" for text in texts)]
+
+
+def _details(answer: "Explanation") -> list[str]:
     lines = [f"{path['weight']:+.4f}  {path['text']}" for path in answer["paths"]]
     lines += ["", answer["summary"]] if lines else [answer["summary"]]
     if signals := answer.get("signals"):

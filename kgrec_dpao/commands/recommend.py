@@ -80,5 +80,6 @@ def recommend(
 def _read_log(path: Path, encoding: str) -> Any:
     from kgrec_dpao.data.readers import read_interactions
 
-    details = dict.fromkeys(("with_time", "with_event", "with_weight", "with_rating"))
-    return read_interactions(path, encoding=encoding, **details)
+    return read_interactions(
+        path, encoding=encoding, with_time=None, with_event=None, with_weight=None, with_rating=None
+    )

@@ -21,6 +21,7 @@ from kgrec_dpao.scoring.base import Arrays, Attribution, Query, unprefixed
 from kgrec_dpao.scoring.depths import DepthChooser
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.fold_in import EmbeddingRegression, FoldIn, edge_gates
+from kgrec_dpao.scoring.gate_gradients import GRADIENT_MEANING
 from kgrec_dpao.scoring.layer_weights import stored_head
 
 
@@ -111,8 +112,7 @@ class InductiveScorer(EmbeddingScorer):
             self.items[item]
         )
         [gradient] = torch.autograd.grad(score, gates)
-        meaning = "what each message adds to the score in the model's layers"
-        return [Attribution(gradient.numpy(force=True), meaning, "model")]
+        return [Attribution(gradient.numpy(force=True), GRADIENT_MEANING, "model")]
 
     @cached_property
     def _predict_embeddings(self) -> EmbeddingRegression:

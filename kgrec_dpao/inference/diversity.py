@@ -29,17 +29,23 @@ class ItemSimilarity:
         """(items, items): the similarity of every two."""
         parts = [rows[items] for rows in self._unit_rows]
         cosines = (rows @ rows.T for rows in parts)
-        return sum(x.toarray() if sparse.issparse(x) else x for x in cosines) / len(parts)
+        return np.mean([x.toarray() if sparse.issparse(x) else x for x in cosines], axis=0)
 
     @cached_property
     def _unit_rows(self) -> list[sparse.csr_array | np.ndarray]:
         attributes, features = item_content(self._ckg.training_graph())
+        # Links between items are rare, so by IDF they would drown out a shared genre or brand.
+        if (entities := attributes[:, len(features) :]).nnz or features.size:
+            attributes = _normalised(entities)
         attributes.resize(len(self._ckg.items), attributes.shape[1])
         features = np.pad(features, ((0, self._ckg.test_only_items), (0, 0)))
         if content := [rows for rows in (attributes, features) if rows.size]:  # sparse: entries
             return content
-        users = self._known.T
-        return [(users / np.sqrt(users.sum(axis=1).clip(min=1))[:, None]).tocsr()]
+        return [_normalised(self._known.T)]
+
+
+def _normalised(rows: sparse.sparray) -> sparse.csr_array:
+    return (rows / np.sqrt(rows.power(2).sum(axis=1)).clip(min=1e-9)[:, None]).tocsr()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,25 +1,35 @@
-"""Explanations: paths in the graph from a user to an item, weighted by the model's attribution."""
+"""Explanations: plain reasons, and the paths in the graph that carry the model's attribution."""
 
 from collections import Counter
 from functools import cached_property
-from typing import Any, Protocol, runtime_checkable
+from itertools import chain, zip_longest
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from kgrec_dpao.data.event_types import TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS
-from kgrec_dpao.graph.views import message_graph
-from kgrec_dpao.inference.ids import IdResolver
+from kgrec_dpao.inference.explained_model import ExplainedModel
+from kgrec_dpao.inference.explanation import (
+    Depths,
+    Details,
+    Explanation,
+    Intent,
+    IntentRelation,
+    Path,
+    Signal,
+)
+from kgrec_dpao.inference.ids import IdResolver, item_name
+from kgrec_dpao.inference.item_attributes import ItemAttributes
 from kgrec_dpao.inference.path_text import PathDescriber
-from kgrec_dpao.inference.paths import PathFinder, Paths
-from kgrec_dpao.inference.stored_model import StoredModel
-from kgrec_dpao.scoring.base import Attributes, Attribution, Query, Scorer
-from kgrec_dpao.scoring.embeddings import HasEmbeddings
-from kgrec_dpao.scoring.histories import scores_histories
+from kgrec_dpao.inference.paths import PathFinder, Paths, mean_edges
+from kgrec_dpao.inference.reasons import Case, Reasons
+from kgrec_dpao.inference.wording import Verbs
+from kgrec_dpao.scoring.base import Attributes, Attribution, Query
 from kgrec_dpao.scoring.reranking import WeighsSignals
 
+NO_REASON = "Nothing in your history points to this item."
 NO_PATH = "There is no path of two or three training edges from this user to this item."
 _RERANKED = " The paths explain the first stage's blend, and the signals explain the final order."
 _NOT_RERANKED = " The item is not among the second stage's candidates, so it ranks below them."
@@ -27,24 +37,17 @@ _PATHS_PER_NODE, _MOST_CONSIDERED = 2, 5000
 _LEADING_RELATIONS = 3
 
 
-@runtime_checkable
-class HasIntents(Protocol):
-    """A model that describes users as mixtures of intents, as KGIN does."""
+class Reader(NamedTuple):
+    """Whom an explanation is about, and how it is to be worded."""
 
-    def intents_of(self, user: Tensor) -> tuple[Tensor, Tensor]:
-        """The user's attention on each intent, and each intent's attention on each relation."""
-
-
-@runtime_checkable
-class EncodesUsers(Protocol):
-    """Embeddings that come with the model's layers."""
-
-    def embedding_and_depth(self, query: Query) -> tuple[Any, Any]:
-        """The user's layer 0 and depth, as arrays or tensors of one row."""
+    name: str
+    position: int | None  # None for a new user
+    verb: str | None = None
+    name_users: bool = False
 
 
 class Explainer:
-    """Finds the paths that contribute most to a score.
+    """Explains a score by ``Reasons``, and by the paths that contribute most to it.
 
     The scorer attributes the score to the user's edges. The paths that start with an edge share
     its attribution in proportion to the strengths of their other edges. An entity with n
@@ -52,20 +55,13 @@ class Explainer:
     shown more than twice.
     """
 
-    def __init__(self, ids: IdResolver, stored: StoredModel, scorer: Scorer) -> None:
-        self._ckg, self._data, schema = ids.ckg, stored.data, stored.data.schema
-        self._describer, self._edge_types = PathDescriber(ids, schema), schema.edge_type_ids
-        self._stored, self._scorer, kind = stored, scorer, stored.model_class
-        embeddings = scorer.embeddings() if isinstance(scorer, HasEmbeddings) else None
-        self._user_encoder = embeddings if isinstance(embeddings, EncodesUsers) else None
-        self._depths = stored.arrays["depths"] if kind.depth_sides or stored.spec["dpao"] else None
-        self.finder: PathFinder  # over the edges that the model follows
-        if self._user_encoder:
-            strengths = stored.encoder.model.edge_strengths().numpy(force=True)
-            self.finder = PathFinder(stored.encoder.model.graph, strengths)
-        else:
-            uses_triples = kind.needs_triples or kind.uses_triples
-            self.finder = self._over_all_edges if uses_triples else self._over_interactions
+    def __init__(self, ids: IdResolver, attributes: ItemAttributes, model: ExplainedModel) -> None:
+        self._ids, self._ckg, self._model = ids, ids.ckg, model
+        self._data, self._scorer, self.finder = model.data, model.scorer, model.finder
+        self._edge_types = model.data.schema.edge_type_ids
+        self._reasons = Reasons(ids, attributes, model)
+        is_all_targets = self._data.histories.has_role(TARGET).all()
+        self._others_event = self._reasons.target if is_all_targets else None
 
     def known_user(self, user: int) -> Query:
         """The query for the user at that position. One who only occurs in the test has no edges."""
@@ -81,36 +77,60 @@ class Explainer:
         items = history.binary.indices
         return Query(None, history, items, np.full(len(items), self._edge_types[INTERACTED_BY]))
 
-    def explain(self, name: str, query: Query, item: int, k: int) -> dict[str, Any]:
-        """The JSON answer, with up to ``k`` paths from the user called ``name``."""
-        answer: dict[str, Any] = {"user": name, "item": self._ckg.items[item], "paths": []}
-        if item >= self._data.n_items or len(query.sources) == 0:
-            return answer | {"summary": NO_PATH}
-        found, meanings = [], []
-        for attribution in self.attributions(query, item):
-            finder = self.finder if attribution.edges == "model" else self._over_interactions
-            paths = self.paths(finder, query, item)
+    def explain(self, reader: Reader, query: Query, item: int, k: int) -> Explanation:
+        """The JSON answer, with up to ``k`` paths."""
+        verbs, scorer = Verbs(self._ckg.provenance, reader.verb), self._scorer
+        case = Case(query, item, [], {}, verbs, reader.position)
+        paths, summary, details = list[Path](), NO_PATH, Details()
+        if item < self._data.n_items and len(query.sources):
+            case = case._replace(attributions=self.attributions(query, item))
+            paths, summary = self._described_paths(reader, case, k)
+            if item in query.sources:
+                summary += " The user has this item already."
+            if isinstance(scorer, WeighsSignals):
+                case = case._replace(signals=scorer.signals(query, item))
+                by_size = sorted(case.signals.items(), key=lambda signal: -abs(signal[1]))
+                details["signals"] = [Signal(signal=name, weight=x) for name, x in by_size]
+                summary += _RERANKED if by_size else _NOT_RERANKED
+            details |= self._depths_and_intents(query, item)
+        reasons = self._reasons.of(case)
+        return {
+            "user": reader.name,
+            "item": self._ckg.items[item],
+            "label": item_name(self._ckg, item),
+            "sentence": reasons[0]["text"] if reasons else NO_REASON,
+            "reasons": reasons,
+            "paths": paths,
+            "summary": summary,
+            **details,
+        }
+
+    def _described_paths(self, reader: Reader, case: Case, k: int) -> tuple[list[Path], str]:
+        """The best paths, and a summary of what their weights mean."""
+        query, item = case.query, case.item
+        about = reader.name, query.history, case.verbs, self._others_event, reader.name_users
+        describer, by_model, meanings = PathDescriber(self._ids, self._data.schema, *about), [], []
+        asker = query._replace(user=reader.position)  # who must not count among the other users
+        for attribution in case.attributions:
+            is_own = attribution.edges == "model" or not self._model.reads_triples
+            finder = self.finder if is_own else self._over_interactions
+            paths = self.paths(finder, asker, item)
             weights = self._weights(finder, paths, attribution.values)
-            found += self._best(finder, name, query, paths, weights, k)
+            by_model.append(self._best(finder, describer, query, paths, weights, k))
             meanings += [attribution.meaning] if len(weights) else []
+        # The models of a blend take turns: one's few merged paths would hide the other's many.
+        found = [path for path in chain(*zip_longest(*by_model)) if path]
+        found = sorted(found, key=lambda path: path["weight"] <= 0)[:k]
         summary = f"The weights are {', and '.join(meanings)}."
         if not found:
             finder = self._over_all_edges
-            paths = self.paths(finder, query, item)
-            found = self._best(finder, name, query, paths, np.zeros(len(paths.flows)), k)
+            paths = self.paths(finder, asker, item)
+            found = self._best(finder, describer, query, paths, np.zeros(len(paths.flows)), k)
             summary = "These paths are in the graph, but the model does not follow them."
         found.sort(key=lambda path: -path["weight"])
         if found and found[0]["weight"] < 0:
             summary += " None of the paths raises the item's score."
-        answer["paths"] = found[:k]
-        answer["summary"] = summary if found else NO_PATH
-        if item in query.sources:
-            answer["summary"] += " The user has this item already."
-        if isinstance(self._scorer, WeighsSignals):
-            by_size = sorted(self._scorer.signals(query, item).items(), key=lambda s: -abs(s[1]))
-            answer["signals"] = [{"signal": name, "weight": weight} for name, weight in by_size]
-            answer["summary"] += _RERANKED if by_size else _NOT_RERANKED
-        return answer | self._depths_and_intents(query, item)
+        return found, summary if found else NO_PATH
 
     def attributions(self, query: Query, item: int) -> list[Attribution]:
         return self._scorer.attribute(query, item) if isinstance(self._scorer, Attributes) else []
@@ -127,21 +147,28 @@ class Explainer:
         is_exempt = (bridges < self._data.n_users) | (paths.ends < 0)
         return weights / np.log2(np.where(is_exempt, 2, finder.degrees[bridges]).clip(min=2))
 
-    def _depths_and_intents(self, query: Query, item: int) -> dict[str, Any]:
-        if self._depths is None:
+    def _depths_and_intents(self, query: Query, item: int) -> Details:
+        depths, encoder = self._model.depths, self._model.user_encoder
+        if depths is None:
             return {}
-        of_item = {"item": int(self._depths[self._data.n_users + item])}
-        if self._user_encoder is None:
-            return {"depths": {"user": int(self._depths[query.user])} | of_item}
-        embedding, depth = self._user_encoder.embedding_and_depth(query)
-        details: dict[str, Any] = {"depths": {"user": int(depth[0])} | of_item}
-        if isinstance(model := self._stored.model, HasIntents):
-            details["intents"] = self._intents(model, torch.as_tensor(embedding[0]))
+        of_item = int(depths[self._data.n_users + item])
+        if encoder is None:
+            return {"depths": Depths(user=int(depths[query.user]), item=of_item)}
+        embedding, depth = encoder.embedding_and_depth(query)
+        details = Details(depths=Depths(user=int(depth[0]), item=of_item))
+        if self._model.intents_of:
+            details["intents"] = self._intents(*self._model.intents_of(embedding[0]))
         return details
 
     def _best(
-        self, finder: PathFinder, name: str, query: Query, paths: Paths, weights: np.ndarray, k: int
-    ) -> list[dict[str, Any]]:
+        self,
+        finder: PathFinder,
+        describer: PathDescriber,
+        query: Query,
+        paths: Paths,
+        weights: np.ndarray,
+        k: int,
+    ) -> list[Path]:
         """The top ``k`` paths. Those that differ only in the other user are merged into one."""
         edges, by_flow = finder.edges, np.argsort(-paths.flows, kind="stable")
         over_users = edges.etypes[paths.middles] == self._edge_types[INTERACTS]
@@ -149,7 +176,7 @@ class Explainer:
         keys = np.where(over_users, -1 - paths.starts, np.arange(len(weights)))[by_flow]
         _, firsts, groups, sizes = np.unique(keys, True, True, True)
         totals = np.bincount(groups, weights[by_flow], len(firsts))
-        best: list[dict[str, Any]] = []
+        best: list[Path] = []
         uses = Counter[int]()
         for group in np.lexsort([firsts, -totals])[:_MOST_CONSIDERED]:
             if len(best) == k:
@@ -159,33 +186,36 @@ class Explainer:
             nodes = np.array([query.sources[start] + self._data.n_users, *edges.src[steps]])
             between = nodes[:-1].tolist()
             if all(uses[node] < _PATHS_PER_NODE for node in between):
-                uses.update(between)
                 etypes = [int(query.etypes[start]), *edges.etypes[steps].tolist()]
-                path = self._describer.describe(name, nodes, etypes, sizes[group])
-                best.append(path | {"weight": float(totals[group])})
+                count, weight = int(sizes[group]), float(totals[group])
+                path = describer.describe(nodes.tolist(), etypes, count, weight)
+                # Freebase states each fact twice, once from either end.
+                if not any(_reads_the_same(path, other) for other in best):
+                    uses.update(between)
+                    best.append(path)
         return best
 
-    def _intents(self, model: HasIntents, embedding: Tensor) -> list[dict[str, Any]]:
-        shares, relations = model.intents_of(embedding)
+    def _intents(self, shares: np.ndarray, attention: np.ndarray) -> list[Intent]:
         intents = []
-        for intent in shares.argsort(descending=True).tolist():
-            weights, leading = relations[intent].topk(min(_LEADING_RELATIONS, relations.shape[1]))
-            pairs = zip(leading.tolist(), weights.tolist(), strict=True)
-            named = [{"name": self._ckg.relations[r], "weight": weight} for r, weight in pairs]
+        for intent in np.argsort(-shares, kind="stable").tolist():
+            leading = np.argsort(-attention[intent], kind="stable")[:_LEADING_RELATIONS]
+            relations = [
+                IntentRelation(name=self._ckg.relations[r], weight=float(attention[intent, r]))
+                for r in leading
+            ]
             intents.append(
-                {"intent": intent + 1, "share": float(shares[intent]), "relations": named}
+                Intent(intent=intent + 1, share=float(shares[intent]), relations=relations)
             )
         return intents
 
     @cached_property
     def _over_all_edges(self) -> PathFinder:
-        return self._plain_finder(triples=True)
+        return PathFinder(mean_edges(self._data, triples=True), self._data.n_nodes)
 
     @cached_property
     def _over_interactions(self) -> PathFinder:
-        return self._plain_finder(triples=False)
+        return PathFinder(mean_edges(self._data, triples=False), self._data.n_nodes)
 
-    def _plain_finder(self, triples: bool) -> PathFinder:
-        data = self._data.with_evidence_as_pairs() if scores_histories(self._scorer) else self._data
-        graph = message_graph(data, triples=triples)
-        return PathFinder(graph, (1 / graph.in_degrees()[graph.edges()[1]]).numpy())
+
+def _reads_the_same(path: Path, other: Path) -> bool:
+    return (path["nodes"], path["text"]) == (other["nodes"], other["text"])

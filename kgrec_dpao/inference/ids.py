@@ -91,6 +91,15 @@ class IdResolver:
             raise UnknownId(f"{item!r} occurs only in the test part, so the model cannot use it.")
         return position
 
+    def model_node(self, node: int) -> tuple[str, str, str]:
+        """``node`` by a model's numbering, which lacks the test part's own users and items."""
+        ckg = self.ckg
+        node += ckg.test_only_users * (node >= len(ckg.users) - ckg.test_only_users)
+        node += ckg.test_only_items * (
+            node >= len(ckg.users) + len(ckg.items) - ckg.test_only_items
+        )
+        return self.node(node)
+
     def node(self, node: int) -> tuple[str, str, str]:
         """The type, id and label of a node of the CKG's triples."""
         ckg, item = self.ckg, node - len(self.ckg.users)

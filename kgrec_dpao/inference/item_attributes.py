@@ -114,6 +114,10 @@ class ItemAttributes:
     def label_of(self, column: int) -> str:
         return self._ids.node(int(self.values.nodes[column]))[2]
 
+    def is_range(self, column: int) -> bool:
+        """Whether the value is a bin of numbers or dates."""
+        return bool(re.fullmatch(_BIN, self.label_of(column)))
+
     @cached_property
     def values(self) -> Values:
         ckg, triples = self._ckg, self._ckg.triples.astype(np.int64)

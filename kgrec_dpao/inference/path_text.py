@@ -1,81 +1,103 @@
 """Describing an explanation's path by ids, labels and a sentence."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
+from kgrec_dpao.data.event_types import EventType
 from kgrec_dpao.features.encoder import SIMILAR_TEXT, SIMILAR_VECTOR
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS, Schema
-from kgrec_dpao.inference.ids import IdResolver, readable
+from kgrec_dpao.inference.explanation import Path
+from kgrec_dpao.inference.ids import IdResolver
+from kgrec_dpao.inference.reasons import event_with
+from kgrec_dpao.inference.wording import Verbs, counted, relation_words, spoken_title
 
+OTHER_USERS = "(other users)"  # in place of their ids
 _LIKENESS = {SIMILAR_TEXT: "reads like", SIMILAR_VECTOR: "resembles"}  # in either direction
 
 
 class _Step(NamedTuple):
     edge_type: str
-    verb: str
-    words: str
+    clause: str  # joins the two nodes' labels
+    label: str  # in a picture
 
 
+@dataclass(frozen=True)
 class PathDescriber:
-    """Turns node numbers and edge types into the JSON form of a path."""
+    """Turns one user's paths, as node numbers and edge types, into their JSON form."""
 
-    def __init__(self, ids: IdResolver, schema: Schema) -> None:
-        self._ids, self._schema = ids, schema
-        self._had, self._had_by = (schema.edge_type_ids[e] for e in (INTERACTED_BY, INTERACTS))
+    ids: IdResolver
+    schema: Schema
+    user: str
+    history: Events
+    verbs: Verbs
+    others_event: EventType | None  # what other users did; None if their edges are of several types
+    name_users: bool
 
     def describe(
-        self, user: str, nodes: np.ndarray, etypes: list[int], count: int
-    ) -> dict[str, Any]:
+        self, nodes: Sequence[int], etypes: Sequence[int], count: int, weight: float
+    ) -> Path:
         """``nodes`` come after the user. ``count`` paths differ from it only in the other user."""
-        ckg = self._ids.ckg
-        # The test part's own users and items have no numbers among a model's nodes.
-        nodes = nodes + ckg.test_only_users * (nodes >= len(ckg.users) - ckg.test_only_users)
-        nodes += ckg.test_only_items * (
-            nodes >= len(ckg.users) + len(ckg.items) - ckg.test_only_items
-        )
-        described = [("user", user, user), *map(self._ids.node, nodes.tolist())]
+        described = [("user", self.user, "You"), *(self._node(node, count) for node in nodes)]
         types, ids, labels = map(list, zip(*described, strict=True))
         steps = [*map(self._step, etypes)]
-        return {
-            "nodes": ids,
-            "relations": [step.edge_type for step in steps],
-            "text": self._sentence(labels, etypes, count),
-            "types": types,
-            "labels": labels,
-            "relation_labels": [step.words for step in steps],
-        }
+        opening = f"Your profile has {labels[1]} ({steps[0].label})"
+        if steps[0].edge_type == INTERACTS:
+            event = event_with(self.history, nodes[0] - self.schema.n_users)
+            opening = f"You {self.verbs.did(labels[1], event)}"
+            steps[0] = steps[0]._replace(label=" ".join(self.verbs.did("", event).split()))
+        return Path(
+            nodes=ids,
+            relations=[step.edge_type for step in steps],
+            weight=weight,
+            text=f"{opening}{self._rest(types[2:], labels[2:], steps[1:]).removesuffix('.')}.",
+            types=types,
+            labels=labels,
+            relation_labels=[step.label for step in steps],
+        )
+
+    def _node(self, node: int, count: int) -> tuple[str, str, str]:
+        kind, id_, label = self.ids.model_node(node)
+        if kind != "user":
+            return kind, id_, spoken_title(label) if kind == "item" else label
+        if not self.name_users:
+            return kind, OTHER_USERS, counted(count, "other person", "other people")
+        return (
+            kind,
+            id_,
+            f"user {label}" + f" and {counted(count - 1, 'other', 'others')}" * (count > 1),
+        )
+
+    def _others_did(self, item: str) -> str:
+        if self.others_event is None:
+            return f"showed interest in {item}".strip()
+        return self.verbs.did(item, self.others_event)
 
     def _step(self, etype: int) -> _Step:
         """A path runs from the user to the item, against the messages on an edge of this type."""
-        relation = self._schema.relation_of(etype)
+        relation = self.schema.relation_of(etype)
         if relation is None:
-            if etype == self._had:
-                return _Step(INTERACTS, "", "had")
-            return _Step(INTERACTED_BY, "", "was had by")
+            verb = " ".join(self._others_did("").split())
+            if etype == self.schema.edge_type_ids[INTERACTED_BY]:
+                return _Step(INTERACTS, verb, f"also {verb}")
+            return _Step(INTERACTED_BY, "is in the history of", "as did")
         number, starts_at_tail = relation
-        forward, inverse = self._schema.relation_edge_types[number]
-        if likeness := _LIKENESS.get(self._schema.relations[number]):
-            return _Step(inverse if starts_at_tail else forward, "", likeness)
-        words = readable(self._schema.relations[number])
+        edge_type = self.schema.relation_edge_types[number][starts_at_tail]
+        if likeness := _LIKENESS.get(self.schema.relations[number]):
+            return _Step(edge_type, likeness, likeness)
+        words = relation_words(self.schema.relations[number])
         if starts_at_tail:
-            return _Step(inverse, "is the ", f"{words} of")
-        return _Step(forward, "has the ", words)
+            return _Step(edge_type, f"is the {words} of", f"{words} of")
+        return _Step(edge_type, f"has the {words}", words)
 
-    def _sentence(self, labels: list[str], etypes: list[int], count: int) -> str:
-        steps = [*map(self._step, etypes)]
-        if etypes[0] == self._had and all(step.words in _LIKENESS.values() for step in steps[1:]):
-            chain = (f"{step.words} {label}" for step, label in zip(steps, labels[1:], strict=True))
-            return f"{labels[0]} {', which '.join(chain)}."
-        if len(etypes) == 3 and etypes[0] == self._had:
-            user, own, bridge, item = labels
-            if etypes[1:] == [self._had_by, self._had]:
-                others = "1 other user" if count == 1 else f"{count:,} other users"
-                return f"{user} had {own}, and {others} who had it also had {item}."
-            there, back = map(self._schema.relation_of, etypes[1:])
-            if there and not there[1] and back == (there[0], True):
-                return (
-                    f"{user} had {own}, which shares its {steps[1].words}, {bridge}, with {item}."
-                )
-        clauses = zip(labels, steps, labels[1:], strict=False)
-        return "; ".join(f"{a} {step.verb}{step.words} {b}" for a, step, b in clauses) + "."
+    def _rest(self, types: list[str], labels: list[str], steps: list[_Step]) -> str:
+        """What follows the user's own edge in the sentence."""
+        if [step.edge_type for step in steps] == [INTERACTED_BY, INTERACTS]:
+            had_it, had_this = map(self._others_did, ("it", labels[1]))
+            return f", and {labels[0]} who {had_it} also {had_this}"
+        words = {step.label.removesuffix(" of") for step in steps}
+        if types[0] == "entity" and len(words) == 1:
+            return f", which has {labels[0]} ({words.pop()}) in common with {labels[1]}"
+        clauses = zip(steps, labels, strict=True)
+        return "".join(f", which {step.clause} {label}" for step, label in clauses)

@@ -1,6 +1,6 @@
 """The one entry point of inference, shared by ``Run``, the commands and the server.
 
-Lists and similar items need no torch. Whatever does is imported on first use.
+Most requests need no torch. Whatever does is imported on first use.
 """
 
 from __future__ import annotations
@@ -22,21 +22,23 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.controls import ListControls
 from kgrec_dpao.inference.diversity import LONGEST_DIVERSE_LIST, Diversifier, ItemSimilarity
+from kgrec_dpao.inference.explain import Explainer, Reader
+from kgrec_dpao.inference.explained_model import from_arrays
+from kgrec_dpao.inference.explanation import Explanation
 from kgrec_dpao.inference.filters import allowed_items
 from kgrec_dpao.inference.histories import NEW_USER, HistorySource, read_histories, read_history
-from kgrec_dpao.inference.ids import IdResolver, Ids, as_id_list, positions_of
+from kgrec_dpao.inference.ids import IdResolver, Ids, as_id, as_id_list, positions_of
 from kgrec_dpao.inference.item_attributes import ItemAttributes
 from kgrec_dpao.inference.lists import Columns, ListBuilder, ListRules
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.inference.past_events import PastEvent, past_events
 from kgrec_dpao.inference.search import Search
-from kgrec_dpao.scoring.base import Arrays, FindsSimilar, Scorer, ScoresHistories
+from kgrec_dpao.scoring.base import Arrays, FindsSimilar, Query, Scorer, ScoresHistories
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer, HasEmbeddings
 from kgrec_dpao.scoring.fold_in import DEGREE_POWERS, FoldIn
 from kgrec_dpao.scoring.histories import scores_histories
 
 if TYPE_CHECKING:
-    from kgrec_dpao.inference.explain import Explainer
     from kgrec_dpao.inference.stored_model import StoredModel
     from kgrec_dpao.models.base import Model
 
@@ -111,22 +113,25 @@ class Recommender:
         """The last ``k`` distinct events of a known user that the run holds, the latest first."""
         return past_events(self.ckg, self._known_events.of_users(self.ids.users([user])), k)
 
-    def explain(self, user: str, item: str, k: int) -> dict[str, Any]:
-        position = int(self.ids.users([user])[0])
-        query = self.explainer.known_user(position)
-        if self.ckg.events is not None and scores_histories(self.scorer):
-            histories = self.past.histories or self.data.histories
-            if position < histories.n_users:  # explain the history that the list came from
-                history = histories.of_users(np.array([position]))
-                query = self.explainer.new_user(history)
-                query = query._replace(user=position if position < self.data.n_users else None)
-        return self.explainer.explain(self.ckg.users[position], query, self.ids.item(item), k)
-
-    def explain_for_history(self, history: Ids, item: str, k: int) -> dict[str, Any]:
-        self.check_takes("users")
-        events = read_history(self.ckg, history)
-        query = self.explainer.new_user(events.positive())
-        return self.explainer.explain(NEW_USER, query, self.ids.item(item), k)
+    def explain(
+        self,
+        user: str | None,
+        item: str,
+        k: int,
+        history: Ids | None = None,
+        name_users: bool = False,
+        verb: str | None = None,
+    ) -> Explanation:
+        """Why ``item`` scores as it does in the list for that user, that history, or both."""
+        if user is None and history is None:
+            raise UsageError("Give a user, a history, or both.")
+        target, name, position = self.ids.item(item), NEW_USER, -1
+        if user is not None:
+            name, position = as_id(user), int(positions_of(self.ckg.users, [as_id(user)])[0])
+            name = self.ckg.users[position] if position >= 0 else name
+        query = self._query(user, history)
+        in_model = position if 0 <= position < self.data.n_users else None
+        return self.explainer.explain(Reader(name, in_model, verb, name_users), query, target, k)
 
     def embeddings(self) -> pd.DataFrame:
         if not isinstance(self.scorer, HasEmbeddings):
@@ -209,10 +214,15 @@ class Recommender:
 
     @cached_property
     def explainer(self) -> Explainer:
-        with needing_packages("An explanation"):
-            from kgrec_dpao.inference.explain import Explainer
+        model = from_arrays(
+            self.spec["backbone"], self.data, self.scorer, self.arrays, self.fold_in
+        )
+        if model is None:
+            with needing_packages(f"Explaining {self.spec['backbone']}"):
+                from kgrec_dpao.inference.explained_layers import from_layers
 
-        return Explainer(self.ids, self.stored, self.layered_scorer)
+            model = from_layers(self.stored, self.layered_scorer)
+        return Explainer(self.ids, self.attributes, model)
 
     @property
     def _embeddings(self) -> EmbeddingScorer:
@@ -245,6 +255,24 @@ class Recommender:
         elif not items:
             return None
         return {ids[0]: items}
+
+    def _query(self, user: str | None, history: Ids | None) -> Query:
+        """The user as the list saw them."""
+        visit = None if user is None or history is None else self._visit(user, history)
+        if user is None or visit is not None:
+            self.check_takes("users")
+            if visit is None:
+                events = read_history(self.ckg, () if history is None else history)
+            else:
+                events = read_histories(self.ckg, visit, lambda: self._known_events)[1]
+            return self.explainer.new_user(events.positive())
+        [position] = self.ids.users([user]).tolist()
+        if self.ckg.events is not None and scores_histories(self.scorer):
+            histories = self.past.histories or self.data.histories
+            if position < histories.n_users:
+                query = self.explainer.new_user(histories.of_users(np.array([position])))
+                return query._replace(user=position if position < self.data.n_users else None)
+        return self.explainer.known_user(position)
 
     @cached_property
     def _known_events(self) -> Events:

@@ -155,9 +155,11 @@ def by_activity(first: Row, second: Row, metric: str) -> Picture:
     return Picture("Accuracy by sparsity group", figure, caption)
 
 
-def paths_picture(paths: Sequence[Row]) -> Picture:
+def paths_picture(paths: Sequence[Row], sentence: str = "") -> Picture:
     """An explanation's paths, from the user on the left to the item on the right."""
+    paths = [path for path in paths if path["weight"] >= 0] or paths
     figure = Figure(figsize=(10, 1 + 0.75 * len(paths)), layout="constrained")
+    figure.suptitle(wrapped(printable(sentence), 110), size=11, parse_math=False)
     panel = figure.add_subplot(xlim=(-0.45, 3.45), ylim=(len(paths) - 0.5, -0.5))
     panel.set_axis_off()
     heaviest, middle = max(abs(path["weight"]) for path in paths) or 1, (len(paths) - 1) / 2

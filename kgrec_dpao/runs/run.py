@@ -22,6 +22,7 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
 from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.inference.controls import Caps, ItemSelection, ListControls, Where
+from kgrec_dpao.inference.explanation import Explanation
 from kgrec_dpao.inference.histories import HistorySource
 from kgrec_dpao.inference.ids import Ids
 from kgrec_dpao.inference.pairs import PairSource, read_pairs
@@ -285,24 +286,31 @@ class Run:
         return pd.DataFrame(self._recommender.score(table["user"], table["item"]), table.index)
 
     def explain(
-        self, user: str | None, item: str, k: int = 5, *, history: Ids | None = None
-    ) -> dict[str, Any]:
-        """Explain an item's score by the ``k`` paths that contribute most to it.
+        self,
+        user: str | None,
+        item: str,
+        k: int = 5,
+        *,
+        history: Ids | None = None,
+        verb: str | None = None,
+        name_users: bool = False,
+    ) -> Explanation:
+        """Explain an item's score for a known ``user``, a ``history``, or a user and their visit.
 
-        The paths run over training edges. They start from a known ``user``, or from a new user with
-        the items in ``history``. Each has its nodes, its relations, a weight and a sentence.
+        ``sentence`` and ``reasons`` are plain statements for the user. ``paths`` has the ``k``
+        paths over training edges that contribute most, each with its nodes, relations and weight.
+
+        Args:
+            verb: What users do with items, such as "watched". By default it follows from the log.
+            name_users: Whether the paths give the ids of other users.
 
         >>> import kgrec_dpao as kg
         >>> run = kg.train("demo", "ease")
         >>> item = run.recommend("alice", k=1)["item"][0]
-        >>> run.explain("alice", item, k=2)["paths"][0]["text"]
-        'alice had ...'
+        >>> run.explain("alice", item, verb="watched")["sentence"]
+        'Because you watched ... of the people who watched it also watched this one, against ...'
         """
-        if user is None and history is not None:
-            return self._recommender.explain_for_history(history, item, _cutoff(k))
-        if user is None or history is not None:
-            raise UsageError("Give either a user or a history.")
-        return self._recommender.explain(user, item, _cutoff(k))
+        return self._recommender.explain(user, item, _cutoff(k), history, name_users, verb)
 
     def embeddings(self) -> pd.DataFrame:
         """The users' and items' embeddings, whose dot products are the scores.

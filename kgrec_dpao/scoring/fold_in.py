@@ -86,13 +86,20 @@ class FoldIn:
 
     def layers(self, embeddings: np.ndarray, gates: sparse.csr_array) -> list[np.ndarray]:
         """Layers 0 to L of the users who have these embeddings and these ``edge_gates``."""
+        weights = self.edge_weights(gates)
+        return self.layers_from_sums(embeddings, [weights @ layer for layer in self.item_layers])
+
+    def edge_weights(self, gates: sparse.csr_array) -> sparse.csr_array:
         sizes = np.diff(gates.indptr)
         degrees = sizes.repeat(sizes).astype(np.float32)
         values = gates.data * self.item_scales[gates.indices] / degrees**self.degree_power
-        weights = sparse.csr_array((values, gates.indices, gates.indptr), gates.shape)
+        return sparse.csr_array((values, gates.indices, gates.indptr), gates.shape)
+
+    def layers_from_sums(self, embeddings: np.ndarray, sums: list[np.ndarray]) -> list[np.ndarray]:
+        """``sums`` has the weighted sum of the users' items for each hop."""
         layers = [embeddings]
-        for hop, of_items in enumerate(self.item_layers):
-            layers.append(self.user_layers.update(hop, layers[-1], weights @ of_items))
+        for hop, aggregated in enumerate(sums):
+            layers.append(self.user_layers.update(hop, layers[-1], aggregated))
         return layers
 
     def pooled(

@@ -76,7 +76,7 @@ class SequenceScorer(EmbeddingScorer):
         shares = row.data * (1 - np.eye(row.nnz + 1, row.nnz, dtype=np.float32))  # last: all items
         shares /= shares.sum(1, keepdims=True).clip(min=1e-12)
         rows = sparse.csr_array(shares) @ sparse.eye_array(row.shape[1], format="csr")[row.indices]
-        users = np.full(len(shares), -1 if query.user is None else query.user)
+        users = np.full(len(shares), _user_of(query))
         scores = self._encode(rows, users) @ self.items[item]
         by_item = dict(zip(row.indices.tolist(), scores[-1] - scores[:-1], strict=True))
         values = np.array([by_item.get(source, 0.0) for source in query.sources.tolist()])
@@ -85,7 +85,7 @@ class SequenceScorer(EmbeddingScorer):
     def embedding_and_depth(self, query: Query) -> tuple[np.ndarray, np.ndarray]:
         """The user's layer 0, of shape (1, dim), and their depth, of shape (1,)."""
         embedding = self.encoder.edge_weights(query.history) @ self.encoder.item_layers[0]
-        return embedding, self._depths(np.array([-1 if query.user is None else query.user]))
+        return embedding, self._depths(np.array([_user_of(query)]))
 
     def with_items(self, vectors: np.ndarray, layers: Sequence[np.ndarray]) -> Self:
         grown = [np.vstack(both) for both in zip(self.encoder.item_layers, layers, strict=False)]
@@ -134,6 +134,13 @@ class SequenceScorer(EmbeddingScorer):
             return self.user_depths[users]
         usual = np.bincount(self.user_depths).argmax()
         return np.where(is_known, self.user_depths.take(users, mode="clip"), usual)
+
+
+def _user_of(query: Query) -> int:
+    """Whose depth and layer weights apply. A known user keeps theirs during a visit."""
+    if query.user is not None:
+        return query.user
+    return -1 if query.history.known_users is None else int(query.history.known_users[0])
 
 
 _ENCODER_ARRAYS = ("age_logits", "type_names", "type_logits", "transition")

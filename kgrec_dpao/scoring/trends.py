@@ -54,7 +54,8 @@ class BuyAgainScorer(ArrayScorer):
 
     def attribute(self, query: Query, item: int) -> list[Attribution]:
         meaning = "zero, since this model counts the user's own purchases and follows no path"
-        return [Attribution(np.zeros(len(query.sources)), meaning, "interactions")]
+        own = self.score_histories(query.history)[0, item] - self.popularity[item]
+        return [Attribution(own * (query.sources == item), meaning, "interactions")]
 
     def _weights(self, events: Events) -> np.ndarray | None:
         if events.are_weights_given:

@@ -104,7 +104,7 @@ def make_app(run: Run) -> FastAPI:
     def explain_for_history(asked: NewUserAndItem) -> Response:
         """The same for a new user."""
         with model_in_use:
-            return JSONResponse(recommender.explain_for_history(asked.history, asked.item, asked.k))
+            return JSONResponse(recommender.explain(None, asked.item, asked.k, asked.history))
 
     @app.get("/items")
     def items(search: str = "") -> dict[str, Any]:

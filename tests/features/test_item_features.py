@@ -102,7 +102,7 @@ def test_an_explanation_says_that_items_are_alike():
     run = kg.train(with_text(split="none"), "kgin", epochs=1, depth=2)
     texts = [path["text"] for path in run.explain("u0", "i16", k=100)["paths"]]
     assert any(
-        text.startswith("u0 had ") and text.count(", which reads like ") == 1 for text in texts
+        text.startswith("You chose ") and text.count(", which reads like ") == 1 for text in texts
     )
     assert not any("similar" in text for text in texts)
 

@@ -27,7 +27,7 @@ def test_the_one_path_is_found_or_said_to_be_missing(name):
     [path] = run.explain("u", "b")["paths"]
     assert path["nodes"] == ["u", "a", "d", "b"]
     assert path["relations"] == ["interacts", "by", "by_inverse"]
-    assert path["text"] == "u had a, which shares its by, d, with b."
+    assert path["text"] == "You chose a, which has d (by) in common with b."
     assert ("does not follow" in run.explain("u", "b")["summary"]) == (name in ("lightgcn", "ease"))
     for user, item in (("u", "c"), ("late user", "a"), ("u", "late item")):
         assert run.explain(user, item)["paths"] == []
@@ -43,7 +43,7 @@ def test_paths_run_over_training_edges_alone(name):
     known = replace(ckg, train=np.concatenate([ckg.train, ckg.valid])) if name == "auto" else ckg
     graph = known.to_networkx().to_undirected()
     for user, item in ckg.test[::150]:
-        paths = run.explain(ckg.users[user], ckg.items[item], k=20)["paths"]
+        paths = run.explain(ckg.users[user], ckg.items[item], k=20, name_users=True)["paths"]
         assert paths == sorted(paths, key=lambda path: -path["weight"])
         for path in paths:
             nodes = list(zip(path["types"], path["nodes"], strict=True))
@@ -77,7 +77,10 @@ def test_the_command_shows_depths_intents_and_a_picture(kgrec, answer):
     run.save("run")
     user, item = run.ckg.users[0], run.ckg.items[0]
     assert answer("explain", "run", "--user", user, "--item", item) == run.explain(user, item)
-    text = kgrec("explain", "run", "--user", user, "--item", item, "--out", "why.svg").stdout
+    ask = "explain", "run", "--user", user, "--item", item
+    plain, text = kgrec(*ask).stdout, kgrec(*ask, "--details", "--out", "why.svg").stdout
+    assert run.explain(user, item)["sentence"] in plain
+    assert not any(word in plain for word in ("depth", "intent", "weight"))
     assert f"to depth {run.depths()['depth'][0]} for this user" in text
     assert text.count("attention is on intent") == 4
     assert "<img" not in Path("why.svg").read_text()

@@ -14,15 +14,9 @@ import kgrec_dpao as kg
 from kgrec_dpao.data.demo import demo_tables
 from kgrec_dpao.graph.builders import demo_ckg
 from kgrec_dpao.runs.run import recommender_of
-from tests.support import QUICK_DPAO, build, two_tastes
+from tests.support import build, tastes_run, two_tastes
 
 FILMS = demo_tables()[1].set_index("item")
-
-
-@cache
-def tastes_run(name):
-    brief = {"epochs": 6} | (QUICK_DPAO if name == "auto" else {})
-    return kg.train(two_tastes(), name, **({} if name in ("ease", "gfcf", "itemknn") else brief))
 
 
 @cache

@@ -9,6 +9,7 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.pipeline import auto, second_stage
+from kgrec_dpao.runs.run import recommender_of
 from kgrec_dpao.scoring.signals import Pairs, Signals
 from kgrec_dpao.training.clock import Deadline
 from tests.support import QUICK_DPAO
@@ -112,7 +113,15 @@ def test_the_signals_add_up_to_the_score(trained, kgrec):
     assert sum(row["weight"] for row in signals) == pytest.approx(best["score"] - mean, abs=1e-4)
     assert run.explain(None, "i41", history=["i40"])["signals"]
     run.save("run")
-    assert "Signals" in kgrec("explain", "run", "--user", "u7", "--item", best["item"]).stdout
+    shown = kgrec("explain", "run", "--user", "u7", "--item", best["item"], "--details").stdout
+    assert "Signals" in shown
+
+
+def test_seen_items_compete_with_the_candidates_on_request(trained):
+    run = trained[0]
+    own = {event["item"] for event in recommender_of(run).history("u7", N_ITEMS)}
+    assert not own & {*run.recommend("u7", k=N_ITEMS)["item"]}
+    assert own & {*run.recommend("u7", k=30, include_seen=True)["item"]}
 
 
 def test_the_features_follow_their_definitions():
