@@ -116,9 +116,8 @@ def using_threads(threads: int | None) -> Iterator[None]:
     if threads is None:
         yield
         return
-    import scipy.linalg  # noqa: F401  (loaded now, its BLAS gets its own count back afterwards)
-
-    torch = sys.modules.get("torch")
+    if torch := sys.modules.get("torch"):  # as it is in any process that trains
+        import scipy.linalg  # noqa: F401  (loaded now, its BLAS gets its own count back afterwards)
     torch_threads = torch and torch.get_num_threads()
     variables = {name: os.environ[name] for name in _THREAD_VARIABLES if name in os.environ}
     try:

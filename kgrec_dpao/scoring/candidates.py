@@ -94,9 +94,18 @@ class FirstStage:
 
 def _score_features(name: str, scores: np.ndarray, is_kept: np.ndarray) -> Features:
     """A model's score of each candidate, its rank among them, and its gap to the best."""
-    from scipy.stats import rankdata  # slow to import, and few runs need it
-
     scores = np.where(is_kept, scores, -np.finfo(np.float32).max / 2)
     yield f"{name}.score", scores[is_kept]
-    yield f"{name}.rank", rankdata(-scores, "min", axis=1)[is_kept]
+    yield f"{name}.rank", ranks(scores)[is_kept]
     yield f"{name}.gap", (scores.max(1, keepdims=True) - scores)[is_kept]
+
+
+def ranks(scores: np.ndarray) -> np.ndarray:
+    """``scipy.stats.rankdata(-scores, "min", axis=1)``, whose import slows a server's start."""
+    order = np.argsort(-scores, axis=1)
+    descending = np.take_along_axis(scores, order, axis=1)
+    places = np.ones(scores.shape, dtype=np.int64)
+    places[:, 1:] = np.arange(2, scores.shape[1] + 1) * (descending[:, 1:] != descending[:, :-1])
+    found = np.empty_like(places)
+    np.put_along_axis(found, order, np.maximum.accumulate(places, axis=1), axis=1)
+    return found

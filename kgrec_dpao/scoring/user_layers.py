@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import softmax
 
 from kgrec_dpao.scoring.base import Arrays
 
@@ -46,7 +45,9 @@ class IntentLayers(UserLayers):
     kind = "kgin"
 
     def update(self, hop: int, own: np.ndarray, aggregated: np.ndarray) -> np.ndarray:
-        attention = softmax(own @ self.weights["keys"].T, axis=1)
+        logits = own @ self.weights["keys"].T
+        attention = np.exp(logits - logits.max(1, keepdims=True))
+        attention /= attention.sum(1, keepdims=True)
         return unit(aggregated * (attention @ (1 + self.weights["intents"])))
 
 

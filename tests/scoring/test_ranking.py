@@ -3,9 +3,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import sparse, stats
 
 import kgrec_dpao as kg
+from kgrec_dpao.scoring.candidates import ranks
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.ranking import ranked_lists, top_k
 from tests.support import build
@@ -43,3 +44,9 @@ def test_new_users_are_skipped_and_new_items_rank_last():
         "skipped_users_without_pairs": 2,
         "pairs_with_cold_items": 1,
     }
+
+
+@given(st.integers(1, 40), st.sampled_from([1, 3, 1000]))
+def test_ranks_equal_scipys(width, n_values):
+    scores = np.random.default_rng(width).integers(n_values, size=(5, width)).astype(np.float32)
+    np.testing.assert_array_equal(ranks(scores), stats.rankdata(-scores, "min", axis=1))
