@@ -5,12 +5,13 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from kgrec_dpao.errors import DataError, KgrecError
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT
-from kgrec_dpao.storage import FileList, FolderFormat, GrowingFolderFormat, locked
+from kgrec_dpao.storage import FileList, FolderFormat, GrowingFolderFormat, locked, read_json
 from kgrec_dpao.storage.folders import sha256_of
 from kgrec_dpao.storage.ownership import check_free, is_inside, remove_scratch
 
@@ -20,6 +21,7 @@ _TRAINING_FORMAT = GrowingFolderFormat(
     version=1,
     unlisted_names=r"state/((fit|refit|trial-\d+)/)?(sizes|closed-form|epochs|rounds|check)\.npz",
 )
+SAVED_AT = "saved_at"  # a key of the manifest, and not of the record
 _UNFINISHED = "unfinished"
 _GRAPH_COPY = "state/graph"
 _FIRST_WITH_CHECKSUMS = 3
@@ -48,7 +50,8 @@ class _RunFormat(FolderFormat):
 
     @contextmanager
     def writing(self, folder: Path, manifest: Mapping[str, Any], force: bool) -> Iterator[Path]:
-        with super().writing(folder, manifest, force) as draft:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        with super().writing(folder, {SAVED_AT: now, **manifest}, force) as draft:
             yield draft
         _remove_unfinished(folder)
         own = {name.partition("/")[0] for name in self.own_names(folder)}
@@ -72,6 +75,14 @@ RUN_FORMAT = _RunFormat(
 
 def is_unfinished(folder: Path) -> bool:
     return is_inside(folder, _UNFINISHED) and _TRAINING_FORMAT.is_ours(folder / _UNFINISHED)
+
+
+def saved_at(folder: Path) -> datetime:
+    """When the run was written. For one from before that was recorded, its manifest's date."""
+    manifest = RUN_FORMAT.manifest_path(folder)
+    with suppress(KeyError, TypeError, ValueError):
+        return datetime.fromisoformat(read_json(manifest)[SAVED_AT])
+    return datetime.fromtimestamp(int(manifest.stat().st_mtime), UTC)
 
 
 @dataclass(frozen=True)

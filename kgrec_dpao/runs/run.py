@@ -29,7 +29,7 @@ from kgrec_dpao.inference.pairs import PairSource, read_pairs
 from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.display import run_html
 from kgrec_dpao.runs.estimates import HELD_OUT_NOTICE, built_fingerprint, estimates_at, holds_out
-from kgrec_dpao.runs.folders import RUN_FORMAT, is_unfinished
+from kgrec_dpao.runs.folders import RUN_FORMAT, SAVED_AT, is_unfinished
 from kgrec_dpao.runs.record import RunRecord, checked_record, trained_part
 from kgrec_dpao.scoring.base import Arrays, Scorer
 from kgrec_dpao.scoring.fold_in import FoldIn
@@ -496,7 +496,7 @@ def load_run(path: PathLike, device: str = "cpu", backbone: str | type[Model] | 
         ckg = read_ckg(folder / "graph")
         if ckg.fingerprint != manifest["fingerprint"]:
             raise DataError(f"{folder / 'graph'} is not the graph that this run was trained on.")
-        own_keys = ("format", "format_version", "fingerprint", "scorer")
+        own_keys = ("format", "format_version", "fingerprint", "scorer", SAVED_AT)
         record = checked_record({key: manifest[key] for key in manifest if key not in own_keys})
         data = ckg.training_graph(with_validation=record["refit"])
         arrays = read_arrays(folder / "model.npz")

@@ -4,6 +4,7 @@ import errno
 import json
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import time
@@ -37,7 +38,7 @@ def outcome(folder):
     """All that a run stores, but for its times."""
 
     def untimed(fields):
-        return {key: value for key, value in fields.items() if "seconds" not in key}
+        return {key: value for key, value in fields.items() if not re.search("seconds|_at$", key)}
 
     stored = {name: dict(np.load(Path(folder, name))) for name in ("model.npz", "scorer.npz")}
     return json.loads(Path(folder, "run.json").read_text(), object_hook=untimed), stored
