@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+SERVING := .venv-serve/installed
 
 # Modules are compiled when first imported, so their bytecode must be kept.
 unexport PYTHONDONTWRITEBYTECODE
@@ -12,8 +13,9 @@ demo: $(INSTALLED)
 	$(BIN)/python cli.py train --dataset demo --backbone kgin --dpao --out runs/demo --force
 	$(BIN)/python cli.py recommend runs/demo --user alice
 
-test: $(INSTALLED)
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+# The tests start their servers from an environment that has only requirements-serve.txt.
+test: $(INSTALLED) $(SERVING)
+	KGREC_SERVE_PYTHON="$(CURDIR)/.venv-serve/bin/python" $(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -30,4 +32,9 @@ $(INSTALLED): setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	touch $@
+
+$(SERVING): requirements-serve.txt
+	$(PYTHON) -m venv --clear .venv-serve
+	.venv-serve/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@

@@ -66,7 +66,7 @@ def route_lines():
         for method, route in methods.items():
             yield f"{method.upper()} {path}"
             yield from (f"{method.upper()} {path}?{p['name']}" for p in route.get("parameters", ()))
-    for name in ("NewUser", "NewUserAndItem"):
+    for name in ("NewUser", "NewUserAndItem", "SimilarBody", "Pairs"):
         yield from (
             f"body {name}.{key}" for key in described["components"]["schemas"][name]["properties"]
         )

@@ -1,12 +1,15 @@
 """``kgrec serve``"""
 
+import gc
 from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
-from kgrec_dpao.commands.options import device_option, run_argument, seed_option
+from kgrec_dpao.commands.options import device_option, finite_seconds, run_argument, seed_option
 from kgrec_dpao.errors import UsageError
+
+_PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
 
 
 @click.command()
@@ -18,16 +21,46 @@ from kgrec_dpao.errors import UsageError
     help="The address to listen on. The server has no login of its own.",
 )
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    show_default=True,
+    help="Processes that answer. They share the run's memory.",
+)
+@click.option(
+    "--check-every",
+    type=click.FloatRange(0, 86400),
+    callback=finite_seconds,
+    default=1,
+    show_default=True,
+    metavar="SECONDS",
+    help="How often to look for a new run at RUN; 0 for never.",
+)
 @seed_option
 @click.option("--threads", type=click.IntRange(1, 1024), default=1, help="For one request.")
 @device_option
-def serve(folder: Path, host: str, port: int, seed: int, threads: int, device: str) -> None:
-    """Answer over HTTP, with a page at / and the API's docs at /docs."""
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
-        raise UsageError("serve needs FastAPI: pip install '.[serve]' in the checkout.")
-    from kgrec_dpao.machine import using_threads
-    from kgrec_dpao.runs.run import load_run
-    from kgrec_dpao.serving.server import serve_run
+def serve(
+    folder: Path,
+    host: str,
+    port: int,
+    workers: int,
+    check_every: float,
+    seed: int,
+    threads: int,
+    device: str,
+) -> None:
+    """Answer over HTTP, with a console at / and the API's docs at /docs.
 
-    with using_threads(threads):
-        serve_run(load_run(folder, device), host, port)
+    When RUN is saved over, or is a link that is pointed at another run, the server takes the new
+    run without dropping a request.
+    """
+    if missing := [name for name in _PACKAGES if not find_spec(name)]:
+        raise UsageError(f"serve needs {missing[0]}: pip install '.[serve]' in the checkout.")
+    gc.disable()  # collections take a fifth of these imports' time, and find nothing
+    try:
+        from kgrec_dpao.serving.server import serve_path
+    finally:
+        gc.enable()
+
+    serve_path(folder, host, port, workers, threads, check_every, device)

@@ -21,6 +21,8 @@ class Batcher:
 
     async def list_for(self, user: str, k: int) -> Rows | None:
         """A known user's unfiltered list, or None if it must be asked for alone."""
+        if user not in self._recommender.ckg.users:
+            return None
         if k not in self._open:
             self._open[k] = [], asyncio.create_task(self._lists(k))
         users, lists = self._open[k]

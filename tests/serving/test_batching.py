@@ -30,7 +30,7 @@ def together(recommender, requests):
 
 
 def test_requests_share_a_pass_and_get_the_lists_that_they_would_alone(run):
-    recommender = Mock(wraps=recommender_of(run))
+    recommender = Mock(wraps=recommender_of(run), ckg=run.ckg)
     requests = [(user, k) for user in [*USERS, USERS[0]] for k in (2, 5)]
     for (user, k), rows in zip(requests, together(recommender, requests), strict=True):
         alone = run.recommend(user, k)
@@ -38,6 +38,7 @@ def test_requests_share_a_pass_and_get_the_lists_that_they_would_alone(run):
     assert recommender.recommend.call_count == 2
 
 
-@pytest.mark.parametrize("odd_one", ["nobody", NEWCOMER])
-def test_after_an_error_or_a_warning_each_must_ask_alone(run, odd_one):
-    assert together(recommender_of(run), [(USERS[0], 3), (odd_one, 3)]) == [None, None]
+def test_after_a_warning_each_must_ask_alone_but_after_an_unknown_id_only_one(run):
+    assert together(recommender_of(run), [(USERS[0], 3), (NEWCOMER, 3)]) == [None, None]
+    known, unknown = together(recommender_of(run), [(USERS[0], 3), ("nobody", 3)])
+    assert (len(known), unknown) == (3, None)

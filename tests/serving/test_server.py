@@ -1,19 +1,29 @@
-import re
-import socket
-import subprocess
-import sys
-from pathlib import Path
+"""The routes, from a server that has neither torch nor DGL."""
 
-import httpx
+import json
+import socket
+from urllib.parse import urlencode
+
 import pytest
-from playwright.sync_api import expect
+from prometheus_client.parser import text_string_to_metric_families
+from pydantic import TypeAdapter
 
 import kgrec_dpao as kg
+from kgrec_dpao.serving.app import make_app
+from kgrec_dpao.serving.metrics import ROUTES
 from tests.support import with_markup
 
-CLI = Path(__file__).resolve().parents[2] / "cli.py"
 CKG = with_markup()
-USER, ITEM = CKG.users[0], CKG.items[0]
+USER, OTHER_USER = CKG.users[0], CKG.users[1]
+ITEMS = list(CKG.items)
+ITEM, ASK_USER = ITEMS[0], urlencode({"user": USER})
+KIND, VALUE = "<i>kind</i>", "</td><script>1"
+CONTROLS = [
+    {"only": ITEMS[:6], "never": ITEMS[2:4]},
+    {"where": [f"{KIND}!={VALUE}"], "include_seen": True},
+    {"max_per": [f"{KIND}=1"]},
+    {"diversity": 0.9},
+]
 
 
 @pytest.fixture(scope="module")
@@ -23,32 +33,135 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(folder):
-    command = [sys.executable, CLI, "serve", folder, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            address = re.search(r"http://127\.0\.0\.1:\d+", process.stderr.readline())[0]
-            with httpx.Client(base_url=address, trust_env=False, timeout=30) as client:
-                yield client
-        finally:
-            process.terminate()
+def run(folder):
+    return kg.load_run(folder)
 
 
-def test_http_the_command_and_python_agree(server, folder, answer):
-    run, where = kg.load_run(folder), "<i>kind</i>=</td><script>1"
+@pytest.fixture(scope="module")
+def server(serving, folder):
+    with serving(folder) as client:
+        yield client
+
+
+def by_get_and_post(server, path, **asked):
+    answer = server.get(path, params=asked).raise_for_status().json()
+    assert server.post(path, json=asked).json() == answer
+    return answer
+
+
+def test_http_the_command_and_python_agree(server, folder, run, answer):
+    where = f"{KIND}={VALUE}"
     lists = server.get("/recommend", params={"user": USER, "k": 3, "where": where}).json()
     assert lists == answer("recommend", folder, "--user", USER, "-k", 3, "--where", where)
-    own = run.recommend(USER, 3, where=dict([where.split("=", 1)]))
+    own = run.recommend(USER, 3, where={KIND: VALUE})
     assert lists["recommendations"] == own.to_dict("records") != []
 
-    lists = server.post("/recommend", json={"history": [ITEM, 7], "k": 3}).json()
+    lists = by_get_and_post(server, "/recommend", history=[ITEM, 7], k=3)
     assert lists == answer("recommend", folder, "--history", ITEM, "--history", 7, "-k", 3)
-    assert server.get("/similar", params={"item": ITEM}).json() == answer(
-        "similar", folder, "--item", ITEM
-    )
-    assert server.get("/explain", params={"user": USER, "item": ITEM}).json() == run.explain(
-        USER, ITEM
-    )
+    similar = by_get_and_post(server, "/similar", item=ITEM)
+    assert similar == answer("similar", folder, "--item", ITEM)
+    assert by_get_and_post(server, "/explain", user=USER, item=ITEM) == run.explain(USER, ITEM)
+
+
+@pytest.mark.parametrize("controls", CONTROLS, ids=lambda controls: next(iter(controls)))
+def test_every_control_reaches_every_list(server, run, controls):
+    for path, key, asked, table in (
+        ("/recommend", "recommendations", {"user": USER}, lambda **x: run.recommend(USER, **x)),
+        (
+            "/recommend",
+            "recommendations",
+            {"history": [ITEM]},
+            lambda **x: run.recommend(history=[ITEM], **x),
+        ),
+        ("/similar", "similar", {"item": ITEM}, lambda **x: run.similar(ITEM, **x)),
+    ):
+        rows = by_get_and_post(server, path, **asked, **controls)[key]
+        assert rows == table(**controls).to_dict("records") != table().to_dict("records")
+
+
+def test_a_visit_changes_a_known_users_list_and_its_reasons(server, run):
+    first, second = run.recommend(USER, 2)["item"]
+    rows = by_get_and_post(server, "/recommend", user=USER, history=[first])["recommendations"]
+    assert rows == run.recommend(USER, history=[first]).to_dict("records")
+    assert first not in {row["item"] for row in rows}
+    asked = {"user": USER, "item": second, "history": [first], "verb": "saw", "name_users": True}
+    assert by_get_and_post(server, "/explain", **asked) == run.explain(**asked)
+
+
+def test_json_takes_several_users_and_mappings(server, run):
+    asked = {
+        "users": [USER, OTHER_USER],
+        "only": {USER: ITEMS[:8], OTHER_USER: ITEMS[4:]},
+        "never": {OTHER_USER: ITEMS[4:6]},
+        "max_per": {KIND: 1},
+    }
+    rows = server.post("/recommend", json=asked).json()["recommendations"]
+    assert rows == run.recommend(**asked).to_dict("records") != []
+
+
+def test_pairs_are_scored_in_order_and_an_unknown_one_is_null(server, run):
+    best = run.recommend(USER, 1).iloc[0]
+    answer = server.get("/score", params={"user": USER, "item": ["gone", best["item"]]}).json()
+    assert [row["score"] for row in answer["scores"]] == [None, best["score"]]
+    assert "gone" in answer["warnings"][0]
+    pairs = [[USER, "gone"], {"user": USER, "item": best["item"]}]
+    assert server.post("/score", json={"pairs": pairs}).json() == answer
+    assert server.post("/score", json={"pairs": []}).json()["scores"] == []
+
+
+@pytest.mark.parametrize("query", [ASK_USER, f"{ASK_USER}&k=3", f"k=1000&{ASK_USER}"])
+def test_the_fast_path_answers_as_the_route_does(server, query):
+    fast, plain = (server.get(f"/recommend?{query}{more}") for more in ("", "&diversity=0"))
+    assert fast.json() == plain.json()
+    assert fast.json()["recommendations"]
+    assert fast.headers["content-type"] == plain.headers["content-type"]
+
+
+def test_every_answer_has_the_type_that_the_openapi_document_gives(server, run):
+    user, item, history = {"user": USER}, {"item": ITEM}, {"history": [ITEM]}
+    asked = {"GET /recommend": user, "POST /recommend": history, "GET /history": user}
+    asked |= {"GET /similar": item, "POST /similar": item, "GET /item": item}
+    asked |= {"GET /score": user | item, "POST /score": {"pairs": [[USER, "gone"]]}}
+    asked |= {
+        "GET /explain": user | {"item": ITEMS[5]},
+        "POST /explain": history | {"item": ITEMS[5]},
+    }
+    described, checked = server.get("/openapi.json").json()["paths"], set()
+    for route in make_app(run).routes:
+        if getattr(route, "response_model", None) is None:
+            continue
+        [method], adapter = route.methods, TypeAdapter(route.response_model)
+        given = {"params" if method == "GET" else "json": asked.get(f"{method} {route.path}")}
+        response = server.request(method, route.path, **given).raise_for_status()
+        typed = adapter.validate_json(response.content, strict=True)
+        assert adapter.dump_python(typed, mode="json") == response.json()  # no key is left over
+        for answer in described[route.path][method.lower()]["responses"].values():
+            assert "$ref" in answer["content"]["application/json"]["schema"]
+        checked.add(route.path)
+    assert {*described} == {*checked, "/metrics"} == {*ROUTES[:-1]}
+
+
+def test_metrics_count_requests_by_route_and_status(server):
+    def samples():
+        families = text_string_to_metric_families(server.get("/metrics").text)
+        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+
+    before = samples()
+    for path in (f"/recommend?{ASK_USER}", "/recommend?user=nobody", "/made-up", "/another"):
+        server.get(path)
+    after = samples()
+    gained = {key: value - before.get(key, 0) for key, value in after.items()}
+    assert gained["kgrec_requests_total", "/recommend", "200"] == 1
+    assert gained["kgrec_requests_total", "/recommend", "404"] == 1
+    assert gained["kgrec_requests_total", "other", "404"] == 2
+    assert gained["kgrec_request_duration_seconds_bucket", "+Inf", "/recommend"] == 2
+    assert gained["kgrec_request_duration_seconds_sum", "/recommend"] > 0
+    assert after["kgrec_run_info", "kgin", "run", server.get("/health").json()["run_id"]] == 1
+
+
+def test_it_says_that_the_run_leaves_held_out_items_in(server, run):
+    assert server.process.stderr.readline().strip() == run.held_out_notice
+    assert server.get("/health").json()["notice"] == run.held_out_notice
 
 
 @pytest.mark.parametrize(
@@ -59,7 +172,20 @@ def test_http_the_command_and_python_agree(server, folder, answer):
         ("GET", "/recommend?user=x&k=1001", None, 422),
         ("GET", "/recommend?user=x&where=colour", None, 400),
         ("GET", "/similar?item=nothing&k=0", None, 422),
-        ("GET", "/similar?item=x&never=y", None, 422),
+        ("GET", "/similar?item=x&history=y", None, 422),
+        ("GET", "/recommend?user=x&diversity=nan", None, 422),
+        ("GET", "/recommend?user=x&max_per=kind", None, 400),
+        ("GET", f"/recommend?{ASK_USER}&k=1001", None, 422),
+        ("GET", f"/recommend?{ASK_USER}&k=0", None, 422),
+        ("GET", f"/recommend?{ASK_USER}", b"{}", 422),
+        ("GET", "/history?user=nobody", None, 404),
+        ("GET", "/item?item=nothing", None, 404),
+        ("GET", "/explain?item=x", None, 422),
+        ("POST", "/recommend", b"{}", 422),
+        ("POST", "/recommend", b'{"user": "x", "users": ["y"]}', 422),
+        ("POST", "/recommend", json.dumps({"users": ["x"] * 101, "k": 1000}).encode(), 422),
+        ("POST", "/score", json.dumps({"pairs": [[n, 1] for n in range(1001)]}).encode(), 422),
+        ("POST", "/score", b'{"pairs": [["x"]]}', 422),
         ("GET", "/similar?item=x&item=y", None, 422),
         ("GET", "/explain?user=x&item=y&depth=2", None, 422),
         ("GET", "/recommend?user=x&user=y", None, 422),
@@ -78,6 +204,7 @@ def test_http_the_command_and_python_agree(server, folder, answer):
         pytest.param("POST", "/recommend", b" " * (2**20 + 1), 413, id="large"),
         pytest.param("POST", "/recommend", [b" " * 2**19] * 3, 413, id="chunked"),
     ],
+    ids=lambda value: str(value)[:40],
 )
 def test_an_error_is_json_with_the_right_status(server, method, path, body, status):
     content = iter(body) if isinstance(body, list) else body
@@ -92,52 +219,21 @@ def test_on_loopback_it_answers_only_to_its_own_name(server):
     assert server.get("/health", headers={"host": "shop.example"}).status_code == 400
 
 
-def test_sigterm_ends_it_during_a_half_sent_request():
-    kg.train(CKG, "pop").save("run")
-    command = [sys.executable, CLI, "serve", "run", "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            port = int(re.search(r":(\d+)$", process.stderr.readline())[1])
-            with socket.create_connection(("127.0.0.1", port)) as client:
-                client.sendall(
-                    b"POST /recommend HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n"
-                    b"Expect: 100-continue\r\n\r\n"
-                )
-                assert b"100 Continue" in client.recv(100)  # it now waits for the body
-                process.terminate()
-                assert "Traceback" not in process.communicate(timeout=30)[1]
-        finally:
-            process.kill()
+def test_sigterm_ends_it_during_a_half_sent_request(serving, folder):
+    with (
+        serving(folder) as server,
+        socket.create_connection(("127.0.0.1", server.base_url.port)) as client,
+    ):
+        client.sendall(
+            b"POST /recommend HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n"
+            b"Expect: 100-continue\r\n\r\n"
+        )
+        assert b"100 Continue" in client.recv(100)  # it now waits for the body
+        server.process.terminate()
+        assert "Traceback" not in server.process.communicate(timeout=30)[1]
 
 
 def test_a_port_in_use_is_named(kgrec, folder):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = kgrec("serve", folder, "--port", taken.getsockname()[1])
     assert (result.exit_code, "--port" in result.stderr) == (1, True)
-
-
-def test_the_page_shows_lists_and_reasons_with_markup_as_text(server, folder, open_page):
-    run, page = kg.load_run(folder), open_page(server.base_url, phone=True)
-    page.fill("#user", USER)
-    page.press("#user", "Enter")
-    best = run.recommend(USER, 1)["item"][0]
-    expect(page.locator("summary").first).to_contain_text(best)
-    page.locator("summary").first.click()
-    expect(page.locator("details li").first).to_contain_text(
-        run.explain(USER, best)["paths"][0]["text"]
-    )
-
-    page.fill("#search", "ALERT(5)")
-    page.locator("#found button").click()
-    history = [item for item in CKG.items if "(5)" in item]
-    best = run.recommend(history=history, k=1)["item"][0]
-    expect(page.locator("#list > li")).to_have_count(10)
-    page.locator("summary").first.click()
-    reason = run.explain(None, best, history=history)["paths"][0]["text"]
-    expect(page.locator("details li").first).to_contain_text(reason)
-
-    page.fill("#user", "<b>nobody")
-    page.press("#user", "Enter")
-    expect(page.locator("#message")).to_contain_text("Unknown user '<b>nobody'")
-    assert page.locator("img, b, i").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

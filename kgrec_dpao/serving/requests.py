@@ -1,0 +1,142 @@
+"""What a request may hold. A GET has it in its URL, and a POST as JSON."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from kgrec_dpao.inference.controls import ListControls
+
+DEFAULT_K = 10
+MAX_K, MAX_PATHS, MAX_BODY_BYTES = 1000, 100, 1 << 20
+MAX_USERS, MAX_ROWS = 1000, 100_000  # of one request
+_MOST_CONDITIONS = 32
+
+Length = Annotated[int, Field(ge=1, le=MAX_K, description="How many to list.")]
+_ONLY = Field(description="The items that may be listed.")
+_NEVER = Field(description="Items that may not.")
+_WHERE = Field(
+    max_length=_MOST_CONDITIONS,
+    description="Conditions on attributes, such as genre=Comedy, genre!=Horror or price<20.",
+)
+_MAX_PER = Field(max_length=_MOST_CONDITIONS, description="Caps per value, such as brand=2.")
+_HISTORY = Field(description="A new user's items, oldest first. With a user, their current visit.")
+
+
+class _Asked(BaseModel):
+    # With a maximum length, pydantic also refuses text that is not Unicode.
+    model_config = ConfigDict(
+        extra="forbid", coerce_numbers_to_str=True, str_max_length=MAX_BODY_BYTES
+    )
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise PydanticCustomError("invalid", message)
+
+
+class ListAsked(_Asked):
+    """What every request for a list has. Subclasses give the filters their types."""
+
+    k: Length = DEFAULT_K
+    only: Any
+    never: Any
+    where: Any
+    max_per: Any
+    include_seen: bool | None = Field(
+        None, description="Whether the user's own items may be listed; by default, as trained."
+    )
+    diversity: float = Field(0, ge=0, le=1, description="0 ranks by score, and 1 by variety alone.")
+
+    def controls(self) -> ListControls:
+        rest = self.include_seen, self.max_per, self.diversity
+        return ListControls(self.only, self.never, self.where, *rest)
+
+
+class _ListQuery(ListAsked):
+    only: Annotated[list[str] | None, _ONLY] = None
+    never: Annotated[list[str] | None, _NEVER] = None
+    where: Annotated[list[str] | None, _WHERE] = None
+    max_per: Annotated[list[str] | None, _MAX_PER] = None
+
+
+class _ListBody(ListAsked):
+    """JSON also has the mappings of ``Run.recommend``: by user, and by relation."""
+
+    only: Annotated[list[str] | dict[str, list[str]] | None, _ONLY] = None
+    never: Annotated[list[str] | dict[str, list[str]] | None, _NEVER] = None
+    where: Annotated[list[str] | dict[str, list[str] | str] | None, _WHERE] = None
+    max_per: Annotated[list[str] | dict[str, int] | None, _MAX_PER] = None
+
+
+class _NamesSomeone(_Asked):
+    user: str | None = None
+    history: Annotated[list[str] | None, _HISTORY] = None
+
+    @model_validator(mode="after")
+    def _names_someone(self) -> Self:
+        _require(self.user is not None or self.history, "Give a user, a history or both")
+        return self
+
+
+class RecommendQuery(_ListQuery, _NamesSomeone):
+    pass
+
+
+class NewUser(_ListBody):
+    """A history, a known user, both, or several known users."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"history": ["ITEM"], "k": 10}]})
+    history: Annotated[list[str] | None, _HISTORY] = None
+    user: str | None = None
+    users: list[str] | None = Field(None, min_length=1, max_length=MAX_USERS)
+
+    @model_validator(mode="after")
+    def _names_someone(self) -> Self:
+        is_one = self.user is not None or self.history is not None
+        _require(is_one != bool(self.users), "Give a user, a history or both, or else users")
+        rows = len(self.users or ()) * self.k
+        _require(rows <= MAX_ROWS, f"The users times k may be at most {MAX_ROWS:,}")
+        return self
+
+
+class _OfItem(_Asked):
+    item: str
+    user: str | None = Field(None, description="Who sees the list; their own items are left out.")
+
+
+class SimilarQuery(_ListQuery, _OfItem):
+    pass
+
+
+class SimilarBody(_ListBody, _OfItem):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"item": "ITEM", "k": 10}]})
+
+
+class Pair(_Asked):
+    user: str
+    item: str
+
+
+class Pairs(_Asked):
+    pairs: list[Pair | tuple[str, str]] = Field(max_length=MAX_ROWS)
+
+    def columns(self) -> tuple[list[str], list[str]]:
+        rows = [(pair.user, pair.item) if isinstance(pair, Pair) else pair for pair in self.pairs]
+        return [user for user, _ in rows], [item for _, item in rows]
+
+    @model_validator(mode="after")
+    def _has_few_users(self) -> Self:
+        count = len(set(self.columns()[0]))
+        _require(count <= MAX_USERS, f"The pairs may name at most {MAX_USERS:,} users")
+        return self
+
+
+class NewUserAndItem(_NamesSomeone):
+    """The item, for a history, a known user or both."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"user": "USER", "item": "ITEM"}]})
+    item: str
+    k: int = Field(5, ge=1, le=MAX_PATHS, description="Paths to list.")
+    verb: str | None = Field(None, description="What users do with items, such as watched.")
+    name_users: bool = Field(False, description="Whether the paths give other users' ids.")

@@ -1,0 +1,121 @@
+"""The run that a server answers from, and following its path to the next one."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from threading import Lock
+from typing import Self
+
+from kgrec_dpao.errors import DataError, KgrecError, needing_packages
+from kgrec_dpao.inference.recommender import Recommender
+from kgrec_dpao.runs.folders import RUN_FORMAT, saved_at
+from kgrec_dpao.runs.run import Run, load_run, recommender_of
+from kgrec_dpao.serving.batching import Batcher
+from kgrec_dpao.serving.metrics import Metrics
+from kgrec_dpao.storage.folders import sha256_of
+
+logger = logging.getLogger(__name__)
+_FILES = ("run.json", "*.npz", "graph/*")
+_ID_LENGTH = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Served:
+    """One run. A request takes it once, so a swap cannot change the run under the request."""
+
+    run: Run
+    # Of a run that was read from a folder:
+    name: str | None = None
+    run_id: str | None = None
+    saved_at: datetime | None = None
+    model_in_use: Lock = field(default_factory=Lock)  # layers in torch keep caches of their own
+
+    @classmethod
+    def load(cls, folder: Path, device: str) -> Self:
+        run = load_run(folder, device)
+        # The manifest has every file's checksum, so its own identifies the whole run.
+        run_id = sha256_of(RUN_FORMAT.manifest_path(folder))[:_ID_LENGTH]
+        served = cls(run, folder.name, run_id, saved_at(folder))
+        with needing_packages(f"Serving {run.record['backbone']}"):
+            served.warm_up()
+        return served
+
+    @property
+    def recommender(self) -> Recommender:
+        return recommender_of(self.run)
+
+    @cached_property
+    def batcher(self) -> Batcher:
+        return Batcher(self.recommender)
+
+    def warm_up(self) -> None:
+        """Work out now what the first lists would wait for. A run that gives none fails here."""
+        self.run.recommend(self.run.ckg.users[0], 1)
+        with suppress(KgrecError):
+            self.run.recommend(history=[self.run.ckg.items[0]], k=1)
+
+
+class Service:
+    """What the routes see: the current run, and the counts that outlast it."""
+
+    def __init__(self, served: Served, metrics: Metrics | None = None) -> None:
+        self.served, self.metrics = served, metrics or Metrics()
+
+
+class WatchingService(Service):
+    """Serves what a path holds: a run that is saved over, or a link that is pointed elsewhere."""
+
+    def __init__(self, path: Path, device: str, metrics: Metrics) -> None:
+        self._path, self._device = path, device
+        while (served := self._load()) is None:
+            logger.debug("%s changed while it was read.", path)
+        super().__init__(served, metrics)
+        self._accepted = self._seen
+
+    def swap(self) -> bool:
+        """Take the path's run if it is new and sound, and say whether it was taken."""
+        if (state := _state_of(self._path)) == self._accepted:
+            self._seen, self.metrics.swap_error = state, None
+        if state == self._seen:
+            return False
+        try:
+            served = self._load()
+        except Exception as error:  # whatever is wrong with the new run, the old one stays
+            reason = str(error) if isinstance(error, KgrecError) else repr(error)
+            logger.warning("Still serving %s. %s", self.served.run_id, reason)
+            self.metrics.count_swap(error=reason)
+            return False
+        if served is None:
+            self._seen = self._accepted
+            return False
+        self.served, self._accepted = served, self._seen
+        self.metrics.count_swap(error=None)
+        logger.info("Now serving %s (%s).", served.name, served.run_id)
+        if notice := served.run.held_out_notice:
+            logger.info(notice)
+        return True
+
+    def _load(self) -> Served | None:
+        """None if the files changed meanwhile, since what was read may then be of two runs."""
+        self._seen = _state_of(self._path)
+        try:
+            served = Served.load(self._path.resolve(), self._device)
+        except DataError:
+            if _state_of(self._path) == self._seen:
+                raise
+            return None
+        return served if _state_of(self._path) == self._seen else None
+
+
+def _state_of(path: Path) -> set[tuple[Path, int, int, int]]:
+    """What changes when a file of the run is written or replaced, or the path leads elsewhere."""
+    state = set()
+    with suppress(OSError, RuntimeError):  # the folder is being moved, or the link is a loop
+        folder = path.resolve()
+        for file in (file for pattern in _FILES for file in folder.glob(pattern)):
+            status = file.stat()
+            state.add((file, status.st_ino, status.st_size, status.st_mtime_ns))
+    return state

@@ -1,0 +1,118 @@
+"""Several worker processes on one port.
+
+The parent loads a run and then forks, so the workers share its memory. For a new run it forks new
+workers, and the old ones retire: they accept no more connections, and finish those that they have.
+"""
+
+import asyncio
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
+from types import FrameType
+
+import uvicorn
+
+logger = logging.getLogger(__name__)
+_TICK = 0.05  # seconds
+_LONGEST_RETIREMENT = 60
+
+
+class WorkerServer(uvicorn.Server):
+    """Retires on SIGUSR1, and ends when its parent does."""
+
+    def __init__(self, config: uvicorn.Config, parent: int) -> None:
+        super().__init__(config)
+        self._parent, self._retires = parent, False
+        signal.signal(signal.SIGUSR1, self._retire)
+
+    def _retire(self, _: int, __: FrameType | None) -> None:
+        self._retires = True
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._retires or os.getppid() != self._parent
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self._retires:
+            await self._drain()
+        await super().shutdown(sockets)
+
+    async def _drain(self) -> None:
+        """Closing an idle connection could cut off a request on its way, so answers close them."""
+        for server in self.servers:
+            server.close()
+        state, start = self.server_state, time.monotonic()
+        state.default_headers.append((b"connection", b"close"))
+        while not self.should_exit and (waited := time.monotonic() - start) < _LONGEST_RETIREMENT:
+            await asyncio.sleep(_TICK)
+            may_be_used = state.connections and waited < self.config.timeout_keep_alive
+            if not (may_be_used or state.tasks):
+                break
+
+
+def slots_for(workers: int) -> int:
+    """How many workers can be alive at once. A swap waits until the last one's have retired."""
+    return 2 * workers
+
+
+def supervise(
+    work: Callable[[int], None], workers: int, swap: Callable[[], bool], check_every: float
+) -> None:
+    """Keep ``workers`` forks of ``work(slot)`` running, and replace them when ``swap`` says so."""
+    active: dict[int, BaseProcess] = {}
+    retiring: dict[int, BaseProcess] = {}
+
+    def start_workers() -> None:
+        free = sorted({*range(slots_for(workers))} - {*active, *retiring})
+        for slot in free[: workers - len(active)]:
+            active[slot] = _fork(work, slot)
+
+    previous, checked = signal.signal(signal.SIGTERM, _stop), time.monotonic()
+    try:
+        while True:
+            for slot in [slot for slot, worker in active.items() if not worker.is_alive()]:
+                logger.error("A worker ended with %s; starting another.", active.pop(slot).exitcode)
+            retiring = {slot: worker for slot, worker in retiring.items() if worker.is_alive()}
+            start_workers()
+            time.sleep(_TICK)
+            if check_every and not retiring and time.monotonic() - checked >= check_every:
+                if swap():
+                    retiring, active = active, {}
+                    start_workers()
+                    for worker in retiring.values():
+                        if worker.is_alive() and worker.pid:
+                            os.kill(worker.pid, signal.SIGUSR1)
+                checked = time.monotonic()
+    except _Stopped:
+        pass
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        everyone = [*active.values(), *retiring.values()]
+        for worker in everyone:
+            worker.terminate()
+        for worker in everyone:
+            worker.join()
+        signal.signal(signal.SIGTERM, previous)
+
+
+class _Stopped(BaseException):
+    """SIGTERM has reached the parent, perhaps in the middle of loading a run."""
+
+
+def _stop(_: int, __: FrameType | None) -> None:
+    raise _Stopped
+
+
+def _fork(work: Callable[[int], None], slot: int) -> BaseProcess:
+    def main() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # after its shutdown, uvicorn raises it again
+        work(slot)
+
+    worker = multiprocessing.get_context("fork").Process(target=main, daemon=True)
+    worker.start()
+    return worker
