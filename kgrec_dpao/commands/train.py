@@ -198,7 +198,7 @@ def _evaluated(run: "Run") -> dict[str, Any]:
     from kgrec_dpao.machine import using_threads
 
     with using_threads(run.record["threads"]):
-        return run.evaluate(REPORTED_CUTOFFS, affordable_users(len(run.ckg.items)))
+        return run.evaluate(REPORTED_CUTOFFS, affordable_users(run.scorer, len(run.ckg.items)))
 
 
 def _report_finished(folder: Path, as_json: bool) -> None:

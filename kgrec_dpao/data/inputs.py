@@ -1,5 +1,6 @@
 """All the tables of one build, read and joined."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -207,9 +208,11 @@ def _read_sheet(
     for sheet in sheets:
         if known.intersection(distinct_ids([sheet.ids])).empty:
             notes.warn(
-                f"No id in {sheet.id_column!r} of {sheet.table.name} is in the log; {remedy}."
+                f"No id in {sheet.id_column!r} of {_mid_sentence(sheet.table.name)} is in the log; {remedy}."
             )
-    where = " or ".join(f"{sheet.id_column!r} of {sheet.table.name}" for sheet in sheets[:3])
+    where = " or ".join(
+        f"{sheet.id_column!r} of {_mid_sentence(sheet.table.name)}" for sheet in sheets[:3]
+    )
     _report_join(known, attributes.ids, of, where, remedy)
     return attributes
 
@@ -250,3 +253,8 @@ def _read_knowledge(
         )
     _report_join(in_use, found, "item", "the triples", None)  # the health report warns of this
     return linked, listed
+
+
+def _mid_sentence(name: str) -> str:
+    """A DataFrame is called "The items table"."""
+    return name[0].lower() + name[1:] if re.fullmatch(r"The .+ table", name) else name

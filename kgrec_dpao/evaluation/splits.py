@@ -114,9 +114,9 @@ class HeldOut:
         return ranked_lists(scorer, self.users, self.seen, k, allowed=self.allowed)
 
 
-def affordable_users(n_items: int) -> int:
+def affordable_users(scorer: Scorer, n_items: int) -> int:
     """How many a training scores at its end: users times items is not linear in the data."""
-    return max(_AFFORDABLE_SCORES // n_items, 10_000)
+    return max(_AFFORDABLE_SCORES // (n_items * scorer.cost), 10_000 // scorer.cost, 2000)
 
 
 def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:

@@ -70,7 +70,7 @@ def updated_run(
 
 def _with_stored_scores(run: Run) -> RunRecord:
     """The record with the scores that ``train`` stored. Measuring them now could take minutes."""
-    metrics, most = run.record["metrics"], affordable_users(len(run.ckg.items))
+    metrics, most = run.record["metrics"], affordable_users(run.scorer, len(run.ckg.items))
     counts = {"valid": held_out_part(run.ckg, "valid").counts(), "test": run._test.counts()}
     for tally in counts.values():
         tally["evaluated_users"] = min(tally["evaluated_users"], most)

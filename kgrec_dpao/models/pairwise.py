@@ -172,6 +172,7 @@ class PairScorer(Scorer):
     """A model whose scores are no dot product. A run stores its weights and builds it again."""
 
     kind = STORED_AS_WEIGHTS
+    cost = 100
     model: PairModel
     depths: Tensor
 

@@ -38,7 +38,7 @@ def train_final(
         own = _with_validation_part(ckg)
 
     run = train(own, job.share(_CHOOSING_AND_REFIT_SHARE if refit or is_auto else _CHOOSING_SHARE))
-    results = run.evaluate(ESTIMATED_CUTOFFS, affordable_users(len(ckg.items)))
+    results = run.evaluate(ESTIMATED_CUTOFFS, affordable_users(run.scorer, len(ckg.items)))
     record, arrays = with_estimates(run.record, ckg, results), dict(run._arrays)
     composition, whole = Composition.of(run), ckg.unsplit()
     own_class = run._own_class

@@ -24,7 +24,9 @@ def run_summary(run: Run) -> Summary:
     record = run.record
     scores = record["metrics"].get("valid")  # measured before a refit or a final fit
     if scores is None:
-        valid = held_out_part(run.ckg, "valid").sample(affordable_users(len(run.ckg.items)))
+        valid = held_out_part(run.ckg, "valid").sample(
+            affordable_users(run.scorer, len(run.ckg.items))
+        )
         scores = valid.evaluate(run.scorer, REPORTED_CUTOFFS)
     settings = renamed(record["settings"]) | record.get("chosen_settings", {})
     return _summary(record["backbone"], record["dpao"], run.ckg, record["seed"], settings, scores)

@@ -165,7 +165,7 @@ def _fit_one(plan: Plan, ckg: CKG, refit: bool, job: Job) -> tuple[Scorer, Fitte
     scorer, fitted = fit_model(plan, data, valid, job.part("fit", 0.5 if refit else 1))
     refit, metrics = refit and not fitted.problem, {}
     if refit:
-        metrics["valid"] = valid.sample(affordable_users(len(ckg.items))).evaluate(
+        metrics["valid"] = valid.sample(affordable_users(scorer, len(ckg.items))).evaluate(
             scorer, REPORTED_CUTOFFS
         )
         del scorer, data  # two of EASE's matrices may not fit in memory

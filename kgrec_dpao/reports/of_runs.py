@@ -75,7 +75,7 @@ def run_page(run: Run) -> Page:
 def _tested(run: Run, name: str, metric: str) -> tuple[Verdict, list[Part], list[Part]]:
     """The verdict, the parts that back it, and the breakdowns."""
     popular = ConstantScorer(held_out_part(run.ckg, "test").known.sum(axis=0))
-    most = affordable_users(len(run.ckg.items))
+    most = affordable_users(run.scorer, len(run.ckg.items))
     own, floor = (scored(run.ckg, one, run.record, metric, most) for one in (run.scorer, popular))
     gap = paired_test(own.arrays["scores"], floor.arrays["scores"])
     rows = [summarise(name, [own]), summarise("popular items", [floor])]

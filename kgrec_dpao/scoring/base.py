@@ -19,6 +19,7 @@ class Scorer(ABC):
     """Scores all items for the users that a model was trained on."""
 
     kind: ClassVar[str]  # its name in a stored run
+    cost: ClassVar[int] = 1  # of a score, roughly, in dot products
 
     @abstractmethod
     def score(self, users: np.ndarray) -> np.ndarray:

@@ -45,6 +45,8 @@ class RippleNet(PairModel):
     recipes = {
         "default": {
             **PRETRAINED,
+            "dim": 32,
+            "depth": 1,
             "l2": 0.001,
             "learning_rate": 0.01,
             "max_candidates": 4,
