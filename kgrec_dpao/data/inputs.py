@@ -207,12 +207,8 @@ def _read_sheet(
         )
     for sheet in sheets:
         if known.intersection(distinct_ids([sheet.ids])).empty:
-            notes.warn(
-                f"No id in {sheet.id_column!r} of {_mid_sentence(sheet.table.name)} is in the log; {remedy}."
-            )
-    where = " or ".join(
-        f"{sheet.id_column!r} of {_mid_sentence(sheet.table.name)}" for sheet in sheets[:3]
-    )
+            notes.warn(f"No id in {_id_column(sheet)} is in the log; {remedy}.")
+    where = " or ".join(map(_id_column, sheets[:3]))
     _report_join(known, attributes.ids, of, where, remedy)
     return attributes
 
@@ -255,6 +251,6 @@ def _read_knowledge(
     return linked, listed
 
 
-def _mid_sentence(name: str) -> str:
-    """A DataFrame is called "The items table"."""
-    return name[0].lower() + name[1:] if re.fullmatch(r"The .+ table", name) else name
+def _id_column(sheet: Sheet) -> str:
+    """For the middle of a sentence, where a DataFrame is "the items table"."""
+    return f"{sheet.id_column!r} of {re.sub(r'^The (?=.+ table$)', 'the ', sheet.table.name)}"

@@ -150,7 +150,11 @@ def _read(
         return trained
     readouts = trained.readouts()
     selection = ReadoutSelection(readouts, valid, trained.record["chosen_settings"])
-    kind: Kind = "shared" if rule == "shared" else "per-node"
+    kind: Kind = "per-node"
+    if rule == "shared":  # equal weights are one of the shared read-outs, and may be the best
+        users = valid.sample(prior_users(trained.data)).users
+        scores = selection.cross_validate("shared", users, job.deadline.share(0.6))
+        kind = max(scores, key=lambda kind: scores[kind].mean())
     fitted = selection.fit(kind, valid.users, job.deadline)[-1]
     if rule != "shuffled":
         return trained.read_with(readouts, fitted.arrays, fitted.priors)
