@@ -20,6 +20,7 @@ from kgrec_dpao.data.io.table import read_table
 from kgrec_dpao.data.log_catalogue import attribute_columns, catalogue_of
 from kgrec_dpao.data.logs import DETAILS, Column, LogOptions, Need, join_logs, read_logs
 from kgrec_dpao.data.readers import links_of, triples_of
+from kgrec_dpao.data.sheet import Sheet
 from kgrec_dpao.data.spec import LOG_ROLES, TABLE_FLAGS, BuildSpec
 from kgrec_dpao.data.tables import Encoding, Reading, TableSource, TableSources, report_columns
 from kgrec_dpao.data.times import parse_cutoff, report_span

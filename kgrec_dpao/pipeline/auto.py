@@ -109,7 +109,8 @@ def _select(plan: AutoPlan, ckg: CKG, job: Job) -> _Selection:
     if len(valid.users) == 0:
         raise DataError("auto chooses on validation pairs, and this data has none; name a model.")
     backbone = plan.config.graph_model or ("kgin" if len(ckg.triples) else "lightgcn")
-    graph_plan = make_plan(backbone, True, plan.settings)
+    # Layer weights are fitted to the validation pairs, which the blend and the trees need unseen.
+    graph_plan = make_plan(backbone, True, {"layer_weights": "plain"} | plan.settings)
     graph_plan.check_suits(ckg)
     graph_plan = sized_once(graph_plan, data, valid, job)
     metric = graph_plan.settings()["monitor"]
