@@ -31,7 +31,7 @@ _ARRAYS = ("train", "valid", "test", "triples")
 def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, force: bool) -> None:
     """Store a CKG's fields. Storing the same graph again needs no ``force``."""
     labels = fields["item_labels"]
-    identity = {
+    identity: dict[str, Any] = {
         "fingerprint": fingerprint,
         "labels_sha256": hashlib.sha256(json.dumps(labels).encode()).hexdigest(),
     }

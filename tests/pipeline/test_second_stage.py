@@ -9,7 +9,6 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.pipeline import auto, second_stage
-from kgrec_dpao.runs.run import recommender_of
 from kgrec_dpao.scoring.signals import Pairs, Signals
 from kgrec_dpao.training.clock import Deadline
 from tests.support import QUICK_DPAO
@@ -119,9 +118,11 @@ def test_the_signals_add_up_to_the_score(trained, kgrec):
 
 def test_seen_items_compete_with_the_candidates_on_request(trained):
     run = trained[0]
-    own = {event["item"] for event in recommender_of(run).history("u7", N_ITEMS)}
-    assert not own & {*run.recommend("u7", k=N_ITEMS)["item"]}
-    assert own & {*run.recommend("u7", k=30, include_seen=True)["item"]}
+    first_stage = replace(run.scorer.first_stage, repeats=False)
+    scorer = replace(run.scorer, first_stage=first_stage)
+    once = replace(run, ckg=replace(run.ckg, repeats=False), scorer=scorer)
+    assert not once.recommend("u7")["item"].equals(run.recommend("u7")["item"])
+    assert once.recommend("u7", include_seen=True).equals(run.recommend("u7"))
 
 
 def test_the_features_follow_their_definitions():
