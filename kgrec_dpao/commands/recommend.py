@@ -59,19 +59,20 @@ def recommend(
 
     with using_threads(options["threads"]), reusing_memory(), notes.recording() as noted:
         run = load_run(folder, options["device"])
-        if run.held_out_notice:
-            click.echo(run.held_out_notice, err=True)
         new = _read_log(histories, options["encoding"]) if histories else history or None
         asked: dict[str, Any] = {"users": users or None, "k": k, "history": new}
         asked |= list_controls(run.ckg, options)
         if out:
             write_tables(run.iter_recommendations(**asked), out, options["force"])
             click.echo(f"Wrote {out}", err=True)
-            if options["as_json"]:
-                print_json({"out": str(out)})
-            return
-        table = run.recommend(**asked)
-    if options["as_json"]:
+        else:
+            table = run.recommend(**asked)
+    if run.held_out_notice:  # only now, so that an error is the one line that it prints
+        click.echo(run.held_out_notice, err=True)
+    if out:
+        if options["as_json"]:
+            print_json({"out": str(out)})
+    elif options["as_json"]:
         print_json({"recommendations": table.to_dict("records"), "warnings": noted.warnings})
     else:
         print_frame(table)
