@@ -76,11 +76,11 @@ class Connection:
         self._streams = None
 
 
-async def health(port: int) -> dict[str, object]:
+async def ask(port: int, path: str) -> dict[str, object]:
     connection = Connection(port)
-    body = await connection.get("/health")
+    body = await connection.get(path)
     connection.close()
-    return json.loads(body or sys.exit("/health failed."))
+    return json.loads(body or sys.exit(f"{path} failed."))
 
 
 def environment(folder: Path) -> Path:
@@ -107,7 +107,7 @@ def serving(python: Path, link: Path, workers: int) -> Iterator[Server]:
                 if not line or line.startswith("Error"):
                     sys.exit(line or "The server ended.")
             port = int(line.rpartition(":")[2])
-            asyncio.run(health(port))
+            asyncio.run(ask(port, "/health"))
             yield Server(psutil.Process(process.pid), port, time.perf_counter() - start)
         finally:
             process.terminate()
@@ -176,7 +176,7 @@ def measure(python: Path, folder: Path, workers: int, seconds: float) -> None:
         async def swaps() -> None:
             for target in copies * (SWAPS // 2):
                 point(link, target)
-                while (about := await health(server.port))["run"] != target.name:
+                while (about := await ask(server.port, "/health"))["run"] != target.name:
                     if about["swap_error"]:
                         sys.exit(about["swap_error"])
                     await asyncio.sleep(0.05)
@@ -186,6 +186,7 @@ def measure(python: Path, folder: Path, workers: int, seconds: float) -> None:
             yield ["Lists", *under_load(server, lists, CLIENTS, lambda: asyncio.sleep(seconds))]
             yield [f"Lists, across {SWAPS} swaps", *under_load(server, lists, CLIENTS, swaps)]
             for name, paths in requests.items():
+                asyncio.run(ask(server.port, paths[-1]))  # the first may build an index
                 yield [name, *under_load(server, paths, 1, lambda: asyncio.sleep(seconds / 3))]
 
         with serving(python, link, workers) as server:

@@ -157,7 +157,7 @@ async def _recommend(served: Served, asked: requests.RecommendQuery | requests.N
 
 
 def _lists_in_turn(served: Served, asked: requests.RecommendQuery | requests.NewUser) -> Response:
-    with served.model_in_use:
+    with served.history_lock:
         return _lists(served, asked.user, asked.history, asked)
 
 

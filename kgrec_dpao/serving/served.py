@@ -1,7 +1,7 @@
 """The run that a server answers from, and following its path to the next one."""
 
 import logging
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -13,6 +13,7 @@ from kgrec_dpao.errors import DataError, KgrecError, needing_packages
 from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.folders import RUN_FORMAT, saved_at
 from kgrec_dpao.runs.run import Run, load_run, recommender_of
+from kgrec_dpao.scoring.histories import scores_histories
 from kgrec_dpao.serving.batching import Batcher
 from kgrec_dpao.serving.metrics import Metrics
 from kgrec_dpao.storage.folders import sha256_of
@@ -20,6 +21,7 @@ from kgrec_dpao.storage.folders import sha256_of
 logger = logging.getLogger(__name__)
 _FILES = ("run.json", "*.npz", "graph/*")
 _ID_LENGTH = 12
+_State = set[tuple[Path, int, int, int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,7 @@ class Served:
     name: str | None = None
     run_id: str | None = None
     saved_at: datetime | None = None
-    model_in_use: Lock = field(default_factory=Lock)  # layers in torch keep caches of their own
+    model_in_use: Lock = field(default_factory=Lock)  # for explanations, and for layers in torch
 
     @classmethod
     def load(cls, folder: Path, device: str) -> Self:
@@ -50,6 +52,12 @@ class Served:
     @cached_property
     def batcher(self) -> Batcher:
         return Batcher(self.recommender)
+
+    @property
+    def history_lock(self) -> AbstractContextManager[object]:
+        """Only layers in torch need one, for their caches. The rest wait for no explanation."""
+        in_numpy = self.recommender.stored_fold_in or scores_histories(self.run.scorer)
+        return nullcontext() if in_numpy else self.model_in_use
 
     def warm_up(self) -> None:
         """Work out now what the first lists would wait for. A run that gives none fails here."""
@@ -70,6 +78,7 @@ class WatchingService(Service):
 
     def __init__(self, path: Path, device: str, metrics: Metrics) -> None:
         self._path, self._device = path, device
+        self._seen: _State = set()  # of the last attempt, whether or not it gave a run
         while (served := self._load()) is None:
             logger.debug("%s changed while it was read.", path)
         super().__init__(served, metrics)
@@ -110,7 +119,7 @@ class WatchingService(Service):
         return served if _state_of(self._path) == self._seen else None
 
 
-def _state_of(path: Path) -> set[tuple[Path, int, int, int]]:
+def _state_of(path: Path) -> _State:
     """What changes when a file of the run is written or replaced, or the path leads elsewhere."""
     state = set()
     with suppress(OSError, RuntimeError):  # the folder is being moved, or the link is a loop
