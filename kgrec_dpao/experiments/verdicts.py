@@ -93,4 +93,4 @@ def remedy(gaps: Iterable[Difference]) -> str:
         return f"A verdict needs at least {FEWEST_USERS} users with held-out items."
     if any(gap.needs_seeds for gap in unsettled):
         return "The seeds add more to the noise than the users do, so more --seeds would help."
-    return "Most of the noise is between users, so more users would help more than more seeds."
+    return "More users with held-out items would narrow the intervals."

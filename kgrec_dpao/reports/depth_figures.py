@@ -19,7 +19,7 @@ Row = Mapping[str, Any]
 PairScores = Mapping[tuple[int, int], float]  # by the users' depth and the items'
 _READOUTS = {
     "plain": "The backbone's own, without weights",
-    "shared": "One weight for each layer, the same for all users and for all items",
+    "shared": "One set of layer weights for the users, and one for the items",
     "per-node": "Weights that the agents choose for each user and item",
 }
 _DEGREE_GROUPS: dict[str, dict[str, Any]] = {
@@ -82,7 +82,8 @@ def _fixed_pairs(row: Row, metric: str) -> list[Part]:
         for fit in by_seed(row)
         if "depth_check" in fit
     ]
-    if not measured:
+    n_pairs = prod(map(len, row["depths"].values()))
+    if not measured or n_pairs == 1:
         return []
     scores = {
         pair: fmean(one[pair] for one in measured)
@@ -90,9 +91,9 @@ def _fixed_pairs(row: Row, metric: str) -> list[Part]:
         if all(pair in one for one in measured)
     }
     seeds = which_seeds([row], f"Scores are means over {len(measured)} seeds.")
-    n_pairs = prod(map(len, row["depths"].values()))
     if len(scores) >= n_pairs:
-        return [depth_heat_map(scores, metric, seeds)]
+        ties = "DPAO may take a cheaper pair that is not clearly worse."
+        return [depth_heat_map(scores, metric, f"{ties} {seeds}")]
     caption = (
         f"Time ran out after {len(scores)} of the {n_pairs} fixed pairs of depths were scored, so "
         f"a better pair may have been missed. A larger --time-budget scores them all. {seeds}"
@@ -102,7 +103,7 @@ def _fixed_pairs(row: Row, metric: str) -> list[Part]:
     return [Table("Scored depth pairs", header, cells, caption)]
 
 
-def depth_heat_map(scores: PairScores, metric: str, seeds: str = "") -> Picture:
+def depth_heat_map(scores: PairScores, metric: str, remark: str = "") -> Picture:
     users, items = (sorted(set(side)) for side in zip(*scores, strict=True))
     figure, [panel] = new_panels(height=0.9 + 0.45 * len(items))
     grid = np.array([[scores[user, item] for item in items] for user in users])
@@ -111,7 +112,7 @@ def depth_heat_map(scores: PairScores, metric: str, seeds: str = "") -> Picture:
     caption = (
         f"The validation {metric} of one set of weights, read at each fixed pair of depths. "
         f"Stronger blue is better: the best is {user} for users and {item} for items. If the "
-        f"numbers hardly differ, depth matters little here. {seeds}"
+        f"numbers hardly differ, depth matters little here. {remark}"
     )
     return Picture("Depth heat map", figure, caption)
 
@@ -179,22 +180,30 @@ def depth_distribution(row: Row) -> Picture:
 def reward_curves(row: Row) -> list[Picture]:
     histories = [fit.get("policy_history", []) for fit in by_seed(row)]
     sides = [s for s in row["depths"] if any(f"{s}_quality_at_random" in r for r in histories[0])]
-    if not sides or max(map(len, histories)) < 2:
+    if not sides or min(map(len, histories)) < 2:
         return []
     figure, panels = new_panels(len(sides), 2.7)
     lines = ("quality", "the agent's choices", BLUE), ("quality_at_random", "random ones", GREY)
     for panel, side in zip(panels, sides, strict=True):
-        for history in histories:
-            for key, label, colour in lines:
-                points = [(r["round"], r[k]) for r in history if (k := f"{side}_{key}") in r]
-                panel.plot(*np.transpose(points), ".-", color=colour, label=label, lw=1, ms=3)
+        for key, label, colour in lines:
+            rounds, values = _common_rounds(histories, f"{side}_{key}")
+            panel.plot(rounds, values.mean(0), ".-", color=colour, label=label)
+            panel.fill_between(rounds, values.min(0), values.max(0), color=colour, alpha=0.2, lw=0)
         panel.set_title(f"The {side} agent", size=9)
         panel.set(xlabel="Round")
         panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     panels[0].set_ylabel("Quality that is rewarded")
     legend_above(figure)
+    seeds = which_seeds([row], "Lines are means over the seeds, and bands cover all of them.")
     caption = (
         "Training alone raises both lines. An agent has learned something only if its blue line "
-        f"lies above the grey one. {which_seeds([row], 'Each pair of lines is one seed.')}"
+        f"lies above the grey one. {seeds}"
     )
     return [Picture("Reward curves", figure, caption)]
+
+
+def _common_rounds(histories: Sequence[Sequence[Row]], key: str) -> tuple[list[int], np.ndarray]:
+    """The rounds in which every seed measured ``key``, and its (seeds, rounds) values."""
+    measured = [{row["round"]: row[key] for row in history if key in row} for history in histories]
+    rounds = [number for number in measured[0] if all(number in one for one in measured)]
+    return rounds, np.array([[one[number] for number in rounds] for one in measured])

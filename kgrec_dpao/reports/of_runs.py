@@ -179,6 +179,8 @@ def _read_at_all_depths(run: Run, metric: str) -> list[Picture]:
     if not stored.model_class.depth_sides:
         return []
     model: Any = stored.model
+    if model.max_depth == 1:
+        return []
     spec = trained_part(run.record)
     config: Any = make_plan(stored.source, spec["dpao"], spec["settings"]).training
     readout, pictures = make_trainer(model, config).readout(model.max_depth), []

@@ -187,4 +187,4 @@ def _graph_study(results: Results) -> list[Part]:
 def _graph_outcome(row: Row) -> str:
     if "outcome" not in row or row["answer"] == "hurts":
         return row["answer"]
-    return _GRAPH_OUTCOMES.get(row["outcome"], row["outcome"])
+    return _GRAPH_OUTCOMES.get(row["outcome"]) or row["outcome"]

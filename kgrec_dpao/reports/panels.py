@@ -67,8 +67,8 @@ def label_points(
     taken = [Bbox([at - 4, at + 4]) for at in panel.transData.transform(markers)]
     for place, (text, colour) in zip(places, labels, strict=True):
         for offset in _LABEL_OFFSETS:
-            style = {"color": colour, "size": 9, "ha": "center", "va": "center", "in_layout": False}
-            label = panel.annotate(text, tuple(place), offset, textcoords="offset points", **style)
+            label = panel.annotate(text, tuple(place), offset, textcoords="offset points")
+            label.set(color=colour, size=9, ha="center", va="center", in_layout=False)
             box = label.get_window_extent().padded(1)
             if panel.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken):
                 taken.append(box)

@@ -16,6 +16,7 @@ from kgrec_dpao.models import LayeredBackbone, concat_pool, mean_pool, message_g
 from kgrec_dpao.pipeline import readouts
 from kgrec_dpao.runs.run import recommender_of
 from kgrec_dpao.scoring.layer_weights import weighted_pool
+from tests.reports.checks import assert_legible
 from tests.support import QUICK_DPAO
 
 N_USERS, N_ITEMS, N_TASTES = 240, 120, 6
@@ -86,6 +87,9 @@ def test_the_heads_find_the_layer_that_each_node_needs():
     assert describe_readout(check).startswith("DPAO gives each user and item its own weights")
     prefers_hop = (table["hop_1_weight"] > table["own_weight"]).to_numpy()
     assert (prefers_hop == (table.index >= N_USERS + N_ITEMS // 2)).mean() > 0.95
+    assert_legible(page := run.report())
+    assert describe_readout(check) in page.verdict
+    assert {"The choice of read-out", "Layer weights"} < {part.title for part in page.parts}
 
 
 def test_weights_that_are_not_clearly_better_are_not_kept():

@@ -104,6 +104,7 @@ def test_a_depth_study_has_every_arm_and_a_verdict(answer):
     flags = [f"--set={key}={value}" for key, value in settings.items()]
     found = answer("depth-study", *DATA, "--backbone", "lightgcn", "--seeds", 1, *flags)
     arms = {arm["name"]: arm for arm in found["arms"]}
+    assert_legible(study_page(found))
     assert list(arms) == ["depth-1", "depth-2", *ARMS, "pop", "itemknn", "ease"]
     assert arms["shuffled"]["depths"] == arms["dpao"]["depths"]
     assert arms[found["best_fixed"]]["valid"] == max(arms[f"depth-{d}"]["valid"] for d in (1, 2))
