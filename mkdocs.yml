@@ -30,6 +30,8 @@ nav:
   - Models: models.md
   - DPAO: dpao.md
   - Comparing: comparing.md
+  - Research from Python: research.md
+  - Writing a backbone: backbones.md
   - Lists and explanations: recommending.md
   - Serving: serving.md
   - Running in production: production.md

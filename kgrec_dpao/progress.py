@@ -10,8 +10,8 @@ from tqdm import tqdm
 def progress_bar(description: str, total: float | None = None, **options: Any) -> tqdm:
     """The bar is text in a notebook too, so that it needs no widgets."""
     is_quiet = logging.getLogger(__package__).getEffectiveLevel() >= logging.ERROR
-    if in_notebook():  # an erased bar would leave an empty box, so quick work draws none
-        return tqdm(desc=description, total=total, disable=is_quiet, delay=0.1, **options)
+    if in_notebook():  # the bar stays, since erasing it would leave an empty box
+        return tqdm(desc=description, total=total, disable=is_quiet, **options)
     # disable=None turns the bar off when stderr is not a terminal.
     return tqdm(desc=description, total=total, disable=is_quiet or None, leave=False, **options)
 

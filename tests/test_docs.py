@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,7 @@ def run_python(name):
         ("text", "shop"),
         ("events", "run"),
         ("production", "verdict"),
+        ("research", "data"),
     ],
 )
 def test_the_python_examples_run(name, result):
@@ -62,6 +64,15 @@ def test_the_commands_run_in_the_manuals_order(kgrec):
     assert Path("lists.csv").read_text().startswith("user,item,rank,score,label\n")
     assert "run" in run_python("serving")
     assert "run" in run_python("recommending")
+
+
+def test_the_guide_to_backbones_runs(kgrec, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("gated.py").write_text(examples("backbones", "python")[0])
+    for command in "".join(examples("backbones", "sh")).splitlines():
+        result = kgrec(*shlex.split(command)[1:])
+        assert result.exit_code == 0, (command, result.stderr)
+    assert "interacts" in run_python("backbones")["gates"]
 
 
 def test_every_command_builder_model_and_setting_is_in_the_manual():

@@ -7,7 +7,13 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from kgrec_dpao.commands.options import compute_options, json_option, print_json
+from kgrec_dpao.commands.options import (
+    compute_options,
+    json_option,
+    open_run,
+    own_backbone_option,
+    print_json,
+)
 from kgrec_dpao.commands.printing import print_lines, print_metrics, print_table
 from kgrec_dpao.commands.tables import later_log_options, sources_option
 
@@ -38,6 +44,7 @@ REFUSED = 3  # the exit status where a run is worse than the first
     help="How much of the first run's score another may lose.  [default: 0.02]",
 )
 @later_log_options
+@own_backbone_option
 @compute_options
 @json_option
 def evaluate(
@@ -57,10 +64,9 @@ def evaluate(
     """
     _check_flags(len(folder), later)
     from kgrec_dpao.machine import reusing_memory, using_threads
-    from kgrec_dpao.runs.run import load_run
 
     with using_threads(threads), reusing_memory():
-        runs = {str(path): load_run(path, device) for path in folder}
+        runs = {str(path): open_run(path, device) for path in folder}
         if later["interactions"]:
             return _on_later_events([*map(str, folder)], runs, cutoffs, max_users, as_json, later)
         results = runs[str(folder[0])].evaluate(cutoffs, max_users)

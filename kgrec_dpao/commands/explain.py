@@ -9,6 +9,7 @@ from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
     json_option,
+    open_run,
     print_json,
     run_argument,
 )
@@ -64,10 +65,9 @@ def explain(
     if out and out.suffix.lower()[1:] not in _PICTURES:
         raise click.UsageError(f"Cannot tell the format of {out}; name it .svg, .png or .pdf.")
     from kgrec_dpao.machine import using_threads
-    from kgrec_dpao.runs.run import load_run
 
     with using_threads(options["threads"]):
-        run = load_run(folder, options["device"])
+        run = open_run(folder, options["device"])
         wording = {name: options[name] for name in ("verb", "name_users")}
         answer = run.explain(user, item, k, history=history or None, **wording)
     if out:

@@ -5,7 +5,14 @@ from pathlib import Path
 
 import click
 
-from kgrec_dpao.commands.options import force_option, json_option, print_json
+from kgrec_dpao.commands.options import (
+    force_option,
+    json_option,
+    named_backbone,
+    open_run,
+    own_backbone_option,
+    print_json,
+)
 from kgrec_dpao.commands.tables import sources_option
 
 
@@ -19,6 +26,7 @@ from kgrec_dpao.commands.tables import sources_option
     metavar="PATH",
     help="The new run, or the new graph's name or folder. With --force, it may be the old one.",
 )
+@own_backbone_option
 @force_option
 @json_option
 def forget(
@@ -30,6 +38,8 @@ def forget(
     if (folder is None) == (dataset is None):
         raise click.UsageError("Give either a run or --dataset NAME.")
     if folder is None or CKG_FORMAT.holds(folder):
+        if named_backbone():
+            raise click.UsageError("A graph has no model; leave out --backbone.")
         kind, target = "graph", _forget_in_graph(dataset or folder or "", user, out, force)
     else:
         kind, target = "run", _forget_in_run(folder, user, Path(out), force)
@@ -42,10 +52,9 @@ def forget(
 
 def _forget_in_run(folder: Path, users: list[str], out: Path, force: bool) -> Path:
     from kgrec_dpao.runs.folders import RUN_FORMAT
-    from kgrec_dpao.runs.run import load_run
 
     RUN_FORMAT.check_writable(out, force)
-    load_run(folder).forget(users).save(out, force)
+    open_run(folder).forget(users).save(out, force)
     return out
 
 

@@ -11,6 +11,7 @@ from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
     json_option,
+    open_run,
     print_json,
     run_argument,
 )
@@ -32,10 +33,9 @@ def similar(folder: Path, item: str, k: int, user: str | None, **options: Any) -
     """List the items that the model finds most like one item."""
     from kgrec_dpao.data import notes
     from kgrec_dpao.machine import using_threads
-    from kgrec_dpao.runs.run import load_run
 
     with using_threads(options["threads"]), notes.recording() as noted:
-        run = load_run(folder, options["device"])
+        run = open_run(folder, options["device"])
         table = run.similar(item, k, user=user, **list_controls(run.ckg, options))
     if options["as_json"]:
         print_json({"similar": table.to_dict("records"), "warnings": noted.warnings})
@@ -52,9 +52,9 @@ def similar(folder: Path, item: str, k: int, user: str | None, **options: Any) -
 def search(folder: Path, text: str, of_users: bool, k: int, as_json: bool) -> None:
     """Find the ids of items from words of their titles."""
     from kgrec_dpao.inference.ids import item_name
-    from kgrec_dpao.runs.run import load_run, recommender_of
+    from kgrec_dpao.runs.run import recommender_of
 
-    run = load_run(folder)
+    run = open_run(folder)
     ckg, index = run.ckg, recommender_of(run).search
     if of_users:
         kind, rows = "users", [{"user": ckg.users[user]} for user in index.users(text, k)]
@@ -82,9 +82,8 @@ def search(folder: Path, text: str, of_users: bool, k: int, as_json: bool) -> No
 def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) -> None:
     """Write the embeddings with their ids, for a vector database. Search them by inner product."""
     from kgrec_dpao.inference.export import write_tables
-    from kgrec_dpao.runs.run import load_run
 
-    run = load_run(folder)
+    run = open_run(folder)
     table = run.embeddings()
     table = table[table["type"] + "s" == of] if of else table
     if "blend" in run.record:
@@ -112,9 +111,8 @@ def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) 
 @json_option
 def add_items(folder: Path, out: Path, force: bool, as_json: bool, **tables: Any) -> None:
     """Add cold-start items to a run from their attributes, without retraining."""
-    from kgrec_dpao.runs.run import load_run
 
-    run = load_run(folder)
+    run = open_run(folder)
     grown = run.with_items(**tables)
     grown.save(out, force)
     count = grown.record["added_items"] - run.record.get("added_items", 0)

@@ -4,11 +4,14 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from kgrec_dpao.commands.repeated import key_values
+
+if TYPE_CHECKING:
+    from kgrec_dpao.runs.run import Run
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -53,7 +56,29 @@ set_option = click.option(
 dataset_option = click.option(
     "--dataset", metavar="NAME", help="A built graph.  [default: the one built last]"
 )
-run_argument = click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+own_backbone_option = click.option(
+    "--backbone",
+    metavar="MODULE:CLASS",
+    expose_value=False,
+    callback=lambda context, _, name: context.meta.update(backbone=name),
+    help="For a run of your own backbone, its class. It is imported only if you name it.",
+)
+
+
+def run_argument(command: Command) -> Command:
+    """Add RUN and ``--backbone``, which ``open_run`` reads together."""
+    folder = click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+    return folder(own_backbone_option(command))
+
+
+def named_backbone() -> str | None:
+    return click.get_current_context().meta.get("backbone")
+
+
+def open_run(folder: Path, device: str = "cpu") -> "Run":
+    from kgrec_dpao.runs.run import load_run
+
+    return load_run(folder, device, named_backbone())
 
 
 def compute_options(command: Command) -> Command:

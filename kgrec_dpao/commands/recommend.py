@@ -10,6 +10,7 @@ from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
     json_option,
+    open_run,
     print_json,
     run_argument,
 )
@@ -55,10 +56,9 @@ def recommend(
     from kgrec_dpao.data import notes
     from kgrec_dpao.inference.export import write_tables
     from kgrec_dpao.machine import reusing_memory, using_threads
-    from kgrec_dpao.runs.run import load_run
 
     with using_threads(options["threads"]), reusing_memory(), notes.recording() as noted:
-        run = load_run(folder, options["device"])
+        run = open_run(folder, options["device"])
         new = _read_log(histories, options["encoding"]) if histories else history or None
         asked: dict[str, Any] = {"users": users or None, "k": k, "history": new}
         asked |= list_controls(run.ckg, options)

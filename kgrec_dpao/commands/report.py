@@ -4,7 +4,15 @@ from pathlib import Path
 
 import click
 
-from kgrec_dpao.commands.options import compute_options, force_option, json_option, print_json
+from kgrec_dpao.commands.options import (
+    compute_options,
+    force_option,
+    json_option,
+    named_backbone,
+    open_run,
+    own_backbone_option,
+    print_json,
+)
 
 
 @click.command()
@@ -21,6 +29,7 @@ from kgrec_dpao.commands.options import compute_options, force_option, json_opti
     metavar="FOLDER",
     help="Also write each table there as CSV, Markdown and LaTeX.",
 )
+@own_backbone_option
 @compute_options
 @force_option
 @json_option
@@ -40,14 +49,15 @@ def report(
     from kgrec_dpao.reports.of_runs import run_page
     from kgrec_dpao.reports.of_studies import study_page
     from kgrec_dpao.reports.page import is_report
-    from kgrec_dpao.runs.run import load_run
 
     if STUDY_FORMAT.holds(folder):
+        if named_backbone():
+            raise click.UsageError("A study's report needs no code; leave out --backbone.")
         with STUDY_FORMAT.reading(folder):
             page = study_page(read_results(folder))
     else:
         with using_threads(threads), reusing_memory():
-            page = run_page(load_run(folder, device))
+            page = run_page(open_run(folder, device))
     path = out or folder / "report.html"
     page.write_html(path, force or (out is None and is_report(path)))
     if tables:

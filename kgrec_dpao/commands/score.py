@@ -10,6 +10,7 @@ from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
     json_option,
+    open_run,
     print_json,
     run_argument,
 )
@@ -33,11 +34,10 @@ def score(folder: Path, pairs: Path, out: Path | None, **options: Any) -> None:
     from kgrec_dpao.data import notes
     from kgrec_dpao.inference.export import write_tables
     from kgrec_dpao.machine import using_threads
-    from kgrec_dpao.runs.run import load_run
 
     reading = {name: options[name] for name in ("user_col", "item_col", "encoding")}
     with using_threads(options["threads"]), notes.recording() as noted:
-        table = load_run(folder, options["device"]).score(pairs, **reading)
+        table = open_run(folder, options["device"]).score(pairs, **reading)
     if out:
         write_tables([table], out, options["force"])
         click.echo(f"Wrote {out}", err=True)

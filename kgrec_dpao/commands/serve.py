@@ -6,7 +6,13 @@ from pathlib import Path
 
 import click
 
-from kgrec_dpao.commands.options import device_option, finite_seconds, run_argument, seed_option
+from kgrec_dpao.commands.options import (
+    device_option,
+    finite_seconds,
+    named_backbone,
+    run_argument,
+    seed_option,
+)
 from kgrec_dpao.errors import UsageError
 
 _PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
@@ -63,4 +69,4 @@ def serve(
     finally:
         gc.enable()
 
-    serve_path(folder, host, port, workers, threads, check_every, device)
+    serve_path(folder, host, port, workers, threads, check_every, device, named_backbone())

@@ -119,7 +119,7 @@ def train(
         _refuse_other_flags()
         named = named if _is_given("backbone") else None
         if folders.RUN_FORMAT.holds(resume) and not folders.is_unfinished(resume):
-            return _report_finished(resume, as_json) if is_first else None
+            return _report_finished(resume, named, as_json) if is_first else None
         claim = folders.resuming(resume) if is_first else nullcontext(folders.Unfinished.at(resume))
     else:
         flags = {key: value for key, value in {"epochs": epochs, "depth": depth}.items() if value}
@@ -201,11 +201,11 @@ def _evaluated(run: "Run") -> dict[str, Any]:
         return run.evaluate(REPORTED_CUTOFFS, affordable_users(run.scorer, len(run.ckg.items)))
 
 
-def _report_finished(folder: Path, as_json: bool) -> None:
+def _report_finished(folder: Path, named: str | None, as_json: bool) -> None:
     from kgrec_dpao.runs.run import load_run
 
     logger.info("That run is finished.")
-    run = load_run(folder)
+    run = load_run(folder, backbone=named)
     _report(run, _evaluated(run), folder, as_json)
 
 

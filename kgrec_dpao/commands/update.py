@@ -10,6 +10,7 @@ from kgrec_dpao.commands.options import (
     finite_seconds,
     force_option,
     json_option,
+    open_run,
     print_json,
     run_argument,
 )
@@ -42,11 +43,10 @@ def update(folder: Path, out: Path, force: bool, as_json: bool, **options: Any) 
     """Take new events, users and items into a run, without training."""
     from kgrec_dpao.data import notes
     from kgrec_dpao.runs.folders import RUN_FORMAT
-    from kgrec_dpao.runs.run import load_run
 
     RUN_FORMAT.check_writable(out, force)
     with notes.recording() as noted:
-        run = load_run(folder, options["device"]).update(**options)
+        run = open_run(folder, options["device"]).update(**options)
     run.save(out, force)
     added = run.record["updates"][-1]
     if as_json:

@@ -5,6 +5,8 @@ import pandas as pd
 from kgrec_dpao.notebook import card
 from kgrec_dpao.runs.record import RunRecord, trained_part
 
+_SHOWN = ("recall@10", "ndcg@10", "recall@20", "ndcg@20")
+
 
 def run_html(title: str, record: RunRecord) -> str:
     lines = [f"Trained in {record['seconds']:,.1f} s."] if "seconds" in record else []
@@ -19,7 +21,7 @@ def run_html(title: str, record: RunRecord) -> str:
         values = ", ".join(f"{name}={value}" for name, value in chosen.items())
         lines.append(f"Chosen on validation: {values}.")
     metrics = [
-        {"part": part} | {key: x for key, x in values.items() if key.startswith(("recall", "ndcg"))}
+        {"part": part} | {key: x for key, x in values.items() if key in _SHOWN}
         for part, values in record["metrics"].items()
         if values
     ]

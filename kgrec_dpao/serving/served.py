@@ -36,8 +36,8 @@ class Served:
     model_in_use: Lock = field(default_factory=Lock)  # for explanations, and for layers in torch
 
     @classmethod
-    def load(cls, folder: Path, device: str) -> Self:
-        run = load_run(folder, device)
+    def load(cls, folder: Path, device: str, backbone: str | None = None) -> Self:
+        run = load_run(folder, device, backbone)
         # The manifest has every file's checksum, so its own identifies the whole run.
         run_id = sha256_of(RUN_FORMAT.manifest_path(folder))[:_ID_LENGTH]
         served = cls(run, folder.name, run_id, saved_at(folder))
@@ -76,8 +76,10 @@ class Service:
 class WatchingService(Service):
     """Serves what a path holds: a run that is saved over, or a link that is pointed elsewhere."""
 
-    def __init__(self, path: Path, device: str, metrics: Metrics) -> None:
-        self._path, self._device = path, device
+    def __init__(
+        self, path: Path, device: str, metrics: Metrics, backbone: str | None = None
+    ) -> None:
+        self._path, self._device, self._backbone = path, device, backbone
         self._seen: _State = set()  # of the last attempt, whether or not it gave a run
         while (served := self._load()) is None:
             logger.debug("%s changed while it was read.", path)
@@ -111,7 +113,7 @@ class WatchingService(Service):
         """None if the files changed meanwhile, since what was read may then be of two runs."""
         self._seen = _state_of(self._path)
         try:
-            served = Served.load(self._path.resolve(), self._device)
+            served = Served.load(self._path.resolve(), self._device, self._backbone)
         except DataError:
             if _state_of(self._path) == self._seen:
                 raise

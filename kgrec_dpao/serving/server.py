@@ -30,7 +30,14 @@ _SWITCH_SECONDS = 1e-4
 
 
 def serve_path(
-    path: Path, host: str, port: int, workers: int, threads: int, check_every: float, device: str
+    path: Path,
+    host: str,
+    port: int,
+    workers: int,
+    threads: int,
+    check_every: float,
+    device: str,
+    backbone: str | None = None,
 ) -> None:
     """Serve the run at ``path`` until a signal comes, and look for a new one every few seconds."""
     if workers > 1 and (device != "cpu" or not hasattr(os, "fork")):
@@ -42,7 +49,7 @@ def serve_path(
         _quiet(),
     ):
         gc.freeze()  # so that no collection in the middle of a request walks the libraries
-        service = WatchingService(path, device, Metrics(slots_for(workers)))
+        service = WatchingService(path, device, Metrics(slots_for(workers)), backbone)
         config = _config(service, listener, host)
         address, port, *_ = listener.getsockname()
         logger.info("Serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)

@@ -65,7 +65,7 @@ def tune(
         best = found["best"]
         settings, scores = entry.given(best["settings"]).settings, {plan.metric: best["score"]}
         listeners.end(lambda: Summary(f"tune {entry.name}", about | dict(settings), scores))
-        found |= {"backbone": entry.name, "settings": settings} | tuning.verdict_on(found).record()
+        found |= {"backbone": entry.name} | tuning.verdict_on(found).record()
         found = _with_command(study, found, dataset, entry.given(best["settings"]), options)
         return _concluded(study, found, options)
 
@@ -170,6 +170,7 @@ def _with_command(
 
     There is none where the command line has no name for the graph or for the class.
     """
+    found = found | {"settings": entry.settings}
     if options.is_temporary:
         return found
     with staged(study.files.claim(config := study.folder / "best.json")) as draft:

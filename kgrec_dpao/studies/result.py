@@ -52,9 +52,9 @@ class StudyResult:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What ``train`` takes to repeat the best trial of ``tune``."""
-        if self.results["study"] != "tune":
-            raise UsageError("Only the result of tune has one set of best settings.")
+        """What ``train`` takes to repeat the best trial, or the model that was chosen."""
+        if "settings" not in self.results:
+            raise UsageError("This study chose no settings; only tune and compare do.")
         return dict(self.results["settings"])
 
     def report(self, path: PathLike | None = None, force: bool = False) -> Page:
@@ -65,9 +65,13 @@ class StudyResult:
         return page
 
     def __repr__(self) -> str:
-        table = self.table.to_string(index=False, na_rep="", float_format="{:.4g}".format)
+        table = self._shown.to_string(index=False, na_rep="", float_format="{:.4g}".format)
         return f"{table}\n\n{self.verdict}"
 
     def _repr_html_(self) -> str:
         decision, *others = self.verdict.lines
-        return card(decision, others, self.table)
+        return card(decision, others, self._shown)
+
+    @property
+    def _shown(self) -> pd.DataFrame:
+        return self.table.drop(columns="settings", errors="ignore")  # too wide to read

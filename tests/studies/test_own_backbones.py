@@ -37,9 +37,16 @@ def test_a_stored_run_imports_only_what_the_user_names(name, installed, answer, 
     assert answer("recommend", "run", "--user", "user-0")["recommendations"]
     assert answer("explain", "run", "--user", "user-0", "--item", "item-2")["paths"]
     assert "--backbone MODULE:CLASS" in kgrec("recommend", "run", "--history", "item-2").stderr
+    Path("new.csv").write_text("user,item\nnewcomer,item-2\n")
+    update = "update", "run", "--interactions", "new.csv", "--out", "later"
+    assert "never imports code" in kgrec(*update).stderr
     with pytest.raises(kg.KgrecError, match="never imports code"):
         _ = kg.load_run("run").model
     assert "mine" not in sys.modules
+
+    assert answer("recommend", "run", "--backbone", name, "--history", "item-2")["recommendations"]
+    answer(*update, "--backbone", name)
+    assert len(kg.load_run("later").recommend("newcomer", k=3)) == 3
 
     run = kg.load_run("run", backbone=name)
     assert type(run.model).__name__ == "Damped"
