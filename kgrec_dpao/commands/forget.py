@@ -34,10 +34,12 @@ def forget(
 ) -> None:
     """Remove users' ids, events and vectors from a run or from a graph."""
     from kgrec_dpao.graph.ckg_format import CKG_FORMAT
+    from kgrec_dpao.graph.store import stored_names
 
     if (folder is None) == (dataset is None):
         raise click.UsageError("Give either a run or --dataset NAME.")
-    if folder is None or CKG_FORMAT.holds(folder):
+    is_name = folder and not folder.exists() and str(folder).lower() in stored_names()
+    if folder is None or is_name or CKG_FORMAT.holds(folder):
         if named_backbone():
             raise click.UsageError("A graph has no model; leave out --backbone.")
         kind, target = "graph", _forget_in_graph(dataset or folder or "", user, out, force)

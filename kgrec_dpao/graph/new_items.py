@@ -40,6 +40,19 @@ class NewItems(NamedTuple):
         with_features = [] if self.features is None else [self.features.index]
         return self.ids.intersection(distinct_ids([*ends, *with_features]))
 
+    def among(self, ids: pd.Index) -> "NewItems":
+        """Those of ``ids``, with their own triples and features."""
+        others = self.ids.difference(ids)
+        is_other = [
+            (self.triples[f"{end}_type"] == "item") & as_text(self.triples[end]).isin(others)
+            for end in ENDS
+        ]
+        return self._replace(
+            ids=self.ids.difference(others),
+            triples=self.triples[~(is_other[0] | is_other[1])],
+            features=None if self.features is None else self.features.drop(others, errors="ignore"),
+        )
+
 
 class ItemTables(NamedTuple):
     """What a caller gives about items, in the forms that ``build_ckg`` takes."""

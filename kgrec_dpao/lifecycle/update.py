@@ -20,6 +20,7 @@ from kgrec_dpao.machine import computing, find_device
 from kgrec_dpao.runs.estimates import built_fingerprint, holds_out, with_estimates
 from kgrec_dpao.runs.record import RunRecord, UpdateLog
 from kgrec_dpao.runs.run import Run
+from kgrec_dpao.scoring.linear import LinearScorer
 from kgrec_dpao.training.clock import Deadline, check_budget
 from kgrec_dpao.training.job import Job
 
@@ -57,6 +58,7 @@ def updated_run(
     with computing(seed, threads, place):
         job = Job(place, Deadline.after(time_budget))
         result, epochs = carried_over(run, ckg, job, trains=time_budget is not None)
+    _warn_of_unscored_items(result, np.arange(len(whole.items), len(ckg.items)))
     entry: UpdateLog = {
         "events": len(rows),
         "users": len(ckg.users) - len(whole.users),
@@ -66,6 +68,18 @@ def updated_run(
     }
     updates, built = [*record.get("updates", ()), entry], built_fingerprint(record, run.ckg)
     return replace(result, record={**record, "updates": updates, "built_fingerprint": built})
+
+
+def _warn_of_unscored_items(run: Run, new_items: np.ndarray) -> None:
+    """A large item × item matrix is not solved again, and so has no weights for new items."""
+    if not isinstance(run.scorer, LinearScorer):
+        return
+    bought = new_items[run.scorer.histories.binary.sum(axis=0)[new_items] > 0]
+    if len(bought) and not any(run.scorer.similarities(item).any() for item in bought[:10]):
+        notes.warn(
+            f"The model has no weights for the {len(new_items):,} new items, which score zero; "
+            "with --time-budget it is solved again."
+        )
 
 
 def _with_stored_scores(run: Run) -> RunRecord:
@@ -84,6 +98,9 @@ def _with_items(ckg: CKG, later: LaterLog, tables: ItemTables, options: LaterOpt
     reading = options.reading(ckg.provenance)
     new = read_descriptions(ckg, tables, reading, described, later.catalogue)
     named = distinct_ids([later.rows["item"]]).difference(ids)
+    if ckg.provenance.get("core") is not None:  # as in the build, the catalogue adds no item
+        listed, new = len(new.ids), new.among(ids.append(named))
+        notes.dropped(listed - len(new.ids), "items without events, as the graph has a --core")
     bare = named.difference(new.described)
     if len(bare) and len(described):
         notes.warn(

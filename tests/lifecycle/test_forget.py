@@ -70,6 +70,9 @@ def test_the_command_forgets_in_place(kgrec, answer, data_dir):
     assert kgrec("forget", "run", *users, "--out", "run").exit_code == 1
     assert answer("forget", "run", *users, "--out", "run", "--force")["forgotten_users"] == 2
     answer("forget", "--dataset", "shop", *users, "--out", "shop", "--force")
+    assert answer("forget", "shop", "--user", "user-3", "--out", "fewer")["graph"].endswith(
+        "fewer.ckg"
+    )
     for folder in ("run", data_dir):
         assert GONE.encode() not in stored_bytes(folder)
         assert b"Hermitage" not in stored_bytes(folder)

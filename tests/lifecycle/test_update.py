@@ -115,7 +115,7 @@ def test_a_new_user_gets_their_own_taste(backbone):
     assert [int(item[1:]) % 2 for item in lists["item"]] == [1, 1, 1, 0, 0, 0]
 
 
-def test_a_time_budget_trains_on_from_the_old_weights(ckg, monkeypatch):
+def test_a_time_budget_trains_on_from_the_old_weights(ckg, monkeypatch, caplog):
     monkeypatch.setattr(carrying, "_SMALL_CATALOGUE", 0)
     run = kg.train(ckg, "kgin", epochs=3, final=True, sequential=False)
     plain, trained = run.update(LATER), run.update(LATER, time_budget=60)
@@ -124,7 +124,11 @@ def test_a_time_budget_trains_on_from_the_old_weights(ckg, monkeypatch):
     assert 0.9 < np.corrcoef(*tables)[0, 1] < 1 - 1e-4
     assert trained.evaluate() == run.evaluate()
 
-    solved = kg.train(ckg, "ease", weigh_history=False).update(LATER, time_budget=60)
+    linear = kg.train(ckg, "ease", weigh_history=False)
+    solved = linear.update(LATER, time_budget=60)
+    assert "score zero" not in caplog.text
+    assert not scores(linear.update(LATER))["a-novel"].any()
+    assert "score zero" in caplog.text
     again = kg.train(kg.build_ckg(EVERYTHING, split="none"), "ease")
     pd.testing.assert_frame_equal(scores(solved), scores(again), atol=1e-6)
 
@@ -186,6 +190,14 @@ def test_an_item_may_be_described_after_its_first_event(ckg):
     assert described.items == run.ckg.items
     assert len(described.triples) == len(ckg.triples) + 1
     assert described.to_networkx().has_edge(("item", "a-novel"), ("entity", "shelf=b"))
+
+
+@pytest.mark.parametrize(("core", "added"), [(None, ["a-novel", "unsold"]), (1, ["a-novel"])])
+def test_a_catalogue_adds_items_as_it_did_in_the_build(core, added):
+    run = kg.train(kg.build_ckg(EARLY, SHELVES, core=core), "pop")
+    updated = run.update(LATER, pd.DataFrame({"item": ["a-novel", "unsold"], "shelf": "a"})).ckg
+    assert list(updated.items)[40:] == added
+    assert len(updated.triples) == 40 + len(added)
 
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
