@@ -59,7 +59,7 @@ def test_the_commands_run_in_the_manuals_order(kgrec):
         commands = re.findall(r"^kgrec (.*)", "".join(examples(name, "sh")), re.MULTILINE)
         assert commands
         for command in commands:
-            result = kgrec(*shlex.split(command))
+            result = kgrec(*shlex.split(command, comments=True))
             assert result.exit_code == 0, (command, result.stderr)
     assert Path("lists.csv").read_text().startswith("user,item,rank,score,label\n")
     assert "run" in run_python("serving")
