@@ -55,7 +55,7 @@ def against_its_target(name: str, data: Path) -> list[object]:
     case, ckg = CASES[name], graph_of(name, data)
     recall, ndcg = f"recall@{case.k}", f"ndcg@{case.k}"
     run = kg.train(ckg, "auto", time_budget=case.seconds)
-    logging.info("%s %s", run.record["blend"], run.record.get("second_stage"))
+    logging.info("%s %s", run.record["blend"]["valid"], run.record.get("second_stage"))
     test = held_out_part(ckg, "test")
     per_user = test.per_user(run.scorer, [case.k])
     sample = test.sample(TEST_USERS)
