@@ -26,6 +26,7 @@ from kgrec_dpao.pipeline.phases import (
 )
 from kgrec_dpao.pipeline.priors import prior_users
 from kgrec_dpao.pipeline.readouts import Kind, ReadoutSelection
+from kgrec_dpao.runs.record import validation_optimism
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.job import Job
 
@@ -180,7 +181,8 @@ def _scored(trained: Trained, record: Mapping[str, Any], setup: Setup) -> JobRes
     model, metric = trained.trainer.model, trained.trainer.config.monitor
     result = scored(setup.ckg, trained.scorer, record, metric)
     valid = held_out_part(setup.ckg, "valid").sample(prior_users(trained.data))
-    own = {"valid": float(valid.scores(trained.scorer, metric).mean())}  # with its priors
+    with_priors = float(valid.scores(trained.scorer, metric).mean())
+    own = {"valid": with_priors - validation_optimism(record)}
     if isinstance(model, LayeredBackbone):
         own["sampled_edges"] = sampled_edges(model, trained.depths)
     return JobResult(result.record | own, result.arrays)

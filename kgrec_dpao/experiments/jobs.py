@@ -25,6 +25,7 @@ from kgrec_dpao.models.registry import AUTO, MODELS
 from kgrec_dpao.pipeline.auto import AutoPlan, fit_auto
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.pipeline.train import Diverged, plan_for, train
+from kgrec_dpao.runs.record import validation_optimism
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import plain_settings
 from kgrec_dpao.training.clock import Deadline
@@ -138,7 +139,8 @@ def assess(
     with using_threads(setup.threads):
         valid = held_out_part(setup.ckg, "valid").sample(_VALIDATION_USERS)
         result = scored(setup.ckg, run.scorer, run.record, metric)
-        return _with_validation(result, valid.scores(run.scorer, metric))
+        scores = valid.scores(run.scorer, metric) - validation_optimism(run.record)
+        return _with_validation(result, scores)
 
 
 def _assess_auto(

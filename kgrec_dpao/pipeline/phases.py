@@ -28,7 +28,7 @@ from kgrec_dpao.pipeline.readouts import (
     ReadoutSelection,
     with_depth_for_weights,
 )
-from kgrec_dpao.runs.record import TrainingLog
+from kgrec_dpao.runs.record import TrainingLog, validation_optimism
 from kgrec_dpao.scoring.base import Arrays, Scorer
 from kgrec_dpao.training.epochs import fit, validator
 from kgrec_dpao.training.job import Job
@@ -69,7 +69,8 @@ def fit_and_validate(
     scores = [row["valid"] for row in fitted.record.get("history", ()) if "valid" in row]
     if not scores or fitted.record.get("chosen_settings"):  # no epoch has measured this scorer
         scores = [float(valid.sample(_VALIDATION_USERS).scores(scorer, metric).mean())]
-    return Validated(plan, scorer, fitted, distributed.broadcast_value(max(scores)))
+    score = max(scores) - validation_optimism(fitted.record)
+    return Validated(plan, scorer, fitted, distributed.broadcast_value(score))
 
 
 def sized_once(plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job) -> Plan:

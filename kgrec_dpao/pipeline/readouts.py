@@ -114,7 +114,14 @@ class ReadoutSelection:
                 kind: estimate(scores[kind] - scores["plain"]).margin for kind in kinds[1:]
             },
         }
-        return self.fit(kept, self.valid.users, deadline)[-1]._replace(record=record)
+        chosen = self.fit(kept, self.valid.users, deadline)[-1]
+        if kept != "plain":
+            monitor = self.readouts.trainer.config.monitor
+            in_sample = self.valid.of_users(users).scores(self.scorer(chosen), monitor)
+            record["optimism"] = distributed.broadcast_value(
+                float((in_sample - scores[kept]).mean())
+            )
+        return chosen._replace(record=record)
 
     def fit(
         self, most_complex: Kind, users: np.ndarray, deadline: Deadline, steps: int | None = None

@@ -117,6 +117,11 @@ def checked_record(content: Mapping[str, Any]) -> RunRecord:
     return cast(RunRecord, dict(content))
 
 
+def validation_optimism(record: Mapping[str, Any]) -> float:
+    """By how much layer weights raise the monitored validation score through being fitted to it."""
+    return record.get("readout_check", {}).get("optimism", 0.0)
+
+
 def trained_part(record: RunRecord) -> ModelSpec:
     """The model whose weights the run holds, which for ``auto`` is its graph model."""
     return record.get("graph_part", record)

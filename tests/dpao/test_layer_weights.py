@@ -85,6 +85,8 @@ def test_the_heads_find_the_layer_that_each_node_needs():
     assert check["kept"] == "per-node"
     assert check["scores"]["per-node"] > check["scores"]["shared"] > check["scores"]["plain"]
     assert describe_readout(check).startswith("DPAO gives each user and item its own weights")
+    in_sample = run.evaluate(20)["valid"]["ndcg@20"]
+    assert in_sample - check["optimism"] == pytest.approx(check["scores"]["per-node"])
     prefers_hop = (table["hop_1_weight"] > table["own_weight"]).to_numpy()
     assert (prefers_hop == (table.index >= N_USERS + N_ITEMS // 2)).mean() > 0.95
     assert_legible(page := run.report())
