@@ -267,7 +267,8 @@ class CKG:
 
         >>> import kgrec_dpao as kg
         >>> ckg = kg.load_ckg("demo")
-        >>> ckg.to_pyg()["user", "interacts", "item"].num_edges == len(ckg.train)
+        >>> data = ckg.to_pyg()
+        >>> data["user", "interacts", "item"].num_edges == len(ckg.train)
         True
         """
         from kgrec_dpao.graph.pyg import to_hetero_data  # needs torch

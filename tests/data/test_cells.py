@@ -10,7 +10,7 @@ from kgrec_dpao.commands.tables import spread_sources
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.io.numbers import parse_numbers
 from kgrec_dpao.graph.builders import read_attributes
-from kgrec_dpao.graph.new_items import read_new_items
+from kgrec_dpao.graph.new_items import ItemTables, read_new_items
 
 
 def attributes(columns, **options):
@@ -158,7 +158,7 @@ def test_new_items_come_in_several_files_and_in_the_terms_of_the_first(file):
     ckg = build_ckg(file("user,item\nu,a1\nu,b2\nv,c3\n"), file(sheet), split="none")
     tables = [file("sku,war,epic\nn1,yes,no\n"), file('sku,also_buy\nn2,"[""a1""]"\n')]
     with notes.recording() as noted:
-        new = read_new_items(ckg, tables, None, None, None, "utf-8")
+        new = read_new_items(ckg, ItemTables(tables), "utf-8")
     assert new.triples[["head", "tail"]].to_numpy().tolist() == [["n1", "war=1"], ["n2", "a1"]]
     assert not noted.warnings
 

@@ -81,7 +81,7 @@ def test_an_earlier_releases_study_says_that_it_is_one(answer, open_page):
     ("name", "has_depths"), [("pop", False), ("nfm", False), ("kgcn", True), ("kgat", True)]
 )
 def test_any_run_has_a_report(answer, name, has_depths):
-    kg.train(two_tastes(), name, epochs=1).save("run")
+    kg.train(two_tastes(), name, epochs=1, **{"depth": 2} if has_depths else {}).save("run")
     assert "popular items" in answer("report", "run", "--tables", "tables")["verdict"][0]
     assert ("Depth heat map" in Path("run/report.html").read_text()) == has_depths
     assert Path("tables/leaderboard.tex").exists()
