@@ -11,8 +11,8 @@ from common import Result, built_graph, kgrec, make_parser, print_table, recall_
 
 CASES = [
     "ml-100k --backbone lightgcn",
-    "ml-latest-small --backbone kgin --arms shuffled,hop-cost",
-    "yelp2018-part --backbone kgin --arms shuffled --seeds 3",
+    "ml-latest-small --backbone kgin --arms shared,shuffled,hop-cost",
+    "yelp2018-part --backbone kgin --arms shared,shuffled",
 ]
 
 
