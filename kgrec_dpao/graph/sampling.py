@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.host import HostGraph, graph_to
 
 ALL_NEIGHBOURS = -1
 
@@ -55,6 +56,10 @@ class DepthSampler(dgl.dataloading.NeighborSampler):
         self, g: dgl.DGLGraph, seed_nodes: Any, exclude_eids: Any = None
     ) -> tuple[Any, Any, list[dgl.DGLGraph]]:
         """The input nodes, the seeds, and the blocks from the first layer to the last."""
+        if isinstance(g, HostGraph):
+            blocks = self.sample_blocks(g.host, seed_nodes, exclude_eids)[2]
+            blocks = [_with_data_of(g, block) for block in blocks]
+            return blocks[0].srcdata[dgl.NID], seed_nodes, blocks
         given = seed_nodes if isinstance(seed_nodes, Mapping) else {_only_type(g): seed_nodes}
         nodes = {
             t: torch.as_tensor(given.get(t, []), device=g.device).to(g.idtype) for t in g.ntypes
@@ -66,7 +71,7 @@ class DepthSampler(dgl.dataloading.NeighborSampler):
                 f"A seed has depth {n_hops}, but there are {len(self.fanouts)} fanouts."
             )
 
-        blocks: list[dgl.DGLGraph] = []
+        blocks = []
         # A hop's layer is needed for the seeds that go this deep, and for what later hops read.
         needed = {ntype: torch.zeros_like(ids, dtype=torch.bool) for ntype, ids in nodes.items()}
         for hop in range(n_hops, 0, -1):
@@ -107,6 +112,15 @@ def _only_type(graph: dgl.DGLGraph) -> str:
     return graph.ntypes[0]
 
 
+def _with_data_of(graph: HostGraph, block: dgl.DGLGraph) -> dgl.DGLGraph:
+    """A block of ``graph.host``, on the graph's device and with its nodes' and edges' data."""
+    block = graph_to(block, graph.device)
+    sides = (block.srcdata, graph.ndata), (block.dstdata, graph.ndata), (block.edata, graph.edata)
+    for own, whole in sides:
+        own.update({name: values[own[dgl.NID]] for name, values in whole.items()})  # EID is NID
+    return block
+
+
 def _in_edge_order(frontier: dgl.DGLGraph) -> dgl.DGLGraph:
     """DGL shuffles a node's edges even when it keeps all, so sums over them would vary by call."""
     order = {
@@ -124,12 +138,15 @@ def _to_block(frontier: dgl.DGLGraph, destinations: ByType) -> tuple[dgl.DGLGrap
     edges = {etype: frontier.edges(etype=etype) for etype in frontier.canonical_etypes}
     sources, rows, sends = {}, {}, {}
     for ntype, own in destinations.items():
-        senders = torch.cat([own[:0], *(src for e, (src, _) in edges.items() if e[0] == ntype)])
-        senders = senders.unique()
-        sources[ntype] = ids = torch.cat([own, senders[~torch.isin(senders, own)]])
-        rows[ntype] = own.new_empty(frontier.num_nodes(ntype))
+        # Marks in a table of all nodes are faster than the sorts of unique and isin.
+        is_sender = own.new_zeros(frontier.num_nodes(ntype), dtype=torch.bool)
+        for senders in (src for e, (src, _) in edges.items() if e[0] == ntype):
+            is_sender.index_fill_(0, senders.long(), True)
+        others = is_sender.index_fill(0, own.long(), False).nonzero().squeeze(1)
+        sources[ntype] = ids = torch.cat([own, others.to(own.dtype)])
+        rows[ntype] = own.new_empty(len(is_sender))
         rows[ntype][ids] = torch.arange(len(ids), dtype=ids.dtype, device=ids.device)
-        sends[ntype] = torch.isin(ids, senders)
+        sends[ntype] = is_sender.index_select(0, ids)
 
     block = dgl.create_block(
         {e: (rows[e[0]][src], rows[e[2]][dst]) for e, (src, dst) in edges.items()},

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.aliases import accepts_old_arguments
+from kgrec_dpao.graph.host import dgl_runs_on, graph_to
 from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS, CanonicalEdgeType
 from kgrec_dpao.graph.training_graph import TrainingGraph
 
@@ -91,7 +92,9 @@ def starts_of(sizes: Sequence[int]) -> list[int]:
 
 def bipartite(src: Tensor, dst: Tensor, n_src: int, n_dst: int) -> dgl.DGLGraph:
     """A block with the given edges."""
-    return dgl.create_block((src.int(), dst.int()), num_src_nodes=n_src, num_dst_nodes=n_dst)
+    place = src.device if dgl_runs_on(src.device) else "cpu"
+    edges = src.to(place, torch.int32), dst.to(place, torch.int32)
+    return graph_to(dgl.create_block(edges, num_src_nodes=n_src, num_dst_nodes=n_dst), src.device)
 
 
 def fan_in(sources: Tensor, n_src: int) -> dgl.DGLGraph:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.aliases import mirror_members
-from kgrec_dpao.errors import UsageError
+from kgrec_dpao.graph.host import graph_to
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.ops.kernels import Kernels
 from kgrec_dpao.scoring.base import Scorer
@@ -195,11 +195,5 @@ class TrainedModel(nn.Module, TrainingHooks, ABC):
         """Take the graphs along wherever ``.to(device)`` moves the parameters."""
         super()._apply(fn, recurse)
         graphs = {name: v for name, v in vars(self).items() if isinstance(v, dgl.DGLGraph)}
-        try:
-            vars(self).update({name: g.to(self.embeddings.device) for name, g in graphs.items()})
-        except dgl.DGLError as error:
-            raise UsageError(
-                f"DGL cannot put the graph on {self.embeddings.device}. PyPI's DGL is built for "
-                "CPUs only: install DGL's own CUDA build, or use --device cpu."
-            ) from error
+        vars(self).update({name: graph_to(g, self.embeddings.device) for name, g in graphs.items()})
         return self

@@ -16,7 +16,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import bipartite
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import BackboneConfig, Layers, is_sequential
-from kgrec_dpao.ops.sparse import weighted_sum
+from kgrec_dpao.ops.sparse import edge_softmax, weighted_sum
 from kgrec_dpao.scoring.sequence import HistoryEncoder
 from kgrec_dpao.scoring.user_layers import UserLayers
 
@@ -43,7 +43,7 @@ class RecencyWeights(nn.Module):
 
     def forward(self, graph: dgl.DGLGraph, ages: Tensor, types: Tensor) -> Tensor:
         logits = self.age_logits.index_select(0, ages) + self.type_logits.index_select(0, types)
-        return dgl.ops.edge_softmax(graph, logits[:, None]).squeeze(1) if len(logits) else logits
+        return edge_softmax(graph, logits[:, None]).squeeze(1) if len(logits) else logits
 
 
 class SequentialBackbone(LayeredBackbone):

@@ -19,7 +19,7 @@ from kgrec_dpao.nn.inputs import (
 )
 from kgrec_dpao.ops.groups import head_groups
 from kgrec_dpao.ops.kernels import is_fused
-from kgrec_dpao.ops.sparse import fused_weighted_sum, weighted_sum
+from kgrec_dpao.ops.sparse import edge_softmax, fused_weighted_sum, weighted_sum
 
 Aggregator = Literal["gcn", "graphsage", "bi"]
 _SLOPE = 0.2
@@ -69,7 +69,7 @@ class KGATAttention(nn.Module):
         edges = groups.graph.local_var()
         edges.srcdata["tail"], edges.dstdata["query"] = tails, torch.cat(queries)
         edges.apply_edges(fn.u_dot_v("tail", "query", "logit"))
-        return dgl.ops.edge_softmax(graph, edges.edata["logit"]).squeeze(1)
+        return edge_softmax(graph, edges.edata["logit"]).squeeze(1)
 
     def transr_loss(
         self,

@@ -26,7 +26,7 @@ def per_graph(derive: Callable[..., Result]) -> Callable[..., Result]:
     def lookup(graph: dgl.DGLGraph, *arguments: Any) -> Result:
         structure = graph._graph  # immutable: DGL replaces it when edges are added or removed
         # Tensors made in inference mode cannot take part in a later gradient.
-        key, inputs = id(structure), [torch.is_inference_mode_enabled(), *arguments]
+        key, inputs = id(structure), [torch.is_inference_mode_enabled(), graph.device, *arguments]
         entry = kept.get(key)
         if entry is None or not all(map(_equal, entry[0], inputs)):
             result = derive(graph, *arguments)

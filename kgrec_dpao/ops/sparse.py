@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl, fn
+from kgrec_dpao.graph.host import HostGraph
 from kgrec_dpao.ops.cache import per_graph
 from kgrec_dpao.ops.dense import scale_by_type
 from kgrec_dpao.ops.groups import RelationGroups
@@ -66,7 +67,16 @@ def edge_dots(graph: dgl.DGLGraph, sources: Tensor, destinations: Tensor) -> Ten
 
 def pair_dots(table: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """``(table[left] * table[right]).sum(1)``, without a copy of the rows in either direction."""
+    if table.device.type != "cpu":
+        return (table.index_select(0, left) * table.index_select(0, right)).sum(1)
     return _PairDots.apply(table, left, right)
+
+
+def edge_softmax(graph: dgl.DGLGraph, logits: Tensor) -> Tensor:
+    """DGL's softmax over each node's in-edges, on any device."""
+    if isinstance(graph, HostGraph):
+        return graph.edge_softmax(logits)
+    return dgl.ops.edge_softmax(graph, logits)
 
 
 @per_graph

@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.host import graph_to
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import message_graph
 from kgrec_dpao.models.base import SOFTMAX_SEARCH, BackboneConfig
@@ -93,4 +94,4 @@ class SGL(LightGCN):
             kept = rng.random(len(data.pairs)) >= share
         thinned = replace(data, pairs=data.pairs[kept], triples=data.triples[:0], events=None)
         graph = message_graph(thinned, triples=False)
-        return graph.to(self.embeddings.device)
+        return graph_to(graph, self.embeddings.device)

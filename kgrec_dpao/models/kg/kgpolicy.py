@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.graph.host import graph_to
 from kgrec_dpao.graph.neighbours import Adjacency
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import bipartite, fan_in
@@ -130,7 +131,7 @@ class KGPolicy(BPR):
             graph.edata["share"] = torch.from_numpy(counts / around.shape[1]).to(
                 self.embeddings.dtype
             )
-            self._encoder_graph = graph.to(self.embeddings.device)
+            self._encoder_graph = graph_to(graph, self.embeddings.device)
         graph, (first, second) = self._encoder_graph, self.sampler_layers
 
         def with_neighbours(h: Tensor) -> Tensor:
