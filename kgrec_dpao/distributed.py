@@ -4,6 +4,7 @@ All ranks run the same program from the same seed, so they draw the same batches
 same choices. They differ only inside ``shard``.
 """
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,7 +28,10 @@ def process_group(device: str) -> Iterator[str]:
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
     try:
         yield device
+        dist.barrier()
     finally:
+        # A cycle may hold the group, whose threads abort a process that exits while they work.
+        gc.collect()
         dist.destroy_process_group()
 
 
@@ -87,22 +91,59 @@ def shard(batch: Tensor) -> Iterator[tuple[Tensor, float]]:
         yield own, len(own) * world_size() / len(batch)
 
 
-def gradient_sync(model: nn.Module) -> Callable[[Tensor], Tensor]:
-    """Pass a loss through the result, and its backward pass averages the ranks' gradients."""
+def gradient_sync(model: nn.Module, embeddings: nn.Parameter) -> Callable[[Tensor], None]:
+    """A function that runs a loss's backward pass, and averages the ranks' gradients.
+
+    Where the gradient of ``embeddings`` is sparse, the ranks send only the rows that they read.
+    """
     if world_size() == 1:
-        return lambda loss: loss
+        return Tensor.backward
+    broadcast(embeddings.data)
+    others = [weight for weight in model.parameters() if weight is not embeddings]
     # Which parameters a step uses depends on its depths and on its task.
-    return nn.parallel.DistributedDataParallel(_Loss(model), find_unused_parameters=True)
+    wrapped = nn.parallel.DistributedDataParallel(
+        _Loss(others, embeddings.device), find_unused_parameters=True
+    )
+
+    def backward(loss: Tensor) -> None:
+        wrapped(loss).backward()
+        if embeddings.grad is not None:
+            mean = _mean_of_rows if embeddings.grad.is_sparse else all_reduce_mean
+            embeddings.grad = mean(embeddings.grad)
+
+    return backward
+
+
+def _mean_of_rows(gradient: Tensor) -> Tensor:
+    """``all_reduce_mean`` of a sparse table. NCCL has no sparse all-reduce, so this gathers."""
+    rows, values = gradient._indices()[0], gradient._values() / world_size()
+    counts = [int(count) for count in _gathered(rows.new_full((1,), len(rows)))]
+
+    def joined(own: Tensor) -> Tensor:
+        padded = torch.cat([own, own.new_zeros(max(counts) - len(own), *own.shape[1:])])
+        return torch.cat([part[:n] for part, n in zip(_gathered(padded), counts, strict=True)])
+
+    return torch.sparse_coo_tensor(
+        joined(rows)[None], joined(values), gradient.shape, check_invariants=False
+    )
+
+
+def _gathered(own: Tensor) -> list[Tensor]:
+    parts = [torch.empty_like(own) for _ in range(world_size())]
+    dist.all_gather(parts, own)
+    return parts
 
 
 class _Loss(nn.Module):
     """A model's losses come from several methods, and DistributedDataParallel wraps only one."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, weights: list[nn.Parameter], device: torch.device) -> None:
         super().__init__()
-        self.weights = nn.ParameterList(model.parameters())
-        # Or torch would warn, after a step that uses them all, that the search is needless.
-        self.unused = nn.Parameter(self.weights[0].new_zeros(1))
+        self.weights = nn.ParameterList(weights)
+        # Every step uses one and leaves the other out, whatever the model's own weights are.
+        # Without the first nothing might start the all-reduce, and without the second torch would
+        # warn that its search for unused parameters is needless.
+        self.used, self.unused = (nn.Parameter(torch.zeros((), device=device)) for _ in range(2))
 
     def forward(self, loss: Tensor) -> Tensor:
-        return loss
+        return loss + 0 * self.used

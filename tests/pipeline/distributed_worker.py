@@ -15,15 +15,17 @@ from tests.support import two_tastes
 
 
 def gradients():
-    """Of one step on a batch of odd size. With all items as negatives, nothing is drawn."""
+    """Of one step on a batch of odd size, by a full pass and on blocks. Nothing is drawn."""
     data, found = two_tastes().training_graph(), []
-    torch.manual_seed(0)
-    trainer = (
-        make_plan("kgin", False, {"independence_weight": 0.1}).sized_for(data).trainer(data, "cpu")
-    )
-    trainer._update_means = lambda: found.extend(p.grad.clone() for p in trainer.model.parameters())
-    trainer.step(trainer.batches()[0][:101], trainer.model.constant_depths())
-    return found
+    for execution in ("full", "sampled"):
+        torch.manual_seed(0)
+        settings = {"independence_weight": 0.1, "execution": execution, "fanout": -1}
+        trainer = make_plan("kgin", False, settings).sized_for(data).trainer(data, "cpu")
+        model = trainer.model
+        model.constrain = lambda own=model: found.append([p.grad for p in own.parameters()])
+        trainer.step(trainer.batches()[0][:101], model.constant_depths())
+    assert [step[0].is_sparse for step in found] == [False, True]
+    return [gradient.to_dense() for step in found for gradient in step]
 
 
 def die_in_the_third_epoch():
