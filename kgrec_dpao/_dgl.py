@@ -16,7 +16,7 @@ os.environ.setdefault("DGLBACKEND", "pytorch")
 
 try:
     # GraphBolt, new in DGL 2 and unused here, loads only beside the torch it was compiled for.
-    if version("dgl").startswith("2.1."):
+    if version("dgl").startswith("2."):
         sys.modules.setdefault("dgl.graphbolt", ModuleType("dgl.graphbolt"))
     import dgl
     import dgl.function as fn
