@@ -56,8 +56,8 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
             write_arrays(draft / _ENCODER, encoder.to_arrays())
 
 
-def read_fields(folder: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
-    ids, arrays = read_json(folder / "ids.json"), read_arrays(folder / "arrays.npz")
+def read_fields(folder: Path, manifest: Mapping[str, Any], mapped: bool = False) -> dict[str, Any]:
+    ids, arrays = read_json(folder / "ids.json"), read_arrays(folder / "arrays.npz", mapped)
     vocabularies = {key: Vocabulary(ids[key]) for key in _VOCABULARIES}
     relations, encoder = manifest.get("item_numbers", []), None
     if manifest.get("has_encoder"):

@@ -31,10 +31,11 @@ def load_ckg(path_or_name: PathLike) -> CKG:
     path, text = Path(path_or_name), os.fspath(path_or_name)
     if CKG_FORMAT.holds(path) or not is_dataset_name(text):
         beside = Path(f"{path}{_SUFFIX}")
-        return read_ckg(beside if not CKG_FORMAT.holds(path) and beside.is_dir() else path)
+        is_beside = not CKG_FORMAT.holds(path) and beside.is_dir()
+        return read_ckg(beside if is_beside else path, mapped=True)
     name = dataset_name(text)
     if CKG_FORMAT.holds(stored_folder(name)):
-        return read_ckg(stored_folder(name))
+        return read_ckg(stored_folder(name), mapped=True)
     if name == DEMO:
         from kgrec_dpao.graph.build import demo_ckg  # needs Arrow
 
@@ -47,10 +48,13 @@ def load_ckg(path_or_name: PathLike) -> CKG:
     raise UsageError(f"{unknown_name('data set', text, known)} Or make it with build-ckg.")
 
 
-def read_ckg(folder: PathLike) -> CKG:
-    """The graph in ``folder``, checked against its fingerprint."""
+def read_ckg(folder: PathLike, mapped: bool = False) -> CKG:
+    """The graph in ``folder``, checked against its fingerprint.
+
+    A run's own graph is never ``mapped``, as a server must outlive a copy over its files.
+    """
     with CKG_FORMAT.reading(Path(folder)) as manifest:
-        ckg = CKG(**read_fields(Path(folder), manifest))
+        ckg = CKG(**read_fields(Path(folder), manifest, mapped))
         if ckg.fingerprint != manifest["fingerprint"]:
             raise ValueError("its content does not match its fingerprint")
     return ckg
@@ -63,7 +67,7 @@ def default_ckg() -> CKG:
         logger.info("No graph is built yet, so using the synthetic data set %r.", DEMO)
         return load_ckg(DEMO)
     logger.info("Using %r, the graph built last. Choose another with --dataset.", name)
-    return read_ckg(stored_folder(name))
+    return read_ckg(stored_folder(name), mapped=True)
 
 
 def store_ckg(ckg: CKG, name: str, force: bool = False) -> Path:

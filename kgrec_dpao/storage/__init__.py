@@ -4,15 +4,13 @@ Every write is atomic, and no file is replaced or removed unless this package wr
 named it together with ``--force``.
 """
 
+from kgrec_dpao.storage.arrays import json_array, read_arrays, write_arrays
 from kgrec_dpao.storage.files import (
     PathLike,
-    json_array,
     locked,
     new_file,
-    read_arrays,
     read_json,
     staged,
-    write_arrays,
     write_json,
 )
 from kgrec_dpao.storage.folders import FolderFormat, GrowingFolderFormat

@@ -1,16 +1,14 @@
-"""Single files: atomic writes, locks, JSON and arrays."""
+"""Single files: atomic writes, locks and JSON."""
 
 import filecmp
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from kgrec_dpao.errors import DataError
 
@@ -77,17 +75,3 @@ def write_json(path: Path, content: Any, indent: int | None = None) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
-
-
-def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    np.savez(path, allow_pickle=False, **arrays)
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-        return dict(archive)
-
-
-def json_array(content: Any, default: Callable[[Any], Any] | None = None) -> np.ndarray:
-    """JSON as bytes, to store in one file with the arrays that it describes."""
-    return np.frombuffer(json.dumps(content, default=default).encode(), dtype=np.uint8)
