@@ -43,6 +43,11 @@ _PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
     metavar="SECONDS",
     help="How often to look for a new run at RUN; 0 for never.",
 )
+@click.option(
+    "--approximate",
+    is_flag=True,
+    help="Take unfiltered lists from an approximate index, for a very large catalogue.",
+)
 @seed_option
 @click.option("--threads", type=click.IntRange(1, 1024), default=1, help="For one request.")
 @device_option
@@ -52,6 +57,7 @@ def serve(
     port: int,
     workers: int,
     check_every: float,
+    approximate: bool,
     seed: int,
     threads: int,
     device: str,
@@ -69,4 +75,6 @@ def serve(
     finally:
         gc.enable()
 
-    serve_path(folder, host, port, workers, threads, check_every, device, named_backbone())
+    serve_path(
+        folder, host, port, workers, threads, check_every, device, named_backbone(), approximate
+    )

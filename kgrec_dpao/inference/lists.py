@@ -1,6 +1,7 @@
 """Ranked lists as tables in the data's own ids."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +17,7 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.inference.diversity import Diversifier
 from kgrec_dpao.inference.filters import Allowed
 from kgrec_dpao.ops.ranking import ranked_lists, sparse_times_dense
+from kgrec_dpao.scoring.approximate import ItemIndex
 from kgrec_dpao.scoring.base import Scorer, ScoresHistories
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.scoring.histories import (
@@ -53,6 +55,7 @@ class _Audience(NamedTuple):
     excluded: sparse.csr_array  # row × item
     has_history: np.ndarray  # the others get popular items
     names: Callable[[np.ndarray], pd.Index]
+    are_known: bool = False  # whether the rows are the graph's users
 
 
 class ListBuilder:
@@ -71,6 +74,7 @@ class ListBuilder:
         if cold_start:
             nodes = ckg.triples[:, ::2]
             self.has_history[nodes[nodes < len(ckg.users)]] = True
+        self.index: ItemIndex | None = None  # if set, known users' plain lists come from it
         self._popular = ConstantScorer(past.known.sum(axis=0))
         self._labels = None if ckg.item_labels is None else pd.array(ckg.item_labels, dtype="str")
 
@@ -129,7 +133,7 @@ class ListBuilder:
         scorer = with_seen_items(self._scorer) if include_seen else self._scorer
         excluded = self._disliked if self._lists_seen(include_seen) else self._disliked_or_seen
         scorer = with_histories(scorer, self._past.histories)
-        return _Audience(scorer, excluded, self.has_history, self._ckg.users.ids)
+        return _Audience(scorer, excluded, self.has_history, self._ckg.users.ids, True)
 
     @cached_property
     def _disliked(self) -> sparse.csr_array:
@@ -174,6 +178,14 @@ class ListBuilder:
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The items and the scores of the users' lists, in chunks."""
         allowed, _, diversifier = rules
+        is_plain = audience.are_known and not (allowed or diversifier)
+        if self.index and is_plain and audience.scorer is not self._popular:
+            later = self._past.histories
+            histories = None if later is None else replace(later.of_users(users), known_users=users)
+            items, scores = self.index.lists(users, histories, audience.excluded[users], k)
+            if (items != NO_ITEM).all():  # or the clusters that it read were too small
+                yield items, scores
+                return
         if not (diversifier or (allowed and allowed.is_by_user)):
             mask = allowed.mask if allowed else None
             for lists in ranked_lists(audience.scorer, users, audience.excluded, k, allowed=mask):

@@ -33,6 +33,7 @@ from kgrec_dpao.inference.lists import Columns, ListBuilder, ListRules
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.inference.past_events import PastEvent, past_events
 from kgrec_dpao.inference.search import Search
+from kgrec_dpao.scoring.approximate import ItemIndex
 from kgrec_dpao.scoring.base import Arrays, FindsSimilar, Query, Scorer, ScoresHistories
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer, HasEmbeddings
 from kgrec_dpao.scoring.fold_in import DEGREE_POWERS, FoldIn
@@ -76,6 +77,11 @@ class Recommender:
         self.check_takes("users")
         names, histories = read_histories(self.ckg, history, lambda: self._known_events)
         return self._lists.for_histories(names, histories, self.inductive_scorer, k, rules)
+
+    def build_index(self) -> ItemIndex:
+        """From now on, known users' unfiltered lists come from an approximate index."""
+        self._lists.index = index = ItemIndex.of(self.scorer)
+        return index
 
     def similar(
         self, item: str, k: int, controls: ListControls | None = None, user: str | None = None

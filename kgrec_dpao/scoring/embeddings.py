@@ -87,6 +87,14 @@ class HasEmbeddings(Protocol):
         """A copy with that part replaced. Further rows of item embeddings add new items."""
 
 
+@runtime_checkable
+class EncodesHistories(Protocol):
+    """Scores a known user by a vector that follows their latest events."""
+
+    def encode(self, histories: Events) -> np.ndarray:
+        """A vector for each of the histories' users."""
+
+
 def cosines(vectors: np.ndarray, row: int) -> np.ndarray:
     """The cosine between each of ``vectors`` and the one in ``row``."""
     norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(min=1e-12)

@@ -26,7 +26,10 @@ class LeastSquaresScorer(EmbeddingScorer):
     l2: float  # λ
 
     def score_histories(self, histories: Events) -> np.ndarray:
-        return self._factors(histories.limited_to(len(self.items)).strengths) @ self.items.T
+        return self.encode(histories) @ self.items.T
+
+    def encode(self, histories: Events) -> np.ndarray:
+        return self._factors(histories.limited_to(len(self.items)).strengths)
 
     def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
         """Solves for the changed users, and then in the same way for the items without factors."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from kgrec_dpao.data.event_types import TARGET
 from kgrec_dpao.graph.events import Events
@@ -53,12 +54,15 @@ class Priors:
         """In place. Personal priors need ``histories``, with one for each row of ``scores``."""
         scores += self.items
         if histories is not None and self.is_personal:
-            own = histories.positive().limited_to(len(self.items))
-            targets = own.with_role(TARGET).matrix()
-            terms = self.viewed * (own.binary - targets.sign()) + self.repeat * targets.log1p()
-            terms = terms.tocoo()
+            terms = self.personal_terms(histories).tocoo()
             scores[terms.row, terms.col] += terms.data
         return scores
+
+    def personal_terms(self, histories: Events) -> sparse.csr_array:
+        """(histories, items): what each user's own events add."""
+        own = histories.positive().limited_to(len(self.items))
+        targets = own.with_role(TARGET).matrix()
+        return self.viewed * (own.binary - targets.sign()) + self.repeat * targets.log1p()
 
     def with_new_items(self, count: int) -> Self:
         return replace(self, items=np.pad(self.items, (0, count), constant_values=self.new_item))

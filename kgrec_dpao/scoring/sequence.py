@@ -63,11 +63,13 @@ class SequenceScorer(EmbeddingScorer):
     user_weights: np.ndarray | None = None  # of the layers
 
     def score_histories(self, histories: Events) -> np.ndarray:
+        return self.score_vectors(self.encode(histories), histories)
+
+    def encode(self, histories: Events) -> np.ndarray:
         """Known users take their own depths and layer weights, and new users the usual ones."""
         users = histories.known_users
         users = np.full(histories.n_users, -1) if users is None else users
-        vectors = self._encode(self.encoder.edge_weights(histories), users)
-        return self.score_vectors(vectors, histories)
+        return self._encode(self.encoder.edge_weights(histories), users)
 
     def attribute(self, query: Query, item: int) -> list[Attribution]:
         """Leave one out: by how much the score falls without each item of the history."""

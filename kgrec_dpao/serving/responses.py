@@ -108,4 +108,5 @@ class Health(TypedDict):
     users: int
     items: int
     example_user: str
+    index_recall: float | None
     swap_error: str | None

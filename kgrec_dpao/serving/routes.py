@@ -130,6 +130,7 @@ def add_monitoring(app: FastAPI, service: Service) -> None:
             "users": len(ckg.users),
             "items": len(ckg.items),
             "example_user": ckg.users[0],
+            "index_recall": served.index.recall if served.index else None,
             "swap_error": service.metrics.swap_error,
         }
 

@@ -13,6 +13,8 @@ from kgrec_dpao.errors import DataError, KgrecError, needing_packages
 from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.folders import RUN_FORMAT, saved_at
 from kgrec_dpao.runs.run import Run, load_run, recommender_of
+from kgrec_dpao.scoring.approximate import RECALL_CUTOFF, ItemIndex
+from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.histories import scores_histories
 from kgrec_dpao.serving.batching import Batcher
 from kgrec_dpao.serving.metrics import Metrics
@@ -21,6 +23,7 @@ from kgrec_dpao.storage.folders import sha256_of
 logger = logging.getLogger(__name__)
 _FILES = ("run.json", "*.npz", "graph/*")
 _ID_LENGTH = 12
+_MANY_ITEMS = 300_000
 _State = set[tuple[Path, int, int, int]]
 
 
@@ -33,14 +36,18 @@ class Served:
     name: str | None = None
     run_id: str | None = None
     saved_at: datetime | None = None
+    index: ItemIndex | None = None
     model_in_use: Lock = field(default_factory=Lock)  # for explanations, and for layers in torch
 
     @classmethod
-    def load(cls, folder: Path, device: str, backbone: str | None = None) -> Self:
+    def load(
+        cls, folder: Path, device: str, backbone: str | None = None, approximate: bool = False
+    ) -> Self:
         run = load_run(folder, device, backbone)
         # The manifest has every file's checksum, so its own identifies the whole run.
         run_id = sha256_of(RUN_FORMAT.manifest_path(folder))[:_ID_LENGTH]
-        served = cls(run, folder.name, run_id, saved_at(folder))
+        index = recommender_of(run).build_index() if approximate else None
+        served = cls(run, folder.name, run_id, saved_at(folder), index)
         with needing_packages(f"Serving {run.record['backbone']}"):
             served.warm_up()
         return served
@@ -58,6 +65,19 @@ class Served:
         """Only layers in torch need one, for their caches. The rest wait for no explanation."""
         in_numpy = self.recommender.stored_fold_in or scores_histories(self.run.scorer)
         return nullcontext() if in_numpy else self.model_in_use
+
+    def log_notices(self) -> None:
+        if notice := self.run.held_out_notice:
+            logger.info(notice)
+        if self.index:
+            logger.info(
+                "The index finds %.1f%% of the exact top %d, in %.1f%% of its clusters.",
+                *(100 * self.index.recall, RECALL_CUTOFF, 100 * self.index.searched_share),
+            )
+        elif len(self.run.ckg.items) >= _MANY_ITEMS and isinstance(
+            self.run.scorer, EmbeddingScorer
+        ):
+            logger.info("With this many items, --approximate gives lists much faster.")
 
     def warm_up(self) -> None:
         """Work out now what the first lists would wait for. A run that gives none fails here."""
@@ -77,9 +97,14 @@ class WatchingService(Service):
     """Serves what a path holds: a run that is saved over, or a link that is pointed elsewhere."""
 
     def __init__(
-        self, path: Path, device: str, metrics: Metrics, backbone: str | None = None
+        self,
+        path: Path,
+        device: str,
+        metrics: Metrics,
+        backbone: str | None = None,
+        approximate: bool = False,
     ) -> None:
-        self._path, self._device, self._backbone = path, device, backbone
+        self._path, self._options = path, (device, backbone, approximate)
         self._seen: _State = set()  # of the last attempt, whether or not it gave a run
         while (served := self._load()) is None:
             logger.debug("%s changed while it was read.", path)
@@ -105,15 +130,14 @@ class WatchingService(Service):
         self.served, self._accepted = served, self._seen
         self.metrics.count_swap(error=None)
         logger.info("Now serving %s (%s).", served.name, served.run_id)
-        if notice := served.run.held_out_notice:
-            logger.info(notice)
+        served.log_notices()
         return True
 
     def _load(self) -> Served | None:
         """None if the files changed meanwhile, since what was read may then be of two runs."""
         self._seen = _state_of(self._path)
         try:
-            served = Served.load(self._path.resolve(), self._device, self._backbone)
+            served = Served.load(self._path.resolve(), *self._options)
         except DataError:
             if _state_of(self._path) == self._seen:
                 raise

@@ -38,6 +38,7 @@ def serve_path(
     check_every: float,
     device: str,
     backbone: str | None = None,
+    approximate: bool = False,
 ) -> None:
     """Serve the run at ``path`` until a signal comes, and look for a new one every few seconds."""
     if workers > 1 and (device != "cpu" or not hasattr(os, "fork")):
@@ -49,12 +50,11 @@ def serve_path(
         _quiet(),
     ):
         gc.freeze()  # so that no collection in the middle of a request walks the libraries
-        service = WatchingService(path, device, Metrics(slots_for(workers)), backbone)
+        service = WatchingService(path, device, Metrics(slots_for(workers)), backbone, approximate)
         config = _config(service, listener, host)
         address, port, *_ = listener.getsockname()
         logger.info("Serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)
-        if notice := service.served.run.held_out_notice:
-            logger.info(notice)
+        service.served.log_notices()
         if workers == 1:
             with _swapping(service, check_every):
                 uvicorn.Server(config).run([listener])
