@@ -17,6 +17,7 @@ from kgrec_dpao.nn.inputs import (
     is_typed,
     on_heterograph,
 )
+from kgrec_dpao.ops.bi_interaction import bi_interaction
 from kgrec_dpao.ops.groups import head_groups
 from kgrec_dpao.ops.kernels import is_fused
 from kgrec_dpao.ops.sparse import edge_softmax, fused_weighted_sum, weighted_sum
@@ -153,6 +154,8 @@ class KGATConv(nn.Module):
 
     def combine(self, own: Tensor, gathered: Tensor) -> Tensor:
         """The aggregator alone, from each node's x and m."""
+        if self.product_linear is not None and is_fused(own):
+            return bi_interaction(own, gathered, self.linear, self.product_linear, _SLOPE)
         joined = torch.cat([own, gathered], 1) if self.aggregator == "graphsage" else own + gathered
         out = F.leaky_relu_(self.linear(joined), _SLOPE)
         if self.product_linear is not None:

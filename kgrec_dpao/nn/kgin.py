@@ -207,9 +207,13 @@ class KGINConv(nn.Module):
         if history.num_edges() == 0:  # normalising makes a mean's divisor needless
             return unit_rows(self.dropout(self.relational._sum(triples, x)))
         weights = None if edge_weight is None else edge_weight[history.edata[dgl.EID]]
-        h = self.intent(history, x, own, self.relational.relations, weights)
+        first = history.num_dst_nodes()  # the users are among that many destinations
+        h = self.intent(history, x, own[:first], self.relational.relations, weights)
         if triples.num_edges():
-            h = h + self.relational(triples, x)
+            sums, rest = self.relational._sum(triples, x).split([first, len(own) - first])
+            h = torch.cat([h + sums / triples.in_degrees()[:first, None].clamp(min=1), rest])
+        elif first < len(own):
+            h = F.pad(h, (0, 0, 0, len(own) - first))
         return unit_rows(self.dropout(h))
 
 
@@ -221,7 +225,8 @@ def _triples_and_history(
     is_triple, is_history = etypes < history_type, etypes == history_type
     triples = bipartite(src[is_triple], dst[is_triple], *sizes)
     triples.edata[dgl.ETYPE] = etypes[is_triple]
-    history = bipartite(src[is_history], dst[is_history], *sizes)
+    users = dst[is_history]
+    history = bipartite(src[is_history], users, sizes[0], int(users.max()) + 1 if len(users) else 0)
     history.edata[dgl.EID] = is_history.nonzero().squeeze(1)
     return triples, history
 

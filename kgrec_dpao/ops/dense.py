@@ -105,8 +105,8 @@ class _UnitRows(torch.autograd.Function):
         unit, norms = torch.ops.aten._weight_norm_interface(x, gains, 0)
         vanishing = (norms < _EPSILON).nonzero()[:, 0]
         unit[vanishing] = x[vanishing] / _EPSILON
-        gains[vanishing] = 0
-        ctx.save_for_backward(x, gains, norms.clamp_(min=_EPSILON))
+        # The result stands in for x, since the next layer holds it anyway.
+        ctx.save_for_backward(unit, norms.reciprocal_().index_fill_(0, vanishing, 0), gains)
         return unit
 
     @staticmethod

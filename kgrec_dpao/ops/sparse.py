@@ -121,8 +121,13 @@ _Matrix = list[_SparseRows]  # its rows, piece after piece
 
 
 def _product(matrix: _Matrix, dense: Tensor) -> Tensor:
-    parts = [piece.times(dense) for piece in matrix]
-    return torch.cat(parts) if len(parts) > 1 else parts[0]
+    if len(matrix) == 1:
+        return matrix[0].times(dense)
+    sizes = [len(piece.offsets) - 1 for piece in matrix]
+    result = dense.new_empty(sum(sizes), dense.shape[1])
+    for piece, rows in zip(matrix, result.split(sizes), strict=True):
+        rows.copy_(piece.times(dense))
+    return result
 
 
 @per_graph

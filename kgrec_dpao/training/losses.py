@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -11,12 +11,14 @@ from torch import Tensor
 from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.softmax import has_bfloat16_products, log_partition
 from kgrec_dpao.ops.sparse import pair_dots
 from kgrec_dpao.training.config import BackboneTrainerConfig
 
 # From node numbers to a table of their distinct vectors, and each argument's rows in it.
 Encode = Callable[..., tuple[Tensor, list[Tensor]]]
 _GROUP = 256
+_PAIRS_WORTH_BFLOAT16 = 200_000
 
 
 class RankingLoss(Protocol):
@@ -38,7 +40,11 @@ def make_loss(
     items = torch.tensor(data.item_nodes)
     if cold_start:
         items = items[torch.from_numpy(data.histories.binary.sum(axis=0) > 0)]
-    return SampledSoftmax(items, config.temperature, config.negatives)
+    is_large = len(data.pairs) >= _PAIRS_WORTH_BFLOAT16
+    in_bfloat16 = config.precision == "bfloat16" or (
+        config.precision == "auto" and is_large and has_bfloat16_products()
+    )
+    return SampledSoftmax(items, config.temperature, config.negatives, in_bfloat16)
 
 
 def bpr_loss(table: Tensor, anchors: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
@@ -74,7 +80,10 @@ class SampledSoftmax:
     never pushed down. As in a full softmax, a negative may be one of the user's items.
     """
 
-    def __init__(self, items: Tensor, temperature: float, negatives: int) -> None:
+    def __init__(
+        self, items: Tensor, temperature: float, negatives: int, in_bfloat16: bool = False
+    ) -> None:
+        self._in_bfloat16 = in_bfloat16
         self._items = items  # the node numbers that negative sampling draws from
         self._temperature, self._negatives = temperature, min(negatives, len(items))
 
@@ -93,6 +102,7 @@ class SampledSoftmax:
             user_of_pair.to(table.device),
             item_rows,
             self._temperature,
+            self._in_bfloat16,
         )
 
     def for_scoring(self, vectors: Tensor) -> Tensor:
@@ -112,34 +122,15 @@ def softmax_loss(
     user_of_pair: Tensor,
     items: Tensor,
     temperature: float,
+    in_bfloat16: bool = False,
 ) -> Tensor:
     """The loss of ``SampledSoftmax``, for rows of a ``table`` of unit vectors.
 
     ``users`` is (groups, size) and ``negatives`` (groups, n). Each pair has an entry in ``items``,
     and one in ``user_of_pair`` that counts through the groups.
     """
-    rows = table.index_select(0, torch.cat([users.flatten(), negatives.flatten()]))
-    own, others = rows.split([users.numel(), negatives.numel()])
-    log_partition = _LogPartition.apply(
-        (own / temperature).unflatten(0, users.shape), others.unflatten(0, negatives.shape)
-    )
+    own = table.index_select(0, users.flatten()).unflatten(0, users.shape) / temperature
     positive = pair_dots(table, users.flatten()[user_of_pair], items) / temperature
-    return F.softplus(log_partition.flatten().index_select(0, user_of_pair) - positive).mean()
-
-
-class _LogPartition(torch.autograd.Function):
-    """``(users @ negatives.mT).logsumexp(2)``. Its gradient only reads the large matrix."""
-
-    @staticmethod
-    def forward(ctx: Any, users: Tensor, negatives: Tensor) -> Tensor:
-        weights = (users @ negatives.mT).exp_()
-        totals = weights.sum(2)
-        ctx.save_for_backward(users, negatives, weights, totals)
-        return totals.log()
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        users, negatives, weights, totals = ctx.saved_tensors
-        scale = (grad / totals)[:, :, None]
-        return (weights @ negatives).mul_(scale), weights.mT @ (users * scale)
+    dtype = torch.bfloat16 if in_bfloat16 else table.dtype
+    partition = log_partition(own, table, negatives, dtype).flatten()
+    return F.softplus(partition.index_select(0, user_of_pair) - positive).mean()
