@@ -46,6 +46,7 @@ _USUAL_MALLOC = {
     _M_MMAP_THRESHOLD: 32 << 20,
     _M_MMAP_MAX: 65536,
 }
+_LARGEST_REUSED_BLOCK = 120 << 20  # the gaps that larger ones leave would add gigabytes
 
 
 def find_device(name: str | torch.device) -> torch.device:
@@ -159,7 +160,8 @@ def reusing_memory() -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
+    if not libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BLOCK):  # too high before glibc 2.35
+        libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_MXFAST, 0)  # or scraps left by alignment keep freed blocks from merging
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
     try:

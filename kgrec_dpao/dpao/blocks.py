@@ -17,8 +17,10 @@ def round_blocks(model: TrainedModel) -> list[Subgraph] | None:
     """
     if not (isinstance(model, LayeredBackbone) and model.is_local):
         return None
+    if model.graph.num_edges() > _MOST_EDGES:
+        return None
     data = model.data
     index_entries = len(data.graph.canonical_etypes) * max(data.schema.sizes.values())
-    if model.graph.num_edges() > _MOST_EDGES or index_entries > _MOST_INDEX_ENTRIES:
+    if index_entries > _MOST_INDEX_ENTRIES:
         return None
     return sample_from_heterograph(data, model.graph, model.constant_depths())

@@ -18,9 +18,10 @@ from kgrec_dpao.dpao.wording import describe_check
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import SIDES, TrainedModel
+from kgrec_dpao.models.base import SIDES, TrainedModel, is_sequential
 from kgrec_dpao.models.readout import VectorReadout
 from kgrec_dpao.ops.kernels import use_kernels
+from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import Settings
 from kgrec_dpao.training.config import BackboneTrainerConfig, TrainerConfig
 from kgrec_dpao.training.job import Job
@@ -96,10 +97,12 @@ class Learned:
         priors = _prior_fit(self.training, self.data, valid, self.model.embeddings.device)
 
         def evaluate(depths: Tensor) -> np.ndarray:
-            own = readout
-            if priors and isinstance(readout, VectorReadout):
-                own = priors.added_to(readout, depths)
-            return distributed.broadcast_array(sample.scores(own.scorer(depths), monitor))
+            if isinstance(readout, VectorReadout):
+                own = priors.added_to(readout, depths) if priors else readout
+                scorer: Scorer = own.scorer_for(sample.users, depths)
+            else:
+                scorer = readout.scorer(depths)
+            return distributed.broadcast_array(sample.scores(scorer, monitor))
 
         return evaluate
 
@@ -139,7 +142,11 @@ def learn_depths(plan: Recipe, data: TrainingGraph, valid: HeldOut, job: Job) ->
     new = NewNodeShares.in_validation(data, valid) if config.hide_new_nodes else NewNodeShares()
     if not getattr(plan.config, "cold_start", False):  # the model could not place a new item
         new = new._replace(items=0.0)
-    environment = make_environment(data, config, rng, new)
+    # A model that knows only pairs needs no second copy of the log.
+    needs_events = is_sequential(plan.config) or data.with_evidence_as_pairs() is not data
+    environment = make_environment(
+        data if needs_events else replace(data, events=None), config, rng, new
+    )
     if config.reward != "paper":
         priors = _prior_fit(plan.training, environment.visible, valid, device)
         environment = environment._replace(priors=priors)

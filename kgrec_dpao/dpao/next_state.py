@@ -33,7 +33,6 @@ class NextState:
         self, reach: sparse.csr_array, schema: Schema, node_type: str, rng: np.random.Generator
     ) -> None:
         self._reach, self._nodes, self._rng = reach, schema.nodes(node_type), rng
-        self._reach_type = reach[:, self._nodes.start : self._nodes.stop]
 
     def __call__(self, nodes: np.ndarray, depths: np.ndarray) -> np.ndarray:
         half_radii = (depths + 1) // 2
@@ -64,7 +63,7 @@ class NextState:
         return near
 
     def _from_listed_ball(self, nodes: np.ndarray, radius: int) -> np.ndarray:
-        ball = self._ball(nodes, radius - 1) @ self._reach_type
+        ball = self._ball(nodes, radius)[:, self._nodes.start : self._nodes.stop]
         ball.data = ball.indices + self._nodes.start != nodes.repeat(np.diff(ball.indptr))
         ball.eliminate_zeros()
         sizes, chosen = np.diff(ball.indptr), self._anywhere(len(nodes))

@@ -133,8 +133,9 @@ def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:
     events = ckg.known_events(is_test).resized(*shape)
     # Under a random split the validation events are no later, and would favour some models only.
     is_by_time = events.times is not None and ckg.provenance.get("split") not in _RANDOM_SPLITS
+    seen = excluded_items(events, ckg.repeats)
     return HeldOut(
-        seen=excluded_items(events, ckg.repeats),
+        seen=seen if (seen != known).nnz else known,  # held once where they agree
         relevant=relevant,
         users=users,
         past=known,

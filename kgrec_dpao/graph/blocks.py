@@ -15,6 +15,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import HETEROGRAPH_EDGE, bipartite, edge_offsets
 
 _BLOCK_SIZE = 1 << 21  # edges and destinations
+_EDGES_WORTH_A_COPY = 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +53,11 @@ class BlockPlan:
     """
 
     def __init__(self, graph: dgl.DGLGraph, schema: Schema) -> None:
-        self._offsets = F.pad(graph.in_degrees().long().cumsum(0), (1, 0))
+        # DGL's own degrees would keep two more copies of the edges.
+        self._senders, receivers = graph.edges()
+        self._offsets = F.pad(receivers.bincount(minlength=graph.num_nodes()).cumsum(0), (1, 0))
         nodes, items = graph.nodes().long(), schema.nodes("item")
-        self.users_send = bool(graph.out_degrees()[: items.start].any())
+        self.users_send = bool((self._senders < items.start).any())
         self.first_sender = 0 if self.users_send else items.start
         # The hops before the last. None stands for the whole graph.
         self.among_senders: Subgraph | None = None
@@ -62,15 +65,18 @@ class BlockPlan:
             others = range(items.start, len(nodes))
             self.among_senders = self._into(graph, others, nodes[items.start :])
         # The last hop. Its sources are the items and the entities, then any users who send.
-        sources = torch.cat([nodes[items.start :], nodes[self.first_sender : items.start]])
-        self.into_items = self._into(graph, items, sources)
+        # On a large graph it runs like the others, which costs less than holding its edges again.
+        self.into_items: Subgraph | None = None
+        if graph.num_edges() <= _EDGES_WORTH_A_COPY:
+            sources = torch.cat([nodes[items.start :], nodes[self.first_sender : items.start]])
+            self.into_items = self._into(graph, items, sources)
 
     def into_users(self, graph: dgl.DGLGraph, users: Tensor) -> Subgraph:
         """The edges into some users, from those users followed by their neighbours."""
         starts, sizes = self._offsets[users], self._offsets[users + 1] - self._offsets[users]
         dst = torch.repeat_interleave(sizes)
         edges = torch.arange(len(dst), device=dst.device) + (starts - sizes.cumsum(0) + sizes)[dst]
-        neighbours, src = distinct(graph.edges()[0][edges].long(), graph.num_nodes())
+        neighbours, src = distinct(self._senders[edges].long(), graph.num_nodes())
         block = bipartite(len(users) + src, dst, len(users) + len(neighbours), len(users))
         return Subgraph(block, torch.cat([users, neighbours]), edges)
 

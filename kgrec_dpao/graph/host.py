@@ -4,6 +4,7 @@ The structure stays in the host's memory, where DGL samples from it. Node and ed
 device, and DGL's built-in message and reduce functions run there on torch's kernels.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.errors import UsageError
 
-_OPERATORS = {
+_OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": torch.add,
     "sub": torch.sub,
     "mul": torch.mul,

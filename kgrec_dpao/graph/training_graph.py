@@ -17,6 +17,8 @@ from kgrec_dpao.graph.schema import Schema
 if TYPE_CHECKING:
     from kgrec_dpao._dgl import dgl
 
+_EDGES_HELD_TWICE = 2_500_000
+
 
 def pair_matrix(pairs: np.ndarray, n_users: int, n_items: int) -> sparse.csr_array:
     """The binary user × item matrix of distinct ``(user, item)`` rows, with sorted columns."""
@@ -66,6 +68,12 @@ class TrainingGraph:
             self.schema, self.pairs, self.triples, self.events, self.item_features
         )
 
+    def structure(self) -> dgl.DGLGraph:
+        """``graph``, for deriving a view. A large one is not kept, so that edges are held once."""
+        if "graph" in vars(self) or len(self.pairs) + len(self.triples) <= _EDGES_HELD_TWICE:
+            return self.graph
+        return replace(self, item_features=None).graph
+
     def without_pairs(self, hidden: np.ndarray) -> Self:
         """A copy without the ``(user, item)`` rows of ``hidden`` and all of their events."""
         keys = [pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1] for pairs in (self.pairs, hidden)]
@@ -85,9 +93,11 @@ class TrainingGraph:
     @cached_property
     def histories(self) -> Events:
         """The target and evidence events; one for each pair where ``events`` is None."""
-        if self.events is None:
-            return Events.from_matrix(self.interactions)
-        return self.events.positive()
+        events = self.events
+        own = Events.from_matrix(self.interactions) if events is None else events.positive()
+        if not own.has_role(EVIDENCE).any():  # the two matrices are equal, so one is held
+            vars(own)["binary"] = self.interactions
+        return own
 
     @property
     def n_nodes(self) -> int:

@@ -41,7 +41,7 @@ def message_graph(
     >>> message_graph(data, triples=False).num_edges() == 2 * len(data.pairs)
     True
     """
-    schema, heterograph = data.schema, data.graph
+    schema, heterograph = data.schema, data.structure()
     names = [INTERACTED_BY, *[INTERACTS] * users_to_items, *schema.triple_edge_types * triples]
     order = {name: place for place, name in enumerate(names)}
     etypes = sorted(
@@ -55,8 +55,9 @@ def message_graph(
     edges = torch.cat(
         [first_edges[e] + torch.arange(heterograph.num_edges(e), dtype=torch.int32) for e in etypes]
     )
+    del heterograph
     # In this order, a sum over each node's in-edges reads memory from start to end.
-    by_dst = torch.from_numpy(np.argsort((dst * data.n_nodes + src).numpy(), kind="stable"))
+    by_dst = torch.from_numpy(np.argsort((dst * data.n_nodes).add_(src).numpy(), kind="stable"))
     n_nodes = data.n_nodes if triples else data.n_users + data.n_items
     graph = dgl.graph((src.int()[by_dst], dst.int()[by_dst]), num_nodes=n_nodes)
     graph.edata[dgl.ETYPE], graph.edata[HETEROGRAPH_EDGE] = types[by_dst], edges[by_dst]

@@ -1,7 +1,7 @@
 """The base class of graph neural networks that DPAO can choose depths for."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -79,6 +79,9 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
     # True promises that the graph is a ``message_graph``, and that ``propagate`` reads only the
     # block that it is given. A whole-graph pass then skips the rows that nobody reads.
     is_local: ClassVar[bool] = False
+    # For the memory estimate: of a node's row, how many a step holds for each hop.
+    _copies_per_hop: ClassVar[int] = 4
+    _reads_all_users: ClassVar[bool] = True
     is_sequential = False  # see SequentialBackbone
     why_not_sampled: ClassVar[str | None] = None  # for a model that cannot run on blocks at all
 
@@ -179,6 +182,38 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
             layers.append(torch.cat(parts))
         return layers
 
+    @torch.no_grad()
+    def _layers_on_demand(self, hops: int) -> Callable[[Tensor], Layers] | None:
+        """A function from users and items to their layers, while the weights stay as they are.
+
+        It keeps only the senders' layers, so it is None for a model whose users send messages.
+        """
+        graph, n_users = self.graph, self.data.n_users
+        plan: BlockPlan | None = _block_plan(graph, self.data.schema) if self.is_local else None
+        if plan is None or plan.among_senders is None:
+            return None
+        block = plan.among_senders.with_data(graph)
+        h, of_items = self.layer_zero(plan.among_senders.sources), []
+        for hop in range(hops + 1):
+            h = self.propagate(hop - 1, block, h) if hop else h
+            of_items.append(h[: self.data.n_items].clone())
+
+        def layers(nodes: Tensor) -> Layers:
+            nodes, rows = nodes.unique(return_inverse=True)
+            users, items = nodes[nodes < n_users], nodes[nodes >= n_users] - n_users
+            of_users = [layer[:0] for layer in of_items]
+            if len(users):
+                to_users = plan.into_users(graph, users)
+                block, neighbours = to_users.with_data(graph), to_users.sources[len(users) :]
+                of_users = [self.layer_zero(users)]
+                for hop, layer in enumerate(of_items[:-1]):
+                    x = layer.index_select(0, neighbours - n_users)
+                    of_users.append(self.propagate(hop, block, torch.cat([of_users[-1], x])))
+            both = zip(of_users, of_items, strict=True)
+            return [torch.cat([y, x[items]]).index_select(0, rows) for y, x in both]
+
+        return layers
+
     def _pruned_pass(self, nodes: Tensor, hops: int) -> Layers:
         """``forward`` by the ``BlockPlan``. ``h`` holds the senders, ``y`` the batch's users."""
         graph, n_users = self.graph, self.data.n_users
@@ -207,7 +242,7 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
                 )
                 y = self.propagate(hop, into_users, torch.cat([y, x]))
             layers.append(layer)
-            if is_last and among_senders is whole:
+            if is_last and plan.into_items and among_senders is whole:
                 h = h.roll(-n_users, 0) if plan.users_send else h
                 h, first = self.propagate(hop, plan.into_items.with_data(graph), h), n_users
             else:

@@ -51,13 +51,20 @@ class VectorReadout:
         return self.vectors(users) @ self.vectors(items).T
 
     def scorer(self, depths: Tensor) -> EmbeddingScorer:
-        everyone = NodesAtDepth(torch.arange(len(depths), device=depths.device), depths)
-        width = self.vectors(everyone.take(slice(1))).shape[1]
-        vectors = torch.empty(len(depths), width, device=depths.device)
-        for start in range(0, len(depths), _NODES_AT_ONCE):
-            some = slice(start, start + _NODES_AT_ONCE)
-            vectors[some] = self.vectors(everyone.take(some))
-        return EmbeddingScorer(*np.split(vectors.numpy(force=True), [self.n_users]))
+        return self.scorer_for(np.arange(self.n_users), depths)
+
+    def scorer_for(self, users: np.ndarray, depths: Tensor) -> EmbeddingScorer:
+        """``scorer``, for these users only. The others' vectors are zeros, never written."""
+        nodes = np.concatenate([users, np.arange(self.n_users, len(depths))])
+        table = None
+        for some in np.split(nodes, range(_NODES_AT_ONCE, len(nodes), _NODES_AT_ONCE)):
+            own = torch.tensor(some, dtype=torch.long, device=depths.device)
+            vectors = self.vectors(NodesAtDepth(own, depths[own])).numpy(force=True)
+            if table is None:
+                table = np.zeros((len(depths), vectors.shape[1]), dtype=np.float32)
+            table[some] = vectors
+        assert table is not None
+        return EmbeddingScorer(*np.split(table, [self.n_users]))
 
 
 @dataclass(frozen=True)

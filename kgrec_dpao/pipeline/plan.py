@@ -30,7 +30,7 @@ from kgrec_dpao.training.config import (
     PairTrainerConfig,
     TrainerConfig,
 )
-from kgrec_dpao.training.memory import Footprint
+from kgrec_dpao.training.memory import Footprint, check_room
 from kgrec_dpao.training.trainer import Trainer
 from kgrec_dpao.training.trainers import make_trainer
 
@@ -95,8 +95,9 @@ class Plan:
         if training is None or not issubclass(self.model, TrainedModel):
             return self
         if isinstance(training, BackboneTrainerConfig) and isinstance(config, BackboneConfig):
-            free = distributed.broadcast_value(available_memory()) / distributed.local_world_size()
-            training = Footprint(data, self.model, config, bool(self.dpao)).fitted(training, free)
+            assert issubclass(self.model, LayeredBackbone)
+            footprint = Footprint(data, self.model, config, bool(self.dpao))
+            training = footprint.fitted(training, _free_memory())
         if training.kernels == "auto":
             kernels = self.model.default_kernels(data, config)
             training = training.model_copy(update={"kernels": kernels})
@@ -139,6 +140,8 @@ class Plan:
     ) -> TrainedModel:
         kind: Any = self.model  # each subclass takes its own type of config
         model: TrainedModel = kind(kind.learns_from(data, self.config), self.config).to(device)
+        if weights is None and isinstance(self.training, PairTrainerConfig):
+            check_room(model, _free_memory())
         if weights:
             model.load_weights(weights)
         return model
@@ -185,6 +188,10 @@ def make_plan(backbone: Backbone, dpao: bool, settings: Mapping[str, Any]) -> Pl
 def tidy_keys(settings: Mapping[str, Any], declared: Collection[str] = ()) -> dict[str, Any]:
     tidy = {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
     return renamed_settings(tidy, declared)
+
+
+def _free_memory() -> float:
+    return distributed.broadcast_value(available_memory()) / distributed.local_world_size()
 
 
 def _schedule_of(model: type[Model]) -> type[TrainerConfig] | None:

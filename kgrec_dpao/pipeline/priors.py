@@ -27,6 +27,7 @@ _FEWEST_USERS, _MOST_USERS = 1000, 10_000
 _COLD_ITEM_PRIORS = (-4, -2, -1, 1, 2, 3, 4)
 _FEWEST_COLD_PAIRS = 30  # in validation, to calibrate on
 _HELD_OUT_ITEMS = 0.1
+_MOST_PAIRS_TO_COPY = 20_000_000  # holding items out takes a second model and graph
 
 
 def has_priors(config: TrainerConfig | None) -> bool:
@@ -86,10 +87,13 @@ def choose_priors(
 
     is_open = "cold_item_prior" not in _given(config) and job.deadline.remaining > 0
     if is_open and not meets_cold_items and getattr(trainer.model.config, "cold_start", False):
-        search = search_on(*_with_items_held_out(trainer, weights, depths, data))
-        search.chosen = chosen
-        search.try_each([{"cold_item_prior": value} for value in _COLD_ITEM_PRIORS])
-        chosen = search.chosen
+        if len(data.pairs) > _MOST_PAIRS_TO_COPY:
+            logger.info("Validation has few new items, so cold_item_prior stays at 0.")
+        else:
+            search = search_on(*_with_items_held_out(trainer, weights, depths, data))
+            search.chosen = chosen
+            search.try_each([{"cold_item_prior": value} for value in _COLD_ITEM_PRIORS])
+            chosen = search.chosen
     if chosen:
         logger.info("Chosen on validation: %s.", ", ".join(f"{k}={x}" for k, x in chosen.items()))
     return chosen

@@ -66,8 +66,12 @@ class Readouts:
         heads = [WeightHead(*(torch.tensor(x).to(self.states) for x in own)) for own in stored]
         return layer_weights(heads[0], heads[1], self.states, self.data.n_users) if heads else None
 
-    def scorer(self, weights: Tensor | None, priors: Values) -> Scorer:
-        scorer = self.readout.weighted(weights).scorer(self.depths)
+    def scorer(
+        self, weights: Tensor | None, priors: Values, users: np.ndarray | None = None
+    ) -> Scorer:
+        """Of all users, or good only for ``users``."""
+        own = self.readout.weighted(weights)
+        scorer = own.scorer(self.depths) if users is None else own.scorer_for(users, self.depths)
         return with_priors(scorer, self.trainer.config, self.data, priors)
 
 
@@ -95,7 +99,9 @@ class ReadoutSelection:
             own = users[fold::2]
             others, task = np.setdiff1d(self.valid.users, own), self.valid.of_users(own)
             options = self.fit(most_complex, others, deadline.share(1 / (2 - fold)), _FOLD_STEPS)
-            scores[:, fold::2] = [task.scores(self.scorer(option), monitor) for option in options]
+            scores[:, fold::2] = [
+                task.scores(self.scorer(option, own), monitor) for option in options
+            ]
         return dict(zip(kinds, distributed.broadcast_array(scores), strict=True))
 
     def choose(self, most_complex: Kind, deadline: Deadline) -> ChosenReadout:
@@ -106,7 +112,7 @@ class ReadoutSelection:
         for kind in kinds[1:]:
             if is_clear_gain(scores[kind], scores[kept]):
                 kept = kind
-        record = {
+        record: dict[str, Any] = {
             "kept": kept,
             "users": len(users),
             "scores": {kind: float(own.mean()) for kind, own in scores.items()},
@@ -117,7 +123,7 @@ class ReadoutSelection:
         chosen = self.fit(kept, self.valid.users, deadline)[-1]
         if kept != "plain":
             monitor = self.readouts.trainer.config.monitor
-            in_sample = self.valid.of_users(users).scores(self.scorer(chosen), monitor)
+            in_sample = self.valid.of_users(users).scores(self.scorer(chosen, users), monitor)
             record["optimism"] = distributed.broadcast_value(
                 float((in_sample - scores[kept]).mean())
             )
@@ -141,8 +147,8 @@ class ReadoutSelection:
             ChosenReadout(own.to_arrays(), self._priors(own.coefficients), {}) for own in heads
         ]
 
-    def scorer(self, option: ChosenReadout) -> Scorer:
-        return self.readouts.scorer(self.readouts.weights(option.arrays), option.priors)
+    def scorer(self, option: ChosenReadout, users: np.ndarray) -> Scorer:
+        return self.readouts.scorer(self.readouts.weights(option.arrays), option.priors, users)
 
     def priors_for(self, weights: Tensor) -> Values:
         return self._priors(self._coefficients(self.readouts.readout.weighted(weights)))

@@ -34,6 +34,7 @@ _SEQUENTIAL_NEGATIVES, _SEQUENTIAL_TEMPERATURE = 1024, 0.1
 _NEGATIVES_PER_PAIR = 256
 _PAIR_BATCH = 16_384  # beyond it, more steps teach a pairwise model more than larger ones
 _ITEMS_PER_CANDIDATE = 2000
+_MANY_NODES = 500_000
 
 
 class TrainerConfig(Settings):
@@ -45,6 +46,7 @@ class TrainerConfig(Settings):
     learning_rate: PositiveFloat = 0.02
     layer_lr_scale: PositiveFloat = 1.0  # scales the rate of all weights but the embeddings
     auxiliary_lr_scale: PositiveFloat = 0.1  # scales the rate of an auxiliary task, such as TransR
+    optimiser: Literal["auto", "adam", "row-adam"] = "auto"  # of the embeddings
     ema_decay: Share = 0.9  # of the weights' exponential moving average, which is what is kept
     kernels: Literal["auto", "dgl", "fused"] = "auto"  # how sums over edges are computed
     epochs: PositiveInt = 200
@@ -66,7 +68,13 @@ class TrainerConfig(Settings):
         # Few validation pairs give a noisy curve, and their epochs are cheap.
         patience = 5 if n_pairs > _MANY_PAIRS else 10 if n_pairs > 5_000 else 30
         sized = {"batch_size": self.batch_size or batch_size, "patience": self.patience or patience}
-        return self.model_copy(update=sized)
+        return self.model_copy(update=sized | {"optimiser": self._optimiser_for(data)})
+
+    def _optimiser_for(self, data: TrainingGraph) -> str:
+        if self.optimiser != "auto":
+            return self.optimiser
+        is_sampled = getattr(self, "execution", None) == "sampled"
+        return "row-adam" if is_sampled or data.n_nodes > _MANY_NODES else "adam"
 
 
 class PairTrainerConfig(TrainerConfig):
@@ -107,6 +115,8 @@ class BackboneTrainerConfig(TrainerConfig):
     trend_prior: float | None = None
     viewed_prior: float | None = None
     repeat_prior: float | None = None
+    pretrain: Literal["none", "als"] = "none"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # of the softmax's products
     l2_on: Literal["outputs", "embeddings"] = "outputs"
     execution: Literal["auto", "full", "sampled"] = "auto"
     fanout: int = Field(10, ge=ALL_NEIGHBOURS)  # neighbours per node and hop, when sampled

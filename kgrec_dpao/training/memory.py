@@ -1,4 +1,4 @@
-"""What training a layered backbone will take, and the execution and batch that therefore fit."""
+"""The memory that training will take, and the execution and batch that therefore fit."""
 
 import logging
 from collections.abc import Iterator
@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.sampling import ALL_NEIGHBOURS
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import BackboneConfig, Model, is_sequential
+from kgrec_dpao.models.backbone import LayeredBackbone
+from kgrec_dpao.models.base import BackboneConfig, TrainedModel, is_sequential
 from kgrec_dpao.training.config import SMALLEST_BATCH, BackboneTrainerConfig
+from kgrec_dpao.training.steps import MOST_USERS_IN_MEMORY
 
 logger = logging.getLogger(__name__)
 # Fitted to the peaks that benchmarks/scaling.py measures.
 _TABLES = 7  # weights, gradient, Adam's two, the EMA, the best weights and their vectors
 _BYTES_PER_EDGE, _DPAO_BYTES_PER_EDGE, _BYTES_PER_PAIR = 50, 25, 150
-_COPIES_PER_HOP = 3  # of a node's row, kept for the gradient
+_COPIES_PER_MESSAGE, _MOST_SCORES = 3, 1 << 27
 _TRIPLES_AT_ONCE = 1 << 21  # the most whose messages ``RelationalConv`` holds
 _RELATION_TABLES = 11  # as _TABLES, with an auxiliary task's optimiser and a split gradient
 _BYTES_PER_HISTORY_EDGE = 150
@@ -25,7 +27,7 @@ _MOST_FULL_PASSES = 128  # in an epoch; with more, blocks are the faster
 @dataclass(frozen=True)
 class Footprint:
     data: TrainingGraph
-    model: type[Model]
+    model: type[LayeredBackbone]
     config: BackboneConfig
     dpao: bool
 
@@ -39,7 +41,8 @@ class Footprint:
         nodes = data.n_nodes if reads_triples else data.n_users + data.n_items
         triples = 2 * reads_triples * len(data.triples)
         edges, row = 2 * len(data.pairs) + triples, 4 * self.config.dim
-        held = _TABLES * nodes * row + edges * (_BYTES_PER_EDGE + self.dpao * _DPAO_BYTES_PER_EDGE)
+        tables = _TABLES - (training.optimiser == "row-adam")
+        held = tables * nodes * row + edges * (_BYTES_PER_EDGE + self.dpao * _DPAO_BYTES_PER_EDGE)
 
         held += _RELATION_TABLES * 4 * self.model.relation_weights(data, self.config)
         batch = min(training.batch_size, len(data.pairs))
@@ -48,19 +51,23 @@ class Footprint:
         )
         users = min(batch / positives_per_user, data.n_users)
         negatives = min(training.negatives or 1, data.n_items) if training.loss == "softmax" else 1
-        reached = nodes
+        senders = nodes if self.model._reads_all_users else nodes - data.n_users
+        reached: float = senders + (0 if self.model._reads_all_users else users)
         if training.execution == "sampled" and training.fanout != ALL_NEIGHBOURS:
             seeds = users + batch + negatives * (1 + users / 256)
-            reached = int(min(seeds * training.fanout**depth / depth, nodes))
-        rows = reached * depth + min(triples * reached / nodes, _TRIPLES_AT_ONCE)
-        step = rows * row * _COPIES_PER_HOP + users * negatives * 4
+            reached = int(min(seeds * training.fanout**depth / depth, reached))
+        messages = min(triples * reached / senders, triples, _TRIPLES_AT_ONCE)
+        rows = reached * depth * self.model._copies_per_hop + messages * _COPIES_PER_MESSAGE
+        step = rows * row + 4 * min(users * negatives, _MOST_SCORES)
         if is_sequential(
             self.config
         ):  # a prefix per pair, with its own edges, layers and negatives
             window = min(vars(self.config)["history_window"], len(data.pairs) / data.n_users)
-            layers = row * (depth + 1) * 2 * _COPIES_PER_HOP
+            layers = row * (depth + 1) * 2 * _COPIES_PER_MESSAGE
             step += batch * (window * _BYTES_PER_HISTORY_EDGE + layers + negatives * 4)
-        reading = nodes * row * (depth + 2)  # every layer, once per epoch
+        reading = (
+            (senders if data.n_users > MOST_USERS_IN_MEMORY else nodes) * row * (depth + 2)
+        )  # every layer, once per epoch
         return _SLACK * (held + max(step + batch * _BYTES_PER_PAIR, reading))
 
     def fitted(self, training: BackboneTrainerConfig, free: float) -> BackboneTrainerConfig:
@@ -110,3 +117,16 @@ class Footprint:
                 )
             dim //= 2
         return "keep fewer users and items with build-ckg --core, or use --backbone itemknn"
+
+
+def check_room(model: TrainedModel, free: float) -> None:
+    """For a pairwise model, whose steps are small beside the copies of its weights."""
+    table = model.embeddings.nbytes
+    others = sum(weight.nbytes for weight in model.parameters()) - table
+    pairs = len(model.data.pairs) * _BYTES_PER_EDGE
+    needed = _SLACK * (_TABLES * table + _RELATION_TABLES * others + pairs)
+    if needed > free:
+        raise TrainingError(
+            f"Training needs about {needed / 1e9:.1f} GB and {free / 1e9:.1f} GB is free; lower "
+            "--set dim=N, or keep fewer users and items with build-ckg --core."
+        )

@@ -1,5 +1,7 @@
 """A gradient step for each kind of trained model."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -12,12 +14,15 @@ from kgrec_dpao.models.base import Layers, TrainedModel
 from kgrec_dpao.models.linear.als import ALS, ALSConfig
 from kgrec_dpao.models.pairwise import Batch, PairModel, bpr
 from kgrec_dpao.models.readout import LayeredReadout, NodesAtDepth, Readout
+from kgrec_dpao.ops.dense import unit_rows
 from kgrec_dpao.scoring.layer_weights import contributions
 from kgrec_dpao.training.config import BackboneTrainerConfig, PairTrainerConfig
 from kgrec_dpao.training.losses import bpr_loss, make_loss
 from kgrec_dpao.training.trainer import Terms, Trainer
 
+MOST_USERS_IN_MEMORY = 200_000  # whose layers a read-out keeps, where it has the choice
 _PRETRAINED_LOGIT = 3.0  # the mean score of a training pair
+_FEW_SWEEPS, _PRETRAINED_LENGTH = 3, 2.0  # the latter in lengths of a random embedding
 
 
 class BackboneTrainer(Trainer):
@@ -27,13 +32,10 @@ class BackboneTrainer(Trainer):
     config: BackboneTrainerConfig
 
     def __init__(self, model: LayeredBackbone, config: BackboneTrainerConfig) -> None:
-        # DistributedDataParallel sends sparse gradients only for an nn.Embedding.
-        is_sparse = (
-            config.execution == "sampled"
-            and config.sparse_updates
-            and not model.is_sequential
-            and distributed.world_size() == 1
-        )
+        is_sampled = config.execution == "sampled"
+        is_sparse = is_sampled and config.sparse_updates and not model.is_sequential
+        # A checkpoint that names no optimiser had dense updates under torchrun.
+        is_sparse &= distributed.world_size() == 1 or config.optimiser != "auto"
         super().__init__(model, config, is_sparse)
         model.sparse_gradients = is_sparse
         self.loss = make_loss(model.data, config, cold_start=model.embedding_mask is not None)
@@ -55,6 +57,14 @@ class BackboneTrainer(Trainer):
         users, items = batch.T.contiguous()
         return {"ranking": self.loss(encode, users, items)} | terms
 
+    def _pretrain(self) -> None:
+        if self.config.pretrain != "als":
+            return
+        directions = unit_rows(torch.cat(_als_factors(self.model, sweeps=_FEW_SWEEPS)))
+        length = _PRETRAINED_LENGTH * self.model.config.init_scale * directions.shape[1] ** 0.5
+        self.model.embeddings.data[: len(directions)] = distributed.broadcast(length * directions)
+        self.model.constrain()
+
     def step_on_triples(self, nodes: Tensor, depths: Tensor) -> Terms:
         nodes, depths = nodes.flatten(), depths.flatten()
         deepest = self.model.constant_depths(1).scatter_reduce_(0, nodes, depths, "amax")
@@ -66,8 +76,9 @@ class BackboneTrainer(Trainer):
 
     def readout(self, hops: int, blocks: list[Subgraph] | None = None) -> LayeredReadout:
         with self.averaged():
-            layers = self._all_layers(hops, blocks)
-        return self._readout_of(layers)
+            is_large = not blocks and self.model.data.n_users > MOST_USERS_IN_MEMORY
+            on_demand = self.model._layers_on_demand(hops) if is_large else None
+            return self._readout_of(on_demand or self._all_layers(hops, blocks))
 
     def _all_layers(self, hops: int, blocks: list[Subgraph] | None) -> Layers:
         """Of every user and item."""
@@ -80,16 +91,17 @@ class BackboneTrainer(Trainer):
             return [layer[: len(nodes)] for layer in model.layer_by_layer(hops)]
         return model(nodes, hops)
 
-    def _readout_of(self, layers: Layers) -> LayeredReadout:
+    def _readout_of(self, layers: Layers | Callable[[Tensor], Layers]) -> LayeredReadout:
+        def rows(nodes: Tensor) -> Layers:
+            return layers(nodes) if callable(layers) else [x.index_select(0, nodes) for x in layers]
+
         def vectors(at: NodesAtDepth) -> Tensor:
-            own = [layer.index_select(0, at.nodes) for layer in layers]
             with self.averaged():
-                return self.loss.for_scoring(self._pool(own, *at))
+                return self.loss.for_scoring(self._pool(rows(at.nodes), *at))
 
         def by_layer(at: NodesAtDepth) -> Layers:
-            own = [layer.index_select(0, at.nodes) for layer in layers]
             with self.averaged():
-                return contributions(lambda some: self._pool(some, *at), own)
+                return contributions(lambda some: self._pool(some, *at), rows(at.nodes))
 
         return LayeredReadout(vectors, self.model.data.n_users, by_layer)
 
@@ -128,9 +140,8 @@ class PairTrainer(Trainer):
     def _pretrain(self) -> None:
         if self.config.pretrain != "als":
             return
-        data, table = self.model.data, self.model.embeddings
-        fitted = ALS(ALSConfig.pick({"dim": table.shape[1]})).fit(data, table.device)
-        users, items = (torch.tensor(x).to(table) for x in (fitted.users, fitted.items))
+        data = self.model.data
+        users, items = _als_factors(self.model)
         # ALS predicts values near 0 and 1, where a ranking loss needs logits.
         some = torch.from_numpy(data.pairs[:: 1 + len(data.pairs) // 10_000]).T
         scale = _PRETRAINED_LOGIT / (users[some[0]] * items[some[1]]).sum(1).mean()
@@ -169,3 +180,10 @@ class PairTrainer(Trainer):
     def readout(self, hops: int, blocks: list[Subgraph] | None = None) -> Readout:
         with self.averaged():
             return self.model.readout()
+
+
+def _als_factors(model: TrainedModel, **settings: int) -> list[Tensor]:
+    """The users' and the items', as wide as the model's embeddings."""
+    table = model.embeddings
+    fitted = ALS(ALSConfig.pick({"dim": table.shape[1], **settings})).fit(model.data, table.device)
+    return [torch.tensor(factors).to(table) for factors in (fitted.users, fitted.items)]

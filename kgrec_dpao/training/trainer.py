@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import torch
@@ -20,9 +21,11 @@ from kgrec_dpao.ops.kernels import use_kernels
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.checkpoints import State, optimiser_state, restore_optimiser
 from kgrec_dpao.training.config import TrainerConfig
+from kgrec_dpao.training.row_adam import RowAdam
 
 logger = logging.getLogger(__name__)
 Terms = dict[str, float]
+_ROWS_AVERAGED_PER_PAIR = 16
 
 
 class NonFiniteLoss(ArithmeticError):
@@ -45,7 +48,7 @@ class Trainer(ABC):
         self._weights = list(model.parameters())
         self._sparse_updates = sparse_updates
         self._averages = [weight.detach().clone() for weight in self._weights if config.ema_decay]
-        self._sync_gradients = distributed.gradient_sync(model)
+        self._backward = distributed.gradient_sync(model, model.embeddings)
         self._steps = 0
 
     def training_pairs(self) -> Tensor:
@@ -74,11 +77,21 @@ class Trainer(ABC):
         self._pretrain()
         if self.model.starts_with_auxiliary:
             self._train_auxiliary(self.steps_per_epoch)
+        self._restart_averages()
+
+    def continue_from(self, weights: dict[str, Tensor], epochs: int) -> None:
+        """In place of ``begin``: take the weights that as many epochs on other pairs gave."""
+        self.model.epoch, self._steps = epochs, epochs * self.steps_per_epoch
+        self.model.load_weights(weights)
+        self._restart_averages()
+
+    def _restart_averages(self) -> None:
         for mean, weight in zip(self._averages, self._weights, strict=False):
             mean.copy_(weight.detach())
 
-    def _pretrain(self) -> None:  # noqa: B027
-        """A subclass may give the embeddings a better start."""
+    @abstractmethod
+    def _pretrain(self) -> None:
+        """Give the embeddings a better start, if the settings ask for one."""
 
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
         """One step on a batch of pairs. Under torchrun, each rank takes a shard of it."""
@@ -160,10 +173,13 @@ class Trainer(ABC):
             weights.copy_(state["edge_weights"][name])
 
     def _train_auxiliary(self, steps: int) -> list[float]:
+        # After part of an epoch, the task takes fewer of its batches, and not larger ones.
+        most = steps if steps < self.steps_per_epoch else None
         with use_kernels(self.model.kernel_choice):
+            losses = islice(self.model.train().auxiliary_losses(self.steps_per_epoch), most)
             return [
                 self._minimise([self._auxiliary_optimiser], {"side": loss})["side"]
-                for loss in self.model.train().auxiliary_losses(steps)
+                for loss in losses
             ]
 
     @cached_property
@@ -171,14 +187,16 @@ class Trainer(ABC):
         """Made on first use: torch imports its compiler for them, which an update can skip."""
         embeddings, rate = self.model.embeddings, self.config.learning_rate
         layers = [weight for weight in self._weights if weight is not embeddings]
+        own: list[torch.optim.Optimizer] = []
+        if self.config.optimiser == "row-adam":
+            own = [RowAdam(embeddings, rate)]
+        elif self._sparse_updates:
+            own = [torch.optim.SparseAdam([embeddings], rate)]
         groups: list[dict[str, Any]] = [
-            {"params": [] if self._sparse_updates else [embeddings]},
+            {"params": [] if own else [embeddings]},
             {"params": layers, "lr": rate * self.config.layer_lr_scale},
         ]
-        dense = torch.optim.Adam(groups, rate, fused=True)
-        return (
-            [dense, torch.optim.SparseAdam([embeddings], rate)] if self._sparse_updates else [dense]
-        )
+        return [torch.optim.Adam(groups, rate, fused=True), *own]
 
     @cached_property
     def _auxiliary_optimiser(self) -> torch.optim.Optimizer:
@@ -204,7 +222,7 @@ class Trainer(ABC):
         for name, value in reported.items():
             if not math.isfinite(value):
                 raise NonFiniteLoss(f"the {name} loss became {value}")
-        self._sync_gradients(values.sum()).backward()
+        self._backward(values.sum())
         for optimiser in optimisers:
             optimiser.step()
         self.model.constrain()
@@ -216,12 +234,13 @@ class Trainer(ABC):
     def _update_averages(self) -> None:
         # A short memory at first, or the random start would weigh on the average for epochs.
         decay = min(self.config.ema_decay, self._steps / (self._steps + 9))
+        batch = len(self._pairs) / self.steps_per_epoch
         for mean, weight in zip(self._averages, self._weights, strict=False):
-            if weight.grad is not None and weight.grad.is_sparse:
-                rows = weight.grad.coalesce().indices()[0]
-                mean[rows] = mean[rows].lerp_(weight[rows], 1 - decay)
-            else:
-                mean.lerp_(weight, 1 - decay)
+            # A sparse step must not cost a whole table, so its average moves only now and then.
+            is_sparse = self._sparse_updates and weight is self.model.embeddings
+            every = math.ceil(len(weight) / _ROWS_AVERAGED_PER_PAIR / batch) if is_sparse else 1
+            if self._steps % every == 0:
+                mean.lerp_(weight, 1 - decay**every)
 
     def _swap_averages(self) -> None:
         for mean, weight in zip(self._averages, self._weights, strict=False):

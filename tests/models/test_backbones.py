@@ -43,7 +43,12 @@ def test_blocks_with_every_neighbour_equal_the_full_pass(name, user_triples, see
 @pytest.mark.parametrize("name", SAMPLED)
 @pytest.mark.parametrize("hops", [1, 3])
 @pytest.mark.parametrize("user_triples", [False, True])
-def test_the_pruned_pass_equals_the_pass_over_all_rows(name, hops, user_triples, kernels):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_the_pruned_pass_equals_the_pass_over_all_rows(
+    name, hops, user_triples, is_large, kernels, monkeypatch
+):
+    if is_large:
+        monkeypatch.setattr(blocks, "_EDGES_WORTH_A_COPY", 0)
     model, nodes = backbone(name, random_training_graph(user_triples)), EVERYONE[::2]
     pruned = model(nodes, hops)
     model.is_local = False

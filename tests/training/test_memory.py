@@ -6,8 +6,10 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.graph.views import message_graph
+from kgrec_dpao.models.kg.kgin import KGIN
 from kgrec_dpao.pipeline import plan
-from tests.support import two_tastes
+from tests.support import QUICK_DPAO, two_tastes
 
 
 def graph(n_pairs):
@@ -17,7 +19,7 @@ def graph(n_pairs):
 
 def sized(monkeypatch, free, n_pairs=10**7, **settings):
     monkeypatch.setattr(plan, "available_memory", lambda: free)
-    return plan.make_plan("kgin", False, settings).sized_for(graph(n_pairs)).training
+    return plan.make_plan("kgat", False, settings).sized_for(graph(n_pairs)).training
 
 
 def test_an_epoch_has_as_many_passes_at_any_size(monkeypatch):
@@ -61,3 +63,36 @@ def test_kgats_matrices_for_many_relations_are_counted(monkeypatch):
     data = TrainingGraph(2, 2, 1, 20_000, np.array([[0, 0], [1, 1]]), triples)
     with pytest.raises(TrainingError, match="it would fit with --set dim="):
         plan.make_plan("kgat", False, {}).sized_for(data)
+
+
+def test_a_large_graph_is_read_on_demand_and_held_once_with_the_same_result(monkeypatch):
+    def trained():
+        settings = QUICK_DPAO | {"epochs": 2, "cold_start": True}
+        return kg.train(two_tastes(), "kgin", dpao=True, **settings).scorer.score(np.arange(80))
+
+    expected, reads = trained(), []
+    on_demand = KGIN._layers_on_demand
+    monkeypatch.setattr(
+        KGIN, "_layers_on_demand", lambda *args: reads.append(1) or on_demand(*args)
+    )
+    monkeypatch.setattr("kgrec_dpao.training.steps.MOST_USERS_IN_MEMORY", 0)
+    monkeypatch.setattr("kgrec_dpao.dpao.blocks._MOST_EDGES", 0)
+    monkeypatch.setattr("kgrec_dpao.graph.training_graph._EDGES_HELD_TWICE", 0)
+    assert trained() == pytest.approx(expected, abs=1e-4)
+    assert reads
+    message_graph(data := two_tastes().training_graph())
+    assert "graph" not in vars(data)
+
+
+@pytest.mark.parametrize("name", ["cke", "ripplenet"])
+def test_a_pairwise_models_relations_are_counted(name, monkeypatch):
+    monkeypatch.setattr("kgrec_dpao.pipeline.plan.available_memory", lambda: 5e7)
+
+    def trainer(n_relations):
+        triples = np.array([[2, relation, 4] for relation in range(n_relations)])
+        data = TrainingGraph(2, 2, 1, n_relations, np.array([[0, 0], [1, 1]]), triples)
+        return plan.make_plan(name, False, {}).sized_for(data).trainer(data, "cpu")
+
+    assert trainer(3)
+    with pytest.raises(TrainingError, match="needs about"):
+        trainer(2000)

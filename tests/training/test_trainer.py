@@ -9,6 +9,7 @@ import torch
 import kgrec_dpao as kg
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.models.cf.lightgcn import LightGCN
+from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.training import clock
 from kgrec_dpao.training.config import BackboneTrainerConfig
 from kgrec_dpao.training.steps import BackboneTrainer
@@ -124,3 +125,17 @@ def test_training_leaves_the_callers_random_state_and_threads_alone():
     kg.train(TASTES, "lightgcn", epochs=1, threads=before[1] + 1)
     assert torch.get_rng_state().equal(before[0])
     assert torch.get_num_threads() == before[1]
+
+
+def test_after_part_of_an_epoch_the_auxiliary_task_takes_fewer_batches_of_its_usual_size():
+    data, sizes = two_tastes().training_graph(), []
+    plan = make_plan("kgat", False, {"recipe": "paper", "batch_size": 64}).sized_for(data)
+    trainer = plan.trainer(data, "cpu")
+    attention, loss = trainer.model.attention, trainer.model.attention.transr_loss
+    attention.transr_loss = lambda x, heads, *rest: (
+        sizes.append(len(heads)) or loss(x, heads, *rest)
+    )
+    trainer.end_epoch(trainer.steps_per_epoch)
+    assert len(sizes) == trainer.steps_per_epoch
+    trainer.end_epoch(1)
+    assert sizes[trainer.steps_per_epoch :] == sizes[:1]

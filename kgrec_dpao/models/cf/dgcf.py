@@ -44,6 +44,7 @@ class DGCF(LayeredBackbone):
 
     Config = DGCFConfig
     paper = "Wang et al., arXiv:2007.01764"
+    _copies_per_hop = 8
     why_not_sampled = "its edge weights depend on all the edges of both ends"
     recipes = {
         "default": {"learning_rate": 0.05},

@@ -32,6 +32,7 @@ class NGCF(LayeredBackbone):
 
     Config = NGCFConfig
     paper = "Wang et al., arXiv:1905.08108"
+    _copies_per_hop = 12
     takes_new_users = is_local = True
     recipes = {
         "default": {"learning_rate": 0.05, "layer_lr_scale": 0.1},

@@ -39,6 +39,7 @@ class SGL(LightGCN):
 
     Config = SGLConfig
     paper = "Wu et al., arXiv:2010.10783"
+    _copies_per_hop = 16
     why_not_sampled = "it contrasts each node with all others of its type"
     recipes = {
         "default": {"learning_rate": 0.05},

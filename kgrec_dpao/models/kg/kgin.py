@@ -46,6 +46,7 @@ class KGIN(SequentialBackbone):
     paper = "Wang et al., arXiv:2102.07057"
     needs_triples = takes_new_users = takes_new_items = is_local = True
     prefers_fused = False
+    _copies_per_hop, _reads_all_users = 3, False
     search = {**SOFTMAX_SEARCH, "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {"min_temperature": 0.15},

@@ -1,5 +1,7 @@
 """RP3beta: three-step random walks, with a penalty on popular items."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
@@ -45,22 +47,28 @@ class RP3beta(ClosedFormModel):
         users, items = (history.sum(axis=axis).clip(min=1) for axis in (1, 0))
         to_users = (history * items**-config.alpha).T.tocsr()
         to_items = (history * users[:, None] ** -config.alpha * items**-config.beta).tocsr()
-        blocks = [
-            self._pruned(to_users[start : start + _BLOCK_ITEMS] @ to_items, start)
-            for start in range(0, data.n_items, _BLOCK_ITEMS)
-        ]
+
+        def rows_from(start: int) -> sparse.csr_array:
+            return self._pruned(to_users[start : start + _BLOCK_ITEMS] @ to_items, start)
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # SciPy frees the GIL
+            blocks = list(pool.map(rows_from, range(0, data.n_items, _BLOCK_ITEMS)))
         return SparseItemScorer(data.histories, sparse.vstack(blocks, format="csr"))
 
     def _pruned(self, walks: sparse.csr_array, start: int) -> sparse.csr_array:
         """The rows of W for the items from ``start`` on. Ties go to the earlier item."""
-        walks.sort_indices()
-        for row in range(walks.shape[0]):
+        sizes, count = np.diff(walks.indptr), self.config.neighbours
+        owners = np.arange(start, start + len(sizes), dtype=walks.indices.dtype).repeat(sizes)
+        walks.data[walks.indices == owners] = 0
+        for row in np.flatnonzero(sizes > count):
             span = slice(walks.indptr[row], walks.indptr[row + 1])
             values = walks.data[span]
-            values[walks.indices[span] == start + row] = 0
-            if len(values) > self.config.neighbours:
-                values[np.argsort(-values, kind="stable")[self.config.neighbours :]] = 0
-            if self.config.normalise and values.any():
-                values /= values.sum()
+            lowest = np.partition(values, -count)[-count]
+            tied = np.flatnonzero(values == lowest)
+            room = count - np.count_nonzero(values > lowest)
+            values[values < lowest] = 0
+            values[tied[walks.indices[span][tied].argsort()[room:]]] = 0
         walks.eliminate_zeros()
+        if self.config.normalise:
+            walks.data /= walks.sum(axis=1).repeat(np.diff(walks.indptr))
         return walks
