@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
@@ -15,7 +16,8 @@ from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.blending import choose_blend
-from kgrec_dpao.pipeline.first_stage import Tuner, affordable_closed_form, other_models
+from kgrec_dpao.pipeline.effort import Effort, affordable_closed_form, can_walk
+from kgrec_dpao.pipeline.first_stage import Tuner, other_models
 from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
 from kgrec_dpao.pipeline.plan import Plan, make_plan, tidy_keys
 from kgrec_dpao.pipeline.second_stage import FEWEST_USERS, SecondStage, fit_second_stage
@@ -33,7 +35,9 @@ _CLOSED_FORM_TRIALS, _GRAPH_TRIALS = 5, 3
 # Shares of the time that is left when each phase starts. The graph model's refit has the rest.
 _CLOSED_FORM_SHARE, _OTHERS_SHARE, _GRAPH_SHARE = 0.2, 0.05, 0.48
 _BLEND_SHARE, _SECOND_STAGE_SHARE = 0.05, 0.25
-_REPORTED_USERS = 10_000
+_SHORT_GRAPH_SHARE = 0.6  # without a second stage; the refit goes on from the trained weights
+_ALONE_SHARE, _ALONE_TRIALS = 0.7, 12  # of a closed-form model for which no other part has time
+_CLOSING_EPOCHS = 0.25  # what follows the refit's last step
 
 
 class AutoConfig(Settings):
@@ -67,7 +71,7 @@ class _Recipe(NamedTuple):
     fitted: Fitted
 
     def refit(self, data: TrainingGraph, job: Job) -> tuple[Any, Fitted]:
-        return refit_model(self.plan, data, self.fitted, job)
+        return refit_model(self.plan, data, self.fitted, job, may_continue=True)
 
     def spec(self) -> ModelSpec:
         """Of a closed-form model, with the chosen settings among its own."""
@@ -88,7 +92,14 @@ class _Selection(NamedTuple):
 
 def fit_auto(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[Scorer, Fitted, Choices]:
     """Choose everything on validation, then refit the first stage with the validation pairs."""
-    chosen = _select(plan, ckg, job)
+    data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
+    if len(valid.users) == 0:
+        raise DataError("auto chooses on validation pairs, and this data has none; name a model.")
+    effort = Effort.of(data, job)
+    if not (effort.graph_model or plan.config.graph_model):
+        return _closed_form_alone(plan, ckg, data, valid.sample(effort.validation_users), job)
+    job = replace(job, deadline=job.deadline.leaving(_CLOSING_EPOCHS * effort.epoch_seconds))
+    chosen = _select(plan, ckg, data, valid, effort, job)
     data, trees = ckg.training_graph(with_validation=True), None
     if chosen.second_stage:
         trees = chosen.second_stage.trees
@@ -104,28 +115,64 @@ def fit_auto(plan: AutoPlan, ckg: CKG, job: Job) -> tuple[Scorer, Fitted, Choice
     return RerankingScorer(first_stage, trees), fitted, choices
 
 
-def _select(plan: AutoPlan, ckg: CKG, job: Job) -> _Selection:
-    data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
-    if len(valid.users) == 0:
-        raise DataError("auto chooses on validation pairs, and this data has none; name a model.")
+def _closed_form_alone(
+    plan: AutoPlan, ckg: CKG, data: TrainingGraph, valid: HeldOut, job: Job
+) -> tuple[Scorer, Fitted, Choices]:
+    """An ordinary run of that model, tuned as far as the time allows and refitted."""
+    name = plan.config.closed_form or affordable_closed_form(data, job.share(_CLOSED_FORM_SHARE))
+    if name == "rp3beta" and not (
+        plan.config.closed_form or can_walk(data, job.deadline.remaining)
+    ):
+        name = "pop"
+    logger.warning("The time budget is too short for a graph model, so auto trains only %s.", name)
+    metric = make_plan("kgin", True, plan.settings).settings()["monitor"]
+    best, _ = Tuner(data, valid, metric).tune_closed_form(
+        make_plan(name, False, {}), _ALONE_TRIALS, job.share(_ALONE_SHARE)
+    )
+    recipe, (metrics, by_user) = (
+        _Recipe(best.plan, best.fitted),
+        _measured(best.scorer, valid, metric),
+    )
+    del best  # two of EASE's matrices may not fit in memory
+    scorer, fitted = recipe.refit(ckg.training_graph(with_validation=True), job)
+    choices: Choices = {**recipe.plan.spec(), "refit": True, "metrics": {"valid": metrics}}
+    return scorer, replace(fitted, valid_scores=by_user), choices
+
+
+def _measured(
+    scorer: Scorer, valid: HeldOut, metric: str
+) -> tuple[dict[str, float], dict[int, float]]:
+    """The means of all reported metrics, and each user's score by ``metric``."""
+    per_user = valid.per_user(scorer, sorted({*REPORTED_CUTOFFS, cutoff_of(metric)}))
+    means = {name: float(row.mean()) for name, row in per_user.items()}
+    return means, dict(zip(valid.users.tolist(), per_user[metric].tolist(), strict=True))
+
+
+def _select(
+    plan: AutoPlan, ckg: CKG, data: TrainingGraph, valid: HeldOut, effort: Effort, job: Job
+) -> _Selection:
     backbone = plan.config.graph_model or ("kgin" if len(ckg.triples) else "lightgcn")
     # Layer weights are fitted to the validation pairs, which the blend and the trees need unseen.
     graph_plan = make_plan(backbone, True, {"layer_weights": "plain"} | plan.settings)
+    if not (effort.dpao or plan.settings.keys() & DPAOConfig.model_fields.keys()):
+        graph_plan = make_plan(backbone, False, {"pretrain": "als"} | plan.settings)
     graph_plan.check_suits(ckg)
     graph_plan = sized_once(graph_plan, data, valid, job)
     metric = graph_plan.settings()["monitor"]
-    tuner = Tuner(data, valid, metric)
+    sample = valid.sample(effort.validation_users)
+    tuner = Tuner(data, valid if graph_plan.dpao else sample, metric)
 
     own = job.share(_CLOSED_FORM_SHARE)
     name = plan.config.closed_form or affordable_closed_form(data, own)
     linear, seconds = tuner.tune_closed_form(make_plan(name, False, {}), _CLOSED_FORM_TRIALS, own)
-    reranks = plan.config.second_stage and len(valid.users) >= FEWEST_USERS
+    reranks = plan.config.second_stage and effort.second_stage and len(valid.users) >= FEWEST_USERS
     own = job.share(_OTHERS_SHARE)
     others, scorers = _fit_others(data, name, valid, own) if reranks else ({}, {})
     job = replace(job, deadline=job.deadline.leaving(seconds + own.deadline.elapsed))  # to refit
 
     is_fixed = "temperature" in plan.settings or graph_plan.settings()["loss"] == "bpr"
-    graph = tuner.tune(graph_plan, 1 if is_fixed else _GRAPH_TRIALS, job.share(_GRAPH_SHARE))
+    own = job.share(_GRAPH_SHARE if reranks or graph_plan.dpao else _SHORT_GRAPH_SHARE)
+    graph = tuner.tune(graph_plan, 1 if is_fixed else _GRAPH_TRIALS, own)
 
     parts: tuple[Any, Any] = linear.scorer, graph.scorer
     blend = BlendScorer(*parts, Blend())
@@ -138,10 +185,7 @@ def _select(plan: AutoPlan, ckg: CKG, job: Job) -> _Selection:
     if second_stage:
         metrics, by_user = second_stage.metrics, second_stage.scores
     else:
-        sample = valid.sample(_REPORTED_USERS)
-        per_user = sample.per_user(blend, sorted({*REPORTED_CUTOFFS, cutoff_of(metric)}))
-        metrics = {name: float(row.mean()) for name, row in per_user.items()}
-        by_user = dict(zip(sample.users.tolist(), per_user[metric].tolist(), strict=True))
+        metrics, by_user = _measured(blend, sample, metric)
     if plan.config.second_stage and not second_stage:
         logger.info("There is too little validation data or time for a second stage.")
     recipes = (_Recipe(model.plan, model.fitted) for model in (linear, graph))
@@ -170,7 +214,7 @@ def _choices(plan: AutoPlan, chosen: _Selection) -> Choices:
     names = {"closed_form": linear.plan.backbone, "graph_model": graph.backbone}
     choices: Choices = {
         "backbone": AUTO,
-        "dpao": True,
+        "dpao": bool(graph.dpao),
         "settings": plan.config.model_dump() | names | graph.spec()["settings"],
         "refit": True,
         "metrics": {"valid": chosen.metrics},

@@ -14,7 +14,7 @@ from kgrec_dpao.scoring.products import using_product
 from kgrec_dpao.scoring.ranking import chunk_size, top_k
 from kgrec_dpao.training.clock import Deadline
 
-_FEWEST_USERS, _MOST_USERS, _CANDIDATES = 2000, 20_000, 100
+_FEWEST_USERS, _MOST_USERS, _CANDIDATES = 1000, 20_000, 100
 _EXPONENTS = [-0.4, -0.3, -0.2, -0.1, 0.0, 0.1, 0.2, 0.3, 0.4]
 _TEMPERATURES = [0.1, 0.15, 0.2, 0.3, 0.5]
 # The first weight leaves the linear part alone, and the last the graph model.

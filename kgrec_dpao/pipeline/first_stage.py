@@ -6,14 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 
-from kgrec_dpao import distributed
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.machine import available_memory
-from kgrec_dpao.models.linear import ease
+from kgrec_dpao.pipeline.effort import can_walk
 from kgrec_dpao.pipeline.phases import Validated, fit_and_validate
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.training.job import Job
@@ -23,40 +20,14 @@ from kgrec_dpao.tuning.tuner import Budget, search
 
 logger = logging.getLogger(__name__)
 OTHER_MODELS = {"random_walks": "rp3beta", "trending": "trending", "buy_again": "buy-again"}
-# Rough speeds, to tell beforehand what cannot be interrupted. The first two are for each thread.
-_DENSE_FLOPS, _SPARSE_FLOPS, _WALKS_PER_SECOND = 5e10, 3e9, 1e7
-_LONGEST_FIT = 600  # seconds, even without a time budget
-_CHEBYCF_WIDTH, _CHEBYCF_PASSES = 800, 16  # of its subspace, and over the pairs for each user
-
-
-def affordable_closed_form(data: TrainingGraph, job: Job) -> str:
-    """The first of EASE, ChebyCF and RP3beta that fits in memory and in ``job``'s time."""
-    if state := job.checkpoints.load("closed-form"):
-        return state["name"]
-    work = min(job.deadline.remaining, _LONGEST_FIT) * torch.get_num_threads()
-    free = distributed.broadcast_value(available_memory())
-    width = min(_CHEBYCF_WIDTH, data.n_users, data.n_items)
-    # ChebyCF is quick to fit. What limits it is scoring all users, which evaluation has to do.
-    scoring = data.n_users * _CHEBYCF_PASSES * len(data.pairs) / _SPARSE_FLOPS
-    chebycf = scoring + 30 * data.n_items * width**2 / _DENSE_FLOPS
-    if ease.matrix_size(data) ** 3 / _DENSE_FLOPS <= work and 2.5 * ease.bytes_needed(data) < free:
-        name = "ease"
-    elif chebycf <= work and 4 * width * (data.n_users + 5 * data.n_items) < free:
-        name = "chebycf"
-    else:
-        name = "rp3beta"
-    job.checkpoints.save("closed-form", lambda: {"name": name}, ended=True)
-    return name
 
 
 def other_models(
     data: TrainingGraph, closed_form: str, repeats: bool, seconds: float
 ) -> dict[str, Plan]:
     """The cheap models that also nominate candidates, by the name of their signal."""
-    walks = np.square(np.diff(data.interactions.indptr), dtype=float).sum()
-    can_walk = walks / _WALKS_PER_SECOND <= min(seconds, _LONGEST_FIT)
     wanted = {
-        "random_walks": can_walk and closed_form != "rp3beta",
+        "random_walks": can_walk(data, seconds) and closed_form != "rp3beta",
         "trending": data.histories.is_dated,
         "buy_again": repeats,
     }

@@ -29,7 +29,7 @@ from kgrec_dpao.pipeline.readouts import (
     with_depth_for_weights,
 )
 from kgrec_dpao.runs.record import TrainingLog, validation_optimism
-from kgrec_dpao.scoring.base import Arrays, Scorer
+from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
 from kgrec_dpao.training.epochs import fit, validator
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.steps import BackboneTrainer
@@ -235,8 +235,14 @@ def with_readout(trained: Trained, config: DPAOConfig, valid: HeldOut, job: Job)
     return trained.read_with(readouts, chosen.arrays, chosen.priors)
 
 
-def refit_model(plan: Plan, data: TrainingGraph, chosen: Fitted, job: Job) -> tuple[Scorer, Fitted]:
-    """Fit afresh on ``data``, at the depths and for as many epochs as were ``chosen``."""
+def refit_model(
+    plan: Plan, data: TrainingGraph, chosen: Fitted, job: Job, may_continue: bool = False
+) -> tuple[Scorer, Fitted]:
+    """Fit afresh on ``data``, at the depths and for as many epochs as were ``chosen``.
+
+    With ``may_continue``, which needs the same nodes, a refit that would not end in time goes on
+    from the chosen weights instead.
+    """
     if issubclass(plan.model, ClosedFormModel):
         return refit_closed_form(plan, data, chosen.record.get("chosen_settings", {}), job), chosen
 
@@ -244,10 +250,15 @@ def refit_model(plan: Plan, data: TrainingGraph, chosen: Fitted, job: Job) -> tu
     # The final fit of a DPAO run starts from weights that the policy's rounds have trained.
     head_start = chosen.record.get("policy_steps", 0) / trainer.steps_per_epoch
     epochs = max(chosen.record["best_epoch"] + math.floor(head_start), 1)
+    if continues := may_continue and _lacks_time(epochs, chosen.record, job):
+        weights = unprefixed("backbone.", chosen.arrays)
+        trainer.continue_from({name: torch.tensor(x) for name, x in weights.items()}, epochs)
+        epochs = epochs if chosen.record["stopped_by"] == "time budget" else 1
+        logger.info("There is no time to refit from the start, so the trained model goes on.")
     depths = torch.as_tensor(chosen.arrays["depths"], device=job.device)
     exploration = plan.dpao.final_exploration if plan.dpao else 0.0
     result = fit(trainer, depths, None, epochs, job, exploration)
-    if len(result.history) < epochs:
+    if len(result.history) < epochs and not continues:
         logger.warning("The refit ran %d of its %d epochs.", len(result.history), epochs)
     record: TrainingLog = {**chosen.record, "refit_history": result.history}
     priors = record.get("chosen_settings", {})
@@ -257,6 +268,17 @@ def refit_model(plan: Plan, data: TrainingGraph, chosen: Fitted, job: Job) -> tu
         trained = trained.read_with(trained.readouts(), heads, priors)  # the states have changed
     scorer, fitted = trained.finished()
     return scorer, replace(fitted, arrays=chosen.arrays | fitted.arrays)
+
+
+def _lacks_time(epochs: int, record: TrainingLog, job: Job) -> bool:
+    if state := job.checkpoints.load("start"):
+        return state["continues"]
+    continues = (
+        "history" in record and job.deadline.remaining < epochs * record["seconds_per_epoch"]
+    )
+    continues = bool(distributed.broadcast_value(continues))
+    job.checkpoints.save("start", lambda: {"continues": continues}, ended=True)
+    return continues
 
 
 def _named(prefix: str, weights: dict[str, Tensor]) -> dict[str, np.ndarray]:

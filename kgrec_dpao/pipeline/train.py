@@ -170,7 +170,7 @@ def _fit_one(plan: Plan, ckg: CKG, refit: bool, job: Job) -> tuple[Scorer, Fitte
         )
         del scorer, data  # two of EASE's matrices may not fit in memory
         everything = ckg.training_graph(with_validation=True)
-        scorer, fitted = refit_model(plan, everything, fitted, job.part("refit"))
+        scorer, fitted = refit_model(plan, everything, fitted, job.part("refit"), may_continue=True)
     return scorer, fitted, {**plan.spec(), "refit": bool(refit), "metrics": metrics}
 
 

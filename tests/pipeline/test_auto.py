@@ -7,11 +7,16 @@ import torch
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.builders import demo_ckg
-from kgrec_dpao.pipeline import first_stage
+from kgrec_dpao.pipeline import effort
 from kgrec_dpao.pipeline.blending import choose_blend
+from kgrec_dpao.pipeline.phases import fit_model, refit_model
+from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.scoring.blend import Blend, BlendScorer
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
+from kgrec_dpao.training import clock
 from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.trainer import Trainer
 from tests.support import QUICK_DPAO, two_tastes
 
 
@@ -28,10 +33,10 @@ def test_auto_is_an_ordinary_refitted_run(answer):
 
 
 def test_without_a_graph_or_room_for_ease_auto_takes_other_parts(monkeypatch):
-    monkeypatch.setattr(first_stage, "available_memory", lambda: 0)
+    monkeypatch.setattr(effort, "available_memory", lambda: 0)
     bare = replace(two_tastes(), triples=two_tastes().triples[:0])
     settings = kg.train(bare, "auto", epochs=1, temperature=0.2, **QUICK_DPAO).record["settings"]
-    assert (settings["closed_form"], settings["graph_model"]) == ("rp3beta", "lightgcn")
+    assert (settings["closed_form"], settings["graph_model"]) == ("sparse-ease", "lightgcn")
 
 
 def test_a_blend_is_judged_as_a_full_ranking_would_judge_it_and_drops_a_useless_part():
@@ -60,10 +65,10 @@ def test_the_blend_follows_its_formula():
 
 
 def test_chebycf_replaces_an_ease_that_would_take_too_long(monkeypatch):
-    data, job = two_tastes().training_graph(), first_stage.Job("cpu", Deadline.after(100))
-    assert first_stage.affordable_closed_form(data, job) == "ease"
-    monkeypatch.setattr(first_stage.ease, "matrix_size", lambda _: 10**5)
-    assert first_stage.affordable_closed_form(data, job) == "chebycf"
+    data, job = two_tastes().training_graph(), Job("cpu", Deadline.after(100))
+    assert effort.affordable_closed_form(data, job) == "ease"
+    monkeypatch.setattr(effort.ease, "matrix_size", lambda _: 10**5)
+    assert effort.affordable_closed_form(data, job) == "chebycf"
 
 
 def test_similar_items_do_not_follow_the_blends_taste_for_popular_ones():
@@ -76,3 +81,55 @@ def test_similar_items_do_not_follow_the_blends_taste_for_popular_ones():
         return np.log(blend.popularity[nearest]).mean()
 
     assert popularity_of_neighbours(blend) < popularity_of_neighbours(linear)
+
+
+@pytest.fixture
+def slow_steps(monkeypatch):
+    """A clock that only steps move, on which an epoch of ``two_tastes`` takes three seconds."""
+    steps, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda *args: steps.append(1) or step(*args))
+    monkeypatch.setattr(clock, "now", lambda: float(len(steps)))
+    monkeypatch.setattr(effort, "_SHORTEST_EPOCH", 3.0)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "backbone", "dpao"), [(10, "ease", False), (30, "auto", False), (120, "auto", True)]
+)
+@pytest.mark.usefixtures("slow_steps")
+def test_auto_takes_the_parts_that_fit_its_budget(seconds, backbone, dpao, answer):
+    two_tastes().save("tastes")
+    trained = answer("train", "--dataset", "tastes", "--backbone", "auto", "--time-budget", seconds)
+    run = kg.load_run(trained["run"])
+    assert (run.record["backbone"], run.record["dpao"]) == (backbone, dpao)
+    assert run.record["refit"]
+    assert run.record["seconds"] <= seconds
+    assert trained["test"]["recall@10"] > 0.7
+    assert trained["valid"]
+    assert answer("report", trained["run"])["verdict"]
+    assert len(run.recommend(history=["item-2"], k=3)) == 3
+
+
+@pytest.mark.parametrize("seconds", [15, 45])
+@pytest.mark.usefixtures("slow_steps")
+def test_a_short_budget_also_gives_a_final_run(seconds):
+    run = kg.train(two_tastes(), "auto", time_budget=seconds, final=True)
+    assert run.record["final"]
+    assert len(run.recommend(["user-1"], k=3)) == 3
+
+
+@pytest.mark.usefixtures("slow_steps")
+def test_a_refit_without_the_time_goes_on_from_the_trained_weights():
+    ckg, plan = two_tastes(), make_plan("lightgcn", False, {"epochs": 20, "patience": 20})
+    data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
+    plan, cpu = plan.sized_for(data, valid), torch.device("cpu")
+    fitted = fit_model(plan, data, valid, Job(cpu))[1]
+    fitted.record["best_epoch"] = 20
+
+    def likeness(seconds):
+        job = Job(cpu, Deadline.after(seconds))
+        refit = refit_model(plan, ckg.training_graph(True), fitted, job, may_continue=True)[1]
+        tables = (own.arrays["backbone.embeddings"].ravel() for own in (fitted, refit))
+        return np.corrcoef(*tables)[0, 1]
+
+    assert likeness(2) > 0.9
+    assert likeness(100) < 0.5
