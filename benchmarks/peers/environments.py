@@ -16,7 +16,7 @@ ENVIRONMENTS = HERE.parent / ".envs"
 class Requirements:
     python: str  # major.minor
     pins: Path
-    extensions: Path | None = None  # compiled against the torch that `pins` installs
+    extensions: Path | None = None  # compiled against what `pins` installs
 
     def fingerprint(self) -> str:
         files = [path.read_text() for path in (self.pins, self.extensions) if path]
@@ -26,6 +26,9 @@ class Requirements:
 PEERS = {
     "recbole": Requirements("3.11", HERE / "recbole.txt", HERE / "recbole-extensions.txt"),
     "warprec": Requirements("3.12", HERE / "warprec.txt"),
+    "practitioners": Requirements(
+        "3.11", HERE / "practitioners.txt", HERE / "practitioners-extensions.txt"
+    ),
 }
 
 
