@@ -130,10 +130,11 @@ def _analysed(job_results: dict[str, list[JobResult]]) -> Results:
         rows[name]["to_best_fixed"] = row
     rows["dpao"]["to_best_fixed"] = gaps[best_fixed].record()
     kept = [_kept(result.record) for result in job_results["dpao"]]
+    was_cut_short = any(_ends_at_its_best(result.record) for result in job_results[best_fixed])
     return {
         "best_fixed": best_fixed,
         "fallbacks": len(kept) - kept.count(_PER_NODE),
-        **_verdict(rows, gaps, best_fixed, kept).record(),
+        **_verdict(rows, gaps, best_fixed, kept, was_cut_short).record(),
         "arms": list(rows.values()),
     }
 
@@ -145,8 +146,17 @@ def _kept(record: Row) -> str:
     return "a shared read-out" if readout == "shared" else "a fixed pair of depths"
 
 
+def _ends_at_its_best(record: Row) -> bool:
+    scores = [score for _, score in record.get("curve", ())]
+    return bool(scores) and scores[-1] > max(scores[:-1], default=-1)
+
+
 def _verdict(
-    rows: dict[str, Row], gaps: dict[str, Difference], best_fixed: str, kept: list[str]
+    rows: dict[str, Row],
+    gaps: dict[str, Difference],
+    best_fixed: str,
+    kept: list[str],
+    was_cut_short: bool,
 ) -> Verdict:
     gap, dpao = gaps[best_fixed], rows["dpao"]
     unbeaten = [name for name in _CONTROLS if name in gaps and gaps[name].sign <= 0]
@@ -156,6 +166,8 @@ def _verdict(
         decision = f"There are {gap.outcome} whether DPAO beats the best fixed depth here."
     elif gap.sign == 0:
         decision = "There is no difference between DPAO and the best fixed depth here."
+    elif was_cut_short:
+        decision = "DPAO is ahead, but the best fixed depth was still improving when it stopped."
     elif unbeaten or _PER_NODE not in kept or "shuffled" not in rows:
         decision = (
             "DPAO beats the best fixed depth, but its choice per node is not shown to be why."
@@ -168,6 +180,8 @@ def _verdict(
     )
     choices = (f"{choice} in {kept.count(choice)}" for choice in dict.fromkeys(kept))
     details = [f"Of {counted(len(kept), 'seed')}, validation kept {listed(choices)}."]
+    if was_cut_short and gap.sign > 0:
+        details.append("DPAO's rounds are extra training; allow more epochs or time to be fair.")
     if unbeaten:
         details.append(f"Controls that it is not shown to beat: {listed(unbeaten)}.")
     if dpao["depth_check"]["kept"] == "learned":

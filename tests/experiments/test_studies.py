@@ -117,18 +117,19 @@ def test_a_depth_study_has_every_arm_and_a_verdict(answer):
 
 
 @pytest.mark.parametrize(
-    ("over_fixed", "over_shuffled", "kept", "verdict"),
+    ("over_fixed", "over_shuffled", "kept", "last_score", "verdict"),
     [
-        (0.1, 0.1, "learned", "DPAO's choice per node helps"),
-        (0.1, 0.1, "fixed", "DPAO beats the best fixed depth, but"),
-        (0.1, 0.0, "learned", "DPAO beats the best fixed depth, but"),
-        (0.0, 0.1, "learned", "There are too few users to tell"),
-        (-0.1, 0.1, "learned", "DPAO is worse"),
+        (0.1, 0.1, "learned", 0.4, "DPAO's choice per node helps"),
+        (0.1, 0.1, "fixed", 0.4, "DPAO beats the best fixed depth, but"),
+        (0.1, 0.0, "learned", 0.4, "DPAO beats the best fixed depth, but"),
+        (0.1, 0.1, "learned", 0.6, "DPAO is ahead, but the best fixed depth was still improving"),
+        (0.0, 0.1, "learned", 0.4, "There are too few users to tell"),
+        (-0.1, 0.1, "learned", 0.4, "DPAO is worse"),
     ],
 )
-def test_the_verdict_on_dpao(over_fixed, over_shuffled, kept, verdict):
+def test_the_verdict_on_dpao(over_fixed, over_shuffled, kept, last_score, verdict):
     record = {"test": {}, "by_activity": [], "by_popularity": [], "seconds": 1, "valid": 0.5}
-    record |= {"depth_check": {"kept": kept}, "depths": {}}
+    record |= {"depth_check": {"kept": kept}, "depths": {}, "curve": [[1, 0.5], [2, last_score]]}
     noise = np.tile([0.01, -0.01], 20)
     scores = {"depth-1": noise - over_fixed, "shuffled": noise - over_shuffled, "dpao": 0 * noise}
     job_results = {
