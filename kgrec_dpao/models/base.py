@@ -19,6 +19,7 @@ from kgrec_dpao.settings import LogRange, Search, Settings, Width
 
 Layers = list[Tensor]  # a (nodes, width) tensor for each of layers 0 to L
 SIDES = ("user", "item")
+_UNWEIGHTED_EDGES_WORTH_FUSING = 20_000_000
 _EDGES_WORTH_FUSING = 100_000
 SOFTMAX_SEARCH: Search = {
     "temperature": LogRange(0.08, 0.4),
@@ -153,7 +154,8 @@ class TrainedModel(nn.Module, TrainingHooks, ABC):
         """DGL's, unless the fused ones are clearly faster and the graph is large enough to care."""
         n_edges = 2 * (len(data.pairs) + len(data.triples))
         has_edge_weights = cls.prefers_fused or is_sequential(config)
-        return "fused" if has_edge_weights and n_edges >= _EDGES_WORTH_FUSING else "dgl"
+        fewest = _EDGES_WORTH_FUSING if has_edge_weights else _UNWEIGHTED_EDGES_WORTH_FUSING
+        return "fused" if n_edges >= fewest else "dgl"
 
     def table(self, n_rows: int) -> nn.Parameter:
         """New embeddings, started as the settings say."""

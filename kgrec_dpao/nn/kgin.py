@@ -22,6 +22,7 @@ from kgrec_dpao.nn.inputs import (
 )
 from kgrec_dpao.ops.cache import per_graph
 from kgrec_dpao.ops.dense import scale_by_type, unit_rows
+from kgrec_dpao.ops.edgewise import edgewise_sum, suits_edgewise
 from kgrec_dpao.ops.groups import RelationGroups, relation_groups
 from kgrec_dpao.ops.kernels import is_fused
 from kgrec_dpao.ops.sparse import fused_mean, fused_relational_sum, weighted_sum
@@ -62,7 +63,10 @@ class RelationalConv(nn.Module):
         return sums / graph.in_degrees().clamp(min=1)[:, None]
 
     def _sum(self, graph: dgl.DGLGraph, x: Tensor, etypes: Tensor | None = None) -> Tensor:
-        pieces = relation_groups(graph, edge_types_of(graph, etypes, len(self.relations)))
+        etypes = edge_types_of(graph, etypes, len(self.relations))
+        if is_fused(x) and suits_edgewise(graph):
+            return edgewise_sum(graph, x, self.relations, etypes)
+        pieces = relation_groups(graph, etypes)
         step = fused_relational_sum if is_fused(x) else self._pass_messages
         if len(pieces) == 1:
             return step(pieces[0], x, self.relations)

@@ -249,10 +249,12 @@ class Trainer(ABC):
 
 def _grouped_by_user(pairs: Tensor, positives_per_user: int) -> Tensor:
     users, by_user = pairs[:, 0].sort(stable=True)
-    sizes = users.bincount()
-    places = torch.arange(len(users)) - (sizes.cumsum(0) - sizes)[users]
-    runs = (places % positives_per_user == 0).cumsum(0) - 1
-    order = torch.randperm(int(runs[-1]) + 1)[runs].argsort(stable=True)
+    sizes, by_user = users.bincount().int(), by_user.int()  # an array per pair is large in int64
+    places = torch.arange(len(users), dtype=torch.int32)
+    places -= (sizes.cumsum(0) - sizes).int().index_select(0, users)
+    runs = (places % positives_per_user == 0).cumsum(0, dtype=torch.int32) - 1
+    del users, places
+    order = torch.randperm(int(runs[-1]) + 1).int().index_select(0, runs).argsort(stable=True)
     return pairs.index_select(0, by_user[order])
 
 

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 
 from kgrec_dpao import nn
-from kgrec_dpao.ops import dense, groups, sparse
+from kgrec_dpao.ops import dense, edgewise, groups, sparse
 from tests.support import N_ETYPES, assert_same, features, typed_graphs
 
 
@@ -51,6 +51,19 @@ def test_a_relational_mean_in_pieces_equals_the_whole(case):
     with patch.object(groups, "_EDGES_PER_PIECE", 1):
         in_pieces = layer(graph, x, etypes.int())  # another type, so the groups are made anew
     assert_same(in_pieces, whole, [x, layer.relations])
+
+
+@given(typed_graphs())
+def test_a_relational_mean_edge_by_edge_equals_dgls(case):
+    graph, etypes, _ = case
+    x, layer = features(graph.num_src_nodes(), 3), nn.RelationalConv(3, N_ETYPES).double()
+    expected = layer(graph, x, etypes)
+    with (
+        patch.multiple(edgewise, _EDGES_AT_ONCE=3, _MANY_EDGES=0, _MANY_DESTINATIONS=0),
+        patch("kgrec_dpao.nn.kgin.relation_groups", None),
+        nn.use_kernels("fused"),
+    ):
+        assert_same(layer(graph, x, etypes), expected, [x, layer.relations])
 
 
 def test_scaling_by_type_equals_a_vector_per_row():
