@@ -33,7 +33,7 @@ def als(pairs: sparse.csr_matrix, threads: int, **settings: Any) -> Score:
 def rp3beta(pairs: sparse.csr_matrix, threads: int, **settings: Any) -> Score:
     from irspack import RP3betaRecommender
 
-    model = RP3betaRecommender(pairs, normalize_weight=True, n_threads=threads, **settings)
+    model = RP3betaRecommender(pairs, n_threads=threads, **settings)
     return model.learn().get_score
 
 
@@ -64,14 +64,18 @@ class Peer(NamedTuple):
 PEERS = {
     "ALS": Peer(
         als,
-        {"alpha": [10, 40], "regularization": [10, 50, 150]},
+        {"alpha": [10, 40, 120], "regularization": [15, 50, 150, 450]},
         [
             {"factors": 64, "iterations": 5},
             {"factors": 128, "iterations": 8},
             {"factors": 256, "iterations": 10},
         ],
     ),
-    "RP3beta": Peer(rp3beta, {"alpha": [0.3, 0.6, 1], "beta": [0.1, 0.3]}, [{"top_k": 500}]),
+    "RP3beta": Peer(
+        rp3beta,
+        {"alpha": [0.3, 0.6, 1], "beta": [0, 0.2, 0.4], "normalize_weight": [False, True]},
+        [{"top_k": 500}],
+    ),
     "SANSA": Peer(sansa, {"l2": [2, 8, 30]}, [{"entries_per_item": n} for n in (30, 100)]),
     "LightFM": Peer(lightfm, {"learning_rate": [0.05, 0.15]}, [{"epochs": n} for n in (4, 16)]),
 }

@@ -9,6 +9,7 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.data.event_types import EventType
 from kgrec_dpao.graph.events import Events
+from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.priors import Priors, PriorWeights
 
 SOLD = pd.DataFrame({"item": [f"i{n}" for n in range(60)], "shelf": ["A", "B"] * 30})
@@ -85,3 +86,20 @@ def test_validation_chooses_a_popularity_prior_that_the_run_keeps(tmp_path):
     vectors = run.embeddings().set_index("id")["vector"]
     expected = [vectors["a0"] @ vectors[item] for item in lists["item"]]
     assert lists["score"].tolist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_large_graph_is_not_copied_to_choose_the_cold_item_prior(monkeypatch, caplog):
+    ckg, copies = kg.build_ckg(orders(), SOLD), []
+    without_items = TrainingGraph.without_items
+    monkeypatch.setattr(
+        TrainingGraph, "without_items", lambda *args: copies.append(1) or without_items(*args)
+    )
+    kg.train(ckg, "kgin", **QUICK)
+    assert len(copies) == 1
+
+    monkeypatch.setattr("kgrec_dpao.pipeline.priors._MOST_PAIRS_TO_COPY", 0)
+    with caplog.at_level("INFO"):
+        run = kg.train(ckg, "kgin", **QUICK)
+    assert len(copies) == 1
+    assert "cold_item_prior" not in run.record["chosen_settings"]
+    assert "cold_item_prior stays at 0" in caplog.text
