@@ -20,6 +20,7 @@ _DENSE_FLOPS, _SPARSE_FLOPS, _EDGES = 5e10, 3e9, 1.8e5
 _WALKS, _REGRESSIONS, _SCORES = 2e7, 800, 2e8
 _LONGEST_FIT = 600  # seconds, even without a time budget
 _CHEBYCF_WIDTH, _CHEBYCF_PASSES = 800, 16  # of its subspace, and over the pairs for each user
+_CHEBYCF_PAIRS_PER_NODE = 8  # a pass also writes a number per node, which costs as much
 _SEQUENTIAL_COST, _SHORTEST_EPOCH = 6, 0.05
 # How many epochs the whole budget must be worth, for each part.
 _GRAPH_EPOCHS, _SECOND_STAGE_EPOCHS, _DPAO_EPOCHS = 4, 12, 30
@@ -59,7 +60,8 @@ def affordable_closed_form(data: TrainingGraph, job: Job) -> str:
     work, free = seconds * torch.get_num_threads(), distributed.broadcast_value(available_memory())
     width = min(_CHEBYCF_WIDTH, data.n_users, data.n_items)
     # ChebyCF is quick to fit. What limits it is scoring all users, which evaluation has to do.
-    scoring = data.n_users * _CHEBYCF_PASSES * len(data.pairs) / _SPARSE_FLOPS
+    one_pass = len(data.pairs) + _CHEBYCF_PAIRS_PER_NODE * (data.n_users + data.n_items)
+    scoring = data.n_users * _CHEBYCF_PASSES * one_pass / _SPARSE_FLOPS
     chebycf = scoring + 30 * data.n_items * width**2 / _DENSE_FLOPS
     sparse_ease = data.n_items / _REGRESSIONS + data.n_items**2 / _SCORES + 10 * walk_seconds(data)
     if ease.matrix_size(data) ** 3 / _DENSE_FLOPS <= work and 2.5 * ease.bytes_needed(data) < free:

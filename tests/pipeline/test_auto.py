@@ -7,6 +7,7 @@ import torch
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.builders import demo_ckg
+from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.pipeline import effort
 from kgrec_dpao.pipeline.blending import choose_blend
 from kgrec_dpao.pipeline.phases import fit_model, refit_model
@@ -69,6 +70,13 @@ def test_chebycf_replaces_an_ease_that_would_take_too_long(monkeypatch):
     assert effort.affordable_closed_form(data, job) == "ease"
     monkeypatch.setattr(effort.ease, "matrix_size", lambda _: 10**5)
     assert effort.affordable_closed_form(data, job) == "chebycf"
+
+
+def test_chebycf_is_too_slow_for_many_users_even_with_few_pairs(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    pairs = np.random.default_rng(0).integers([22_000, 12_000], size=(100_000, 2))
+    data = TrainingGraph(22_000, 12_000, 0, 0, np.unique(pairs, axis=0), np.empty((0, 3), int))
+    assert effort.affordable_closed_form(data, Job("cpu", Deadline.after(12))) == "rp3beta"
 
 
 def test_similar_items_do_not_follow_the_blends_taste_for_popular_ones():
