@@ -17,6 +17,7 @@ import numpy as np
 from auto import graph_of
 from common import HERE, Result, make_parser, print_table
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 from peers.environments import python_for
 
 import kgrec_dpao as kg
@@ -76,7 +77,9 @@ def draw(found: dict[str, dict[str, list[Result]]], path: Path) -> None:
             width = 2.5 if name == "auto" else 1.2
             panel.plot(seconds, scores, f"C{number}", label=name, linewidth=width, ms=4, **style)
         panel.set(title=dataset, xscale="log", xlabel="Training seconds")
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         panel.xaxis.set_major_formatter("{x:g}")
+        panel.xaxis.set_minor_formatter(NullFormatter())
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("Test nDCG@20")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
