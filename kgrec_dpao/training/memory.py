@@ -16,11 +16,13 @@ logger = logging.getLogger(__name__)
 # Fitted to the peaks that benchmarks/scaling.py measures.
 _TABLES = 7  # weights, gradient, Adam's two, the EMA, the best weights and their vectors
 _BYTES_PER_EDGE, _DPAO_BYTES_PER_EDGE, _BYTES_PER_PAIR = 50, 25, 150
+# Where users send no messages, a graph this large is held once and summed edge by edge.
+_MANY_EDGES, _SHARE_OF_EDGE_BYTES = 20_000_000, 0.37
 _COPIES_PER_MESSAGE, _MOST_SCORES = 3, 1 << 27
 _TRIPLES_AT_ONCE = 1 << 21  # the most whose messages ``RelationalConv`` holds
 _RELATION_TABLES = 11  # as _TABLES, with an auxiliary task's optimiser and a split gradient
 _BYTES_PER_HISTORY_EDGE = 150
-_SLACK = 1.2  # freed blocks that the allocator cannot reuse
+_SLACK, _MOST_SLACK = 0.2, 1e9  # freed blocks that are not reused; the largest are returned
 _MOST_FULL_PASSES = 128  # in an epoch; with more, blocks are the faster
 
 
@@ -34,16 +36,15 @@ class Footprint:
     def bytes_for(self, training: BackboneTrainerConfig) -> float:
         data, training = self.data, training.sized_for(self.data, is_sequential(self.config))
         assert training.batch_size
-        reads_triples, depth = (
-            self.model.needs_triples or self.model.uses_triples,
-            self.config.depth,
-        )
+        reads_triples = self.model.needs_triples or self.model.uses_triples
+        depth = self.config.depth
         nodes = data.n_nodes if reads_triples else data.n_users + data.n_items
         triples = 2 * reads_triples * len(data.triples)
         edges, row = 2 * len(data.pairs) + triples, 4 * self.config.dim
         tables = _TABLES - (training.optimiser == "row-adam")
-        held = tables * nodes * row + edges * (_BYTES_PER_EDGE + self.dpao * _DPAO_BYTES_PER_EDGE)
-
+        is_edgewise = edges >= _MANY_EDGES and not self.model._reads_all_users
+        edge_bytes = edges * (_BYTES_PER_EDGE + self.dpao * _DPAO_BYTES_PER_EDGE)
+        held = tables * nodes * row + edge_bytes * (_SHARE_OF_EDGE_BYTES if is_edgewise else 1)
         held += _RELATION_TABLES * 4 * self.model.relation_weights(data, self.config)
         batch = min(training.batch_size, len(data.pairs))
         positives_per_user = min(
@@ -56,19 +57,16 @@ class Footprint:
         if training.execution == "sampled" and training.fanout != ALL_NEIGHBOURS:
             seeds = users + batch + negatives * (1 + users / 256)
             reached = int(min(seeds * training.fanout**depth / depth, reached))
-        messages = min(triples * reached / senders, triples, _TRIPLES_AT_ONCE)
+        messages = 0 if is_edgewise else min(triples * min(reached / senders, 1), _TRIPLES_AT_ONCE)
         rows = reached * depth * self.model._copies_per_hop + messages * _COPIES_PER_MESSAGE
         step = rows * row + 4 * min(users * negatives, _MOST_SCORES)
-        if is_sequential(
-            self.config
-        ):  # a prefix per pair, with its own edges, layers and negatives
+        if is_sequential(self.config):  # a prefix per pair, with its own edges and negatives
             window = min(vars(self.config)["history_window"], len(data.pairs) / data.n_users)
             layers = row * (depth + 1) * 2 * _COPIES_PER_MESSAGE
             step += batch * (window * _BYTES_PER_HISTORY_EDGE + layers + negatives * 4)
-        reading = (
-            (senders if data.n_users > MOST_USERS_IN_MEMORY else nodes) * row * (depth + 2)
-        )  # every layer, once per epoch
-        return _SLACK * (held + max(step + batch * _BYTES_PER_PAIR, reading))
+        read = senders if data.n_users > MOST_USERS_IN_MEMORY else nodes
+        reading = read * row * (depth + 2)  # every layer, once per epoch
+        return _with_slack(held + max(step + batch * _BYTES_PER_PAIR, reading))
 
     def fitted(self, training: BackboneTrainerConfig, free: float) -> BackboneTrainerConfig:
         """The first of the options that fits in ``free`` bytes."""
@@ -124,9 +122,13 @@ def check_room(model: TrainedModel, free: float) -> None:
     table = model.embeddings.nbytes
     others = sum(weight.nbytes for weight in model.parameters()) - table
     pairs = len(model.data.pairs) * _BYTES_PER_EDGE
-    needed = _SLACK * (_TABLES * table + _RELATION_TABLES * others + pairs)
+    needed = _with_slack(_TABLES * table + _RELATION_TABLES * others + pairs)
     if needed > free:
         raise TrainingError(
             f"Training needs about {needed / 1e9:.1f} GB and {free / 1e9:.1f} GB is free; lower "
             "--set dim=N, or keep fewer users and items with build-ckg --core."
         )
+
+
+def _with_slack(needed: float) -> float:
+    return needed + min(_SLACK * needed, _MOST_SLACK)

@@ -52,6 +52,17 @@ def test_a_refusal_names_flags_that_fit(monkeypatch, settings):
     assert sized(monkeypatch, 3e9, **flags).batch_size == int(flags["batch_size"])
 
 
+def test_kgin_with_dpao_is_given_full_passes_for_fifty_million_interactions(monkeypatch):
+    monkeypatch.setattr(plan, "available_memory", lambda: 14e9)  # it was measured to add 12.4e9
+    pairs, triples = np.broadcast_to(0, (4 * 10**7, 2)), np.broadcast_to(0, (10**7, 3))
+    data = TrainingGraph(2_500_000, 500_000, 510_000, 20, pairs, triples)
+    kgin = plan.make_plan("kgin", True, {"sequential": False})
+    assert kgin.sized_for(data).training.execution == "full"
+    monkeypatch.setattr(plan, "available_memory", lambda: 11e9)
+    with pytest.raises(TrainingError, match="needs about"):
+        kgin.sized_for(data)
+
+
 def test_blocks_with_sparse_updates_learn():
     run = kg.train(two_tastes(), "kgin", execution="sampled", fanout=3, epochs=10)
     assert run.evaluate(10)["test"]["recall@10"] > 0.7
