@@ -19,7 +19,7 @@ from kgrec_dpao.settings import LogRange, Search, Settings, Width
 
 Layers = list[Tensor]  # a (nodes, width) tensor for each of layers 0 to L
 SIDES = ("user", "item")
-_UNWEIGHTED_EDGES_WORTH_FUSING = 20_000_000
+LARGE_GRAPH_EDGES = 20_000_000  # from here on, every model takes the fused kernels to save memory
 _EDGES_WORTH_FUSING = 100_000
 SOFTMAX_SEARCH: Search = {
     "temperature": LogRange(0.08, 0.4),
@@ -151,10 +151,10 @@ class TrainedModel(nn.Module, TrainingHooks, ABC):
 
     @classmethod
     def default_kernels(cls, data: TrainingGraph, config: Any) -> Kernels:
-        """DGL's, unless the fused ones are clearly faster and the graph is large enough to care."""
+        """DGL's, unless the graph is large enough for the fused ones to save time or memory."""
         n_edges = 2 * (len(data.pairs) + len(data.triples))
         has_edge_weights = cls.prefers_fused or is_sequential(config)
-        fewest = _EDGES_WORTH_FUSING if has_edge_weights else _UNWEIGHTED_EDGES_WORTH_FUSING
+        fewest = _EDGES_WORTH_FUSING if has_edge_weights else LARGE_GRAPH_EDGES
         return "fused" if n_edges >= fewest else "dgl"
 
     def table(self, n_rows: int) -> nn.Parameter:

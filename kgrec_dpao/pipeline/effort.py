@@ -20,7 +20,7 @@ _DENSE_FLOPS, _SPARSE_FLOPS, _EDGES = 5e10, 3e9, 1.8e5
 _WALKS, _REGRESSIONS, _SCORES = 2e7, 800, 2e8
 _LONGEST_FIT = 600  # seconds, even without a time budget
 _CHEBYCF_WIDTH, _CHEBYCF_PASSES = 800, 16  # of its subspace, and over the pairs for each user
-_CHEBYCF_PAIRS_PER_NODE = 8  # a pass also writes a number per node, which costs as much
+_CHEBYCF_PAIRS_PER_NODE = 8  # in one pass, a node costs as much as this many pairs
 _SEQUENTIAL_COST, _SHORTEST_EPOCH = 6, 0.05
 # How many epochs the whole budget must be worth, for each part.
 _GRAPH_EPOCHS, _SECOND_STAGE_EPOCHS, _DPAO_EPOCHS = 4, 12, 30

@@ -8,7 +8,7 @@ from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.sampling import ALL_NEIGHBOURS
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.backbone import LayeredBackbone
-from kgrec_dpao.models.base import BackboneConfig, TrainedModel, is_sequential
+from kgrec_dpao.models.base import LARGE_GRAPH_EDGES, BackboneConfig, TrainedModel, is_sequential
 from kgrec_dpao.training.config import SMALLEST_BATCH, BackboneTrainerConfig
 from kgrec_dpao.training.steps import MOST_USERS_IN_MEMORY
 
@@ -16,13 +16,12 @@ logger = logging.getLogger(__name__)
 # Fitted to the peaks that benchmarks/scaling.py measures.
 _TABLES = 7  # weights, gradient, Adam's two, the EMA, the best weights and their vectors
 _BYTES_PER_EDGE, _DPAO_BYTES_PER_EDGE, _BYTES_PER_PAIR = 50, 25, 150
-# Where users send no messages, a graph this large is held once and summed edge by edge.
-_MANY_EDGES, _SHARE_OF_EDGE_BYTES = 20_000_000, 0.37
+_EDGEWISE_SHARE = 0.37  # of the bytes per edge, where KGIN sums a large graph edge by edge
 _COPIES_PER_MESSAGE, _MOST_SCORES = 3, 1 << 27
 _TRIPLES_AT_ONCE = 1 << 21  # the most whose messages ``RelationalConv`` holds
 _RELATION_TABLES = 11  # as _TABLES, with an auxiliary task's optimiser and a split gradient
 _BYTES_PER_HISTORY_EDGE = 150
-_SLACK, _MOST_SLACK = 0.2, 1e9  # freed blocks that are not reused; the largest are returned
+_SLACK, _MOST_SLACK = 0.2, 1e9  # heap fragmentation: its share, and its limit in bytes
 _MOST_FULL_PASSES = 128  # in an epoch; with more, blocks are the faster
 
 
@@ -42,9 +41,9 @@ class Footprint:
         triples = 2 * reads_triples * len(data.triples)
         edges, row = 2 * len(data.pairs) + triples, 4 * self.config.dim
         tables = _TABLES - (training.optimiser == "row-adam")
-        is_edgewise = edges >= _MANY_EDGES and not self.model._reads_all_users
+        is_edgewise = edges >= LARGE_GRAPH_EDGES and not self.model._reads_all_users
         edge_bytes = edges * (_BYTES_PER_EDGE + self.dpao * _DPAO_BYTES_PER_EDGE)
-        held = tables * nodes * row + edge_bytes * (_SHARE_OF_EDGE_BYTES if is_edgewise else 1)
+        held = tables * nodes * row + edge_bytes * (_EDGEWISE_SHARE if is_edgewise else 1)
         held += _RELATION_TABLES * 4 * self.model.relation_weights(data, self.config)
         batch = min(training.batch_size, len(data.pairs))
         positives_per_user = min(
