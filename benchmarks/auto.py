@@ -17,9 +17,9 @@ from common import built_graph, make_parser, print_table
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.evaluation.splits import held_out_part
-from kgrec_dpao.experiments.graph_study import item_slices
 from kgrec_dpao.graph.builders import assemble, split_interactions
 from kgrec_dpao.machine import reusing_memory, using_threads
+from kgrec_dpao.studies.graph_study import item_slices
 
 TEST_USERS = 20_000
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kgrec_dpao.evaluation.significance import paired_test
-from kgrec_dpao.experiments.advice import Contender, advise
+from kgrec_dpao.studies.advice import Contender, advise
 
 STUDIES, POWER_STUDIES, MODELS = 2000, 200, 5
 SCORE, GAINS = 0.25, (0.02, 0.05, 0.1, 0.2)

@@ -28,9 +28,9 @@ if TYPE_CHECKING:
     from kgrec_dpao.graph.builders import build_ckg
     from kgrec_dpao.graph.ckg import CKG
     from kgrec_dpao.graph.store import load_ckg
-    from kgrec_dpao.lifecycle.later import evaluate
-    from kgrec_dpao.pipeline.train import train
+    from kgrec_dpao.runs.later import evaluate
     from kgrec_dpao.runs.run import Run, load_run
+    from kgrec_dpao.runs.train import train
     from kgrec_dpao.studies.api import compare, depth_study, kg_test, tune
     from kgrec_dpao.studies.result import StudyResult
 
@@ -42,11 +42,11 @@ _HOMES = {
     "build_ckg": "graph.builders",
     "compare": "studies.api",
     "depth_study": "studies.api",
-    "evaluate": "lifecycle.later",
+    "evaluate": "runs.later",
     "kg_test": "studies.api",
     "load_ckg": "graph.store",
     "load_run": "runs.run",
-    "train": "pipeline.train",
+    "train": "runs.train",
     "tune": "studies.api",
 }
 

@@ -99,7 +99,7 @@ def build(pairs, facts=None, test=None):
 def run_command(arguments, started):
     """The target of a child process."""
     os.environ["KGREC_DATA_DIR"] = "datasets"
-    import_module("kgrec_dpao.pipeline.resume")
+    import_module("kgrec_dpao.runs.resume")
     started.set()
     main([str(argument) for argument in arguments])
 

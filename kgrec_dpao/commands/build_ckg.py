@@ -123,8 +123,8 @@ def build_ckg(
     dataset: str, export: tuple[str, str] | None, force: bool, as_json: bool, **options: Any
 ) -> None:
     """Build a graph from your tables, a folder or a public data set."""
-    from kgrec_dpao.data.catalogue import CATALOGUE, download
-    from kgrec_dpao.data.folder import dataset_name
+    from kgrec_dpao.data.datasets.catalogue import CATALOGUE, download
+    from kgrec_dpao.data.datasets.folder import dataset_name
     from kgrec_dpao.graph import build, exchange
     from kgrec_dpao.graph.health import health_report
     from kgrec_dpao.graph.store import store_ckg

@@ -96,7 +96,7 @@ def _on_later_events(
     as_json: bool,
     later: dict[str, Any],
 ) -> None:
-    from kgrec_dpao.lifecycle.later import evaluate
+    from kgrec_dpao.runs.later import evaluate
 
     options = {name: value for name, value in later.items() if value is not None}
     results = evaluate([runs[name] for name in names], k=cutoffs, max_users=max_users, **options)

@@ -62,7 +62,7 @@ def _forget_in_run(folder: Path, users: list[str], out: Path, force: bool) -> Pa
 
 def _forget_in_graph(source: str | Path, users: list[str], out: str, force: bool) -> Path:
     """``out`` is a folder or a name, as ``load_ckg`` would take it."""
-    from kgrec_dpao.data.folder import dataset_name, is_dataset_name
+    from kgrec_dpao.data.datasets.folder import dataset_name, is_dataset_name
     from kgrec_dpao.graph.ckg_format import CKG_FORMAT
     from kgrec_dpao.graph.store import load_ckg, stored_folder
 

@@ -79,9 +79,9 @@ def _print_structure(report: Mapping[str, Any]) -> None:
 
 
 def _list_datasets(as_json: bool) -> None:
-    from kgrec_dpao.data.catalogue import CATALOGUE
-    from kgrec_dpao.data.demo import DEMO
-    from kgrec_dpao.data.folder import data_folder
+    from kgrec_dpao.data.datasets.catalogue import CATALOGUE
+    from kgrec_dpao.data.datasets.demo import DEMO
+    from kgrec_dpao.data.datasets.folder import data_folder
     from kgrec_dpao.graph.store import last_built, stored_names
 
     built, last = stored_names(), last_built()

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from kgrec_dpao import __version__
+from kgrec_dpao.caller import called_from
 from kgrec_dpao.commands.build_ckg import build_ckg
 from kgrec_dpao.commands.evaluate import evaluate
 from kgrec_dpao.commands.explain import explain
@@ -87,7 +88,7 @@ class _Program(click.Group):
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
         try:
-            with needing_packages("This command"):
+            with called_from("shell"), needing_packages("This command"):
                 return super().invoke(ctx)
         except KeyboardInterrupt:
             _fail("Interrupted.", INTERRUPTED)

@@ -167,10 +167,10 @@ def _train_and_save(
     as_json: bool,
 ) -> None:
     from kgrec_dpao.models.lookup import is_built_in
-    from kgrec_dpao.pipeline.resume import finish_training
-    from kgrec_dpao.pipeline.train import Diverged
     from kgrec_dpao.runs.folders import RUN_FORMAT
     from kgrec_dpao.runs.record import with_metrics
+    from kgrec_dpao.runs.resume import finish_training
+    from kgrec_dpao.runs.train import Diverged
 
     folder = unfinished.folder
     try:

@@ -9,7 +9,12 @@ from typing import NamedTuple
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes import Attributes, attributes_of, to_attributes
+from kgrec_dpao.data.attributes.log_catalogue import attribute_columns, catalogue_of
+from kgrec_dpao.data.attributes.relations import Attributes, attributes_of, to_attributes
+from kgrec_dpao.data.attributes.sheet import Sheet
+from kgrec_dpao.data.attributes.triples import ids_of_type, join_triples, link_items
+from kgrec_dpao.data.events.logs import DETAILS, Column, LogOptions, Need, join_logs, read_logs
+from kgrec_dpao.data.events.times import parse_cutoff, report_span
 from kgrec_dpao.data.guess.attributes import parse_kinds
 from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import guess_layout
@@ -17,14 +22,9 @@ from kgrec_dpao.data.guess.roles import ITEM, ROW_ID, TITLE
 from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.io.sources import as_list, is_same_source
 from kgrec_dpao.data.io.table import read_table
-from kgrec_dpao.data.log_catalogue import attribute_columns, catalogue_of
-from kgrec_dpao.data.logs import DETAILS, Column, LogOptions, Need, join_logs, read_logs
 from kgrec_dpao.data.readers import links_of, triples_of
-from kgrec_dpao.data.sheet import Sheet
 from kgrec_dpao.data.spec import LOG_ROLES, TABLE_FLAGS, BuildSpec
 from kgrec_dpao.data.tables import Encoding, Reading, TableSource, TableSources, report_columns
-from kgrec_dpao.data.times import parse_cutoff, report_span
-from kgrec_dpao.data.triples import ids_of_type, join_triples, link_items
 from kgrec_dpao.errors import DataError, UsageError
 
 _POOR_JOIN = 0.5  # the share of the log's ids below which a table is probably joined wrongly

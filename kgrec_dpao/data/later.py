@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.events import EventRules
+from kgrec_dpao.data.attributes.log_catalogue import later_catalogue
+from kgrec_dpao.data.attributes.sheet import Sheet
+from kgrec_dpao.data.events.logs import Column, LogOptions, Need, join_logs, read_logs
+from kgrec_dpao.data.events.roles import EventRules
 from kgrec_dpao.data.ids import as_text
 from kgrec_dpao.data.io.sources import as_list
-from kgrec_dpao.data.log_catalogue import later_catalogue
-from kgrec_dpao.data.logs import Column, LogOptions, Need, join_logs, read_logs
-from kgrec_dpao.data.sheet import Sheet
 from kgrec_dpao.data.spec import (
     ATTRIBUTE_ROLES,
     LOG_ROLES,

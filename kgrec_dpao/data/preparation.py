@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.events import RoleOptions, assign_roles
-from kgrec_dpao.data.filters import core_ids
+from kgrec_dpao.data.attributes.triples import ENDS
+from kgrec_dpao.data.events.filters import core_ids
+from kgrec_dpao.data.events.roles import RoleOptions, assign_roles
+from kgrec_dpao.data.events.times import has_dates
 from kgrec_dpao.data.ids import positions_in
-from kgrec_dpao.data.splits import (
+from kgrec_dpao.data.splits.parts import (
     Split,
     cut_at,
     cut_latest_tenth,
@@ -18,8 +20,6 @@ from kgrec_dpao.data.splits import (
     split_events,
     split_method,
 )
-from kgrec_dpao.data.times import has_dates
-from kgrec_dpao.data.triples import ENDS
 from kgrec_dpao.errors import UsageError
 
 GIVEN, BY_DATE = "given", "by date"

@@ -8,7 +8,7 @@ from typing import Literal, Self, TypeAlias
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from kgrec_dpao.data.files import read_text
+from kgrec_dpao.data.io.files import read_text
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.storage import PathLike, new_file
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias, get_args
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.files import codec, marked_encoding
 from kgrec_dpao.data.guess.layout import guess_encoding
+from kgrec_dpao.data.io.files import codec, marked_encoding
 from kgrec_dpao.data.io.sources import (
     Source,
     TableSource,

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from kgrec_dpao.data.event_types import TARGET
-from kgrec_dpao.data.ordering import run_starts
+from kgrec_dpao.data.events.ordering import run_starts
+from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events

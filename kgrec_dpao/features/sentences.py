@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kgrec_dpao.data.folder import data_folder
+from kgrec_dpao.data.datasets.folder import data_folder
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.features.dense import unit_rows
 from kgrec_dpao.progress import progress_bar

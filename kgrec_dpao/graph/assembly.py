@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import limits, notes
-from kgrec_dpao.data.event_types import MAX_EVENT_TYPES, NEGATIVE, ROLES, TARGET, EventType
-from kgrec_dpao.data.events import as_times, has_role, types_of_rows
-from kgrec_dpao.data.hashing import PairHasher
+from kgrec_dpao.data.attributes.triples import ENDS, NODE_TYPES, ids_of_type, join_triples
+from kgrec_dpao.data.events.roles import as_times, has_role, types_of_rows
+from kgrec_dpao.data.events.types import MAX_EVENT_TYPES, NEGATIVE, ROLES, TARGET, EventType
 from kgrec_dpao.data.ids import as_text, distinct_ids, positions_in
-from kgrec_dpao.data.splits import Split
-from kgrec_dpao.data.triples import ENDS, NODE_TYPES, ids_of_type, join_triples
+from kgrec_dpao.data.splits.hashing import PairHasher
+from kgrec_dpao.data.splits.parts import Split
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.ckg import CKG

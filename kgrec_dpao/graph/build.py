@@ -10,12 +10,12 @@ import pandas as pd
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.data import spec as specs
-from kgrec_dpao.data.attributes import open_sheets
-from kgrec_dpao.data.demo import DEMO, demo_tables
-from kgrec_dpao.data.events import RoleOptions
+from kgrec_dpao.data.attributes.relations import open_sheets
+from kgrec_dpao.data.datasets.demo import DEMO, demo_tables
+from kgrec_dpao.data.datasets.layouts import open_layout
+from kgrec_dpao.data.events.roles import RoleOptions
 from kgrec_dpao.data.inputs import ReadOptions, read_inputs, spec_sources
 from kgrec_dpao.data.later import log_format
-from kgrec_dpao.data.layouts import open_layout
 from kgrec_dpao.data.preparation import SplitOptions, prepare
 from kgrec_dpao.data.readers import Column
 from kgrec_dpao.data.tables import Encoding, Reading, TableSources

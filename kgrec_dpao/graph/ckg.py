@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from kgrec_dpao.data.ordering import packed, run_starts
-from kgrec_dpao.data.triples import NODE_TYPES
+from kgrec_dpao.data.attributes.triples import NODE_TYPES
+from kgrec_dpao.data.events.ordering import packed, run_starts
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.features.encoder import ItemEncoder
 from kgrec_dpao.graph.ckg_format import write_fields

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kgrec_dpao.data.event_types import EventType
+from kgrec_dpao.data.events.types import EventType
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.features.encoder import ItemEncoder

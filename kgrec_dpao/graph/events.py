@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.data.event_types import INTERACTION, NEGATIVE, TARGET, EventRole, EventType
-from kgrec_dpao.data.ordering import dense_ranks, packed, run_starts, sort_order
+from kgrec_dpao.data.events.ordering import dense_ranks, packed, run_starts, sort_order
+from kgrec_dpao.data.events.types import INTERACTION, NEGATIVE, TARGET, EventRole, EventType
 
 COLUMNS = ("users", "items", "types", "times", "weights")
 

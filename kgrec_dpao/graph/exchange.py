@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.attributes.triples import NODE_TYPES, make_triples
 from kgrec_dpao.data.ids import cell_text
-from kgrec_dpao.data.splits import split_interactions
-from kgrec_dpao.data.triples import NODE_TYPES, make_triples
+from kgrec_dpao.data.splits.parts import split_interactions
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.assembly import assemble
 from kgrec_dpao.graph.ckg import CKG

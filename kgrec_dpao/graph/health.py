@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from kgrec_dpao.data.columns import name_key
-from kgrec_dpao.data.event_types import INTERACTION, NEGATIVE, EventType
+from kgrec_dpao.data.events.types import INTERACTION, NEGATIVE, EventType
+from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.graph.ckg import CKG
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kgrec_dpao.data.triples import NODE_TYPES
+from kgrec_dpao.data.attributes.triples import NODE_TYPES
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS, Schema
 

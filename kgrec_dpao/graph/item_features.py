@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.triples import join_triples, make_triples
+from kgrec_dpao.data.attributes.triples import join_triples, make_triples
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.features.encoder import SIMILAR_TEXT, Content, Encoded, ItemEncoder

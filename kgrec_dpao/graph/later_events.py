@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import limits, notes
-from kgrec_dpao.data.event_types import MAX_EVENT_TYPES, TARGET, EventType
-from kgrec_dpao.data.events import as_times, types_of_rows
-from kgrec_dpao.data.hashing import PairHasher
+from kgrec_dpao.data.events.roles import as_times, types_of_rows
+from kgrec_dpao.data.events.times import has_dates
+from kgrec_dpao.data.events.types import MAX_EVENT_TYPES, TARGET, EventType
 from kgrec_dpao.data.ids import distinct_ids
-from kgrec_dpao.data.times import has_dates
+from kgrec_dpao.data.splits.hashing import PairHasher
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.ckg import CKG

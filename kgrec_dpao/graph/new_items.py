@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes import open_sheets, titles_among
-from kgrec_dpao.data.columns import name_key
+from kgrec_dpao.data.attributes.known_values import match_sheets
+from kgrec_dpao.data.attributes.relations import open_sheets, titles_among
+from kgrec_dpao.data.attributes.sheet import Sheet
+from kgrec_dpao.data.attributes.triples import ENDS, NODE_TYPES, join_triples, link_items
 from kgrec_dpao.data.ids import as_text, distinct_ids
-from kgrec_dpao.data.known_values import match_sheets
+from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.readers import links_of, triples_of
-from kgrec_dpao.data.sheet import Sheet
 from kgrec_dpao.data.tables import Encoding, Reading, TableSources
-from kgrec_dpao.data.triples import ENDS, NODE_TYPES, join_triples, link_items
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.features.encoder import Content

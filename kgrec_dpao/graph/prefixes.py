@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgrec_dpao.data.ordering import run_starts
+from kgrec_dpao.data.events.ordering import run_starts
 from kgrec_dpao.graph.events import Events
 
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from kgrec_dpao.data.triples import NODE_TYPES
+from kgrec_dpao.data.attributes.triples import NODE_TYPES
 
 INTERACTS, INTERACTED_BY = "interacts", "interacted_by"
 

@@ -4,9 +4,9 @@ import logging
 import os
 from pathlib import Path
 
-from kgrec_dpao.data.catalogue import CATALOGUE
-from kgrec_dpao.data.demo import DEMO
-from kgrec_dpao.data.folder import data_folder, dataset_name, is_dataset_name
+from kgrec_dpao.data.datasets.catalogue import CATALOGUE
+from kgrec_dpao.data.datasets.demo import DEMO
+from kgrec_dpao.data.datasets.folder import data_folder, dataset_name, is_dataset_name
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT, peek_manifest, read_fields

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.data.event_types import EVIDENCE, INTERACTION
+from kgrec_dpao.data.events.types import EVIDENCE, INTERACTION
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.heterograph import to_heterograph
 from kgrec_dpao.graph.schema import Schema

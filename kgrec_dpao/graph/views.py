@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.aliases import accepts_old_arguments
 from kgrec_dpao.graph.host import dgl_runs_on, graph_to
 from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS, CanonicalEdgeType
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -22,7 +21,6 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 HETEROGRAPH_EDGE = "heterograph_edge"
 
 
-@accepts_old_arguments
 def message_graph(
     data: TrainingGraph, *, triples: bool = True, users_to_items: bool = True
 ) -> dgl.DGLGraph:

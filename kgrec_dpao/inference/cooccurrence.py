@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.data.event_types import TARGET, EventType
+from kgrec_dpao.data.events.types import TARGET, EventType
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.inference.explanation import Cooccurrence
 from kgrec_dpao.inference.item_attributes import row_of

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgrec_dpao.data.event_types import TARGET
+from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS
 from kgrec_dpao.inference.explained_model import ExplainedModel

@@ -11,7 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from scipy.special import softmax
 
-from kgrec_dpao.data.event_types import TARGET, EventType
+from kgrec_dpao.data.events.types import TARGET, EventType
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.paths import PathFinder, mean_edges
 from kgrec_dpao.scoring.base import Arrays, Query, Scorer, unprefixed

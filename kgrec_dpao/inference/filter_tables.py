@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes import open_sheet
+from kgrec_dpao.data.attributes.relations import open_sheet
 from kgrec_dpao.data.guess.roles import USER
 from kgrec_dpao.data.ids import as_text
 from kgrec_dpao.errors import DataError, EmptyTable

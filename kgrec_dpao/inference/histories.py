@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.event_types import INTERACTION, NEGATIVE, TARGET, EventType
-from kgrec_dpao.data.events import EventRules, as_times, types_of_rows
+from kgrec_dpao.data.events.ordering import dense_ranks
+from kgrec_dpao.data.events.roles import EventRules, as_times, types_of_rows
+from kgrec_dpao.data.events.times import as_dates
+from kgrec_dpao.data.events.types import INTERACTION, NEGATIVE, TARGET, EventType
 from kgrec_dpao.data.ids import as_text
-from kgrec_dpao.data.ordering import dense_ranks
-from kgrec_dpao.data.times import as_dates
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.event_types import NEGATIVE
+from kgrec_dpao.data.events.types import NEGATIVE
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events

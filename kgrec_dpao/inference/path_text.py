@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kgrec_dpao.data.event_types import EventType
+from kgrec_dpao.data.events.types import EventType
 from kgrec_dpao.features.encoder import SIMILAR_TEXT, SIMILAR_VECTOR
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS, Schema

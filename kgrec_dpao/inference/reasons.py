@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgrec_dpao.data.event_types import INTERACTION, TARGET, EventType
+from kgrec_dpao.data.events.types import INTERACTION, TARGET, EventType
 from kgrec_dpao.features.encoder import SIMILAR_TEXT, SIMILAR_VECTOR
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.schema import INTERACTED_BY

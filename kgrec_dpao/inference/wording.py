@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from kgrec_dpao.data.event_types import INTERACTION, TARGET, EventType
+from kgrec_dpao.data.events.types import INTERACTION, TARGET, EventType
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.inference.ids import readable
 

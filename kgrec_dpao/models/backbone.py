@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.aliases import mirror_members
 from kgrec_dpao.graph.blocks import BlockPlan, blocks_over
 from kgrec_dpao.graph.sampling import DepthSampler
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -48,9 +47,6 @@ class BackboneHooks:
     def edge_strengths(self) -> Tensor:
         """For explanations, how much of each edge's message its destination takes."""
         return 1 / self.graph.in_degrees()[self.graph.edges()[1]]
-
-
-mirror_members(BackboneHooks)
 
 
 class LayeredBackbone(BackboneHooks, TrainedModel):

@@ -10,7 +10,6 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.aliases import mirror_members
 from kgrec_dpao.graph.host import graph_to
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.ops.kernels import Kernels
@@ -53,13 +52,6 @@ class Model:
     def relation_weights(cls, data: TrainingGraph, config: Any) -> int:
         """For the memory estimate, how many weights the model keeps for its edge types."""
         return 0
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        mirror_members(cls)
-
-
-mirror_members(Model)
 
 
 class ClosedFormModel(Model, ABC):

@@ -9,15 +9,15 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from kgrec_dpao.data.event_types import EVIDENCE
+from kgrec_dpao.data.events.types import EVIDENCE
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.linear.weighting import WeightingConfig, weighted
-from kgrec_dpao.pipeline.coordinate_search import CoordinateSearch, Values
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.scoring.linear import LinearScorer
+from kgrec_dpao.training.coordinate_search import CoordinateSearch, Values
 from kgrec_dpao.training.job import Job
 
 logger = logging.getLogger(__name__)

@@ -13,25 +13,25 @@ from torch import Tensor
 from kgrec_dpao import distributed
 from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.dpao.loop import Learned, learn_depths
-from kgrec_dpao.dpao.wording import describe_readout
-from kgrec_dpao.evaluation.splits import HeldOut
-from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
-from kgrec_dpao.pipeline.coordinate_search import Values
-from kgrec_dpao.pipeline.plan import Plan
-from kgrec_dpao.pipeline.priors import choose_priors, has_priors, with_priors
-from kgrec_dpao.pipeline.readouts import (
+from kgrec_dpao.dpao.readouts import (
     FEWEST_USERS,
     ChosenReadout,
     Readouts,
     ReadoutSelection,
     with_depth_for_weights,
 )
+from kgrec_dpao.dpao.wording import describe_readout
+from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import ClosedFormModel
+from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.runs.record import TrainingLog, validation_optimism
 from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
+from kgrec_dpao.training.coordinate_search import Values
 from kgrec_dpao.training.epochs import fit, validator
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.priors import choose_priors, has_priors, with_priors
 from kgrec_dpao.training.steps import BackboneTrainer
 from kgrec_dpao.training.trainer import Trainer
 

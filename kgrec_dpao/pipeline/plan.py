@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kgrec_dpao import distributed
-from kgrec_dpao.aliases import renamed_settings, with_old_names
+from kgrec_dpao.aliases import renamed_settings
 from kgrec_dpao.dpao.config import DPAO_RECIPES, DPAOConfig
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.evaluation.splits import HeldOut
@@ -63,7 +63,7 @@ class Plan:
         return {
             "backbone": self.backbone,
             "dpao": bool(self.dpao),
-            "settings": with_old_names(self.settings()),
+            "settings": self.settings(),
         }
 
     def space(self, fixed: Collection[str] = ()) -> Search:

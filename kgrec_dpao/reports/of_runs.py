@@ -12,10 +12,6 @@ from kgrec_dpao.dpao.selection import depth_pairs
 from kgrec_dpao.dpao.wording import describe_check, describe_readout
 from kgrec_dpao.evaluation.significance import Outcome, paired_test
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
-from kgrec_dpao.experiments.jobs import scored
-from kgrec_dpao.experiments.samples import sample_lists, users_by_activity
-from kgrec_dpao.experiments.summaries import Row, summarise
-from kgrec_dpao.experiments.verdicts import Verdict, counted, finding, listed
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.models.readout import NodesAtDepth, Readout
 from kgrec_dpao.pipeline.plan import make_plan
@@ -25,6 +21,10 @@ from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, wi
 from kgrec_dpao.runs.record import RunRecord, trained_part
 from kgrec_dpao.runs.run import Run, recommender_of
 from kgrec_dpao.scoring.constant import ConstantScorer
+from kgrec_dpao.studies.jobs import scored
+from kgrec_dpao.studies.samples import sample_lists, users_by_activity
+from kgrec_dpao.studies.summaries import Row, summarise
+from kgrec_dpao.studies.verdicts import Verdict, counted, finding, listed
 from kgrec_dpao.training.trainers import make_trainer
 
 _HEAT_MAP_USERS = 1000

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from kgrec_dpao.experiments.verdicts import settings_text, value_text
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.reports import figures
 from kgrec_dpao.reports.depth_figures import dpao_parts
@@ -18,6 +17,7 @@ from kgrec_dpao.reports.tables import (
     number,
     sample_table,
 )
+from kgrec_dpao.studies.verdicts import settings_text, value_text
 
 Row = Mapping[str, Any]
 Results = Row

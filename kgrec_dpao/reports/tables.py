@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kgrec_dpao.evaluation.significance import FEWEST_USERS
-from kgrec_dpao.experiments.verdicts import counted
 from kgrec_dpao.reports.page import Table
 from kgrec_dpao.reports.seeds import which_seeds
+from kgrec_dpao.studies.verdicts import counted
 
 Row = Mapping[str, Any]
 GAP_COLUMNS = ("Difference", "Relative", "p")

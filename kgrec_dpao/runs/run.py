@@ -390,7 +390,7 @@ class Run:
         """
         from kgrec_dpao.data.later import LaterOptions
         from kgrec_dpao.graph.new_items import ItemTables
-        from kgrec_dpao.lifecycle.update import updated_run  # needs torch
+        from kgrec_dpao.runs.update import updated_run  # needs torch
 
         tables = ItemTables(items, triples, links, item_attrs, item_vectors)
         options = LaterOptions(**reading)
@@ -405,7 +405,7 @@ class Run:
         >>> "alice" in kg.train("demo", "ease").forget("alice").ckg.users
         False
         """
-        from kgrec_dpao.lifecycle.forget import run_without_users  # needs torch
+        from kgrec_dpao.runs.forget import run_without_users  # needs torch
 
         return run_without_users(self, users)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.data.event_types import NEGATIVE, TARGET
+from kgrec_dpao.data.events.types import NEGATIVE, TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Scorer, ScoresHistories
 from kgrec_dpao.scoring.embeddings import HasEmbeddings

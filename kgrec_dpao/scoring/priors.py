@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.data.event_types import TARGET
+from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays
 from kgrec_dpao.scoring.trends import trend_ratios

@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.data.event_types import EVIDENCE, TARGET
-from kgrec_dpao.data.ordering import run_starts
+from kgrec_dpao.data.events.ordering import run_starts
+from kgrec_dpao.data.events.types import EVIDENCE, TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays
 from kgrec_dpao.scoring.trends import trend_ratios

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from kgrec_dpao.data.event_types import TARGET
+from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Attribution, Query
 

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.data.event_types import TARGET
-from kgrec_dpao.data.ordering import run_starts
+from kgrec_dpao.data.events.ordering import run_starts
+from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, prefixed, unprefixed
 from kgrec_dpao.scoring.linear import LinearScorer

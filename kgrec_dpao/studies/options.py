@@ -13,10 +13,10 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from kgrec_dpao.evaluation.metrics import metric_name
 from kgrec_dpao.evaluation.significance import TOLERANCE
-from kgrec_dpao.experiments.study import Study, open_study
-from kgrec_dpao.experiments.workers import Setup
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.settings import Settings
+from kgrec_dpao.studies.study import Study, open_study
+from kgrec_dpao.studies.workers import Setup
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.commands.main import main
 from kgrec_dpao.errors import DataError
-from kgrec_dpao.experiments import workers
+from kgrec_dpao.studies import workers
 from tests.support import two_tastes
 
 STORED = Path(__file__).parents[1] / "runs" / "stored"

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from kgrec_dpao.data.catalogue import CATALOGUE, Entry
+from kgrec_dpao.data.datasets.catalogue import CATALOGUE, Entry
 
 
 def zipped(name, text):

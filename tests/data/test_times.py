@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from kgrec_dpao import build_ckg
-from kgrec_dpao.data.times import has_dates, parse_cutoff
+from kgrec_dpao.data.events.times import has_dates, parse_cutoff
 from kgrec_dpao.errors import DataError, UsageError
 
 

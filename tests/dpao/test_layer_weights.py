@@ -8,12 +8,12 @@ import torch
 
 import kgrec_dpao as kg
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.dpao import readouts
 from kgrec_dpao.dpao.likelihood import Likelihood
 from kgrec_dpao.dpao.wording import describe_readout
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.models import LayeredBackbone, concat_pool, mean_pool, message_graph, sum_pool
-from kgrec_dpao.pipeline import readouts
 from kgrec_dpao.runs.run import recommender_of
 from kgrec_dpao.scoring.layer_weights import weighted_pool
 from tests.reports.checks import assert_legible

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kgrec_dpao as kg
-from kgrec_dpao.data.event_types import EventType
-from kgrec_dpao.data.ordering import sort_order
+from kgrec_dpao.data.events.ordering import sort_order
+from kgrec_dpao.data.events.types import EventType
 from kgrec_dpao.graph.events import Events
 from tests.support import drifting_log
 

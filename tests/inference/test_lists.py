@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import kgrec_dpao as kg
-from kgrec_dpao.data.demo import demo_tables
+from kgrec_dpao.data.datasets.demo import demo_tables
 from kgrec_dpao.graph.builders import demo_ckg
 from kgrec_dpao.runs.run import recommender_of
 from tests.support import build, tastes_run, two_tastes

@@ -122,7 +122,7 @@ class FromPython(TorchFunctionMode):
 def largest_difference(name, settings):
     """Between the scores of a run on the CPU and of one on the GPU, from the same seed."""
     import kgrec_dpao as kg
-    from kgrec_dpao.pipeline import train
+    from kgrec_dpao.runs import train
     from tests.support import drifting_log, two_tastes
 
     ckg = two_tastes()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
-from kgrec_dpao.data.event_types import EventType
+from kgrec_dpao.data.events.types import EventType
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.priors import Priors, PriorWeights
@@ -97,7 +97,7 @@ def test_a_large_graph_is_not_copied_to_choose_the_cold_item_prior(monkeypatch, 
     kg.train(ckg, "kgin", **QUICK)
     assert len(copies) == 1
 
-    monkeypatch.setattr("kgrec_dpao.pipeline.priors._MOST_PAIRS_TO_COPY", 0)
+    monkeypatch.setattr("kgrec_dpao.training.priors._MOST_PAIRS_TO_COPY", 0)
     with caplog.at_level("INFO"):
         run = kg.train(ckg, "kgin", **QUICK)
     assert len(copies) == 1

@@ -263,7 +263,7 @@ def test_compare_back_tests_in_rolling_windows(answer, kgrec):
 
 
 def test_compare_adds_the_rules_where_they_apply():
-    from kgrec_dpao.experiments.comparing import usual_models
+    from kgrec_dpao.studies.comparing import usual_models
 
     log = drifting_log(5)
     rules = {"trending", "buy-again"}

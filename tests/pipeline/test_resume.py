@@ -99,7 +99,7 @@ def test_a_full_disk_loses_nothing(flags, write, kgrec, answer, monkeypatch):
 def killed_after(seconds, *command):
     """Whether the kill came before the command's end, and for how long it ran."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["kgrec_dpao.experiments.jobs", "optuna", "torch._dynamo"])
+    context.set_forkserver_preload(["kgrec_dpao.studies.jobs", "optuna", "torch._dynamo"])
     started = context.Event()
     child = context.Process(target=run_command, args=(command, started))
     child.start()

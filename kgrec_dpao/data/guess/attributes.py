@@ -7,7 +7,7 @@ from dataclasses import replace
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.columns import name_key
+from kgrec_dpao.data.attributes.sheet import Sheet, same_columns
 from kgrec_dpao.data.guess.roles import DESCRIPTION, ITEM, TIME, TITLE
 from kgrec_dpao.data.guess.values import (
     MOSTLY,
@@ -17,10 +17,10 @@ from kgrec_dpao.data.guess.values import (
     sampled,
 )
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS
+from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import is_date
 from kgrec_dpao.data.io.lists import is_printed, parse_lists
 from kgrec_dpao.data.io.numbers import parse_numbers
-from kgrec_dpao.data.sheet import Sheet, same_columns
 from kgrec_dpao.data.spec import ColumnSpec
 from kgrec_dpao.errors import DataError, UsageError
 

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.guess.roles import DESCRIPTION, RATING, TIME, TITLE, USER, WEIGHT
+from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.spec import TableSpec
 
 _OF_THE_EVENT = (

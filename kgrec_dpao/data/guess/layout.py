@@ -8,8 +8,6 @@ from pathlib import Path
 import pandas as pd
 
 from kgrec_dpao.data import limits, notes
-from kgrec_dpao.data.columns import distinct_names, name_key
-from kgrec_dpao.data.files import codec, marked_encoding, open_text
 from kgrec_dpao.data.guess.headers import (
     SAMPLE_ROWS,
     Expected,
@@ -23,7 +21,9 @@ from kgrec_dpao.data.guess.headers import (
 )
 from kgrec_dpao.data.guess.roles import Role
 from kgrec_dpao.data.io.cells import cells_as_text
+from kgrec_dpao.data.io.columns import distinct_names, name_key
 from kgrec_dpao.data.io.delimited import is_well_quoted
+from kgrec_dpao.data.io.files import codec, marked_encoding, open_text
 from kgrec_dpao.data.io.sources import Source
 from kgrec_dpao.data.io.table import named_rows
 from kgrec_dpao.data.io.workbook import read_sheets

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.guess.headers import is_data
 from kgrec_dpao.data.guess.layout import Layout
 from kgrec_dpao.data.guess.roles import BINARY_LABEL, ITEM, TIME, Role
 from kgrec_dpao.data.guess.values import guess_decimal, guess_time, parts_recur
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, is_missing
+from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import is_clock, is_date
 from kgrec_dpao.data.io.lists import is_printed, parse_lists
 from kgrec_dpao.data.io.sources import Source

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from kgrec_dpao.data.columns import name_key
+from kgrec_dpao.data.io.columns import name_key
 
 
 @dataclass(frozen=True)

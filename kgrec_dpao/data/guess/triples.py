@@ -6,10 +6,10 @@ from dataclasses import replace
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.columns import name_key
 from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import Layout, guess_layout
 from kgrec_dpao.data.guess.roles import ENTITY, HEAD, ITEM, RELATION, TAIL, Role
+from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.sources import Source
 from kgrec_dpao.data.spec import ColumnSpec, TableSpec
 from kgrec_dpao.errors import DataError

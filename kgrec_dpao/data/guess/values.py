@@ -3,7 +3,7 @@
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.columns import name_key
+from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import SHORT_DATE, is_date, parse_dates, unix_units
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.numbers import parse_numbers, parse_price

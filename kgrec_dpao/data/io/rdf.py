@@ -12,7 +12,7 @@ import rdflib
 from rdflib.plugins.parsers.notation3 import BadSyntax
 
 from kgrec_dpao.data import limits
-from kgrec_dpao.data.files import open_text, readable
+from kgrec_dpao.data.io.files import open_text, readable
 from kgrec_dpao.errors import DataError
 
 _BASE = "file:///"  # so that relative names do not depend on where the file lies

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kgrec_dpao.data import limits
-from kgrec_dpao.data.files import readable
 from kgrec_dpao.data.io.database import is_database_url, public_name, read_database
+from kgrec_dpao.data.io.files import readable
 from kgrec_dpao.data.spec import Format
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.storage import PathLike

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import limits, notes
-from kgrec_dpao.data.columns import distinct_names
-from kgrec_dpao.data.files import open_text
 from kgrec_dpao.data.ids import as_ids, as_text
 from kgrec_dpao.data.io.cells import cells_as_text
+from kgrec_dpao.data.io.columns import distinct_names
 from kgrec_dpao.data.io.delimited import split_rows
+from kgrec_dpao.data.io.files import open_text
 from kgrec_dpao.data.io.json_records import read_records
 from kgrec_dpao.data.io.sources import Source
 from kgrec_dpao.data.io.workbook import read_sheets

@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from kgrec_dpao.data import limits
-from kgrec_dpao.data.files import expansion_limit
 from kgrec_dpao.data.ids import as_text
+from kgrec_dpao.data.io.files import expansion_limit
 from kgrec_dpao.errors import DataError
 
 

@@ -5,7 +5,7 @@ import logging
 import torch
 from pydantic import NonNegativeFloat
 
-from kgrec_dpao.data.event_types import TARGET
+from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.scoring.constant import ConstantScorer

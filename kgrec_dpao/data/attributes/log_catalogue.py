@@ -1,0 +1,132 @@
+"""A log that is also the catalogue, as invoices with descriptions and prices are."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from kgrec_dpao.data.attributes.relations import check_kinds
+from kgrec_dpao.data.attributes.sheet import Sheet, filled
+from kgrec_dpao.data.events.logs import Log
+from kgrec_dpao.data.guess.attributes import guess_attributes, with_title
+from kgrec_dpao.data.guess.catalogue import candidate_columns, describes_items
+from kgrec_dpao.data.ids import as_text, codes_of, distinct_ids
+from kgrec_dpao.data.io.cells import cells_as_text
+from kgrec_dpao.data.io.columns import name_key
+from kgrec_dpao.data.io.table import Table
+from kgrec_dpao.data.spec import ATTRIBUTE_ROLES, TableSpec
+from kgrec_dpao.data.tables import Reading
+from kgrec_dpao.errors import UsageError
+
+
+def attribute_columns(spec: TableSpec, kinds: Mapping[str, str], is_guessed: bool) -> list[str]:
+    """The columns of a log that describe its items, or that may."""
+    if not is_guessed:
+        return [column.name for column in spec.columns if column.role in ATTRIBUTE_ROLES]
+    given = {name_key(name): kind for name, kind in kinds.items()}
+    candidates = candidate_columns(spec)
+    return [
+        column.name
+        for column in spec.columns
+        if column.role == "ignore"
+        and given.get(name_key(column.name), "" if column.name in candidates else "ignore")
+        != "ignore"
+    ]
+
+
+def catalogue_of(
+    logs: Sequence[Log],
+    rows: pd.DataFrame,
+    kinds: Mapping[str, str],
+    is_asked: bool,
+    before: object,
+    reading: Reading,
+) -> Sheet | None:
+    """The attributes in each item's earliest row. ``rows`` are those of all ``logs``.
+
+    Returns, and rows from the moment ``before`` on, have no say: not in the values, not in the
+    edges of bins, and not in the choice of columns.
+    """
+    check_kinds(
+        kinds, [name for log in logs for name in log.spec.names], logs[0].table.name, "item"
+    )
+    for name, kind in kinds.items():
+        if kind == "id" and name_key(name) != name_key(logs[0].spec.name_of("item")):
+            raise UsageError(f"In a log, choose the column of ids with --item-col {name!r}.")
+    if not _may_describe(logs):
+        return None
+    table = _joined(logs)
+    rows = rows.set_axis(table.cells.index)
+    if "weight" in rows:
+        rows = rows[~(rows["weight"] < 0)]
+    if before is not None:
+        rows = rows[rows["time"] < before]
+    by_key = {name_key(name): kind for name, kind in kinds.items()}
+    own = {name: by_key[name_key(name)] for name in table.cells if name_key(name) in by_key}
+    columns = {}
+    for name in table.cells:
+        values = filled(cells_as_text(table.cells[name][rows.index]))
+        owners = rows.loc[values.index]
+        users, items = codes_of(owners["user"]), codes_of(owners["item"])
+        is_chosen = reading.spec is not None or name in own
+        if len(values) and (is_chosen or describes_items(values, users, items, is_asked)):
+            columns[name] = _earliest(values, items, owners.get("time"))
+    if not columns:
+        return None
+    used = np.unique(np.concatenate([values.index for values in columns.values()]))
+    known = {column.name: column for log in reversed(logs) for column in log.spec.columns}
+    spec = logs[0].spec.but(columns=tuple(known.values()))
+    sheet = Sheet(table, spec, as_text(rows["item"][used]), columns, own)
+    every_id = distinct_ids([rows["item"]])
+    if reading.spec is None:
+        [sheet] = guess_attributes([with_title(sheet)], "item", every_id, reading.date_order)
+        chosen = [column for column in sheet.spec.columns if column.name in columns]
+        reading.used["interactions"] = [log.spec.with_columns(chosen) for log in logs]
+    return sheet if any(column.role in ATTRIBUTE_ROLES for column in sheet.spec.columns) else None
+
+
+def later_catalogue(
+    logs: Sequence[Log], rows: pd.DataFrame, kinds: Mapping[str, str]
+) -> Sheet | None:
+    """The same for a later log, in the columns that ``kinds`` says described the graph's items.
+
+    ``rows`` are some of those of ``join_logs``.
+    """
+    if rows.empty or not _may_describe(logs):
+        return None
+    table, columns = _joined(logs), {}
+    rows = rows.set_axis(table.cells.index[rows.index])
+    for name in table.cells:
+        values = filled(cells_as_text(table.cells[name][rows.index]))
+        owners = rows.loc[values.index]
+        columns[name] = _earliest(values, codes_of(owners["item"]), owners.get("time"))
+    return Sheet(table, logs[0].spec, as_text(rows["item"]), columns, dict(kinds))
+
+
+def _may_describe(logs: Sequence[Log]) -> bool:
+    """Whether the logs have other columns, and one item on each row."""
+    cells = [log.table.cells for log in logs]
+    return any(own.shape[1] for own in cells) and all(
+        len(log.rows) == len(log.table.cells) for log in logs
+    )
+
+
+def _joined(logs: Sequence[Log]) -> Table:
+    if len(logs) == 1:
+        return logs[0].table
+    cells = pd.concat([log.table.cells for log in logs], ignore_index=True)
+    name = " and ".join(log.table.name for log in logs[:3]) + " and more" * (len(logs) > 3)
+    return replace(
+        logs[0].table, name=name, unit="row of data", cells=cells.set_axis(cells.index + 1)
+    )
+
+
+def _earliest(values: pd.Series, items: np.ndarray, times: pd.Series | None) -> pd.Series:
+    """Each item's first value. Among ties the commonest wins, whatever the order of the rows."""
+    rows = pd.DataFrame({"item": items, "value": values})
+    if times is not None:
+        rows = rows[times == times.groupby(items).transform("min")]
+    rows["rarity"] = -rows.groupby(["item", "value"]).transform("size")
+    rows = rows.drop_duplicates().sort_values(["rarity", "value"]).drop_duplicates("item")
+    return rows["value"].sort_index().rename(values.name)

@@ -1,0 +1,321 @@
+"""A table of items or users as triples: each column a relation, each value an entity."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kgrec_dpao.data import notes
+from kgrec_dpao.data.attributes.sheet import Sheet, make_sheet, same_columns
+from kgrec_dpao.data.attributes.triples import NODE_TYPES, join_triples, make_triples
+from kgrec_dpao.data.guess.attributes import guess_attributes, parse_kinds, with_title
+from kgrec_dpao.data.guess.keys import guess_keys
+from kgrec_dpao.data.ids import distinct_ids
+from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, commonest_spellings
+from kgrec_dpao.data.io.columns import name_key
+from kgrec_dpao.data.io.dates import parse_dates
+from kgrec_dpao.data.io.lists import parse_lists
+from kgrec_dpao.data.io.numbers import parse_numbers
+from kgrec_dpao.data.io.sources import TableSource, TableSources
+from kgrec_dpao.data.io.table import read_table
+from kgrec_dpao.data.spec import ATTRIBUTE_ROLES, ColumnSpec
+from kgrec_dpao.data.tables import Encoding, Reading
+from kgrec_dpao.errors import DataError
+
+MOST_BINS = 10
+
+_Part = tuple[Sheet, ColumnSpec]  # one file's share of a column
+
+
+class _Fields(NamedTuple):
+    triples: pd.DataFrame
+    ids: pd.Index  # every id in the table, with or without triples
+    labels: dict[str, str]
+
+
+class Attributes(_Fields):
+    """The ``triples``, ``ids``, ``labels`` and ``texts`` of a table of items or users.
+
+    It unpacks to the first three. ``texts`` has a Series by id for each column of free text, and
+    ``numbers`` one for each relation whose numbers or dates were put in bins.
+    """
+
+    texts: dict[str, pd.Series]
+    numbers: dict[str, pd.Series]
+
+    def __new__(
+        cls,
+        triples: pd.DataFrame,
+        ids: pd.Index,
+        labels: dict[str, str],
+        texts: Mapping[str, pd.Series] | None = None,
+        numbers: Mapping[str, pd.Series] | None = None,
+    ) -> "Attributes":
+        attributes = super().__new__(cls, triples, ids, labels)
+        attributes.texts, attributes.numbers = dict(texts or {}), dict(numbers or {})
+        return attributes
+
+
+def read_attributes(
+    source: TableSources,
+    of: Literal["item", "user"] = "item",
+    *,
+    kinds: Mapping[str, str] | None = None,
+    known_ids: Iterable[str] = (),
+    date_order: str | None = None,
+    encoding: Encoding = "utf-8",
+) -> Attributes:
+    """Turn each column into the relation ``column``, and each value into ``column=value``.
+
+    How a column is used follows from its name and values, unless ``kinds`` maps it to a kind of
+    ``--item-attr``. ``known_ids``, those of the interactions, help to find the column of ids.
+
+    >>> shoes = pd.DataFrame({"sku": ["a", "b"], "colour": ["red|blue", "red"]})
+    >>> read_attributes(shoes).triples["tail"].tolist()
+    ['colour=red', 'colour=blue', 'colour=red']
+    """
+    reading = Reading(encoding, date_order)
+    return attributes_of(source, of, kinds, distinct_ids([pd.Series(known_ids)]), reading)[0]
+
+
+def attributes_of(
+    sources: TableSources,
+    of: str,
+    kinds: Mapping[str, str] | None,
+    known: pd.Index,
+    reading: Reading,
+) -> tuple[Attributes, list[Sheet]]:
+    """``read_attributes`` within a build, whose ``reading`` may follow a spec."""
+    sheets = open_sheets(sources, of, kinds, known, reading)
+    every_id = distinct_ids([known, *(sheet.ids for sheet in sheets)])
+    if reading.spec is None:
+        sheets = guess_attributes(sheets, of, every_id, reading.date_order)
+    reading.used[f"{of}s"] = [sheet.spec for sheet in sheets]
+    return to_attributes(sheets, of, every_id), sheets
+
+
+def open_sheet(
+    source: TableSource,
+    of: Literal["item", "user"],
+    kinds: Mapping[str, str] | None,
+    known_ids: Iterable[str],
+    encoding: Encoding,
+) -> Sheet:
+    """The ids and cells of one table."""
+    return open_sheets(source, of, kinds, distinct_ids([pd.Series(known_ids)]), Reading(encoding))[
+        0
+    ]
+
+
+def open_sheets(
+    sources: TableSources,
+    of: str,
+    kinds: Mapping[str, str] | None,
+    known: pd.Index,
+    reading: Reading,
+) -> list[Sheet]:
+    kinds, sheets = parse_kinds(kinds), []
+    for source, spec, encoding in reading.each(f"{of}s", sources):
+        if source.format == "dataframe":
+            source.frame = _with_index(source.frame)
+        if spec is not None:
+            used = [column.name for column in spec.columns if column.role != "ignore"]
+            table = read_table(source, spec, used, reading.skip_bad_rows)
+            names = [column.name for column in spec.columns if column.role in ATTRIBUTE_ROLES]
+            sheets.append(make_sheet(table, spec, of, names))
+            continue
+        spec, table, own = guess_keys(source, of, kinds, known, encoding, reading.skip_bad_rows)
+        names = [c.name for c in spec.columns if c.role == "ignore" and not c.note]
+        sheet = make_sheet(table, spec, of, names)
+        by_key = {name_key(name): kind for name, kind in kinds.items()}
+        own |= {name: by_key[name_key(name)] for name in sheet.columns if name_key(name) in by_key}
+        sheet = replace(sheet, kinds=own)
+        sheets.append(with_title(sheet) if of == "item" else sheet)
+    check_kinds(
+        kinds,
+        [name for s in sheets for name in (*s.spec.names, *s.columns)],
+        sheets[0].table.name,
+        of,
+    )
+    return sheets
+
+
+def check_kinds(kinds: Iterable[str], names: list[str], source: str, of: str) -> None:
+    for name in kinds:
+        if name_key(name) not in map(name_key, names) and not name.isdecimal():
+            listing = ", ".join(repr(known[:40]) for known in list(dict.fromkeys(names))[:40])
+            raise DataError(
+                f"{source} has no {name!r} to be an attribute. Its columns are {listing}; correct "
+                f"--{of}-attr."
+            )
+
+
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """A DataFrame's index may hold the ids, even without a name."""
+    is_plain = frame.index.names != [None] or any(isinstance(a, pd.RangeIndex) for a in frame.axes)
+    return frame if is_plain else frame.rename_axis("index")
+
+
+def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attributes:
+    """Use each column as its sheet's spec says, and report what came of it."""
+    triples, texts, numbers = [], {}, {}
+    labels: dict[str, str] = {}
+    uses: dict[tuple[int, str], str] = {}
+    for names in same_columns(sheets):
+        parts = [(sheets[n], _role(sheets[n], name)) for n, name in names.items()]
+        parts = [part for part in parts if part[1].role != "ignore"]
+        if not parts:
+            continue
+        sheet, column = parts[0]
+        if len({(spec.role, spec.role == "bins" and spec.type) for _, spec in parts}) > 1:
+            raise DataError(
+                f"The spec uses {column.name!r} in two ways; give it one role and type."
+            )
+        rows = pd.concat([_values(*part) for part in parts], ignore_index=True)
+        if column.role in ("label", "text"):
+            by_id = rows.groupby("id")["value"].min().rename(column.name).rename_axis(None)
+            if column.role == "label":
+                labels |= by_id.to_dict()
+            else:
+                texts[column.name] = by_id
+            use = "is the label" if column.role == "label" else "is text"
+        else:
+            rows, use = (
+                _binned(rows, column.bins) if column.role == "bins" else _named(rows, column)
+            )
+            # Without headers, the third columns of two tables have nothing in common.
+            is_nameless = of == "user" and not sheet.spec.header
+            relation = f"user {column.name}" if is_nameless else column.name.lower()
+            triples.append(
+                _triples(rows, of, relation, every_id if column.role == "items" else None)
+            )
+            if column.role == "bins":
+                numbers[relation] = rows.set_index("id")["quantity"].dropna()
+        uses |= dict.fromkeys(names.items(), use)
+    for n, sheet in enumerate(sheets):
+        _report(sheet, {name: use for (m, name), use in uses.items() if m == n}, of)
+    labels = labels or titles_among(texts)
+    ids = distinct_ids(sheet.ids for sheet in sheets)
+    return Attributes(join_triples(triples), ids, labels, texts, numbers)
+
+
+def titles_among(texts: Mapping[str, pd.Series]) -> dict[str, str]:
+    """Without titles, a short text such as an invoice's description is the best that there is."""
+    return next((text.to_dict() for text in texts.values() if text.str.len().mean() < 60), {})
+
+
+def _role(sheet: Sheet, name: str) -> ColumnSpec:
+    column = sheet.role_of(name)
+    if column is None:
+        raise DataError(
+            f"{sheet.table.name} differs from its spec: it has the unknown property {name!r}. "
+            "Add that to the spec, or write a new one with --save-spec."
+        )
+    return column
+
+
+def _values(sheet: Sheet, column: ColumnSpec) -> pd.DataFrame:
+    """A row for each value, with its owner's id, and for bins its quantity."""
+    values, table = sheet.columns[column.name], sheet.table
+    if column.type == "list":
+        values = parse_lists(values, column.separator)
+    if column.role == "flag":
+        marks = values.str.lower()
+        if len(others := values[~marks.isin([*TRUE_MARKS, *FALSE_MARKS])]):
+            problem = f"{others.iloc[0][:60]!r} in {column.name!r} is not 0 or 1, or yes or no"
+            raise table.error(others.index[0], f"{problem}; correct it, or the column's kind")
+        values = pd.Series("1", values.index[marks.isin(TRUE_MARKS)], dtype="str")
+    rows = pd.DataFrame({"id": sheet.ids[values.index].array, "value": values.array})
+    if column.role != "bins":
+        return rows
+    quantities = as_quantities(values, column)
+    if len(others := values[quantities.isna()]):
+        problem = f"{others.iloc[0][:60]!r} in {column.name!r} is not a {column.type}"
+        if quantities.notna().mean() < 0.5:
+            raise table.error(
+                others.index[0],
+                f"{problem} as the spec or the other cells spell them, nor are {len(others) - 1:,} "
+                "more; correct them, or how the column is read",
+            )
+        notes.warn(
+            f"{table.place(others.index[0])}: {problem} like the rest; {len(others):,} such cells "
+            "are kept as text."
+        )
+    return rows.assign(quantity=quantities.array)
+
+
+def as_quantities(values: pd.Series, column: ColumnSpec) -> pd.Series:
+    """Each cell's number or day, or a gap."""
+    if column.type == "date":
+        return parse_dates(values, column.date_order, column.date_format).dt.normalize()
+    return parse_numbers(values, column.decimal)
+
+
+def _named(rows: pd.DataFrame, column: ColumnSpec) -> tuple[pd.DataFrame, str]:
+    if column.ignore_case:
+        rows = rows.assign(
+            value=rows["value"].map(commonest_spellings(rows["value"].value_counts())).astype("str")
+        )
+    use = {"flag": "gives a triple for each 1", "items": "names other items"}.get(
+        column.role, _has_values(rows["value"].nunique())
+    )
+    if column.type == "list":
+        use += " in lists" + (f" split at {column.separator!r}" if column.separator else "")
+    return rows, use
+
+
+def _binned(rows: pd.DataFrame, n_bins: int | None) -> tuple[pd.DataFrame, str]:
+    """Bins of about equal size, named by their range. A few distinct values stay as they are."""
+    held = rows[["id", "quantity"]].dropna().drop_duplicates()
+    counts = held["quantity"].value_counts().sort_index()
+    if held.empty:
+        return rows, "is empty"
+    if n_bins is None and len(counts) <= np.clip(len(held) / 2, MOST_BINS / 2, MOST_BINS):
+        bins, use = np.arange(len(counts)), _has_values(len(counts))
+    else:
+        n_bins = n_bins or min(MOST_BINS, round(len(held) ** 0.5))
+        bins = ((counts.cumsum() - counts / 2) * n_bins // len(held)).to_numpy()
+        use = f"is in {len(set(bins))} bins"
+    ranges = counts.index.to_series().groupby(bins).agg(["min", "max"]).map(_quantity_text)
+    low, high = ranges["min"], ranges["max"]
+    names = low.where(low == high, low + " to " + high)[bins].set_axis(counts.index)
+    return rows.assign(value=rows["quantity"].map(names).fillna(rows["value"]).astype("str")), use
+
+
+def _has_values(number: int) -> str:
+    return f"has {number:,} value{'s' * (number != 1)}"
+
+
+def _quantity_text(quantity: float | pd.Timestamp) -> str:
+    return str(quantity.date()) if isinstance(quantity, pd.Timestamp) else f"{quantity:.15g}"
+
+
+def _triples(rows: pd.DataFrame, of: str, relation: str, items: pd.Index | None) -> pd.DataFrame:
+    """A value is an entity, unless it is one of ``items``."""
+    rows = rows[["id", "value"]].drop_duplicates()
+    is_item = np.zeros(len(rows), bool) if items is None else items.get_indexer(rows["value"]) >= 0
+    types = np.where(is_item, NODE_TYPES.index("item"), NODE_TYPES.index("entity"))
+    tails = rows["value"].where(is_item, f"{relation}=" + rows["value"])
+    return make_triples(of, rows["id"].array, relation, types, tails.array)
+
+
+def _report(sheet: Sheet, uses: Mapping[str, str], of: str) -> None:
+    words = {"id": "holds the ids", "property": "names the relations", "value": "has their values"}
+    parts = []
+    for column in sorted(
+        (*sheet.spec.columns, *sheet.spec.properties), key=lambda c: c.role != "id"
+    ):
+        if use := words.get(column.role) or uses.get(column.name):
+            parts.append(f"{column.name!r} {use}")
+        elif column.role == "ignore" and sheet.spec.column("id"):
+            parts.append(
+                f"{column.name!r} is ignored" + (f" ({column.note})" if column.note else "")
+            )
+    intro = (
+        "" if sheet.spec.column("id") else " also describes the items, by each one's earliest row"
+    )
+    notes.chose(
+        f"{sheet.table.name}{intro}: {'; '.join(parts)}. Override with --{of}-attr COLUMN=KIND."
+    )

@@ -1,0 +1,79 @@
+"""A table of items or users, as columns of filled cells. Long form gives one for each property."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+
+from kgrec_dpao.data import limits
+from kgrec_dpao.data.ids import as_text
+from kgrec_dpao.data.io.cells import is_missing
+from kgrec_dpao.data.io.columns import name_key
+from kgrec_dpao.data.io.table import Table
+from kgrec_dpao.data.spec import ColumnSpec, TableSpec
+
+# What \s matches. Spelled out, since pandas leaves Arrow's quick matcher for a pattern with \s.
+_SPACES = f"[{''.join(filter(str.isspace, map(chr, range(0x3001))))}]+"
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The ids of a table, and the cells that may describe them."""
+
+    table: Table
+    spec: TableSpec
+    ids: pd.Series  # by row
+    columns: dict[str, pd.Series]  # the cells that are filled, by row
+    kinds: dict[str, str] = field(default_factory=dict)  # as given, and the column of titles
+
+    @property
+    def id_column(self) -> str:
+        return self.spec.name_of("id" if self.spec.column("id") else "item")
+
+    def role_of(self, name: str) -> ColumnSpec | None:
+        """How the column or property ``name`` is used."""
+        return next(
+            (c for c in (*self.spec.properties, *self.spec.columns) if c.name == name), None
+        )
+
+    def without(self, ids: pd.Index) -> "Sheet":
+        """Without the cells that describe ``ids``."""
+        rows = self.ids.index[self.ids.isin(ids)]
+        columns = {name: cells[~cells.index.isin(rows)] for name, cells in self.columns.items()}
+        return replace(self, columns=columns)
+
+    def with_roles(self, columns: Iterable[ColumnSpec]) -> "Sheet":
+        columns, names = list(columns), set(self.spec.names)
+        properties = tuple(column for column in columns if column.name not in names)
+        return replace(self, spec=self.spec.with_columns(columns).but(properties=properties))
+
+
+def make_sheet(table: Table, spec: TableSpec, of: str, names: Iterable[str]) -> Sheet:
+    """The ids, the columns ``names``, and the properties of a table in long form."""
+    ids = as_text(table.ids(spec.required("id"), of=of)[of])
+    columns = {name: filled(table.text(name)) for name in names}
+    if spec.column("property"):
+        values = filled(table.text(spec.name_of("value")))
+        properties = table.text(spec.name_of("property"))[values.index]
+        table.reject(properties == "", "the property is empty", "without a property")
+        limits.check_limit(table.name, properties.nunique(), limits.MAX_COLUMNS, "properties")
+        for name, cells in values.groupby(properties):
+            own = f"{name} property" if name in spec.names else name
+            columns |= {own: cells.rename(own)} if name else {}
+    return Sheet(table, spec, ids, columns)
+
+
+def filled(text: pd.Series) -> pd.Series:
+    """The cells that hold a value, each on one line."""
+    return text[~is_missing(text)].str.replace(_SPACES, " ", regex=True)
+
+
+def same_columns(sheets: Sequence[Sheet]) -> list[dict[int, str]]:
+    """For each column of any sheet, its name in each of the sheets that have it, by position."""
+    groups: dict[tuple[str, str], dict[int, str]] = {}
+    for n, sheet in enumerate(sheets):
+        for name in sheet.columns:
+            key = name_key(name)
+            is_second = n in groups.get((key, ""), ())  # as with "Tag" and "tag" in one table
+            groups.setdefault((key, name * is_second), {})[n] = name
+    return list(groups.values())

@@ -1,0 +1,1 @@
+"""A log's rows as events: their ids, times, types and roles."""

@@ -1,0 +1,165 @@
+"""``evaluate --interactions``: runs side by side on events that none of them has seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kgrec_dpao.data import notes
+from kgrec_dpao.data.events.roles import as_times, has_role
+from kgrec_dpao.data.events.types import TARGET
+from kgrec_dpao.data.later import LaterOptions, read_later
+from kgrec_dpao.data.tables import TableSources
+from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.evaluation.metrics import cutoff_of, metric_name, user_metrics
+from kgrec_dpao.evaluation.significance import TOLERANCE, paired_test
+from kgrec_dpao.graph.later_events import has_times, is_known
+from kgrec_dpao.runs.run import Run, cutoffs, load_run
+from kgrec_dpao.scoring.ranking import top_k
+from kgrec_dpao.storage import PathLike
+
+
+def evaluate(
+    runs: Run | PathLike | Sequence[Run | PathLike],
+    interactions: TableSources,
+    k: int | Sequence[int] = 20,
+    *,
+    metric: str | None = None,
+    tolerance: float = TOLERANCE,
+    max_users: int | None = None,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Score runs on later events, and test each of the others against the first.
+
+    All runs make lists for the same users, as they would serve them. Events that any run has
+    learned are left out. The result has ``counts``, and under ``runs`` each one's metrics as
+    ``test``. From the second on, a run also has its paired ``difference`` from the first, and is
+    ``refused`` if it is significantly worse and loses more than ``tolerance`` of the first's score.
+    The result's own ``refused`` says whether any is.
+
+    Args:
+        interactions: Tables, which are read as the first run's log was.
+        metric: The one to compare by. By default, nDCG at the largest ``k``.
+        max_users: Score a fixed sample of the users.
+        reading: ``user_col``, ``date_order`` and the like, as in ``build_ckg``.
+
+    >>> import pandas as pd
+    >>> import kgrec_dpao as kg
+    >>> ckg = kg.load_ckg("demo")
+    >>> users, items = ckg.test.T
+    >>> later = pd.DataFrame({"user": ckg.users.ids(users), "item": ckg.items.ids(items)})
+    >>> kg.evaluate([kg.train(ckg, "ease"), kg.train(ckg, "pop")], later)["refused"]
+    True
+    """
+    given = runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs]
+    ks = cutoffs(k)
+    metric = _checked_metric(metric or f"ndcg@{ks[-1]}")
+    if not given or not 0 <= tolerance <= 1:
+        raise UsageError("Give at least one run, and a tolerance from 0 to 1.")
+    loaded = [run if isinstance(run, Run) else load_run(run) for run in given]
+    task = _Task.of(loaded, interactions, LaterOptions(**reading), max_users)
+    scores = [task.per_user(run, sorted({*ks, cutoff_of(metric)})) for run in loaded]
+
+    results: list[dict[str, Any]] = []
+    for source, own in zip(given, scores, strict=True):
+        means = {name: float(values.mean()) for name, values in own.items()}
+        result: dict[str, Any] = {"run": str(source), "test": means}
+        if results:
+            gap = paired_test(own[metric], scores[0][metric], len(given) - 1, tolerance)
+            is_refused = gap.sign < 0 and -gap.mean > tolerance * gap.base
+            result |= {"difference": gap.record(), "refused": is_refused}
+        results.append(result)
+    is_any_refused = any(result.get("refused") for result in results)
+    return {"runs": results, "metric": metric, "counts": task.counts, "refused": is_any_refused}
+
+
+def _checked_metric(metric: str) -> str:
+    try:
+        return metric_name(metric)
+    except ValueError as error:
+        raise UsageError(f"The metric {metric!r} is unknown; {error}.") from error
+
+
+@dataclass(frozen=True, eq=False)
+class _Task:
+    """The pairs to be found, by id, since each run numbers its users and items in its own way."""
+
+    pairs: pd.DataFrame
+    counts: dict[str, int]
+
+    @classmethod
+    def of(
+        cls, runs: list[Run], source: TableSources, options: LaterOptions, max_users: int | None
+    ) -> "_Task":
+        first = runs[0].ckg
+        if any(run.ckg.repeats != first.repeats for run in runs):
+            raise UsageError(
+                "Only some of these runs count repeats, so they answer different questions; build "
+                "all of their graphs with --repeats, or none."
+            )
+        rows = read_later(source, first.provenance, has_times(first), options).rows
+        rows = rows[has_role(rows, TARGET)]
+        is_seen = np.any([is_known(run.ckg, rows) for run in runs], axis=0)
+        notes.dropped(is_seen.sum(), "events that a run has seen")
+        rows = rows[~is_seen]
+        _warn_of_earlier_events(runs, rows)
+
+        pairs = rows[["user", "item"]].drop_duplicates()
+        pasts = [_past(run, pairs) for run in runs]
+        has_history, is_repeat = (np.any(marks, axis=0) for marks in zip(*pasts, strict=True))
+        is_repeat &= not first.repeats
+        notes.dropped(is_repeat.sum(), "pairs that repeat a user's past, which no list may hold")
+        strangers, pairs = pairs["user"][~has_history], pairs[has_history & ~is_repeat]
+        if pairs.empty:
+            raise DataError(
+                "None of these events is new to the runs and from a user whom they know; give "
+                "events that came after the runs' own."
+            )
+        if max_users is not None:
+            users = np.random.default_rng(0).permutation(np.unique(pairs["user"]))
+            pairs = pairs[pairs["user"].isin(users[: cutoffs(max_users, "max_users")[0]])]
+        counts = {
+            "evaluated_users": pairs["user"].nunique(),
+            "pairs": len(pairs),
+            "skipped_users_without_history": strangers.nunique(),
+            "skipped_seen_events": int(is_seen.sum()),
+            "skipped_repeats": int(is_repeat.sum()),
+        }
+        return cls(pairs, counts)
+
+    def per_user(self, run: Run, ks: list[int]) -> dict[str, np.ndarray]:
+        """Each metric for each user. One whom this run lacks gets its most popular items."""
+        sizes, items = self.pairs.groupby("user").size(), run.ckg.items
+        users, k = sizes.index, min(ks[-1], len(items))
+        is_own = run.ckg.users.positions(users) >= 0
+        popular = items.ids(top_k(run._test.known.sum(axis=0)[None], k)[1][0])
+        ranking = pd.DataFrame({"item": popular, "rank": np.arange(1, k + 1)})
+        hits = np.zeros((len(users), k), dtype=bool)
+        found = [self.pairs[self.pairs["user"].isin(users[~is_own])].merge(ranking)]
+        if is_own.any():
+            lists = run.iter_recommendations(list(users[is_own]), k)
+            found += [self.pairs.merge(table[["user", "item", "rank"]]) for table in lists]
+        for table in found:
+            hits[users.get_indexer(table["user"]), table["rank"].to_numpy(int) - 1] = True
+        return {name: x for k in ks for name, x in user_metrics(hits, sizes.to_numpy(), k).items()}
+
+
+def _past(run: Run, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair, whether the run has a target of the user's, and whether it has this one."""
+    users, items = run.ckg.users.positions(pairs["user"]), run.ckg.items.positions(pairs["item"])
+    known, is_repeat = run._test.known, np.zeros(len(pairs), dtype=bool)
+    if (inside := (users >= 0) & (items >= 0)).any():
+        is_repeat[inside] = known[users[inside], items[inside]] > 0
+    return (users >= 0) & (np.diff(known.indptr)[users] > 0), is_repeat
+
+
+def _warn_of_earlier_events(runs: list[Run], rows: pd.DataFrame) -> None:
+    logs = [run.ckg.known_events(with_validation=True) for run in runs if "time" in rows]
+    ends = [log.times.max() for log in logs if log.is_dated and log.times is not None]
+    if ends and (count := (as_times(rows["time"]) < max(ends)).sum()):
+        notes.warn(
+            f"{count:,} of these events are older than a run's latest, so that run has seen what "
+            "followed them, which may flatter its scores."
+        )

@@ -1,0 +1,121 @@
+"""``update``: a run takes in new events, users and items."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from kgrec_dpao.data import notes
+from kgrec_dpao.data.ids import distinct_ids
+from kgrec_dpao.data.later import LaterLog, LaterOptions, read_later
+from kgrec_dpao.data.tables import TableSources
+from kgrec_dpao.errors import UsageError
+from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.later_events import has_times, is_known, with_events
+from kgrec_dpao.graph.new_items import ItemTables, extended, read_descriptions
+from kgrec_dpao.machine import computing, find_device
+from kgrec_dpao.runs.carrying import carried_over
+from kgrec_dpao.runs.estimates import built_fingerprint, holds_out, with_estimates
+from kgrec_dpao.runs.record import RunRecord, UpdateLog
+from kgrec_dpao.runs.run import Run
+from kgrec_dpao.scoring.linear import LinearScorer
+from kgrec_dpao.training.clock import Deadline, check_budget
+from kgrec_dpao.training.job import Job
+
+logger = logging.getLogger(__name__)
+
+
+def updated_run(
+    run: Run,
+    interactions: TableSources | None,
+    tables: ItemTables,
+    options: LaterOptions,
+    time_budget: float | None,
+    seed: int,
+    threads: int | None,
+    device: str,
+) -> Run:
+    """See ``Run.update``."""
+    check_budget(time_budget)
+    if interactions is None and tables.are_absent:
+        raise UsageError("Nothing to update with; give --interactions, --items or --triples.")
+    place, record, whole = find_device(device), run.record, run.ckg
+    if holds_out(run.ckg):
+        logger.info(
+            "The run's held-out events join its histories, and its scores become estimates."
+        )
+        record, whole = _with_stored_scores(run), run.ckg.unsplit()
+    later = LaterLog.empty()
+    if interactions is not None:
+        later = read_later(interactions, whole.provenance, has_times(whole), options)
+    known = is_known(whole, later.rows)
+    notes.dropped(known.sum(), "events that the run has already")
+    rows = later.rows[~known]
+    ckg = with_events(_with_items(whole, later._replace(rows=rows), tables, options), rows)
+
+    with computing(seed, threads, place):
+        job = Job(place, Deadline.after(time_budget))
+        result, epochs = carried_over(run, ckg, job, trains=time_budget is not None)
+    _warn_of_unscored_items(result, np.arange(len(whole.items), len(ckg.items)))
+    entry: UpdateLog = {
+        "events": len(rows),
+        "users": len(ckg.users) - len(whole.users),
+        "items": len(ckg.items) - len(whole.items),
+        "trained": time_budget is not None,
+        "epochs": epochs,
+    }
+    updates, built = [*record.get("updates", ()), entry], built_fingerprint(record, run.ckg)
+    return replace(result, record={**record, "updates": updates, "built_fingerprint": built})
+
+
+def _warn_of_unscored_items(run: Run, new_items: np.ndarray) -> None:
+    """A large item × item matrix is not solved again, and so has no weights for new items."""
+    if not isinstance(run.scorer, LinearScorer):
+        return
+    bought = new_items[run.scorer.histories.binary.sum(axis=0)[new_items] > 0]
+    if len(bought) and not any(run.scorer.similarities(item).any() for item in bought[:10]):
+        notes.warn(
+            f"The model has no weights for the {len(new_items):,} new items, which score zero; "
+            "with --time-budget it is solved again."
+        )
+
+
+def _with_stored_scores(run: Run) -> RunRecord:
+    """The record with the scores that ``train`` stored. Measuring them now could take minutes."""
+    metrics, most = run.record["metrics"], affordable_users(run.scorer, len(run.ckg.items))
+    counts = {"valid": held_out_part(run.ckg, "valid").counts(), "test": run._test.counts()}
+    for tally in counts.values():
+        tally["evaluated_users"] = min(tally["evaluated_users"], most)
+    scores = {part: metrics.get(part, {}) for part in counts}
+    return with_estimates(run.record, run.ckg, scores | {"counts": counts})
+
+
+def _with_items(ckg: CKG, later: LaterLog, tables: ItemTables, options: LaterOptions) -> CKG:
+    """The graph with the items that are new, and the descriptions of those that lacked one."""
+    ids, described = ckg.items.ids(np.arange(len(ckg.items))), _described_items(ckg)
+    reading = options.reading(ckg.provenance)
+    new = read_descriptions(ckg, tables, reading, described, later.catalogue)
+    named = distinct_ids([later.rows["item"]]).difference(ids)
+    if ckg.provenance.get("core") is not None:  # as in the build, the catalogue adds no item
+        listed, new = len(new.ids), new.among(ids.append(named))
+        notes.dropped(listed - len(new.ids), "items without events, as the graph has a --core")
+    bare = named.difference(new.described)
+    if len(bare) and len(described):
+        notes.warn(
+            f"{len(bare):,} of the new items, such as {bare[0]!r}, have no attribute that the "
+            "graph knows, and are placed by their events alone; --items can describe them."
+        )
+    if new.ids.union(named).empty:
+        return ckg
+    return replace(extended(ckg, new._replace(ids=new.ids.union(named))), name=ckg.name)
+
+
+def _described_items(ckg: CKG) -> pd.Index:
+    """Those with a triple or with features."""
+    first, count = len(ckg.users), len(ckg.items)
+    marks = np.bincount(ckg.triples[:, ::2].ravel(), minlength=first + count)[first:][:count] > 0
+    if ckg.item_features is not None:
+        marks |= ckg.item_features.any(axis=1)
+    return ckg.items.ids(np.flatnonzero(marks))
