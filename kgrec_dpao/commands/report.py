@@ -46,8 +46,8 @@ def report(
     """Write one self-contained HTML page about a run or a study."""
     from kgrec_dpao.machine import reusing_memory, using_threads
     from kgrec_dpao.reports.of_runs import run_page
-    from kgrec_dpao.reports.of_studies import study_page
     from kgrec_dpao.reports.page import is_report
+    from kgrec_dpao.studies.pages import study_page
     from kgrec_dpao.studies.study import STUDY_FORMAT, read_results
 
     if STUDY_FORMAT.holds(folder):

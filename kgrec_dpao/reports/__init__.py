@@ -1,1 +1,1 @@
-"""Runs and studies as pages and tables."""
+"""What the pages of runs and studies are made of: verdicts, tables and figures."""

@@ -2,8 +2,8 @@
 
 from kgrec_dpao.reports.page import Table
 from kgrec_dpao.reports.tables import number, with_margin
+from kgrec_dpao.reports.verdicts import counted, listed, settings_text
 from kgrec_dpao.runs.record import RunRecord
-from kgrec_dpao.studies.verdicts import counted, listed, settings_text
 
 
 def parts_in_words(record: RunRecord) -> str:

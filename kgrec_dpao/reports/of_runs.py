@@ -17,14 +17,13 @@ from kgrec_dpao.models.readout import NodesAtDepth, Readout
 from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.reports import depth_figures, figures, of_auto
 from kgrec_dpao.reports.page import Page, Part, Picture, Table
+from kgrec_dpao.reports.samples import sample_lists, users_by_activity
+from kgrec_dpao.reports.summaries import Row, scored, summarise
 from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, with_margin
+from kgrec_dpao.reports.verdicts import Verdict, counted, finding, listed
 from kgrec_dpao.runs.record import RunRecord, trained_part
 from kgrec_dpao.runs.run import Run, recommender_of
 from kgrec_dpao.scoring.constant import ConstantScorer
-from kgrec_dpao.studies.jobs import scored
-from kgrec_dpao.studies.samples import sample_lists, users_by_activity
-from kgrec_dpao.studies.summaries import Row, summarise
-from kgrec_dpao.studies.verdicts import Verdict, counted, finding, listed
 from kgrec_dpao.training.trainers import make_trainer
 
 _HEAT_MAP_USERS = 1000

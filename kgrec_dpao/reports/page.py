@@ -15,8 +15,8 @@ from kgrec_dpao.notebook import framed
 from kgrec_dpao.printable import display_width, printable
 from kgrec_dpao.reports.glossary import defined
 from kgrec_dpao.reports.images import render
+from kgrec_dpao.reports.verdicts import BEFORE_COMMAND
 from kgrec_dpao.storage import new_file
-from kgrec_dpao.studies.verdicts import BEFORE_COMMAND
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
 _WHITE_SPACE = "\t\n\r"

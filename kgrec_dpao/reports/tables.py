@@ -6,7 +6,7 @@ from typing import Any
 from kgrec_dpao.evaluation.significance import FEWEST_USERS
 from kgrec_dpao.reports.page import Table
 from kgrec_dpao.reports.seeds import which_seeds
-from kgrec_dpao.studies.verdicts import counted
+from kgrec_dpao.reports.verdicts import counted
 
 Row = Mapping[str, Any]
 GAP_COLUMNS = ("Difference", "Relative", "p")

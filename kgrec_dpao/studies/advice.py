@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from kgrec_dpao.evaluation.significance import TOLERANCE, Difference, Outcome, paired_test
-from kgrec_dpao.studies.verdicts import (
+from kgrec_dpao.reports.verdicts import (
     ONE_SEED,
     Verdict,
     finding,

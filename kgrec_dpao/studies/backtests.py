@@ -13,9 +13,10 @@ from kgrec_dpao.errors import DataError
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.windows import Window, in_window, rolling_windows
+from kgrec_dpao.reports.summaries import JobResult
+from kgrec_dpao.reports.verdicts import listed
 from kgrec_dpao.studies.study import Results, Study
-from kgrec_dpao.studies.verdicts import listed
-from kgrec_dpao.studies.workers import JobResult, Setup, Task, Workers
+from kgrec_dpao.studies.workers import Setup, Task, Workers
 
 _ON_TEST = {
     "sure": "confirmed the window's choice",

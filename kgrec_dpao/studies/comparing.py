@@ -10,13 +10,13 @@ from kgrec_dpao.evaluation.significance import TOLERANCE, paired_test
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.registry import AUTO
+from kgrec_dpao.reports.summaries import JobResult, Row, score_table, summarise
+from kgrec_dpao.reports.verdicts import Verdict, listed
 from kgrec_dpao.studies.advice import Contender, advise, in_words
 from kgrec_dpao.studies.jobs import Entry, assess
 from kgrec_dpao.studies.study import Results, Study, map_in_threads
-from kgrec_dpao.studies.summaries import Row, score_table, summarise
 from kgrec_dpao.studies.tuning import Tuning, tune
-from kgrec_dpao.studies.verdicts import Verdict, listed
-from kgrec_dpao.studies.workers import JobFailed, JobResult
+from kgrec_dpao.studies.workers import JobFailed
 from kgrec_dpao.tuning.tuner import Budget
 
 logger = logging.getLogger(__name__)

@@ -23,9 +23,10 @@ from kgrec_dpao.pipeline.phases import (
     select_depths,
     with_readout,
 )
+from kgrec_dpao.reports.summaries import JobResult, scored
 from kgrec_dpao.runs.record import validation_optimism
-from kgrec_dpao.studies.jobs import Entry, scored, working
-from kgrec_dpao.studies.workers import JobResult, Setup
+from kgrec_dpao.studies.jobs import Entry, working
+from kgrec_dpao.studies.workers import Setup
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.priors import prior_users

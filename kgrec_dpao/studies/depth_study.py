@@ -8,14 +8,21 @@ from itertools import product
 from kgrec_dpao.dpao.loop import collapsed
 from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.evaluation.significance import Difference
+from kgrec_dpao.reports.summaries import (
+    JobResult,
+    Row,
+    differences,
+    paired_tests,
+    score_table,
+    summarise,
+)
+from kgrec_dpao.reports.verdicts import ONE_SEED, Verdict, counted, finding, listed, remedy
 from kgrec_dpao.studies.comparing import BASELINES, tuned_results
 from kgrec_dpao.studies.depth_arms import ARMS, HOP_COSTS, hop_cost_arm, run_arm, run_fixed
 from kgrec_dpao.studies.jobs import Entry
 from kgrec_dpao.studies.study import Results, Study, map_in_threads
-from kgrec_dpao.studies.summaries import Row, differences, paired_tests, score_table, summarise
 from kgrec_dpao.studies.tuning import Tuning
-from kgrec_dpao.studies.verdicts import ONE_SEED, Verdict, counted, finding, listed, remedy
-from kgrec_dpao.studies.workers import JobFailed, JobResult
+from kgrec_dpao.studies.workers import JobFailed
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.tuning.tuner import Budget
 

@@ -12,11 +12,11 @@ from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.pipeline.phases import fit_model
+from kgrec_dpao.reports.summaries import JobResult, Row, differences, score_table
+from kgrec_dpao.reports.verdicts import ONE_SEED, Verdict, interval, remedy, sample_size
 from kgrec_dpao.studies.jobs import Entry, working
 from kgrec_dpao.studies.study import Results, Study, map_in_threads
-from kgrec_dpao.studies.summaries import Row, differences, score_table
-from kgrec_dpao.studies.verdicts import ONE_SEED, Verdict, interval, remedy, sample_size
-from kgrec_dpao.studies.workers import JobResult, Setup
+from kgrec_dpao.studies.workers import Setup
 
 HELPS, HURTS, NO_EVIDENCE = "helps", "hurts", "no evidence"
 _REAL, _NONE, _SHUFFLED = "real", "none", "shuffled"

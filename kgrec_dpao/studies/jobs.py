@@ -11,8 +11,6 @@ from typing import Any, Self
 import numpy as np
 
 from kgrec_dpao.errors import DataError
-from kgrec_dpao.evaluation.breakdown import breakdown
-from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.machine import computing, find_device, using_threads
@@ -22,27 +20,15 @@ from kgrec_dpao.models.own_code import PortableModel
 from kgrec_dpao.models.registry import AUTO, MODELS
 from kgrec_dpao.pipeline.auto import AutoPlan, fit_auto
 from kgrec_dpao.pipeline.plan import Plan, make_plan
+from kgrec_dpao.reports.summaries import JobResult, scored
 from kgrec_dpao.runs.record import validation_optimism
 from kgrec_dpao.runs.train import Diverged, plan_for, train
-from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import plain_settings
-from kgrec_dpao.studies.samples import sample_lists
-from kgrec_dpao.studies.workers import JobResult, Setup
+from kgrec_dpao.studies.workers import Setup
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 
 _WITH_DPAO = "+dpao"
-_KEPT = (
-    *("seconds", "epochs", "best_epoch", "stopped_by"),
-    *(
-        "depths",
-        "greedy_depths",
-        "depth_check",
-        "readout_check",
-        "policy_seconds",
-        "policy_history",
-    ),
-)
 _VALIDATION_USERS = 20_000
 
 
@@ -158,23 +144,3 @@ def _assess_auto(
 
 def _with_validation(result: JobResult, scores: np.ndarray) -> JobResult:
     return JobResult(result.record, result.arrays | {"valid_scores": scores.astype(np.float32)})
-
-
-def scored(
-    ckg: CKG, scorer: Scorer, training: Mapping[str, Any], metric: str, max_users: int | None = None
-) -> JobResult:
-    """A trained model's figures, and its ``scores`` for each user of the test part."""
-    test, ks = held_out_part(ckg, "test"), sorted({*REPORTED_CUTOFFS, cutoff_of(metric)})
-    test = test.sample(max_users or len(test.users))
-    lists = test.lists(scorer, max(ks))
-    per_user = test.metrics(lists, ks)
-    history = [row for row in training.get("history", ()) if "valid" in row]
-    record = {
-        **{key: training[key] for key in _KEPT if key in training},
-        "test": {name: float(scores.mean()) for name, scores in per_user.items()},
-        "valid": max((row["valid"] for row in history), default=None),
-        "curve": [[row["seconds"], row["valid"]] for row in history],
-        "sample": sample_lists(ckg, test, lists, per_user[metric]),
-        **breakdown(test, lists, metric),
-    }
-    return JobResult(record, {"scores": per_user[metric].astype(np.float32)})

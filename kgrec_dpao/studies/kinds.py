@@ -14,7 +14,7 @@ from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT
 from kgrec_dpao.models.lookup import Backbone, installed_backbones
-from kgrec_dpao.reports.of_studies import study_page
+from kgrec_dpao.reports.verdicts import BEFORE_COMMAND
 from kgrec_dpao.runs.train import find_graph
 from kgrec_dpao.settings import plain_settings
 from kgrec_dpao.storage import PathLike, staged, write_json
@@ -23,9 +23,9 @@ from kgrec_dpao.studies import depth_study as depths
 from kgrec_dpao.studies.graph_study import graph_study
 from kgrec_dpao.studies.jobs import Entry, check_has_pairs
 from kgrec_dpao.studies.options import StudyOptions
+from kgrec_dpao.studies.pages import study_page
 from kgrec_dpao.studies.result import StudyResult
 from kgrec_dpao.studies.study import Results, Study
-from kgrec_dpao.studies.verdicts import BEFORE_COMMAND
 from kgrec_dpao.tuning.trials import Trial
 from kgrec_dpao.tuning.tuner import Budget
 

@@ -9,11 +9,11 @@ import pandas as pd
 
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.notebook import card
-from kgrec_dpao.reports.of_studies import study_page
 from kgrec_dpao.reports.page import Page
+from kgrec_dpao.reports.verdicts import Verdict
 from kgrec_dpao.storage import PathLike
 from kgrec_dpao.studies.frames import frames
-from kgrec_dpao.studies.verdicts import Verdict
+from kgrec_dpao.studies.pages import study_page
 
 
 @dataclass(frozen=True, eq=False, repr=False)

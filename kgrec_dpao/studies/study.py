@@ -13,6 +13,8 @@ from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.machine import find_device
 from kgrec_dpao.progress import progress_bar
+from kgrec_dpao.reports.summaries import JobResult
+from kgrec_dpao.reports.verdicts import VERDICT_VERSION
 from kgrec_dpao.storage import (
     FileList,
     GrowingFolderFormat,
@@ -24,8 +26,7 @@ from kgrec_dpao.storage import (
     write_arrays,
     write_json,
 )
-from kgrec_dpao.studies.verdicts import VERDICT_VERSION
-from kgrec_dpao.studies.workers import JobResult, Setup, Task, Workers, started
+from kgrec_dpao.studies.workers import Setup, Task, Workers, started
 
 logger = logging.getLogger(__name__)
 STUDY_FORMAT = GrowingFolderFormat(

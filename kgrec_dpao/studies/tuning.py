@@ -10,11 +10,12 @@ from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.phases import fit_and_validate
 from kgrec_dpao.pipeline.plan import Plan
+from kgrec_dpao.reports.summaries import JobResult
+from kgrec_dpao.reports.verdicts import Verdict, counted, settings_text
 from kgrec_dpao.settings import LogRange, Search
 from kgrec_dpao.studies.jobs import Entry, working
 from kgrec_dpao.studies.study import Results, Study, map_in_threads
-from kgrec_dpao.studies.verdicts import Verdict, counted, settings_text
-from kgrec_dpao.studies.workers import JobFailed, JobResult, Setup
+from kgrec_dpao.studies.workers import JobFailed, Setup
 from kgrec_dpao.tuning.samplers import GridSampler, Sampler, TPESampler
 from kgrec_dpao.tuning.trials import Trial, Watch, best_trial, run_trial
 from kgrec_dpao.tuning.tuner import Budget, search

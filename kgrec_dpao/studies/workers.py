@@ -15,9 +15,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-import numpy as np
 import psutil
 import torch
 from tqdm import tqdm
@@ -25,14 +24,10 @@ from tqdm import tqdm
 from kgrec_dpao.errors import KgrecError, TrainingError, UsageError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.machine import peak_megabytes, reusing_memory
+from kgrec_dpao.reports.summaries import JobResult
 
 LOCAL_CLUSTER = "local"
 _DIED = "Its process died, most likely for lack of memory."
-
-
-class JobResult(NamedTuple):
-    record: dict[str, Any]  # JSON values
-    arrays: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)

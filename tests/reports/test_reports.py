@@ -8,10 +8,10 @@ import kgrec_dpao as kg
 from kgrec_dpao.evaluation.metrics import METRICS
 from kgrec_dpao.reports.depth_figures import dpao_parts, layer_weights
 from kgrec_dpao.reports.figures import learning_curves
-from kgrec_dpao.reports.frontier import frontier_parts, undominated
 from kgrec_dpao.reports.of_runs import run_page
-from kgrec_dpao.reports.of_studies import study_page
 from kgrec_dpao.reports.page import Page, Table
+from kgrec_dpao.studies.depth_frontier import frontier_parts, undominated
+from kgrec_dpao.studies.pages import study_page
 from tests.reports.checks import assert_legible, assert_readable_in
 from tests.support import QUICK_DPAO, two_tastes, with_markup
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import kgrec_dpao as kg
-from kgrec_dpao.reports.of_studies import study_page
 from kgrec_dpao.studies import depth_study, graph_study, jobs, workers
 from kgrec_dpao.studies.depth_arms import ARMS, HOP_COSTS, run_arm
+from kgrec_dpao.studies.pages import study_page
 from kgrec_dpao.studies.study import STUDY_FORMAT, Study
 from kgrec_dpao.training.checkpoints import Checkpoints
 from tests.reports.checks import assert_legible

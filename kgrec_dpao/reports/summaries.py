@@ -1,13 +1,18 @@
-"""From the results of several seeds to means, intervals and paired differences."""
+"""A trained model's figures on the test part, and their means over seeds."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kgrec_dpao.evaluation.breakdown import breakdown
+from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
 from kgrec_dpao.evaluation.significance import Difference, estimate, paired_test
-from kgrec_dpao.studies.workers import JobResult
+from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.reports.samples import sample_lists
+from kgrec_dpao.scoring.base import Scorer
 
 Row = dict[str, Any]
 _AVERAGED = ("seconds", "peak_mb", "valid", "coverage", "novelty", "popularity_bias")
@@ -17,6 +22,37 @@ _OF_EACH_SEED = (
     *("depths", "greedy_depths", "depth_check", "readout_check", "policy_history"),
 )
 _FROM_THE_FIRST = ("curve", "sample", "depths", "depth_check", "readout_check", "policy_history")
+_KEPT = (
+    *("seconds", "epochs", "best_epoch", "stopped_by", "policy_seconds"),
+    *("depths", "greedy_depths", "depth_check", "readout_check", "policy_history"),
+)
+
+
+class JobResult(NamedTuple):
+    """What was measured of one training."""
+
+    record: dict[str, Any]  # JSON values
+    arrays: dict[str, np.ndarray]
+
+
+def scored(
+    ckg: CKG, scorer: Scorer, training: Mapping[str, Any], metric: str, max_users: int | None = None
+) -> JobResult:
+    """A trained model's figures, and its ``scores`` for each user of the test part."""
+    test, ks = held_out_part(ckg, "test"), sorted({*REPORTED_CUTOFFS, cutoff_of(metric)})
+    test = test.sample(max_users or len(test.users))
+    lists = test.lists(scorer, max(ks))
+    per_user = test.metrics(lists, ks)
+    history = [row for row in training.get("history", ()) if "valid" in row]
+    record = {
+        **{key: training[key] for key in _KEPT if key in training},
+        "test": {name: float(scores.mean()) for name, scores in per_user.items()},
+        "valid": max((row["valid"] for row in history), default=None),
+        "curve": [[row["seconds"], row["valid"]] for row in history],
+        "sample": sample_lists(ckg, test, lists, per_user[metric]),
+        **breakdown(test, lists, metric),
+    }
+    return JobResult(record, {"scores": per_user[metric].astype(np.float32)})
 
 
 def score_table(job_results: Sequence[JobResult], name: str = "scores") -> np.ndarray:

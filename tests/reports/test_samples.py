@@ -3,7 +3,7 @@ import pandas as pd
 
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import held_out_part
-from kgrec_dpao.studies.samples import sample_lists
+from kgrec_dpao.reports.samples import sample_lists
 from tests.support import build, drifting_log
 
 

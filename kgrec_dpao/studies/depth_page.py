@@ -5,9 +5,9 @@ from typing import Any
 
 from kgrec_dpao.reports import figures
 from kgrec_dpao.reports.depth_figures import dpao_parts
-from kgrec_dpao.reports.frontier import frontier_parts
 from kgrec_dpao.reports.page import Part, Table
 from kgrec_dpao.reports.tables import GAP_COLUMNS, gap_cells, how_to_read, number
+from kgrec_dpao.studies.depth_frontier import frontier_parts
 
 Row = Mapping[str, Any]
 

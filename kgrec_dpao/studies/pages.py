@@ -7,7 +7,6 @@ from typing import Any
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.reports import figures
 from kgrec_dpao.reports.depth_figures import dpao_parts
-from kgrec_dpao.reports.of_depth_studies import depth_study_parts
 from kgrec_dpao.reports.page import Page, Part, Table
 from kgrec_dpao.reports.tables import (
     GAP_COLUMNS,
@@ -17,7 +16,8 @@ from kgrec_dpao.reports.tables import (
     number,
     sample_table,
 )
-from kgrec_dpao.studies.verdicts import settings_text, value_text
+from kgrec_dpao.reports.verdicts import settings_text, value_text
+from kgrec_dpao.studies.depth_page import depth_study_parts
 
 Row = Mapping[str, Any]
 Results = Row
