@@ -2,18 +2,24 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.log_catalogue import attribute_columns, catalogue_of
-from kgrec_dpao.data.attributes.relations import Attributes, attributes_of, to_attributes
+from kgrec_dpao.data.attributes.relations import (
+    Attributes,
+    attributes_of,
+    open_sheets,
+    to_attributes,
+)
 from kgrec_dpao.data.attributes.sheet import Sheet
 from kgrec_dpao.data.attributes.triples import ids_of_type, join_triples, link_items
-from kgrec_dpao.data.events.logs import DETAILS, Column, LogOptions, Need, join_logs, read_logs
+from kgrec_dpao.data.events.logs import DETAILS, LogOptions, Need, join_logs, read_logs
 from kgrec_dpao.data.events.times import parse_cutoff, report_span
 from kgrec_dpao.data.guess.attributes import parse_kinds
 from kgrec_dpao.data.guess.headers import Expected
@@ -22,28 +28,13 @@ from kgrec_dpao.data.guess.roles import ITEM, ROW_ID, TITLE
 from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.io.sources import as_list, is_same_source
 from kgrec_dpao.data.io.table import read_table
+from kgrec_dpao.data.options import BuildOptions
 from kgrec_dpao.data.readers import links_of, triples_of
-from kgrec_dpao.data.spec import LOG_ROLES, TABLE_FLAGS, BuildSpec
-from kgrec_dpao.data.tables import Encoding, Reading, TableSource, TableSources, report_columns
+from kgrec_dpao.data.spec import LOG_ROLES, TABLE_FLAGS, BuildSpec, load_spec
+from kgrec_dpao.data.tables import Reading, TableSource, TableSources, report_columns
 from kgrec_dpao.errors import DataError, UsageError
 
 _POOR_JOIN = 0.5  # the share of the log's ids below which a table is probably joined wrongly
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """What the user said about the tables, and what the later steps need from them."""
-
-    columns: Mapping[str, Column] = field(default_factory=dict)  # by role, such as "user"
-    kinds: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of "item" and "user"
-    needs_rating: bool = False
-    needs_time: bool | None = False  # None: the column may be absent, but not unreadable
-    date_order: str | None = None
-    encoding: Encoding = "utf-8"
-    item_sep: str | None = None
-    skip_bad_rows: bool = False
-    spec: BuildSpec | None = None
-    cutoff: tuple[str, object] = ("", None)  # the flag and date from which events are held out
 
 
 class Inputs(NamedTuple):
@@ -57,11 +48,14 @@ class Inputs(NamedTuple):
     spec: BuildSpec  # by which all this was read
 
 
-def read_inputs(tables: Mapping[str, TableSources], options: ReadOptions) -> Inputs:
-    """Read ``tables``, whose keys are the flags of ``build-ckg``."""
+def read_inputs(options: BuildOptions, needs_time: bool | None = False) -> Inputs:
+    """Read the tables. With ``needs_time=None``, times may be absent but not unreadable."""
+    spec = None if options.spec is None else load_spec(options.spec)
+    tables = _tables(options, spec)
+    _check_together(tables, options)
     _check_options(tables, options)
-    skips = options.skip_bad_rows or bool(options.spec and options.spec.skip_bad_rows)
-    reading = Reading(options.encoding, options.date_order, skips, options.spec)
+    skips = options.skip_bad_rows or bool(spec and spec.skip_bad_rows)
+    reading = Reading(options.encoding, options.date_order, skips, spec)
     logs = as_list(tables["interactions"])
     item_tables = [
         table
@@ -71,7 +65,7 @@ def read_inputs(tables: Mapping[str, TableSources], options: ReadOptions) -> Inp
     is_asked = len(item_tables) < len(as_list(tables.get("items", [])))
     if is_asked and item_tables:
         raise UsageError("--items names the log and another table; give one or the other.")
-    pairs, items = _read_main_log(logs, item_tables, is_asked, options, reading)
+    pairs, items = _read_main_log(logs, item_tables, is_asked, needs_time, options, reading)
     held_out = {
         part: _read_held_out(part, tables[part], options, reading)
         for part in ("valid", "test")
@@ -90,22 +84,50 @@ def read_inputs(tables: Mapping[str, TableSources], options: ReadOptions) -> Inp
     return Inputs(pairs, held_out, triples, listed, *described, reading.build_spec())
 
 
-def spec_sources(spec: BuildSpec, given: Mapping[str, TableSources]) -> dict[str, TableSources]:
-    """The files that ``spec`` names, for each of its flags that is not ``given``."""
-    found: dict[str, TableSources] = {}
-    for flag, tables in spec.tables.items():
-        if flag not in given:
+def item_rows(options: BuildOptions, spec: BuildSpec) -> pd.Series | None:
+    """The id on each row of the items table, which is read again by the spec that it gave."""
+    if "items" not in spec.tables:
+        return None
+    reading = Reading(options.encoding, spec=spec, skip_bad_rows=spec.skip_bad_rows)
+    sheets = open_sheets(_tables(options, spec)["items"], "item", None, pd.Index([]), reading)
+    return pd.concat(sheet.ids for sheet in sheets)
+
+
+def _tables(options: BuildOptions, spec: BuildSpec | None) -> dict[str, TableSources]:
+    """The tables that are given, and for the other flags the files that ``spec`` names."""
+    found = options.tables
+    for flag, tables in spec.tables.items() if spec else ():
+        if flag not in found:
             # A spec has a database's address without its password and settings.
             paths = [t.source for t in tables if t.source and t.format != "database"]
             if len(paths) < len(tables):
                 raise UsageError(
-                    f"The spec describes --{flag}, which is not a file; give it again."
+                    f"The spec describes {option(flag)}, which is not a file; give it again."
                 )
             found[flag] = paths
     return found
 
 
-def _check_options(tables: Mapping[str, TableSources], options: ReadOptions) -> None:
+def _check_together(tables: Mapping[str, TableSources], options: BuildOptions) -> None:
+    if "interactions" not in tables:
+        raise UsageError(
+            f"Nothing to build from; give {option('interactions', 'FILE')} or "
+            f"{option('source', 'FOLDER')}."
+        )
+    if options.split and "test" in tables:
+        raise UsageError(
+            f"The data comes with its own split, which is kept; leave out {option('split')}."
+        )
+    present = {*tables, *(["user_attrs"] if options.user_attrs else [])}
+    needs = {"valid": "test", "user_attrs": "users"}
+    if not options.source:  # a layout's links also list its items
+        needs["links"] = "triples"
+    for name, needed in needs.items():
+        if name in present and needed not in present:
+            raise UsageError(f"{option(name)} needs {option(needed)}; give both or neither.")
+
+
+def _check_options(tables: Mapping[str, TableSources], options: BuildOptions) -> None:
     if not isinstance(options.encoding, str):
         sources = [source for given in tables.values() for source in as_list(given)]
         for key in options.encoding.keys() - {"", *tables}:
@@ -128,15 +150,16 @@ def _read_main_log(
     sources: TableSources,
     item_tables: list[TableSource],
     is_asked: bool,
-    options: ReadOptions,
+    needs_time: bool | None,
+    options: BuildOptions,
     reading: Reading,
 ) -> tuple[pd.DataFrame, Attributes | None]:
     """The interactions, and without a table of items the attributes that they hold."""
     needs: dict[str, Need] = dict.fromkeys(DETAILS, "if readable")
-    if options.needs_rating:
+    if options.min_rating is not None:
         needs["rating"] = "required"
-    if options.needs_time is not False:
-        needs["time"] = "required" if options.needs_time else "if present"
+    if needs_time is not False:
+        needs["time"] = "required" if needs_time else "if present"
     how = LogOptions(options.columns, needs, options.item_sep)
     kinds = parse_kinds(options.kinds.get("item"))
     if item_tables:
@@ -147,8 +170,9 @@ def _read_main_log(
     logs = read_logs("interactions", sources, how, reading)
     pairs, items, before = join_logs(logs, needs), None, None
     notes.count("rows_read", sum(log.n_read for log in logs))
-    if "time" in pairs and options.cutoff[1] is not None:
-        before = parse_cutoff(options.cutoff[1], pairs["time"], options.cutoff[0])
+    cutoff = "valid_from" if options.test_from is None else "test_from"
+    if "time" in pairs and (moment := getattr(options, cutoff)) is not None:
+        before = parse_cutoff(moment, pairs["time"], option(cutoff))
     sheet = None if item_tables else catalogue_of(logs, pairs, kinds, is_asked, before, reading)
     for log, spec in zip(logs, reading.used["interactions"], strict=True):
         report_columns(log.table.name, spec, LOG_ROLES)
@@ -158,7 +182,7 @@ def _read_main_log(
         notes.warn(
             "No column of the log depends on the item; name one with --item-attr COLUMN=KIND."
         )
-    if "rating" in pairs and not options.needs_rating and _is_thumbs(pairs["rating"]):
+    if "rating" in pairs and options.min_rating is None and _is_thumbs(pairs["rating"]):
         notes.warn(
             "The ratings look like thumbs up and down, but every row counts as a positive; pass "
             "--min-rating 1 to change that."
@@ -173,10 +197,10 @@ def _is_thumbs(ratings: pd.Series) -> bool:
 
 
 def _read_held_out(
-    part: str, sources: TableSources, options: ReadOptions, reading: Reading
+    part: str, sources: TableSources, options: BuildOptions, reading: Reading
 ) -> pd.DataFrame:
     needs: dict[str, Need] = dict.fromkeys(DETAILS, "if readable")
-    if options.needs_rating:
+    if options.min_rating is not None:
         needs["rating"] = "if present"
     how = LogOptions(options.columns, needs, options.item_sep, is_held_out=True)
     logs = read_logs(part, sources, how, reading)
@@ -196,7 +220,7 @@ def _all_cells(sources: TableSources, reading: Reading) -> pd.Index:
 
 
 def _read_sheet(
-    sources: TableSources, of: str, options: ReadOptions, pairs: pd.DataFrame, reading: Reading
+    sources: TableSources, of: str, options: BuildOptions, pairs: pd.DataFrame, reading: Reading
 ) -> Attributes:
     known = distinct_ids([pairs[of]])
     attributes, sheets = attributes_of(sources, of, options.kinds.get(of), known, reading)

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.inputs import ReadOptions, read_inputs
+from kgrec_dpao.data.inputs import read_inputs
+from kgrec_dpao.data.options import BuildOptions
 
 
 @pytest.fixture
@@ -24,8 +25,9 @@ class Read:
     """What ``read_inputs`` made of some tables, in plain terms."""
 
     def __init__(self, tables, options):
+        needs_time = options.pop("needs_time", False)
         with notes.recording() as self.noted:
-            self.inputs = read_inputs(tables, ReadOptions(**options))
+            self.inputs = read_inputs(BuildOptions(**tables, **options), needs_time)
         self.log, self.warnings = self.inputs.interactions, " ".join(self.noted.warnings)
         self.pairs = self.log[["user", "item"]].to_numpy().tolist()
         self.triples = {*map(tuple, self.inputs.triples[["head", "relation", "tail"]].to_numpy())}

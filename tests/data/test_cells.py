@@ -137,18 +137,18 @@ def test_a_log_gives_the_columns_that_depend_on_the_item(read):
     for result in (read(log), read(log, items=log), read([log[:20], log[20:]])):
         assert {relation for _, relation, _ in result.triples} == {"price"}
         assert result.inputs.texts["description"]["s3"] == result.inputs.labels["s3"] == "ITEM 3"
-    assert not read(log, kinds={"item": {"price": "ignore"}}).triples
+    assert not read(log, item_attrs={"price": "ignore"}).triples
 
 
 def test_an_item_keeps_its_earliest_row_and_later_rows_have_no_say(read):
-    log, cutoff = invoices(), ("--test-from", "2024-01-05")
-    later = log["date"] >= cutoff[1]
+    log, cutoff = invoices(), "2024-01-05"
+    later = log["date"] >= cutoff
     changed = log.assign(
         price=log["price"].mask(later, 99),
         description=log["description"].mask(later, "AAA"),
         sku=log["sku"].mask(later & (log.index % 2 == 0), "new"),
     ).sample(frac=1, random_state=0)
-    before, after = read(log, cutoff=cutoff), read(changed, cutoff=cutoff)
+    before, after = read(log, test_from=cutoff), read(changed, test_from=cutoff)
     assert (after.triples, after.inputs.labels) == (before.triples, before.inputs.labels)
     assert read(changed).inputs.labels["s1"] == "ITEM 1"
 

@@ -102,9 +102,9 @@ def test_a_basket_of_words_asks_and_a_title_does_not(read):
 def test_long_form_gives_a_relation_for_each_property(read):
     text = "ts,sku,attribute,value\n1,a,shelf,1\n1,a,fresh,1\n2,b,shelf,7\n2,b,fresh,0\n"
     assert read(items=text).tails == {"shelf=1", "shelf=7", "fresh=1", "fresh=0"}
-    assert read(items=text, kinds={"item": {"fresh": "ignore"}}).tails == {"shelf=1", "shelf=7"}
-    named = {"item": {"k": "property", "v": "value"}}
-    assert read(items="sku,k,v\na,size,L\n", kinds=named).triples == {("a", "size", "size=L")}
+    assert read(items=text, item_attrs={"fresh": "ignore"}).tails == {"shelf=1", "shelf=7"}
+    named = {"k": "property", "v": "value"}
+    assert read(items="sku,k,v\na,size,L\n", item_attrs=named).triples == {("a", "size", "size=L")}
 
 
 def test_neo4j_id_spaces_keep_equal_numbers_apart(read):

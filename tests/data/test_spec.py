@@ -10,9 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kgrec_dpao import build_ckg
-from kgrec_dpao.data.inputs import ReadOptions, read_inputs
+from kgrec_dpao.data.inputs import read_inputs
 from kgrec_dpao.data.io.delimited import split_with_arrow, split_with_csv
-from kgrec_dpao.data.spec import BuildSpec, ColumnSpec, TableSpec, load_spec, save_spec
+from kgrec_dpao.data.options import BuildOptions
+from kgrec_dpao.data.spec import BuildSpec, ColumnSpec, TableSpec, save_spec
 from kgrec_dpao.errors import DataError, UsageError
 
 IDS = st.text("ab07 ,;:|\t\"'\\é#", min_size=1, max_size=6).map(str.strip).filter(bool)
@@ -86,7 +87,7 @@ def test_a_table_written_under_any_spec_reads_back_equal(
     ]
     path = write([[row[n] for n in order] for row in cells], table, line_end)
     save_spec(BuildSpec(format_version=1, tables={"interactions": [table]}), "s.yaml", force=True)
-    log = read_inputs({"interactions": path}, ReadOptions(spec=load_spec("s.yaml"))).interactions
+    log = read_inputs(BuildOptions(interactions=path, spec="s.yaml")).interactions
     assert list(log.itertuples(index=False, name=None)) == events
 
 
