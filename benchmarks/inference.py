@@ -15,7 +15,6 @@ from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.machine import reusing_memory, using_threads
 from kgrec_dpao.pipeline.plan import make_plan
-from kgrec_dpao.runs.run import recommender_of
 
 PATHS, PAIRS = 3, 40
 
@@ -49,7 +48,7 @@ def as_shown(path: list[int], n_users: int) -> list[int]:
 
 def faithfulness(run: kg.Run) -> list[object]:
     """How far a first recommendation's score falls without the shown paths, and without others."""
-    recommender, ckg, rng, drops = recommender_of(run), run.ckg, np.random.default_rng(0), []
+    recommender, ckg, rng, drops = run.state.recommender, run.ckg, np.random.default_rng(0), []
     explainer, data = recommender.explainer, recommender.data
     firsts = {"user": (0, ckg.users), "item": (data.n_users, ckg.items)}
     firsts["entity"] = data.item_nodes.stop, ckg.entities
@@ -90,7 +89,7 @@ def faithfulness(run: kg.Run) -> list[object]:
 
 def shared_values(run: kg.Run) -> list[object]:
     """How far the score falls without the triple that a reason names, and without another."""
-    recommender, ckg, rng, drops = recommender_of(run), run.ckg, np.random.default_rng(0), []
+    recommender, ckg, rng, drops = run.state.recommender, run.ckg, np.random.default_rng(0), []
     data, users = recommender.data, rng.choice(recommender.data.n_users, PAIRS, replace=False)
     for user in users:
         best = run.recommend(ckg.users[user], 1).iloc[0]
@@ -122,7 +121,7 @@ def diversity(run: kg.Run, weight: float) -> list[object]:
     table = run.recommend(ckg.users.ids(test.users), 10, diversity=weight)
     lists, attributes = (
         ckg.items.positions(table["item"]).reshape(-1, 10),
-        recommender_of(run).attributes,
+        run.state.recommender.attributes,
     )
     genres = attributes.values.of_items[:, attributes.columns("genres")].toarray()[lists].any(1)
     ndcg = test.metrics(lists, [10])["ndcg@10"].mean()

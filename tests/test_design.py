@@ -92,5 +92,5 @@ def test_a_subclass_that_overrides_propagate_is_obeyed(execution):
             return 0 * super().propagate(hop, graph, h)
 
     run = kg.train(two_tastes(), Silent, dpao=True, epochs=1, execution=execution, **QUICK_DPAO)
-    vectors, weights = run.scorer.items, torch.from_numpy(run._arrays["backbone.embeddings"])
+    vectors, weights = run.scorer.items, torch.from_numpy(run.state.arrays["backbone.embeddings"])
     assert vectors == pytest.approx(F.normalize(weights[80:120]).numpy(), abs=1e-5)

@@ -52,10 +52,9 @@ def similar(folder: Path, item: str, k: int, user: str | None, **options: Any) -
 def search(folder: Path, text: str, of_users: bool, k: int, as_json: bool) -> None:
     """Find the ids of items from words of their titles."""
     from kgrec_dpao.inference.ids import item_name
-    from kgrec_dpao.runs.run import recommender_of
 
     run = open_run(folder)
-    ckg, index = run.ckg, recommender_of(run).search
+    ckg, index = run.ckg, run.state.recommender.search
     if of_users:
         kind, rows = "users", [{"user": ckg.users[user]} for user in index.users(text, k)]
     else:

@@ -45,8 +45,8 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a run or a study."""
     from kgrec_dpao.machine import reusing_memory, using_threads
-    from kgrec_dpao.reports.of_runs import run_page
     from kgrec_dpao.reports.page import is_report
+    from kgrec_dpao.runs.page import run_page
     from kgrec_dpao.studies.pages import study_page
     from kgrec_dpao.studies.study import STUDY_FORMAT, read_results
 
@@ -57,7 +57,7 @@ def report(
             page = study_page(read_results(folder))
     else:
         with using_threads(threads), reusing_memory():
-            page = run_page(open_run(folder, device))
+            page = run_page(open_run(folder, device).state)
     path = out or folder / "report.html"
     page.write_html(path, force or (out is None and is_report(path)))
     if tables:

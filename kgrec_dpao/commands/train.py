@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -170,6 +171,7 @@ def _train_and_save(
     from kgrec_dpao.runs.folders import RUN_FORMAT
     from kgrec_dpao.runs.record import with_metrics
     from kgrec_dpao.runs.resume import finish_training
+    from kgrec_dpao.runs.run import Run
     from kgrec_dpao.runs.train import Diverged
 
     folder = unfinished.folder
@@ -187,7 +189,7 @@ def _train_and_save(
         raise
     if is_first:
         results = _evaluated(run)
-        run.record = with_metrics(run.record, results)
+        run = Run(replace(run.state, record=with_metrics(run.record, results)))
         run.save(folder, force=True)  # the folder has been ours since the start
         _report(run, results, folder, as_json)
 

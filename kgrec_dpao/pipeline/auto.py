@@ -18,10 +18,10 @@ from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.blending import choose_blend
 from kgrec_dpao.pipeline.effort import Effort, affordable_closed_form, can_walk
 from kgrec_dpao.pipeline.first_stage import Tuner, other_models
+from kgrec_dpao.pipeline.logs import BlendLog, Choices
 from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
 from kgrec_dpao.pipeline.plan import Plan, make_plan, tidy_keys
 from kgrec_dpao.pipeline.second_stage import FEWEST_USERS, SecondStage, fit_second_stage
-from kgrec_dpao.runs.record import BlendLog, Choices
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.scoring.blend import Blend, BlendScorer
 from kgrec_dpao.scoring.candidates import FirstStage

@@ -25,8 +25,8 @@ from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
+from kgrec_dpao.pipeline.logs import TrainingLog, validation_optimism
 from kgrec_dpao.pipeline.plan import Plan
-from kgrec_dpao.runs.record import TrainingLog, validation_optimism
 from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
 from kgrec_dpao.training.coordinate_search import Values
 from kgrec_dpao.training.epochs import fit, validator

@@ -10,7 +10,7 @@ from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
 from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.ops.ranking import sparse_times_dense
-from kgrec_dpao.runs.record import SecondStageLog
+from kgrec_dpao.pipeline.logs import SecondStageLog
 from kgrec_dpao.scoring.candidates import FirstStage
 from kgrec_dpao.scoring.products import using_product
 from kgrec_dpao.scoring.ranking import NO_ITEM, chunk_size

@@ -17,7 +17,7 @@ from kgrec_dpao.pipeline.closed_form import refit_closed_form
 from kgrec_dpao.pipeline.phases import Trained
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.runs.parts import MAIN, Composition, parts_of
-from kgrec_dpao.runs.run import Run, recommender_of
+from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.runs.weights import folded_in, moved_weights
 from kgrec_dpao.scoring.base import Scorer, prefixed, unprefixed
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
@@ -33,7 +33,7 @@ _ITEM_MATRICES = ("ease", "sparse-ease", "itemknn", "rp3beta")
 _SMALL_CATALOGUE, _FEW_WALKS = 5000, 3e8  # up to which those take a second or two to solve
 
 
-def carried_over(run: Run, ckg: CKG, job: Job, trains: bool = False) -> tuple[Run, int]:
+def carried_over(run: RunState, ckg: CKG, job: Job, trains: bool = False) -> tuple[RunState, int]:
     """The run on ``ckg``, and for how many epochs it was trained on. Its record stays as it is.
 
     With ``trains``, closed-form models are solved again and the others train on until the deadline.
@@ -44,12 +44,12 @@ def carried_over(run: Run, ckg: CKG, job: Job, trains: bool = False) -> tuple[Ru
         name: carrier.part(name, spec, earlier[name]) for name, spec in composition.specs.items()
     }
     scorer = composition.joined(parts, carrier.data)
-    return replace(run, ckg=ckg, scorer=scorer, _arrays=carrier.arrays), carrier.epochs
+    return replace(run, ckg=ckg, scorer=scorer, arrays=carrier.arrays), carrier.epochs
 
 
 @dataclass(eq=False)
 class _Carrier:
-    run: Run
+    run: RunState
     ckg: CKG
     job: Job
     trains: bool
@@ -58,12 +58,12 @@ class _Carrier:
     def __post_init__(self) -> None:
         self.moves = Renumbering.between(self.run.ckg, self.ckg)
         self.data: TrainingGraph = self.ckg.training_graph(self.run.record["refit"])
-        self.arrays = {**self.run._arrays, **self.moves.policy(self.run._arrays)}
+        self.arrays = {**self.run.arrays, **self.moves.policy(self.run.arrays)}
 
     def part(self, name: str, spec: ModelSpec, scorer: Scorer) -> Scorer:
         if isinstance(scorer, Updatable) and not (self.trains or self._solves_again(spec)):
             return scorer.updated(self.data.histories, self._unchanged)
-        source = recommender_of(self.run).stored.source if name == MAIN else spec["backbone"]
+        source = self.run.recommender.stored.source if name == MAIN else spec["backbone"]
         plan = make_plan(source, spec["dpao"], spec["settings"])
         chosen = self.run.record.get("chosen_settings", {}) if name == MAIN else {}
         if issubclass(plan.model, ClosedFormModel):
@@ -109,7 +109,7 @@ class _Carrier:
         model, old = plan.build(self.data, self.job.device), unprefixed("backbone.", self.arrays)
         fresh = _as_arrays(model.state_dict())
         if old.keys() != fresh.keys():  # an earlier release's names, which loading translates
-            old = _as_arrays(recommender_of(self.run).stored.model.state_dict())
+            old = _as_arrays(self.run.recommender.stored.model.state_dict())
         weights = moved_weights(old, fresh, self.moves, self._unchanged)
         if len(weights["embeddings"]) in (self.data.n_nodes, self.data.item_nodes.stop):
             pairs = self._earlier_pairs, self.data.histories.binary
@@ -128,7 +128,7 @@ class _Carrier:
     @cached_property
     def _earlier_pairs(self) -> sparse.csr_array:
         """The earlier histories as a user × item matrix of the later graph."""
-        users, items = recommender_of(self.run).data.histories.binary.nonzero()
+        users, items = self.run.recommender.data.histories.binary.nonzero()
         pairs = np.column_stack([self.moves.destinations("user")[users], items])
         return pair_matrix(pairs[pairs[:, 0] != NEW], self.data.n_users, self.data.n_items)
 

@@ -15,12 +15,13 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import EventParts
 from kgrec_dpao.graph.renumbering import Renumbering
 from kgrec_dpao.pipeline.auto import AutoPlan
+from kgrec_dpao.pipeline.logs import TrainingLog
 from kgrec_dpao.pipeline.phases import Fitted, refit_model
 from kgrec_dpao.pipeline.plan import Plan, make_plan
-from kgrec_dpao.runs.estimates import ESTIMATED_CUTOFFS, holds_out, with_estimates
 from kgrec_dpao.runs.parts import MAIN, Composition
-from kgrec_dpao.runs.record import RunRecord, TrainingLog
-from kgrec_dpao.runs.run import Run
+from kgrec_dpao.runs.record import RunRecord
+from kgrec_dpao.runs.scores import ESTIMATED_CUTOFFS, evaluated, holds_out, with_estimates
+from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.training.job import Job
 
 logger = logging.getLogger(__name__)
@@ -29,8 +30,8 @@ _CHOOSING_SHARE, _CHOOSING_AND_REFIT_SHARE = 0.45, 0.65
 
 
 def train_final(
-    train: Callable[[CKG, Job], Run], plan: Plan | AutoPlan, ckg: CKG, refit: bool, job: Job
-) -> tuple[Run, str | None]:
+    train: Callable[[CKG, Job], RunState], plan: Plan | AutoPlan, ckg: CKG, refit: bool, job: Job
+) -> tuple[RunState, str | None]:
     """The final run, and why its last fit broke off, if it did. ``train`` is the usual training."""
     is_auto, own = isinstance(plan, AutoPlan), ckg
     if not holds_out(ckg):
@@ -38,10 +39,10 @@ def train_final(
         own = _with_validation_part(ckg)
 
     run = train(own, job.share(_CHOOSING_AND_REFIT_SHARE if refit or is_auto else _CHOOSING_SHARE))
-    results = run.evaluate(ESTIMATED_CUTOFFS, affordable_users(run.scorer, len(ckg.items)))
-    record, arrays = with_estimates(run.record, ckg, results), dict(run._arrays)
+    results = evaluated(run, ESTIMATED_CUTOFFS, affordable_users(run.scorer, len(ckg.items)))
+    record, arrays = with_estimates(run.record, ckg, results), dict(run.arrays)
     composition, whole = Composition.of(run), ckg.unsplit()
-    own_class = run._own_class
+    own_class = run.own_class
     del run  # two of EASE's matrices may not fit in memory
 
     logger.info("Fitting on every event, with what validation chose.")
@@ -55,7 +56,7 @@ def train_final(
     # The main model is the last of the parts.
     final = {**fitted.record, "final": True, "seconds": job.deadline.elapsed}
     scorer = composition.joined(parts, data)
-    return Run(whole, scorer, cast(RunRecord, final), fitted.arrays, own_class), fitted.problem
+    return RunState(whole, scorer, cast(RunRecord, final), fitted.arrays, own_class), fitted.problem
 
 
 def _with_validation_part(ckg: CKG) -> CKG:

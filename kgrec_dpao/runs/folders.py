@@ -69,7 +69,7 @@ class _RunFormat(FolderFormat):
 
 
 RUN_FORMAT = _RunFormat(
-    "run", version=3, unlisted_names=r"(scorer|model|graph/arrays)\.npz|graph/(ckg|ids)\.json"
+    "run", version=4, unlisted_names=r"(scorer|model|graph/arrays)\.npz|graph/(ckg|ids)\.json"
 )
 
 

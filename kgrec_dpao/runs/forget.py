@@ -8,13 +8,13 @@ import torch
 from kgrec_dpao.graph.forgetting import without_users
 from kgrec_dpao.machine import computing
 from kgrec_dpao.runs.carrying import carried_over
-from kgrec_dpao.runs.estimates import built_fingerprint
 from kgrec_dpao.runs.record import RunRecord
-from kgrec_dpao.runs.run import Run
+from kgrec_dpao.runs.scores import built_fingerprint
+from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.training.job import Job
 
 
-def run_without_users(run: Run, users: str | Iterable[str]) -> Run:
+def run_without_users(run: RunState, users: str | Iterable[str]) -> RunState:
     """See ``Run.forget``."""
     ckg, job = without_users(run.ckg, users), Job(torch.device("cpu"))
     with computing(0, None, job.device):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,10 @@ from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.metrics import cutoff_of, metric_name, user_metrics
 from kgrec_dpao.evaluation.significance import TOLERANCE, paired_test
 from kgrec_dpao.graph.later_events import has_times, is_known
-from kgrec_dpao.runs.run import Run, cutoffs, load_run
+from kgrec_dpao.runs.run import Run
+from kgrec_dpao.runs.scores import cutoffs
+from kgrec_dpao.runs.state import RunState
+from kgrec_dpao.runs.store import load_state
 from kgrec_dpao.scoring.ranking import top_k
 from kgrec_dpao.storage import PathLike
 
@@ -58,7 +62,7 @@ def evaluate(
     metric = _checked_metric(metric or f"ndcg@{ks[-1]}")
     if not given or not 0 <= tolerance <= 1:
         raise UsageError("Give at least one run, and a tolerance from 0 to 1.")
-    loaded = [run if isinstance(run, Run) else load_run(run) for run in given]
+    loaded = [run.state if isinstance(run, Run) else load_state(Path(run)) for run in given]
     task = _Task.of(loaded, interactions, LaterOptions(**reading), max_users)
     scores = [task.per_user(run, sorted({*ks, cutoff_of(metric)})) for run in loaded]
 
@@ -91,7 +95,11 @@ class _Task:
 
     @classmethod
     def of(
-        cls, runs: list[Run], source: TableSources, options: LaterOptions, max_users: int | None
+        cls,
+        runs: list[RunState],
+        source: TableSources,
+        options: LaterOptions,
+        max_users: int | None,
     ) -> "_Task":
         first = runs[0].ckg
         if any(run.ckg.repeats != first.repeats for run in runs):
@@ -129,33 +137,33 @@ class _Task:
         }
         return cls(pairs, counts)
 
-    def per_user(self, run: Run, ks: list[int]) -> dict[str, np.ndarray]:
+    def per_user(self, run: RunState, ks: list[int]) -> dict[str, np.ndarray]:
         """Each metric for each user. One whom this run lacks gets its most popular items."""
         sizes, items = self.pairs.groupby("user").size(), run.ckg.items
         users, k = sizes.index, min(ks[-1], len(items))
         is_own = run.ckg.users.positions(users) >= 0
-        popular = items.ids(top_k(run._test.known.sum(axis=0)[None], k)[1][0])
+        popular = items.ids(top_k(run.test.known.sum(axis=0)[None], k)[1][0])
         ranking = pd.DataFrame({"item": popular, "rank": np.arange(1, k + 1)})
         hits = np.zeros((len(users), k), dtype=bool)
         found = [self.pairs[self.pairs["user"].isin(users[~is_own])].merge(ranking)]
         if is_own.any():
-            lists = run.iter_recommendations(list(users[is_own]), k)
+            lists = map(pd.DataFrame, run.recommender.recommend(list(users[is_own]), None, k))
             found += [self.pairs.merge(table[["user", "item", "rank"]]) for table in lists]
         for table in found:
             hits[users.get_indexer(table["user"]), table["rank"].to_numpy(int) - 1] = True
         return {name: x for k in ks for name, x in user_metrics(hits, sizes.to_numpy(), k).items()}
 
 
-def _past(run: Run, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+def _past(run: RunState, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """For each pair, whether the run has a target of the user's, and whether it has this one."""
     users, items = run.ckg.users.positions(pairs["user"]), run.ckg.items.positions(pairs["item"])
-    known, is_repeat = run._test.known, np.zeros(len(pairs), dtype=bool)
+    known, is_repeat = run.test.known, np.zeros(len(pairs), dtype=bool)
     if (inside := (users >= 0) & (items >= 0)).any():
         is_repeat[inside] = known[users[inside], items[inside]] > 0
     return (users >= 0) & (np.diff(known.indptr)[users] > 0), is_repeat
 
 
-def _warn_of_earlier_events(runs: list[Run], rows: pd.DataFrame) -> None:
+def _warn_of_earlier_events(runs: list[RunState], rows: pd.DataFrame) -> None:
     logs = [run.ckg.known_events(with_validation=True) for run in runs if "time" in rows]
     ends = [log.times.max() for log in logs if log.is_dated and log.times is not None]
     if ends and (count := (as_times(rows["time"]) < max(ends)).sum()):

@@ -8,7 +8,7 @@ from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.pipeline.first_stage import OTHER_MODELS
 from kgrec_dpao.pipeline.plan import make_plan
-from kgrec_dpao.runs.run import Run
+from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.scoring.blend import Blend, BlendScorer
 from kgrec_dpao.scoring.candidates import FirstStage
@@ -26,7 +26,7 @@ class Composition(NamedTuple):
     trees: str | None = None
 
     @classmethod
-    def of(cls, run: Run) -> Self:
+    def of(cls, run: RunState) -> Self:
         record, scorer = run.record, run.scorer
         if "blend" not in record:
             return cls({MAIN: record})

@@ -2,40 +2,28 @@
 
 from __future__ import annotations
 
-import logging
-import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from kgrec_dpao.errors import DataError, UsageError, needing_packages
-from kgrec_dpao.evaluation.groups import new_users, repeats_and_new_items
-from kgrec_dpao.evaluation.metrics import cutoff_of
-from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
+from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
-from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.inference.controls import Caps, ItemSelection, ListControls, Where
 from kgrec_dpao.inference.explanation import Explanation
 from kgrec_dpao.inference.histories import HistorySource
 from kgrec_dpao.inference.ids import Ids
 from kgrec_dpao.inference.pairs import PairSource, read_pairs
-from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.display import run_html
-from kgrec_dpao.runs.estimates import HELD_OUT_NOTICE, built_fingerprint, estimates_at, holds_out
-from kgrec_dpao.runs.folders import RUN_FORMAT, SAVED_AT, is_unfinished
-from kgrec_dpao.runs.record import RunRecord, checked_record, trained_part
-from kgrec_dpao.scoring.base import Arrays, Scorer
-from kgrec_dpao.scoring.fold_in import FoldIn
-from kgrec_dpao.scoring.reranking import ReadsContent
-from kgrec_dpao.scoring.stored import STORED_AS_WEIGHTS, load_scorer
-from kgrec_dpao.storage import PathLike, read_arrays, write_arrays
+from kgrec_dpao.runs.record import RunRecord
+from kgrec_dpao.runs.scores import HELD_OUT_NOTICE, cutoff, evaluated, holds_out
+from kgrec_dpao.runs.state import RunState
+from kgrec_dpao.runs.store import load_state, save_state
+from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.storage import PathLike
 
 if TYPE_CHECKING:  # loading a run must not import the readers of tables, which need Arrow
     from kgrec_dpao.data.tables import Encoding, TableSources
@@ -43,16 +31,12 @@ if TYPE_CHECKING:  # loading a run must not import the readers of tables, which 
     from kgrec_dpao.models.base import Model, TrainedModel
     from kgrec_dpao.reports.page import Page
 
-logger = logging.getLogger(__name__)
-_FOLD_IN = "fold_in.npz"
 
-
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """A trained model together with its graph, as ``train`` and ``load_run`` return it.
 
-    A saved run needs nothing outside its folder. ``record`` is a dictionary of JSON values with the
-    settings, the training history and the library versions.
+    A saved run needs nothing outside its folder.
 
     >>> import kgrec_dpao as kg
     >>> run = kg.train("demo", "ease")
@@ -62,15 +46,22 @@ class Run:
     250.0
     """
 
-    ckg: CKG
-    scorer: Scorer
-    record: RunRecord
-    # "depths" and any "layer_weights", with a row for each user and item, and the weights under
-    # "backbone.", "agents." and "weight_heads."; empty for a closed-form model.
-    _arrays: Arrays = field(default_factory=dict)
-    # As read from the folder. A changed copy of the run does not inherit it, and derives its own.
-    _fold_in: FoldIn | None = field(default=None, init=False)
-    _own_class: type[Model] | None = None  # of a model from outside the package; never stored
+    state: RunState
+
+    @property
+    def ckg(self) -> CKG:
+        """The run's own copy of its graph."""
+        return self.state.ckg
+
+    @property
+    def scorer(self) -> Scorer:
+        """What scores the items for a user, by their positions in ``ckg``."""
+        return self.state.scorer
+
+    @property
+    def record(self) -> RunRecord:
+        """JSON values: the settings, the training history and the library versions."""
+        return self.state.record
 
     def __repr__(self) -> str:
         dpao = " with DPAO" if self.record["dpao"] else ""
@@ -89,12 +80,12 @@ class Run:
         >>> kg.train("demo", "lightgcn", epochs=1, dim=16).model.embeddings.shape
         torch.Size([1000, 16])
         """
-        if not self._arrays:
+        if not self.state.arrays:
             raise UsageError(
                 f"{self.record['backbone']} is solved in closed form and has no torch module; its "
                 "weights are in run.scorer."
             )
-        return replace(self._recommender.stored).model.requires_grad_()
+        return replace(self.state.recommender.stored).model.requires_grad_()
 
     def report(self, path: PathLike | None = None, force: bool = False) -> Page:
         """The page that ``kgrec report`` writes. It shows itself in a notebook.
@@ -104,9 +95,9 @@ class Run:
         >>> import kgrec_dpao as kg
         >>> page = kg.train("demo", "ease").report("ease.html")
         """
-        from kgrec_dpao.reports.of_runs import run_page  # needs torch and Matplotlib
+        from kgrec_dpao.runs.page import run_page  # needs torch and Matplotlib
 
-        page = run_page(self)
+        page = run_page(self.state)
         if path is not None:
             page.write_html(Path(path), force)
         return page
@@ -141,35 +132,7 @@ class Run:
         >>> results["test"]["recall@10"] < results["test"]["recall@20"]
         True
         """
-        ks = cutoffs(k)
-        if "estimates" in self.record:
-            return estimates_at(self.record["estimates"], ks)
-        valid, measured = held_out_part(self.ckg, "valid"), self.record["metrics"]
-        parts = {"valid": valid, "test": self._test}
-        counts = {name: part.counts() for name, part in parts.items()}
-        if max_users is not None and _cutoff(max_users, "max_users") < len(self._test.users):
-            logger.info("Scoring a sample of %d users.", max_users)
-            parts = {name: part.sample(max_users) for name, part in parts.items()}
-            for name, part in parts.items():
-                counts[name]["evaluated_users"] = len(part.users)
-        if self.record["refit"]:
-            before = measured["valid"].items()
-            results = {"valid": {m: x for m, x in before if cutoff_of(m) in ks}}
-        else:
-            results = {"valid": parts["valid"].evaluate(self.scorer, ks)}
-        results["test"] = parts["test"].evaluate(self.scorer, ks)
-        groups = self._groups(parts["test"], ks, max_users)
-        return results | {"counts": counts} | ({"groups": groups} if groups else {})
-
-    def _groups(self, test: HeldOut, ks: Sequence[int], max_users: int | None) -> dict[str, Any]:
-        tasks = {name: (part, self.scorer) for name, part in repeats_and_new_items(test).items()}
-        if (part := new_users(self.ckg)) and self._recommender.takes("users"):
-            sample = part.sample(max_users or len(part.users))
-            tasks["new_users"] = sample, self._recommender.inductive_scorer
-        return {
-            name: {"users": len(part.users)} | part.evaluate(scorer, ks)
-            for name, (part, scorer) in tasks.items()
-        }
+        return evaluated(self.state, k, max_users)
 
     def recommend(
         self,
@@ -212,7 +175,7 @@ class Run:
         3
         """
         controls = ListControls(only, never, where, include_seen, max_per, diversity)
-        parts = self._recommender.recommend(users, history, _cutoff(k), controls)
+        parts = self.state.recommender.recommend(users, history, cutoff(k), controls)
         return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
 
     def iter_recommendations(
@@ -236,7 +199,9 @@ class Run:
         3000
         """
         controls = ListControls(only, never, where, include_seen, max_per, diversity)
-        return map(pd.DataFrame, self._recommender.recommend(users, history, _cutoff(k), controls))
+        return map(
+            pd.DataFrame, self.state.recommender.recommend(users, history, cutoff(k), controls)
+        )
 
     def similar(
         self,
@@ -262,7 +227,7 @@ class Run:
         [1, 2, 3]
         """
         controls = ListControls(only, never, where, include_seen, max_per, diversity)
-        return pd.DataFrame(self._recommender.similar(item, _cutoff(k), controls, user))
+        return pd.DataFrame(self.state.recommender.similar(item, cutoff(k), controls, user))
 
     def score(
         self,
@@ -283,7 +248,7 @@ class Run:
         [False, True]
         """
         table = read_pairs(pairs, user_col, item_col, encoding)
-        return pd.DataFrame(self._recommender.score(table["user"], table["item"]), table.index)
+        return pd.DataFrame(self.state.recommender.score(table["user"], table["item"]), table.index)
 
     def explain(
         self,
@@ -310,7 +275,7 @@ class Run:
         >>> run.explain("alice", item, verb="watched")["sentence"]
         'Because you watched ... of the people who watched it also watched this one, against ...'
         """
-        return self._recommender.explain(user, item, _cutoff(k), history, name_users, verb)
+        return self.state.recommender.explain(user, item, cutoff(k), history, name_users, verb)
 
     def embeddings(self) -> pd.DataFrame:
         """The users' and items' embeddings, whose dot products are the scores.
@@ -322,7 +287,7 @@ class Run:
         >>> run.embeddings()["type"].value_counts().to_dict()
         {'user': 600, 'item': 400}
         """
-        return self._recommender.embeddings()
+        return self.state.recommender.embeddings()
 
     def with_items(
         self,
@@ -345,18 +310,11 @@ class Run:
         >>> run.with_items(film).recommend("alice", only="new-film")["item"].tolist()
         ['new-film']
         """
-        from kgrec_dpao.graph.new_items import ItemTables, extended, read_new_items
-        from kgrec_dpao.inference.new_items import with_new_items  # needs torch
+        from kgrec_dpao.graph.new_items import ItemTables
+        from kgrec_dpao.runs.update import with_cold_items  # needs torch
 
-        self._recommender.check_takes("items")
         tables = ItemTables(items, triples, links, item_attrs, item_vectors)
-        new = read_new_items(self.ckg, tables, encoding)
-        ckg, count = extended(self.ckg, new), self.record.get("added_items", 0) + len(new.ids)
-        data = ckg.training_graph(with_validation=self.record["refit"])
-        scorer, arrays = with_new_items(self.scorer, self._recommender.stored, data)
-        if isinstance(scorer, ReadsContent):
-            scorer = scorer.with_content(item_content(data))
-        return Run(ckg, scorer, {**self.record, "added_items": count}, arrays, self._own_class)
+        return Run(with_cold_items(self.state, tables, encoding))
 
     def update(
         self,
@@ -390,11 +348,13 @@ class Run:
         """
         from kgrec_dpao.data.later import LaterOptions
         from kgrec_dpao.graph.new_items import ItemTables
-        from kgrec_dpao.runs.update import updated_run  # needs torch
+        from kgrec_dpao.runs.update import updated  # needs torch
 
         tables = ItemTables(items, triples, links, item_attrs, item_vectors)
         options = LaterOptions(**reading)
-        return updated_run(self, interactions, tables, options, time_budget, seed, threads, device)
+        return Run(
+            updated(self.state, interactions, tables, options, time_budget, seed, threads, device)
+        )
 
     def forget(self, users: Ids) -> Run:
         """A copy of the run without these users' ids, events, triples and vectors.
@@ -407,7 +367,7 @@ class Run:
         """
         from kgrec_dpao.runs.forget import run_without_users  # needs torch
 
-        return run_without_users(self, users)
+        return Run(run_without_users(self.state, users))
 
     def depths(self) -> pd.DataFrame:
         """The number of hops over which the model aggregates for each user and item.
@@ -420,16 +380,7 @@ class Run:
         >>> run.depths()["depth"].unique().tolist()
         [2]
         """
-        if "depths" not in self._arrays or "depth" not in trained_part(self.record)["settings"]:
-            raise UsageError(f"{self.record['backbone']} has no layers, and so no depths.")
-        data = self.ckg.training_graph()
-        users, items = list(self.ckg.users)[: data.n_users], list(self.ckg.items)[: data.n_items]
-        types = ["user"] * len(users) + ["item"] * len(items)
-        depths = self._arrays["depths"]
-        table = pd.DataFrame({"type": types, "id": users + items, "depth": depths})
-        for hop, weights in enumerate(self._arrays.get("layer_weights", np.empty((0, 0))).T):
-            table[f"hop_{hop}_weight" if hop else "own_weight"] = weights * (hop <= depths)
-        return table
+        return self.state.depths()
 
     def save(self, path: PathLike, force: bool = False) -> None:
         """Write the run to the folder ``path``. Replacing another run there needs ``force``.
@@ -439,36 +390,7 @@ class Run:
         >>> run.save("runs/saved")
         >>> run.save("runs/saved", force=True)
         """
-        manifest = {"fingerprint": self.ckg.fingerprint, "scorer": self.scorer.kind, **self.record}
-        with RUN_FORMAT.writing(Path(path), manifest, force) as folder:
-            self.ckg.save(folder / "graph")
-            write_arrays(folder / "scorer.npz", self.scorer.to_arrays())
-            write_arrays(folder / "model.npz", self._arrays)
-            if fold_in := self._recommender.fold_in:
-                write_arrays(folder / _FOLD_IN, fold_in.to_arrays())
-
-    @cached_property
-    def _test(self) -> HeldOut:
-        return held_out_part(self.ckg, "test")
-
-    @cached_property
-    def _recommender(self) -> Recommender:
-        record = self.record
-        model = trained_part(record), self._arrays, record["refit"]
-        return Recommender(
-            record["backbone"],
-            self.ckg,
-            self.scorer,
-            *model,
-            self._test,
-            self._fold_in,
-            self._own_class,
-        )
-
-
-def recommender_of(run: Run) -> Recommender:
-    """For the package's own commands and server, which need no DataFrames."""
-    return run._recommender
+        save_state(self.state, Path(path), force)
 
 
 def load_run(path: PathLike, device: str = "cpu", backbone: str | type[Model] | None = None) -> Run:
@@ -484,54 +406,4 @@ def load_run(path: PathLike, device: str = "cpu", backbone: str | type[Model] | 
     >>> kg.load_run("runs/popular")
     Run(pop on demo)
     """
-    folder = Path(path)
-    if device != "cpu":
-        from kgrec_dpao.machine import find_device  # needs torch
-
-        find_device(device)
-    if is_unfinished(folder) and not RUN_FORMAT.holds(folder):
-        command = shlex.join(["kgrec", "train", "--resume", str(folder)])
-        raise DataError(f"The run at {folder} is unfinished; run: {command}")
-    with RUN_FORMAT.reading(folder) as manifest:
-        ckg = read_ckg(folder / "graph")
-        if ckg.fingerprint != manifest["fingerprint"]:
-            raise DataError(f"{folder / 'graph'} is not the graph that this run was trained on.")
-        own_keys = ("format", "format_version", "fingerprint", "scorer", SAVED_AT)
-        record = checked_record({key: manifest[key] for key in manifest if key not in own_keys})
-        data = ckg.training_graph(with_validation=record["refit"])
-        arrays = read_arrays(folder / "model.npz")
-        own_class = None
-        if backbone is not None:
-            from kgrec_dpao.models.lookup import class_for  # needs torch
-
-            own_class = class_for(record["backbone"], backbone)
-        if manifest["scorer"] == STORED_AS_WEIGHTS:
-            with needing_packages(f"A run of {record['backbone']}"):
-                from kgrec_dpao.inference.stored_model import StoredModel
-
-            scorer = StoredModel(trained_part(record), arrays, data, device, own_class).scorer()
-        else:
-            stored = read_arrays(folder / "scorer.npz")
-            scorer = load_scorer(manifest["scorer"], stored, data.histories)
-        run = Run(ckg, scorer, record, arrays, own_class)
-        if _FOLD_IN in RUN_FORMAT.own_names(folder):
-            run._fold_in = FoldIn.from_arrays(read_arrays(folder / _FOLD_IN))
-    expected = None, ckg.fingerprint, built_fingerprint(record, ckg)
-    if ckg.name and stored_fingerprint(ckg.name) not in expected:
-        logger.warning(
-            "The graph %r has changed since this run was trained: their fingerprints do not "
-            "match. The run uses its own copy; train again to use the new one.",
-            ckg.name,
-        )
-    return run
-
-
-def cutoffs(k: int | Iterable[int], name: str = "k") -> list[int]:
-    """One list length or several, checked and in ascending order."""
-    return sorted({_cutoff(value, name) for value in (k if isinstance(k, Iterable) else [k])})
-
-
-def _cutoff(k: object, name: str = "k") -> int:
-    if not isinstance(k, Integral) or int(k) < 1:
-        raise UsageError(f"{name} must be a whole number from 1 up, not {k!r}.")
-    return int(k)
+    return Run(load_state(Path(path), device, backbone))

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kgrec_dpao.aliases import renamed
 from kgrec_dpao.callbacks import Summary
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
@@ -11,7 +10,7 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.auto import AutoPlan
 from kgrec_dpao.pipeline.plan import Plan
-from kgrec_dpao.runs.run import Run
+from kgrec_dpao.runs.state import RunState
 
 
 def plan_summary(plan: Plan | AutoPlan, ckg: CKG, seed: int) -> Summary:
@@ -20,7 +19,7 @@ def plan_summary(plan: Plan | AutoPlan, ckg: CKG, seed: int) -> Summary:
     return _summary(plan.backbone, bool(plan.dpao), ckg, seed, plan.settings(), {})
 
 
-def run_summary(run: Run) -> Summary:
+def run_summary(run: RunState) -> Summary:
     record = run.record
     scores = record["metrics"].get("valid")  # measured before a refit or a final fit
     if scores is None:
@@ -28,7 +27,7 @@ def run_summary(run: Run) -> Summary:
             affordable_users(run.scorer, len(run.ckg.items))
         )
         scores = valid.evaluate(run.scorer, REPORTED_CUTOFFS)
-    settings = renamed(record["settings"]) | record.get("chosen_settings", {})
+    settings = record["settings"] | record.get("chosen_settings", {})
     return _summary(record["backbone"], record["dpao"], run.ckg, record["seed"], settings, scores)
 
 

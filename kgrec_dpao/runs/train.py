@@ -20,13 +20,15 @@ from kgrec_dpao.machine import computing, find_device
 from kgrec_dpao.models.lookup import Backbone, named_by_user
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.auto import AutoPlan, fit_auto
+from kgrec_dpao.pipeline.logs import Choices
 from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.runs.final import train_final
 from kgrec_dpao.runs.folders import Request
 from kgrec_dpao.runs.in_folder import code_of, train_in_folder
-from kgrec_dpao.runs.record import Choices, Provenance
+from kgrec_dpao.runs.record import Provenance
 from kgrec_dpao.runs.run import Run
+from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.runs.summaries import plan_summary, run_summary
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import plain_settings
@@ -122,7 +124,7 @@ def execute(
     ckg, listeners = find_graph(ckg), CallbackList(callbacks)
     own_class = plan.own_class if isinstance(plan, Plan) else None
 
-    def validated(ckg: CKG, job: Job) -> Run:
+    def validated(ckg: CKG, job: Job) -> RunState:
         scorer: Scorer
         if isinstance(plan, AutoPlan):
             scorer, fitted, choices = fit_auto(plan, ckg, job)
@@ -136,7 +138,9 @@ def execute(
             "versions": _versions(),
             "seconds": job.deadline.elapsed,
         }
-        run = Run(ckg, scorer, {**choices, **provenance, **fitted.record}, fitted.arrays, own_class)
+        run = RunState(
+            ckg, scorer, {**choices, **provenance, **fitted.record}, fitted.arrays, own_class
+        )
         return _unless_diverged(run, fitted.problem)
 
     with listeners.running(plan_summary(plan, ckg, seed)), computing(seed, threads, place):
@@ -147,12 +151,12 @@ def execute(
         else:
             run = validated(ckg, job)
         listeners.end(lambda: run_summary(run))
-    return run
+    return Run(run)
 
 
-def _unless_diverged(run: Run, problem: str | None) -> Run:
+def _unless_diverged(run: RunState, problem: str | None) -> RunState:
     if problem:
-        raise Diverged(problem, run)
+        raise Diverged(problem, Run(run))
     return run
 
 

@@ -9,26 +9,29 @@ import pandas as pd
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.later import LaterLog, LaterOptions, read_later
-from kgrec_dpao.data.tables import TableSources
+from kgrec_dpao.data.tables import Encoding, TableSources
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.later_events import has_times, is_known, with_events
-from kgrec_dpao.graph.new_items import ItemTables, extended, read_descriptions
+from kgrec_dpao.graph.new_items import ItemTables, extended, read_descriptions, read_new_items
+from kgrec_dpao.inference.content import item_content
+from kgrec_dpao.inference.new_items import with_new_items
 from kgrec_dpao.machine import computing, find_device
 from kgrec_dpao.runs.carrying import carried_over
-from kgrec_dpao.runs.estimates import built_fingerprint, holds_out, with_estimates
 from kgrec_dpao.runs.record import RunRecord, UpdateLog
-from kgrec_dpao.runs.run import Run
+from kgrec_dpao.runs.scores import built_fingerprint, holds_out, with_estimates
+from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.linear import LinearScorer
+from kgrec_dpao.scoring.reranking import ReadsContent
 from kgrec_dpao.training.clock import Deadline, check_budget
 from kgrec_dpao.training.job import Job
 
 logger = logging.getLogger(__name__)
 
 
-def updated_run(
-    run: Run,
+def updated(
+    run: RunState,
     interactions: TableSources | None,
     tables: ItemTables,
     options: LaterOptions,
@@ -36,7 +39,7 @@ def updated_run(
     seed: int,
     threads: int | None,
     device: str,
-) -> Run:
+) -> RunState:
     """See ``Run.update``."""
     check_budget(time_budget)
     if interactions is None and tables.are_absent:
@@ -70,7 +73,20 @@ def updated_run(
     return replace(result, record={**record, "updates": updates, "built_fingerprint": built})
 
 
-def _warn_of_unscored_items(run: Run, new_items: np.ndarray) -> None:
+def with_cold_items(run: RunState, tables: ItemTables, encoding: Encoding) -> RunState:
+    """See ``Run.with_items``."""
+    run.recommender.check_takes("items")
+    new = read_new_items(run.ckg, tables, encoding)
+    ckg, count = extended(run.ckg, new), run.record.get("added_items", 0) + len(new.ids)
+    data = ckg.training_graph(with_validation=run.record["refit"])
+    scorer, arrays = with_new_items(run.scorer, run.recommender.stored, data)
+    if isinstance(scorer, ReadsContent):
+        scorer = scorer.with_content(item_content(data))
+    record: RunRecord = {**run.record, "added_items": count}
+    return replace(run, ckg=ckg, scorer=scorer, record=record, arrays=arrays)
+
+
+def _warn_of_unscored_items(run: RunState, new_items: np.ndarray) -> None:
     """A large item × item matrix is not solved again, and so has no weights for new items."""
     if not isinstance(run.scorer, LinearScorer):
         return
@@ -82,10 +98,10 @@ def _warn_of_unscored_items(run: Run, new_items: np.ndarray) -> None:
         )
 
 
-def _with_stored_scores(run: Run) -> RunRecord:
+def _with_stored_scores(run: RunState) -> RunRecord:
     """The record with the scores that ``train`` stored. Measuring them now could take minutes."""
     metrics, most = run.record["metrics"], affordable_users(run.scorer, len(run.ckg.items))
-    counts = {"valid": held_out_part(run.ckg, "valid").counts(), "test": run._test.counts()}
+    counts = {"valid": held_out_part(run.ckg, "valid").counts(), "test": run.test.counts()}
     for tally in counts.values():
         tally["evaluated_users"] = min(tally["evaluated_users"], most)
     scores = {part: metrics.get(part, {}) for part in counts}

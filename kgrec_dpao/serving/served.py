@@ -12,7 +12,7 @@ from typing import Self
 from kgrec_dpao.errors import DataError, KgrecError, needing_packages
 from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.folders import RUN_FORMAT, saved_at
-from kgrec_dpao.runs.run import Run, load_run, recommender_of
+from kgrec_dpao.runs.run import Run, load_run
 from kgrec_dpao.scoring.approximate import RECALL_CUTOFF, ItemIndex
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.histories import scores_histories
@@ -46,7 +46,7 @@ class Served:
         run = load_run(folder, device, backbone)
         # The manifest has every file's checksum, so its own identifies the whole run.
         run_id = sha256_of(RUN_FORMAT.manifest_path(folder))[:_ID_LENGTH]
-        index = recommender_of(run).build_index() if approximate else None
+        index = run.state.recommender.build_index() if approximate else None
         served = cls(run, folder.name, run_id, saved_at(folder), index)
         with needing_packages(f"Serving {run.record['backbone']}"):
             served.warm_up()
@@ -54,7 +54,7 @@ class Served:
 
     @property
     def recommender(self) -> Recommender:
-        return recommender_of(self.run)
+        return self.run.state.recommender
 
     @cached_property
     def batcher(self) -> Batcher:

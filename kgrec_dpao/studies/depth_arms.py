@@ -15,6 +15,7 @@ from kgrec_dpao.evaluation.breakdown import equal_shares
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import SIDES, TrainedModel
+from kgrec_dpao.pipeline.logs import validation_optimism
 from kgrec_dpao.pipeline.phases import (
     Trained,
     chooses_readout,
@@ -24,7 +25,6 @@ from kgrec_dpao.pipeline.phases import (
     with_readout,
 )
 from kgrec_dpao.reports.summaries import JobResult, scored
-from kgrec_dpao.runs.record import validation_optimism
 from kgrec_dpao.studies.jobs import Entry, working
 from kgrec_dpao.studies.workers import Setup
 from kgrec_dpao.training.checkpoints import Checkpoints

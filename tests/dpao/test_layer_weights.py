@@ -14,7 +14,6 @@ from kgrec_dpao.dpao.wording import describe_readout
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.models import LayeredBackbone, concat_pool, mean_pool, message_graph, sum_pool
-from kgrec_dpao.runs.run import recommender_of
 from kgrec_dpao.scoring.layer_weights import weighted_pool
 from tests.reports.checks import assert_legible
 from tests.support import QUICK_DPAO
@@ -120,7 +119,7 @@ def test_a_stored_run_serves_old_and_new_nodes_with_its_weights(
 ):
     weighted_run(monkeypatch, shop(), backbone, **settings).save(tmp_path / "run")
     run = kg.load_run(tmp_path / "run")
-    recommender, weights = recommender_of(run), run._arrays["layer_weights"]
+    recommender, weights = run.state.recommender, run.state.arrays["layer_weights"]
     encoder, nodes = recommender.stored.encoder, torch.arange(len(weights))
     vectors = np.vstack([run.scorer.users, run.scorer.items])
     np.testing.assert_allclose(encoder.vectors_of(nodes), vectors, atol=1e-5)

@@ -10,7 +10,6 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.errors import DataError, UnknownId, UsageError
-from kgrec_dpao.runs.run import recommender_of
 from tests.support import build, drifting_log
 
 N = 150  # more than the diversifier's pool
@@ -78,7 +77,7 @@ def test_a_cap_skips_only_the_items_that_would_break_it(ask, caps):
 
 def test_diversity_is_maximal_marginal_relevance(ask, run):
     pool, chosen = ask(100), []
-    cosines = recommender_of(run)._similarity.among(run.ckg.items.positions(pool))
+    cosines = run.state.recommender._similarity.among(run.ckg.items.positions(pool))
 
     def gain(place):
         return 0.3 * (1 - np.log(place + 1) / np.log(100)) - 0.7 * max(
@@ -142,7 +141,9 @@ def test_numbers_are_stored_and_guard_against_overwriting(run):
     with pytest.raises(DataError, match="force"):
         replace(run.ckg, item_numbers=dearer).save("graph")
     with pytest.raises(DataError, match="only in bins"):
-        replace(run, ckg=replace(run.ckg, item_numbers={})).recommend(where="price<20")
+        kg.Run(replace(run.state, ckg=replace(run.ckg, item_numbers={}))).recommend(
+            where="price<20"
+        )
 
 
 def test_a_new_item_has_its_true_price(run):
@@ -179,7 +180,7 @@ def test_similar_takes_the_filters_of_the_user_who_sees_it(run, answer):
 
 
 def test_a_visit_joins_the_users_history(run, answer, caplog):
-    past = [event["item"] for event in recommender_of(run).history("user-1", N)][::-1]
+    past = [event["item"] for event in run.state.recommender.history("user-1", N)][::-1]
     assert past == LOG[LOG["user"] == "user-1"]["item"].tolist()[: len(past)]
     visit = run.recommend("user-1", 90)["item"][[0, 89]].tolist()
     run.save("run")
@@ -224,7 +225,7 @@ def test_score_keeps_every_row_of_a_file(run, answer, kgrec):
 
 
 def test_attributes_are_described_for_a_form(run):
-    attributes = recommender_of(run).attributes
+    attributes = run.state.recommender.attributes
     described = {row["relation"]: row for row in attributes.describe()}
     assert described["price"]["max"] == SHEET["price"].max()
     assert sorted(described["genres"]["values"]) == ["Drama", "Horror", "Noir", "War"]

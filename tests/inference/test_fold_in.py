@@ -14,7 +14,6 @@ from kgrec_dpao.dpao.states import States
 from kgrec_dpao.inference.histories import read_histories
 from kgrec_dpao.models.kg.kgin import KGIN
 from kgrec_dpao.models.readout import VectorReadout
-from kgrec_dpao.runs.run import recommender_of
 from kgrec_dpao.scoring.fold_in import FoldInScorer
 from tests.support import QUICK_DPAO, two_tastes
 
@@ -29,7 +28,7 @@ VARIED_DEPTHS = {"dpao": True, "fallback": False, "final_fit": False, **QUICK_DP
 )
 def test_a_stored_fold_in_equals_the_layers(backbone, settings):
     kg.train(CKG, backbone, epochs=1, **settings).save("run")
-    recommender = recommender_of(kg.load_run("run"))
+    recommender = kg.load_run("run").state.recommender
     in_numpy = recommender.inductive_scorer
     assert isinstance(in_numpy, FoldInScorer)
     assert "stored" not in vars(recommender)
@@ -45,9 +44,9 @@ def test_a_stored_fold_in_equals_the_layers(backbone, settings):
 @pytest.mark.parametrize("state", ["structure", "embedding", "both"])
 def test_the_agent_sees_and_values_a_history_as_it_did_in_training(state):
     run = kg.train(CKG, "lightgcn", epochs=1, state=state, **VARIED_DEPTHS)
-    depths = run._arrays["depths"].copy()
+    depths = run.state.arrays["depths"].copy()
     depths[:2] = 1, 2  # with a single depth, the agent is not kept
-    recommender = recommender_of(replace(run, _arrays={**run._arrays, "depths": depths}))
+    recommender = replace(run.state, arrays={**run.state.arrays, "depths": depths}).recommender
     chooser, encoder = recommender.fold_in.choose_depths, recommender.stored.encoder
     data, hops = recommender.data, encoder.model.max_depth
     readout = VectorReadout(encoder.vectors, data.n_users)
@@ -69,7 +68,7 @@ def test_the_agent_sees_and_values_a_history_as_it_did_in_training(state):
 def test_a_changed_copy_and_a_subclass_do_not_take_the_stored_fold_in():
     kg.train(CKG, "kgin", epochs=1, depth=1).save("run")
     run = kg.load_run("run")
-    assert recommender_of(run).stored_fold_in is not None
-    assert recommender_of(replace(run)).stored_fold_in is None
+    assert run.state.recommender.stored_fold_in is not None
+    assert replace(run.state).recommender.stored_fold_in is None
     own = kg.train(CKG, type("Mine", (KGIN,), {}), epochs=1, depth=1)
-    assert recommender_of(own).fold_in is None
+    assert own.state.recommender.fold_in is None

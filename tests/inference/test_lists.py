@@ -13,7 +13,6 @@ import torch
 import kgrec_dpao as kg
 from kgrec_dpao.data.datasets.demo import demo_tables
 from kgrec_dpao.graph.builders import demo_ckg
-from kgrec_dpao.runs.run import recommender_of
 from tests.support import build, tastes_run, two_tastes
 
 FILMS = demo_tables()[1].set_index("item")
@@ -44,7 +43,7 @@ def test_a_new_user_gets_their_taste_from_a_moved_run(name, answer):
 
 @pytest.mark.parametrize("name", ["kgin", "kgat", "lightgcn", "ngcf"])
 def test_a_known_user_encoded_as_a_new_one_has_their_own_vector(name):
-    recommender = recommender_of(tastes_run(name))
+    recommender = tastes_run(name).state.recommender
     users, items = (
         torch.tensor(x, dtype=torch.long) for x in recommender.data.interactions.nonzero()
     )
@@ -59,7 +58,7 @@ def test_the_agent_chooses_a_new_users_depth(state):
     run = kg.train(
         two_tastes(), "lightgcn", True, state=state, fallback=False, final_fit=False, rounds=2
     )
-    depths, recommender = torch.tensor(run.depths()["depth"][:80].to_numpy()), recommender_of(run)
+    depths, recommender = torch.tensor(run.depths()["depth"][:80].to_numpy()), run.state.recommender
     assert len(depths.unique()) > 1
     chosen = recommender.inductive_scorer.fold_in(recommender.data.histories)[1]
     assert len(set(chosen.tolist())) > 1

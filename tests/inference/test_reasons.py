@@ -15,7 +15,6 @@ from kgrec_dpao.errors import UsageError
 from kgrec_dpao.inference.explain import NO_REASON, Explainer, Reader
 from kgrec_dpao.inference.explained_layers import from_layers
 from kgrec_dpao.inference.wording import in_common
-from kgrec_dpao.runs.run import recommender_of
 from tests.support import build, tastes_run, two_tastes
 
 
@@ -91,7 +90,7 @@ def test_nor_in_the_picture_or_through_a_triple(kgrec):
 
 @pytest.mark.parametrize("name", ["kgin", "lightgcn", "auto"])
 def test_numpy_explains_as_the_layers_in_torch_do(name):
-    own = recommender_of(tastes_run(name))
+    own = tastes_run(name).state.recommender
     if name == "kgin":  # as DPAO may choose them
         rng, depths = np.random.default_rng(0), own.arrays["depths"]
         weights = rng.uniform(0.2, 2, (len(depths), depths.max() + 1)).astype(np.float32)

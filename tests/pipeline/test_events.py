@@ -59,7 +59,7 @@ def test_events_after_the_cutoff_change_neither_weights_nor_lists(backbone, opti
         settings = {"epochs": 2} if backbone in ("bpr", "lightgcn", "kgin") else {}
         run = kg.train(ckg, backbone, refit=True, **settings)
         lists = run.recommend(past["user"].unique(), k=5).to_dict("list")
-        found.append((dict(run.scorer.to_arrays()), dict(run._arrays), lists))
+        found.append((dict(run.scorer.to_arrays()), dict(run.state.arrays), lists))
     np.testing.assert_equal(*found)
 
 
@@ -111,8 +111,8 @@ def test_attributions_add_up_to_the_weighted_score():
     own, as_new = run.explain("user-3", item), run.explain(None, item, history=history)
     assert own["paths"][0]["nodes"][1] in history[-3:]
     assert own["paths"][0]["nodes"][1] == as_new["paths"][0]["nodes"][1]
-    explainer, position = run._recommender.explainer, run.ckg.users.positions(["user-3"])
-    query = explainer.new_user(run._test.histories.of_users(position))
+    explainer, position = run.state.recommender.explainer, run.ckg.users.positions(["user-3"])
+    query = explainer.new_user(run.state.test.histories.of_users(position))
     [attribution] = explainer.attributions(query, run.ckg.items.positions([item])[0])
     assert attribution.values.sum() == pytest.approx(score, rel=1e-4)
 

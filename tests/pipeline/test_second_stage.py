@@ -120,7 +120,7 @@ def test_seen_items_compete_with_the_candidates_on_request(trained):
     run = trained[0]
     first_stage = replace(run.scorer.first_stage, repeats=False)
     scorer = replace(run.scorer, first_stage=first_stage)
-    once = replace(run, ckg=replace(run.ckg, repeats=False), scorer=scorer)
+    once = kg.Run(replace(run.state, ckg=replace(run.ckg, repeats=False), scorer=scorer))
     assert not once.recommend("u7")["item"].equals(run.recommend("u7")["item"])
     assert once.recommend("u7", include_seen=True).equals(run.recommend("u7"))
 

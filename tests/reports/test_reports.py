@@ -8,7 +8,6 @@ import kgrec_dpao as kg
 from kgrec_dpao.evaluation.metrics import METRICS
 from kgrec_dpao.reports.depth_figures import dpao_parts, layer_weights
 from kgrec_dpao.reports.figures import learning_curves
-from kgrec_dpao.reports.of_runs import run_page
 from kgrec_dpao.reports.page import Page, Table
 from kgrec_dpao.studies.depth_frontier import frontier_parts, undominated
 from kgrec_dpao.studies.pages import study_page
@@ -33,7 +32,7 @@ def shown(open_page):
 
 def test_a_runs_report_has_the_papers_figures_and_keeps_names_as_text(shown):
     run = kg.train(with_markup(), "kgin", dpao=True, epochs=2, **QUICK_DPAO)
-    page, titles = shown(run_page(run))
+    page, titles = shown(run.report())
     figures = "Depth heat map", "Depth distribution", "Accuracy by sparsity group", "Reward curves"
     assert set(figures) < set(titles)
     assert "<img src=x" in page.inner_text("body")
@@ -64,7 +63,7 @@ def test_a_comparisons_report_holds_many_models_and_windows(answer, shown):
 
 def test_an_auto_runs_report_names_its_parts(shown):
     run = kg.load_run(STORED / "format-3-auto")
-    page, titles = shown(run_page(run))
+    page, titles = shown(run.report())
     assert titles[0] == "Parts"
     for part in ("closed_form_part", "graph_part"):
         assert run.record[part]["backbone"] in page.inner_text("#verdict")
@@ -89,7 +88,7 @@ def test_any_run_has_a_report(answer, name, has_depths):
 
 def test_a_final_runs_report_gives_its_estimate_and_its_lists():
     expected = kg.train(two_tastes(), "ease").evaluate()["test"]["ndcg@20"]
-    page = run_page(kg.train(two_tastes(), "ease", final=True))
+    page = kg.train(two_tastes(), "ease", final=True).report()
     assert f"{expected:.4f} before it learned its held-out events" in page.verdict[0]
     assert len(page.tables[0].rows) == 3
     assert "Hits" not in page.tables[0].header

@@ -53,7 +53,9 @@ def test_the_vectors_go_and_the_other_lists_stay(backbone, options):
     run.forget(GONE).save("rest")
     traces = [GONE.encode()]
     if backbone != "ripplenet":  # which has no vectors for users
-        traces.append(run._arrays["backbone.embeddings"][ckg.users.positions([GONE])].tobytes())
+        traces.append(
+            run.state.arrays["backbone.embeddings"][ckg.users.positions([GONE])].tobytes()
+        )
     assert all(trace in stored_bytes("run") for trace in traces)
     assert not any(trace in stored_bytes("rest") for trace in traces)
     others = np.flatnonzero(np.array(list(ckg.users)) != GONE)

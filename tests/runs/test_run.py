@@ -7,6 +7,7 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.runs.state import RunState
 from tests.support import QUICK_DPAO, build, two_tastes
 
 STORED = Path(__file__).parent / "stored"
@@ -39,6 +40,17 @@ def test_runs_of_every_released_format_open(stored):
     if run.record["backbone"] != "kgcn":
         assert len(run.recommend(history=[run.ckg.items[0]], k=3)) == 3
     assert run.explain(run.ckg.users[0], run.ckg.items[0])["paths"]
+
+
+def test_an_old_run_has_the_present_names_and_is_saved_in_the_present_format():
+    assert "side_rate" in (STORED / "format-2/run.json").read_text()
+    old = kg.load_run(STORED / "format-2")
+    assert {"side_rate", "auxiliary_lr_scale"} & set(old.record["settings"]) == {
+        "auxiliary_lr_scale"
+    }
+    old.save("again")
+    assert json.loads(Path("again/run.json").read_text())["format_version"] == 4
+    assert kg.load_run("again").recommend().equals(old.recommend())
 
 
 def test_unfinished_runs_and_studies_of_every_released_format_open(answer):
@@ -114,7 +126,7 @@ def test_evaluating_leaves_the_record_as_it_was(run):
 
 def test_a_run_can_be_made_from_a_plain_dictionary(run):
     record = {"backbone": "mine", "dpao": False, "settings": {}, "refit": False, "metrics": {}}
-    kg.Run(run.ckg, run.scorer, record | {"note": "kept"}).save("mine")
+    kg.Run(RunState(run.ckg, run.scorer, record | {"note": "kept"})).save("mine")
     assert kg.load_run("mine").recommend().equals(run.recommend())
     assert kg.load_run("mine").record["note"] == "kept"
 

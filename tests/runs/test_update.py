@@ -120,7 +120,7 @@ def test_a_time_budget_trains_on_from_the_old_weights(ckg, monkeypatch, caplog):
     run = kg.train(ckg, "kgin", epochs=3, final=True, sequential=False)
     plain, trained = run.update(LATER), run.update(LATER, time_budget=60)
     assert trained.record["updates"][-1]["epochs"] > plain.record["updates"][-1]["epochs"] == 0
-    tables = [each._arrays["backbone.embeddings"].ravel() for each in (plain, trained)]
+    tables = [each.state.arrays["backbone.embeddings"].ravel() for each in (plain, trained)]
     assert 0.9 < np.corrcoef(*tables)[0, 1] < 1 - 1e-4
     assert trained.evaluate() == run.evaluate()
 

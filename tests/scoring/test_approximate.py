@@ -5,7 +5,6 @@ from scipy import sparse
 
 import kgrec_dpao as kg
 from kgrec_dpao.errors import UsageError
-from kgrec_dpao.runs.run import recommender_of
 from kgrec_dpao.scoring.approximate import ItemIndex
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from tests.support import drifting_log, tastes_run, two_tastes
@@ -41,7 +40,7 @@ def test_an_index_that_reads_every_cluster_gives_the_exact_lists(backbone, repea
     run = kg.train(kg.build_ckg(drifting_log(n_items=30), repeats=repeats), backbone, **settings)
     exact, filtered = run.recommend(k=5), run.recommend(k=5, never=["item-3"])
     whole = run.recommend(k=30)
-    index, searches = recommender_of(run).build_index(), []
+    index, searches = run.state.recommender.build_index(), []
     search = index.index.search
     index.index.search = lambda *args: searches.append(args) or search(*args)
     pd.testing.assert_frame_equal(run.recommend(k=5, never=["item-3"]), filtered)

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
-from kgrec_dpao.runs.run import recommender_of
 from kgrec_dpao.serving.batching import Batcher
 from tests.support import with_markup
 
@@ -30,7 +29,7 @@ def together(recommender, requests):
 
 
 def test_requests_share_a_pass_and_get_the_lists_that_they_would_alone(run):
-    recommender = Mock(wraps=recommender_of(run), ckg=run.ckg)
+    recommender = Mock(wraps=run.state.recommender, ckg=run.ckg)
     requests = [(user, k) for user in [*USERS, USERS[0]] for k in (2, 5)]
     for (user, k), rows in zip(requests, together(recommender, requests), strict=True):
         alone = run.recommend(user, k)
@@ -39,6 +38,6 @@ def test_requests_share_a_pass_and_get_the_lists_that_they_would_alone(run):
 
 
 def test_after_a_warning_each_must_ask_alone_but_after_an_unknown_id_only_one(run):
-    assert together(recommender_of(run), [(USERS[0], 3), (NEWCOMER, 3)]) == [None, None]
-    known, unknown = together(recommender_of(run), [(USERS[0], 3), ("nobody", 3)])
+    assert together(run.state.recommender, [(USERS[0], 3), (NEWCOMER, 3)]) == [None, None]
+    known, unknown = together(run.state.recommender, [(USERS[0], 3), ("nobody", 3)])
     assert (len(known), unknown) == (3, None)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from kgrec_dpao.aliases import renamed
 from kgrec_dpao.dpao.selection import depth_pairs
 from kgrec_dpao.dpao.wording import describe_check, describe_readout
 from kgrec_dpao.evaluation.significance import Outcome, paired_test
@@ -15,14 +14,16 @@ from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.models.readout import NodesAtDepth, Readout
 from kgrec_dpao.pipeline.plan import make_plan
-from kgrec_dpao.reports import depth_figures, figures, of_auto
+from kgrec_dpao.reports import depth_figures, figures
 from kgrec_dpao.reports.page import Page, Part, Picture, Table
 from kgrec_dpao.reports.samples import sample_lists, users_by_activity
 from kgrec_dpao.reports.summaries import Row, scored, summarise
 from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, with_margin
 from kgrec_dpao.reports.verdicts import Verdict, counted, finding, listed
+from kgrec_dpao.runs import auto_page
 from kgrec_dpao.runs.record import RunRecord, trained_part
-from kgrec_dpao.runs.run import Run, recommender_of
+from kgrec_dpao.runs.scores import HELD_OUT_NOTICE, holds_out
+from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.training.trainers import make_trainer
 
@@ -40,40 +41,40 @@ _STOPS = {
 }
 
 
-def run_page(run: Run) -> Page:
+def run_page(run: RunState) -> Page:
     record, trained = run.record, trained_part(run.record)
     is_auto = trained is not record
     name = record["backbone"] + "+dpao" * (record["dpao"] and not is_auto)
     metric = trained["settings"].get("monitor", "ndcg@20")
-    judge = _untested if len(held_out_part(run.ckg, "test").users) == 0 else _tested
+    judge = _untested if len(run.test.users) == 0 else _tested
     verdict, leading, breakdowns = judge(run, name, metric)
 
-    parts = [of_auto.parts_table(record), *leading] if is_auto else leading
+    parts = [auto_page.parts_table(record), *leading] if is_auto else leading
     curve = [[row["seconds"], row["valid"]] for row in record.get("history", ()) if "valid" in row]
-    fit = {**record, "name": of_auto.part_names(record)[1] if is_auto else name, "curve": curve}
+    fit = {**record, "name": auto_page.part_names(record)[1] if is_auto else name, "curve": curve}
     parts += [*breakdowns, *figures.learning_curves([fit], metric)]
     if "depths" in record:
         parts += [*depth_figures.dpao_parts(record, metric), *_layer_weights(run)]
     parts += _read_at_all_depths(run, metric)
-    parts += [of_auto.trials_table(record)] if is_auto else []
+    parts += [auto_page.trials_table(record)] if is_auto else []
     parts.append(_settings(record))
 
     details = [
-        of_auto.parts_in_words(record) if is_auto else "",
+        auto_page.parts_in_words(record) if is_auto else "",
         describe_check(record["depth_check"]) if "depth_check" in record else "",
         describe_readout(record["readout_check"]) if "readout_check" in record else "",
         _training_in_words(record),
         _changes_in_words(record),
-        run.held_out_notice or "",
+        HELD_OUT_NOTICE * holds_out(run.ckg),
         "Whether another model would do as well is for kgrec compare to say.",
     ]
     lines = replace(verdict, details=tuple(details)).lines
     return Page(" · ".join(filter(None, [name, run.ckg.name])), lines, parts, metric)
 
 
-def _tested(run: Run, name: str, metric: str) -> tuple[Verdict, list[Part], list[Part]]:
+def _tested(run: RunState, name: str, metric: str) -> tuple[Verdict, list[Part], list[Part]]:
     """The verdict, the parts that back it, and the breakdowns."""
-    popular = ConstantScorer(held_out_part(run.ckg, "test").known.sum(axis=0))
+    popular = ConstantScorer(run.test.known.sum(axis=0))
     most = affordable_users(run.scorer, len(run.ckg.items))
     own, floor = (scored(run.ckg, one, run.record, metric, most) for one in (run.scorer, popular))
     gap = paired_test(own.arrays["scores"], floor.arrays["scores"])
@@ -95,9 +96,9 @@ def _tested(run: Run, name: str, metric: str) -> tuple[Verdict, list[Part], list
     return verdict, [leaderboard, sample_table(rows[0]), metrics], breakdowns
 
 
-def _untested(run: Run, name: str, metric: str) -> tuple[Verdict, list[Part], list[Part]]:
+def _untested(run: RunState, name: str, metric: str) -> tuple[Verdict, list[Part], list[Part]]:
     """As ``_tested``, for a run whose graph has no test part, or no longer has one."""
-    task = held_out_part(run.ckg, "test")
+    task = run.test
     task = replace(task, users=users_by_activity(task.known))
     sample = sample_lists(run.ckg, task, task.lists(run.scorer, 10))
     parts: list[Part] = [sample_table({"name": name, "sample": sample})]
@@ -150,7 +151,7 @@ def _changes_in_words(record: RunRecord) -> str:
     return f"Since its training it has {listed(made)}." if made else ""
 
 
-def _layer_weights(run: Run) -> list[Picture]:
+def _layer_weights(run: RunState) -> list[Picture]:
     if run.record.get("readout_check", {}).get("kept", "plain") == "plain":
         return []
     table, weights, degrees = run.depths(), {}, {}
@@ -162,7 +163,7 @@ def _layer_weights(run: Run) -> list[Picture]:
 
 def _settings(record: RunRecord) -> Table:
     chosen = record.get("chosen_settings", {})
-    values = renamed(trained_part(record)["settings"]) | chosen
+    values = trained_part(record)["settings"] | chosen
     cells = [
         [key, f"{x}{' (chosen on validation)' * (key in chosen)}"]
         for key, x in sorted(values.items())
@@ -172,9 +173,9 @@ def _settings(record: RunRecord) -> Table:
     return Table("Settings", ["Setting", "Value"], cells, caption)
 
 
-def _read_at_all_depths(run: Run, metric: str) -> list[Picture]:
+def _read_at_all_depths(run: RunState, metric: str) -> list[Picture]:
     """The heat maps that need the model itself."""
-    stored = recommender_of(run).stored
+    stored = run.recommender.stored
     if not stored.model_class.depth_sides:
         return []
     model: Any = stored.model

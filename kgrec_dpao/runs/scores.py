@@ -1,0 +1,111 @@
+"""A run's scores on its held-out parts.
+
+A run that has taken in its held-out events cannot be tested on them. What was measured before stays
+in its record, as an estimate of how good it is.
+"""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+from kgrec_dpao.caller import spelled
+from kgrec_dpao.errors import UsageError
+from kgrec_dpao.evaluation.groups import new_users, repeats_and_new_items
+from kgrec_dpao.evaluation.metrics import cutoff_of
+from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.runs.record import RunRecord, with_metrics
+from kgrec_dpao.runs.state import RunState
+
+logger = logging.getLogger(__name__)
+ESTIMATED_CUTOFFS = (5, 10, 20, 50)
+HELD_OUT_NOTICE = (
+    "This run has not learned its held-out events, so its lists may offer items that users "
+    "already have; train with --final for a run to ship."
+)
+
+
+def evaluated(
+    state: RunState, k: int | Sequence[int], max_users: int | None = None
+) -> dict[str, Any]:
+    """See ``Run.evaluate``."""
+    ks = cutoffs(k)
+    if "estimates" in state.record:
+        return estimates_at(state.record["estimates"], ks)
+    valid, measured = held_out_part(state.ckg, "valid"), state.record["metrics"]
+    parts = {"valid": valid, "test": state.test}
+    counts = {name: part.counts() for name, part in parts.items()}
+    if max_users is not None and cutoff(max_users, "max_users") < len(state.test.users):
+        logger.info("Scoring a sample of %d users.", max_users)
+        parts = {name: part.sample(max_users) for name, part in parts.items()}
+        for name, part in parts.items():
+            counts[name]["evaluated_users"] = len(part.users)
+    if state.record["refit"]:
+        before = measured["valid"].items()
+        results = {"valid": {m: x for m, x in before if cutoff_of(m) in ks}}
+    else:
+        results = {"valid": parts["valid"].evaluate(state.scorer, ks)}
+    results["test"] = parts["test"].evaluate(state.scorer, ks)
+    groups = _groups(state, parts["test"], ks, max_users)
+    return results | {"counts": counts} | ({"groups": groups} if groups else {})
+
+
+def _groups(
+    state: RunState, test: HeldOut, ks: Sequence[int], max_users: int | None
+) -> dict[str, Any]:
+    tasks = {name: (part, state.scorer) for name, part in repeats_and_new_items(test).items()}
+    if (part := new_users(state.ckg)) and state.recommender.takes("users"):
+        sample = part.sample(max_users or len(part.users))
+        tasks["new_users"] = sample, state.recommender.inductive_scorer
+    return {
+        name: {"users": len(part.users)} | part.evaluate(scorer, ks)
+        for name, (part, scorer) in tasks.items()
+    }
+
+
+def holds_out(ckg: CKG) -> bool:
+    """Whether the graph has any event in its validation or its test part."""
+    _, valid, test = ckg.events or (ckg.train, ckg.valid, ckg.test)
+    return len(valid) + len(test) > 0
+
+
+def built_fingerprint(record: RunRecord, ckg: CKG) -> str:
+    """That of the run's graph ``ckg`` before it took in or lost any event."""
+    return record.get("built_fingerprint") or ckg.fingerprint
+
+
+def with_estimates(record: RunRecord, ckg: CKG, results: Mapping[str, Any]) -> RunRecord:
+    """A copy of ``record`` that keeps ``Run.evaluate``'s results on the split graph ``ckg``."""
+    kept = with_metrics(record, results)
+    return {**kept, "estimates": dict(results), "built_fingerprint": built_fingerprint(record, ckg)}
+
+
+def estimates_at(estimates: Mapping[str, Any], ks: Sequence[int]) -> dict[str, Any]:
+    """The kept results at the cutoffs ``ks``, marked as ``estimated``."""
+    measured = sorted({cutoff_of(name) for part in ("valid", "test") for name in estimates[part]})
+    if measured and not set(ks) <= set(measured):
+        raise UsageError(
+            "This run has taken in its held-out events, and keeps estimates only for k = "
+            f"{', '.join(map(str, measured))}; ask for those, or score it on later events with "
+            f"{spelled(python='kg.evaluate', shell='--interactions')}."
+        )
+
+    def asked(scores: Mapping[str, float]) -> dict[str, float]:
+        return {name: x for name, x in scores.items() if name == "users" or cutoff_of(name) in ks}
+
+    results = {**estimates, "valid": asked(estimates["valid"]), "test": asked(estimates["test"])}
+    if "groups" in estimates:
+        results["groups"] = {name: asked(group) for name, group in estimates["groups"].items()}
+    return results | {"estimated": True}
+
+
+def cutoffs(k: int | Iterable[int], name: str = "k") -> list[int]:
+    """One list length or several, checked and in ascending order."""
+    return sorted({cutoff(value, name) for value in (k if isinstance(k, Iterable) else [k])})
+
+
+def cutoff(k: object, name: str = "k") -> int:
+    if not isinstance(k, Integral) or int(k) < 1:
+        raise UsageError(f"{name} must be a whole number from 1 up, not {k!r}.")
+    return int(k)

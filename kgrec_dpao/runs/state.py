@@ -1,0 +1,72 @@
+"""All that a run consists of. ``Run`` wraps it; whatever changes a run takes and returns one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+
+from kgrec_dpao.errors import UsageError
+from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.inference.recommender import Recommender
+from kgrec_dpao.runs.record import RunRecord, trained_part
+from kgrec_dpao.scoring.base import Arrays, Scorer
+from kgrec_dpao.scoring.fold_in import FoldIn
+
+if TYPE_CHECKING:  # needs torch
+    from kgrec_dpao.models.base import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RunState:
+    """Change it with ``dataclasses.replace``: the copy derives its own caches."""
+
+    ckg: CKG
+    scorer: Scorer
+    record: RunRecord
+    # "depths" and any "layer_weights", with a row for each user and item, and the weights under
+    # "backbone.", "agents." and "weight_heads."; empty for a closed-form model.
+    arrays: Arrays = field(default_factory=dict)
+    own_class: type[Model] | None = None  # of a model from outside the package; never stored
+    stored_fold_in: FoldIn | None = field(default=None, init=False)  # so no copy inherits it
+
+    def with_fold_in(self, fold_in: FoldIn) -> Self:
+        """A copy that need not derive its fold-in, which takes torch."""
+        state = replace(self)
+        object.__setattr__(state, "stored_fold_in", fold_in)
+        return state
+
+    @cached_property
+    def test(self) -> HeldOut:
+        return held_out_part(self.ckg, "test")
+
+    @cached_property
+    def recommender(self) -> Recommender:
+        record = self.record
+        model = trained_part(record), self.arrays, record["refit"]
+        return Recommender(
+            record["backbone"],
+            self.ckg,
+            self.scorer,
+            *model,
+            self.test,
+            self.stored_fold_in,
+            self.own_class,
+        )
+
+    def depths(self) -> pd.DataFrame:
+        """See ``Run.depths``."""
+        if "depths" not in self.arrays or "depth" not in trained_part(self.record)["settings"]:
+            raise UsageError(f"{self.record['backbone']} has no layers, and so no depths.")
+        data = self.ckg.training_graph()
+        users, items = list(self.ckg.users)[: data.n_users], list(self.ckg.items)[: data.n_items]
+        types = ["user"] * len(users) + ["item"] * len(items)
+        depths = self.arrays["depths"]
+        table = pd.DataFrame({"type": types, "id": users + items, "depth": depths})
+        for hop, weights in enumerate(self.arrays.get("layer_weights", np.empty((0, 0))).T):
+            table[f"hop_{hop}_weight" if hop else "own_weight"] = weights * (hop <= depths)
+        return table

@@ -1,0 +1,85 @@
+"""A run's state, written to its folder and read back. Most runs need no torch for either."""
+
+from __future__ import annotations
+
+import logging
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kgrec_dpao.errors import DataError, needing_packages
+from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
+from kgrec_dpao.runs.folders import RUN_FORMAT, SAVED_AT, is_unfinished
+from kgrec_dpao.runs.migrations import StoredRun, migrate
+from kgrec_dpao.runs.record import checked_record, trained_part
+from kgrec_dpao.runs.scores import built_fingerprint
+from kgrec_dpao.runs.state import RunState
+from kgrec_dpao.scoring.fold_in import FoldIn
+from kgrec_dpao.scoring.stored import STORED_AS_WEIGHTS, load_scorer
+from kgrec_dpao.storage import read_arrays, write_arrays
+
+if TYPE_CHECKING:
+    from kgrec_dpao.models.base import Model
+
+logger = logging.getLogger(__name__)
+_FOLD_IN = "fold_in.npz"
+_MANIFEST_ONLY = ("format", "format_version", "fingerprint", "scorer", SAVED_AT)
+
+
+def save_state(state: RunState, folder: Path, force: bool = False) -> None:
+    manifest = {"fingerprint": state.ckg.fingerprint, "scorer": state.scorer.kind, **state.record}
+    with RUN_FORMAT.writing(folder, manifest, force) as draft:
+        state.ckg.save(draft / "graph")
+        write_arrays(draft / "scorer.npz", state.scorer.to_arrays())
+        write_arrays(draft / "model.npz", state.arrays)
+        if fold_in := state.recommender.fold_in:
+            write_arrays(draft / _FOLD_IN, fold_in.to_arrays())
+
+
+def load_state(
+    folder: Path, device: str = "cpu", backbone: str | type[Model] | None = None
+) -> RunState:
+    """See ``load_run``."""
+    if device != "cpu":
+        from kgrec_dpao.machine import find_device  # needs torch
+
+        find_device(device)
+    if is_unfinished(folder) and not RUN_FORMAT.holds(folder):
+        command = shlex.join(["kgrec", "train", "--resume", str(folder)])
+        raise DataError(f"The run at {folder} is unfinished; run: {command}")
+    with RUN_FORMAT.reading(folder) as manifest:
+        ckg = read_ckg(folder / "graph")
+        if ckg.fingerprint != manifest["fingerprint"]:
+            raise DataError(f"{folder / 'graph'} is not the graph that this run was trained on.")
+        stored = StoredRun(
+            {key: value for key, value in manifest.items() if key not in _MANIFEST_ONLY},
+            manifest["scorer"],
+            read_arrays(folder / "scorer.npz"),
+            read_arrays(folder / "model.npz"),
+        )
+        migrate(stored, manifest["format_version"])
+        record, own_class = checked_record(stored.record), None
+        data = ckg.training_graph(with_validation=record["refit"])
+        if backbone is not None:
+            from kgrec_dpao.models.lookup import class_for  # needs torch
+
+            own_class = class_for(record["backbone"], backbone)
+        if stored.scorer_kind == STORED_AS_WEIGHTS:
+            with needing_packages(f"A run of {record['backbone']}"):
+                from kgrec_dpao.inference.stored_model import StoredModel
+
+            model = StoredModel(trained_part(record), stored.arrays, data, device, own_class)
+            scorer = model.scorer()
+        else:
+            scorer = load_scorer(stored.scorer_kind, stored.scorer_arrays, data.histories)
+        state = RunState(ckg, scorer, record, stored.arrays, own_class)
+        if _FOLD_IN in RUN_FORMAT.own_names(folder):
+            state = state.with_fold_in(FoldIn.from_arrays(read_arrays(folder / _FOLD_IN)))
+    expected = None, ckg.fingerprint, built_fingerprint(record, ckg)
+    if ckg.name and stored_fingerprint(ckg.name) not in expected:
+        logger.warning(
+            "The graph %r has changed since this run was trained: their fingerprints do not "
+            "match. The run uses its own copy; train again to use the new one.",
+            ckg.name,
+        )
+    return state
