@@ -5,6 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+# libpq ends a value at a space unless it is quoted, and ODBC at a semicolon unless it is in braces.
+_NAMED_PASSWORD = re.compile(
+    r"""((?:password|passwd|\bpwd|\bsecret|\btoken) *= *)"""
+    r"""(?:\\?'(?:\\.|[^'\n])*'|"[^"\n]*"|\{(?:\}\}|[^}\n])*\}|[^;\n]*;(?=\S)\S*|(?:\\ |\S)+)""",
+    re.IGNORECASE,
+)
+
 
 class KgrecError(Exception):
     """The base class of every error that this package raises on purpose.
@@ -59,6 +66,13 @@ def needing_packages(what: str) -> Iterator[None]:
             f"{what} needs {package}, which is not installed here; install kgrec-dpao with all "
             "its dependencies."
         ) from error
+    except OSError as error:
+        if not re.search(r"libg?omp\.(so|dylib)", str(error)):  # LightGBM's wheels leave it out
+            raise
+        raise MissingPackage(
+            f"{what} needs the system's OpenMP library: apt install libgomp1, dnf install libgomp "
+            "or brew install libomp."
+        ) from error
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
@@ -70,11 +84,14 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 def hide_passwords(text: str) -> str:
-    """``text`` without the password and the query string of any URL in it.
+    """``text`` without the passwords of URLs and connection strings, and without URLs' queries.
 
     >>> hide_passwords("postgresql://ann:secret@db/shop?sslmode=require#orders")
     'postgresql://ann:***@db/shop#orders'
+    >>> hide_passwords("host=db password='top secret' dbname=shop")
+    'host=db password=*** dbname=shop'
     """
     text = re.sub(r"(\w:/\S*?)\?\w+=\S*?(#[\w.$-]+)?(?=\s|$)", r"\1\2", text)
+    text = _NAMED_PASSWORD.sub(r"\1***", text)
     # A password may hold spaces, but a port is none.
     return re.sub(r"(\w:/+[^\s:/]*):(?:\S*@|(?!\d+[/#\s]).*@)", r"\1:***@", text)

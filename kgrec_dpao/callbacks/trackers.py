@@ -1,5 +1,6 @@
 """Callbacks that log to TensorBoard and to MLflow."""
 
+import logging
 import os
 import re
 import time
@@ -9,9 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from kgrec_dpao.callbacks.base import Callback, Summary
-from kgrec_dpao.errors import UsageError
+from kgrec_dpao.errors import UsageError, hide_passwords
 from kgrec_dpao.storage import PathLike
 from kgrec_dpao.training.reporter import Step
+
+logger = logging.getLogger(__name__)
+_MLFLOW_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",  # it is read on import
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # stdout is for results
+    # With MLflow's own limits, a server that is down would hold a training up for minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+}
 
 
 class _Tracker(Callback):
@@ -70,6 +80,8 @@ class TensorBoard(_Tracker):
 class MLflow(_Tracker):
     """Log each training as a run of an MLflow experiment. ``run_id`` is that of the latest.
 
+    If the store fails after the start, the training goes on, and the rest is sent at its end.
+
     Args:
         tracking_uri: A server or a database. By default MLflow's own, which follows
             ``MLFLOW_TRACKING_URI``.
@@ -92,17 +104,19 @@ class MLflow(_Tracker):
         self.run_id: str | None = None
 
     def on_start(self, summary: Summary) -> None:
-        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # MLflow reads it on import
-        from mlflow import MlflowClient, MlflowException
+        for name, value in _MLFLOW_DEFAULTS.items():
+            os.environ.setdefault(name, value)
+        from mlflow import MlflowClient
 
         try:
             self._client: Any = MlflowClient(self.tracking_uri)
             found = self._client.get_experiment_by_name(self.experiment)
             id_ = found.experiment_id if found else self._client.create_experiment(self.experiment)
             run = self._client.create_run(id_, run_name=self.run_name or summary.name)
-        except MlflowException as error:
-            raise UsageError(f"MLflow cannot start a run: {error.message}") from error
-        self.run_id, self._given = run.info.run_id, summary.settings
+        except Exception as error:  # of the store's own library, whose text may quote the URI
+            raise UsageError(hide_passwords(f"MLflow cannot start a run: {error}")) from None
+        self.run_id, self._given, self._has_failed = run.info.run_id, summary.settings, False
+        self._unsent: dict[str, list[Any]] = {"params": [], "metrics": []}
         self._log_settings({key: x for key, x in self._given.items() if x is not None})
 
     def on_end(self, summary: Summary) -> None:
@@ -110,27 +124,39 @@ class MLflow(_Tracker):
         settled = summary.settings.items()
         self._log_settings({f"chosen/{k}": x for k, x in settled if x != self._given.get(k)})
         self._log("valid", summary.metrics, 0)
-        self._client.set_terminated(self.run_id)
+        self._send("FINISHED")
 
     def on_error(self, error: BaseException) -> None:
-        status = "FAILED" if isinstance(error, Exception) else "KILLED"
-        self._client.set_terminated(self.run_id, status)
+        self._send("FAILED" if isinstance(error, Exception) else "KILLED")
 
     def _log_settings(self, settings: Mapping[str, Any]) -> None:
         from mlflow.entities import Param
 
-        params = [Param(_mlflow_key(key), str(value)) for key, value in settings.items()]
-        self._client.log_batch(self.run_id, params=params)
+        self._unsent["params"] += [Param(_mlflow_key(key), str(x)) for key, x in settings.items()]
+        self._send()
 
     def _log(self, prefix: str, values: Mapping[str, float], number: int) -> None:
         from mlflow.entities import Metric
 
         now = int(1000 * time.time())
-        metrics = [
+        self._unsent["metrics"] += [
             Metric(_mlflow_key(f"{prefix}/{name}"), float(value), now, number)
             for name, value in values.items()
         ]
-        self._client.log_batch(self.run_id, metrics=metrics)
+        self._send()
+
+    def _send(self, last_status: str | None = None) -> None:
+        if self._has_failed and not last_status:
+            return
+        try:
+            self._client.log_batch(self.run_id, **self._unsent)
+            self._unsent = {"params": [], "metrics": []}
+            if last_status:
+                self._client.set_terminated(self.run_id, last_status)
+        except Exception as error:
+            self._has_failed = True
+            what = "its run is incomplete" if last_status else "the rest is sent at the end"
+            logger.warning("MLflow failed, so %s. %s", what, hide_passwords(str(error)))
 
 
 def _mlflow_key(name: str) -> str:

@@ -6,6 +6,7 @@ Command modules import the library inside their functions, which keeps ``--help`
 import logging
 import re
 import sys
+import traceback
 from typing import Any, NoReturn
 
 import click
@@ -99,7 +100,7 @@ class _Program(click.Group):
             raise  # click ends both quietly
         except Exception as error:
             if ctx.meta.get("debug"):
-                raise
+                click.echo(hide_passwords(traceback.format_exc()), err=True, nl=False)
             if isinstance(error, KgrecError):
                 _fail(str(error), error.exit_code)
             if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):

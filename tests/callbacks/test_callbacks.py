@@ -1,4 +1,7 @@
+import json
 import os
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import pytest
 import torch
@@ -118,3 +121,54 @@ def test_mlflow_has_a_run_for_each_training_with_its_status(answer, monkeypatch,
     assert curve("tune bpr", "tune/trials/valid") == [trial["score"] for trial in tuned["trials"]]
     params = runs["bpr"].data.params
     assert (params["epochs"], params["chosen/patience"]) == ("2", "30")
+
+
+@pytest.fixture
+def mlflow_server(monkeypatch):
+    """A stand-in on loopback. It answers 503 where ``fails(path, count)`` says so."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            server.count += 1
+            fails = server.fails(self.path, server.count)
+            server.taken += [] if fails else [body.decode()]
+            info = {"run_id": "a" * 32, "experiment_id": "1", "lifecycle_stage": "active"}
+            answer = {"experiment": {"experiment_id": "1"}, "run": {"info": info}, "run_info": info}
+            self.send_response(503 if fails else 200)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    two_tastes().save("tastes")
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.count, server.taken = 0, []
+        server.command = "train", "--dataset", "tastes", "--backbone", "bpr", "--epochs", 3
+        server.command += "--mlflow", f"http://ann:hunter2@127.0.0.1:{server.server_port}"
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("recovers", [True, False])
+def test_a_training_outlasts_mlflow_and_prints_only_its_json(kgrec, mlflow_server, recovers):
+    mlflow_server.fails = lambda _, count: count == 4 if recovers else count >= 4
+    result = kgrec(*mlflow_server.command, "--json")
+    assert (result.exit_code, json.loads(result.stdout)["epochs"]) == (0, 3)
+    assert "Warning: MLflow failed" in result.stderr
+    assert "hunter2" not in result.output
+    sent = "".join(mlflow_server.taken)
+    assert (sent.count('"fit/valid"'), "FINISHED" in sent) == (3 * recovers, recovers)
+
+
+def test_a_traceback_hides_the_password(kgrec, mlflow_server):
+    mlflow_server.fails = lambda *_: True
+    result = kgrec(*mlflow_server.command, "--debug")
+    assert (result.exit_code, "Traceback" in result.stderr) == (2, True)
+    assert "hunter2" not in result.output
