@@ -23,6 +23,7 @@ from kgrec_dpao.models.readout import VectorReadout
 from kgrec_dpao.ops.kernels import use_kernels
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import Settings
+from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.config import BackboneTrainerConfig, TrainerConfig
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer
@@ -182,15 +183,12 @@ def _prior_fit(
 
 
 def _selected(learned: Learned, valid: HeldOut, job: Job) -> Choice:
-    # Kept, since under a time budget a second selection might get further and choose otherwise.
-    if state := job.checkpoints.load("check"):
-        job.deadline.catch_up(state["seconds"])
-        return Choice.restore(state, job.device)
-    evaluate, hop_cost = learned.evaluator(valid), learned.config.hop_cost
-    choice = choose(learned.model, learned.policy.values, evaluate, hop_cost, job.deadline)
-    seconds = job.deadline.elapsed
-    job.checkpoints.save("check", lambda: choice.state() | {"seconds": seconds}, ended=True)
-    return choice
+    def select() -> State:
+        evaluate, hop_cost = learned.evaluator(valid), learned.config.hop_cost
+        values = learned.policy.values
+        return choose(learned.model, values, evaluate, hop_cost, job.deadline).state()
+
+    return Choice.restore(job.once("check", select), job.device)
 
 
 def histogram(depths: Tensor, model: TrainedModel) -> dict[str, dict[str, int]]:

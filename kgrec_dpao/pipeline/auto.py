@@ -19,7 +19,7 @@ from kgrec_dpao.pipeline.blending import choose_blend
 from kgrec_dpao.pipeline.effort import Effort, affordable_closed_form, can_walk
 from kgrec_dpao.pipeline.first_stage import Tuner, other_models
 from kgrec_dpao.pipeline.logs import BlendLog, Choices
-from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
+from kgrec_dpao.pipeline.phases import fit_model, refit_model, sized_once
 from kgrec_dpao.pipeline.plan import Plan, make_plan, tidy_keys
 from kgrec_dpao.pipeline.second_stage import FEWEST_USERS, SecondStage, fit_second_stage
 from kgrec_dpao.scoring.base import Scorer
@@ -28,6 +28,7 @@ from kgrec_dpao.scoring.candidates import FirstStage
 from kgrec_dpao.scoring.reranking import RerankingScorer
 from kgrec_dpao.settings import Settings
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.trained import Fitted
 
 logger = logging.getLogger(__name__)
 _CLOSED_FORMS = ("ease", "itemknn", "sparse-ease", "gfcf", "chebycf", "rp3beta")

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from kgrec_dpao.dpao.phases import readouts_of
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.renumbering import NEW, Renumbering
@@ -14,7 +15,6 @@ from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.models.base import SIDES, ClosedFormModel, TrainedModel
 from kgrec_dpao.pipeline.closed_form import refit_closed_form
-from kgrec_dpao.pipeline.phases import Trained
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.runs.parts import MAIN, Composition, parts_of
 from kgrec_dpao.runs.state import RunState
@@ -25,6 +25,7 @@ from kgrec_dpao.scoring.updated import Updatable
 from kgrec_dpao.training.epochs import fit
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.priors import with_priors
+from kgrec_dpao.training.trained import Trained
 from kgrec_dpao.training.trainers import make_trainer
 
 # Nothing is held out to stop on, so training on is kept short and gentle.
@@ -95,7 +96,7 @@ class _Carrier:
         self.arrays = rest | prefixed("backbone.", _as_arrays(weights))
         if "layer_weights" not in self.arrays:
             return scorer
-        readouts = Trained(scorer, trainer, weights, depths, self.data, {}).readouts()
+        readouts = readouts_of(Trained(scorer, trainer, weights, depths, self.data, {}))
         asked = readouts.weights(self.arrays)
         assert asked is not None
         changes = abs(self.data.histories.binary - self._earlier_pairs)

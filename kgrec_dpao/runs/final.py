@@ -15,14 +15,15 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import EventParts
 from kgrec_dpao.graph.renumbering import Renumbering
 from kgrec_dpao.pipeline.auto import AutoPlan
-from kgrec_dpao.pipeline.logs import TrainingLog
-from kgrec_dpao.pipeline.phases import Fitted, refit_model
+from kgrec_dpao.pipeline.phases import refit_model
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.runs.parts import MAIN, Composition
 from kgrec_dpao.runs.record import RunRecord
 from kgrec_dpao.runs.scores import ESTIMATED_CUTOFFS, evaluated, holds_out, with_estimates
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.logs import TrainingLog
+from kgrec_dpao.training.trained import Fitted
 
 logger = logging.getLogger(__name__)
 # The shares of a time budget for choosing, without and with a refit before the test.

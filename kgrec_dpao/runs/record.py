@@ -11,7 +11,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from kgrec_dpao.inference.model_spec import ModelSpec
-from kgrec_dpao.pipeline.logs import Choices, TrainingLog
+from kgrec_dpao.pipeline.logs import Choices
+from kgrec_dpao.training.logs import TrainingLog
 
 
 class Provenance(TypedDict, total=False):

@@ -21,7 +21,7 @@ from kgrec_dpao.models.lookup import Backbone, named_by_user
 from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.pipeline.auto import AutoPlan, fit_auto
 from kgrec_dpao.pipeline.logs import Choices
-from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model, sized_once
+from kgrec_dpao.pipeline.phases import fit_model, refit_model, sized_once
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.runs.final import train_final
 from kgrec_dpao.runs.folders import Request
@@ -37,6 +37,7 @@ from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.clock import Deadline, check_budget
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.reporter import Reporter
+from kgrec_dpao.training.trained import Fitted
 
 logger = logging.getLogger(__name__)
 

@@ -10,26 +10,27 @@ from torch import Tensor
 
 from kgrec_dpao.dpao.cost import sampled_edges
 from kgrec_dpao.dpao.loop import Learned, histogram
+from kgrec_dpao.dpao.phases import (
+    chooses_readout,
+    final_fit,
+    read_with,
+    readouts_of,
+    select_depths,
+    with_readout,
+)
 from kgrec_dpao.dpao.readouts import Kind, ReadoutSelection
 from kgrec_dpao.evaluation.breakdown import equal_shares
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import SIDES, TrainedModel
-from kgrec_dpao.pipeline.logs import validation_optimism
-from kgrec_dpao.pipeline.phases import (
-    Trained,
-    chooses_readout,
-    final_fit,
-    fit_at_depths,
-    select_depths,
-    with_readout,
-)
 from kgrec_dpao.reports.summaries import JobResult, scored
 from kgrec_dpao.studies.jobs import Entry, working
 from kgrec_dpao.studies.workers import Setup
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.logs import validation_optimism
 from kgrec_dpao.training.priors import prior_users
+from kgrec_dpao.training.trained import Trained, fit_at_depths
 
 HOP_COSTS = (0.01, 0.03, 0.1)  # of the frontier
 ReadoutRule = Literal["chosen", "plain", "shared", "per-node", "shuffled"]
@@ -150,7 +151,7 @@ def _read(
         return with_readout(trained, learned.config, valid, job)
     if rule == "plain" or not chooses_readout(learned.config, trained.trainer, valid):
         return trained
-    readouts = trained.readouts()
+    readouts = readouts_of(trained)
     selection = ReadoutSelection(readouts, valid, trained.record["chosen_settings"])
     kind: Kind = "per-node"
     if rule == "shared":  # equal weights are one of the shared read-outs, and may be the best
@@ -159,7 +160,7 @@ def _read(
         kind = max(scores, key=lambda kind: scores[kind].mean())
     fitted = selection.fit(kind, valid.users, job.deadline)[-1]
     if rule != "shuffled":
-        return trained.read_with(readouts, fitted.arrays, fitted.priors)
+        return read_with(trained, readouts, fitted.arrays, fitted.priors)
     weights = readouts.weights(fitted.arrays)
     assert weights is not None
     weights = _shuffled(weights, learned.model)

@@ -19,7 +19,6 @@ from kgrec_dpao.models.lookup import Backbone, NamedModel, find_model, is_built_
 from kgrec_dpao.models.own_code import PortableModel
 from kgrec_dpao.models.registry import AUTO, MODELS
 from kgrec_dpao.pipeline.auto import AutoPlan, fit_auto
-from kgrec_dpao.pipeline.logs import validation_optimism
 from kgrec_dpao.pipeline.plan import Plan, make_plan
 from kgrec_dpao.reports.summaries import JobResult, scored
 from kgrec_dpao.runs.train import Diverged, plan_for, train
@@ -27,6 +26,7 @@ from kgrec_dpao.settings import plain_settings
 from kgrec_dpao.studies.workers import Setup
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.logs import validation_optimism
 
 _WITH_DPAO = "+dpao"
 _VALIDATION_USERS = 20_000

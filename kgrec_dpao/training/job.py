@@ -6,7 +6,7 @@ from typing import Self
 
 import torch
 
-from kgrec_dpao.training.checkpoints import Checkpoints
+from kgrec_dpao.training.checkpoints import Checkpoints, State
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.reporter import Reporter
 
@@ -27,3 +27,15 @@ class Job:
         """The same, with checkpoints and a phase name of its own."""
         checkpoints, reporter = self.checkpoints.within(name), self.reporter.within(name)
         return replace(self.share(share), checkpoints=checkpoints, reporter=reporter)
+
+    def once(self, name: str, compute: Callable[[], State]) -> State:
+        """What ``compute`` returns, and the job's ``seconds`` by then. A resumed run recalls it.
+
+        For whatever follows the clock or the free memory, and so might come out otherwise.
+        """
+        if state := self.checkpoints.load(name):
+            self.deadline.catch_up(state.get("seconds", 0))
+            return state
+        found = compute() | {"seconds": self.deadline.elapsed}
+        self.checkpoints.save(name, lambda: found, ended=True)
+        return found
