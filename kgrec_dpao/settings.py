@@ -38,9 +38,20 @@ Search = Mapping[str, LogRange | list[Any]]  # by setting: a range, or the choic
 
 
 class Settings(BaseModel):
-    """A frozen group of settings. Values may be given as text, as on a command line."""
+    """A frozen group of settings. Values may be given as text, as on a command line.
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    The docstring beneath a field is its one description, for the help and for the reference.
+    """
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def meaning_of(cls, name: str) -> str:
+        """A field's description. One that only changes a default keeps that of its base class."""
+        fields = (base.model_fields.get(name) for base in cls.__mro__ if issubclass(base, Settings))
+        return next((field.description for field in fields if field and field.description), "")
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:

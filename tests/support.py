@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 import kgrec_dpao as kg
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.commands.main import main
-from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models import LayeredBackbone
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.registry import MODELS
+from kgrec_dpao.testing.contracts import QUICK_DPAO, assert_same  # noqa: F401
+from kgrec_dpao.testing.graphs import build, random_training_graph, two_tastes  # noqa: F401
 
 BACKBONES = sorted(name for name, model in MODELS.items() if issubclass(model, LayeredBackbone))
 SAMPLED = [name for name in BACKBONES if not MODELS[name].why_not_sampled]
 TRAINED = sorted(name for name, model in MODELS.items() if issubclass(model, TrainedModel))
 N_ETYPES = 4
-QUICK_DPAO = {"rounds": 4, "walks": 16, "q_updates": 2, "backbone_steps": 4}
 
 
 @st.composite
@@ -46,54 +46,10 @@ def features(*shape):
     return torch.randn(*shape, dtype=torch.float64, requires_grad=True)
 
 
-def assert_same(fast, plain, inputs):
-    """Equal in values, and in the gradient of a random projection for each of ``inputs``."""
-    torch.testing.assert_close(fast, plain)
-    direction = torch.randn_like(plain)
-
-    def gradients(output):
-        zero = sum(0 * tensor.sum() for tensor in inputs)  # an unused input has gradient zero
-        return torch.autograd.grad((output * direction).sum() + zero, inputs, retain_graph=True)
-
-    torch.testing.assert_close(gradients(fast), gradients(plain))
-
-
-def random_training_graph(user_triples=False, seed=0):
-    """12 users, 15 items and 6 entities. The last of each has no edge."""
-    rng = np.random.default_rng(seed)
-    pairs = np.unique(rng.integers([11, 14], size=(45, 2)), axis=0)
-    triples = rng.integers([0 if user_triples else 12, 0, 27], [26, 3, 32], size=(30, 3))
-    triples = np.unique([*triples, [12, 1, 13], [27, 2, 28]], axis=0)
-    return TrainingGraph(12, 15, 6, 3, pairs, triples)
-
-
-def two_tastes(n_users=80, n_items=40, per_user=10, seed=0):
-    """Even users take even items and odd users odd ones; an item's shelf gives its group away."""
-    rng = np.random.default_rng(seed)
-    rows = [
-        (f"user-{user}", f"item-{2 * item + user % 2}")
-        for user in range(n_users)
-        for item in rng.choice(n_items // 2, per_user, replace=False)
-    ]
-    facts = [(f"item-{item}", "shelf", f"shelf-{item % 4}") for item in range(n_items)]
-    return build(rows, facts)
-
-
 @cache
 def tastes_run(name):
     brief = {"epochs": 6} | (QUICK_DPAO if name == "auto" else {})
     return kg.train(two_tastes(), name, **({} if name in ("ease", "gfcf", "itemknn") else brief))
-
-
-def build(pairs, facts=None, test=None):
-    def table(rows, *columns):
-        return None if rows is None else pd.DataFrame(rows, columns=columns)
-
-    return kg.build_ckg(
-        table(pairs, "user", "item"),
-        triples=table(facts, "head", "relation", "tail"),
-        test=table(test, "user", "item"),
-    )
 
 
 def run_command(arguments, started):

@@ -74,15 +74,16 @@ class InductiveScorer(EmbeddingScorer):
         own_weights = None if weights is None else torch.as_tensor(weights, device=device)
         return layers, torch.as_tensor(depths, device=device), own_weights
 
-    def as_arrays(self, degree_powers: tuple[float, float]) -> FoldIn:
-        """The same fold-in for NumPy, for a model whose edges weigh by those powers."""
+    def as_arrays(self) -> FoldIn:
+        """The same fold-in for NumPy."""
         model: Any = self.encoder.model
+        item_power, user_power = model.degree_powers
         items = slice(model.data.item_nodes.start, model.data.item_nodes.stop)
         degrees = as_array(model.graph.in_degrees()[items]).clip(min=1)
         return FoldIn(
             item_layers=np.stack([as_array(layer[items]) for layer in self.encoder.layers[:-1]]),
-            item_scales=(degrees ** -degree_powers[0]).astype(np.float32),
-            degree_power=degree_powers[1],
+            item_scales=(degrees**-item_power).astype(np.float32),
+            degree_power=user_power,
             by_cosine=self.encoder.by_cosine,
             regression_weights=self._predict_embeddings.weights,
             user_layers=model.user_layers(),

@@ -1,7 +1,7 @@
 """What an explanation needs to know of a run's model.
 
-For closed-form models, KGIN and LightGCN, all of it comes from the stored arrays, in NumPy. Any
-other model is built again in torch; see ``explained_layers``.
+For closed-form models, and for those that store KGIN's or LightGCN's layers for NumPy, all of it
+comes from the stored arrays. Any other model is built again in torch; see ``explained_layers``.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,8 @@ from kgrec_dpao.scoring.embeddings import HasEmbeddings
 from kgrec_dpao.scoring.fold_in import FoldIn
 from kgrec_dpao.scoring.gate_gradients import GateGradients
 from kgrec_dpao.scoring.histories import scores_histories
+from kgrec_dpao.scoring.sequence import SequenceScorer
+from kgrec_dpao.scoring.user_layers import IntentLayers, LightLayers
 
 _KGIN_WEIGHTS = "relational.relations", "intent.keys", "intent.logits"
 
@@ -55,7 +57,7 @@ class ExplainedModel:
 
 
 def from_arrays(
-    backbone: str, data: TrainingGraph, scorer: Scorer, arrays: Arrays, fold_in: FoldIn | None
+    data: TrainingGraph, scorer: Scorer, arrays: Arrays, fold_in: FoldIn | None
 ) -> ExplainedModel | None:
     """None if the model's layers must be run."""
     if not isinstance(scorer, HasEmbeddings):
@@ -64,15 +66,15 @@ def from_arrays(
         return ExplainedModel(
             data, scorer, PathFinder(mean_edges(data, triples=False), data.n_nodes), False
         )
-    weights = unprefixed("backbone.conv.", arrays)
-    is_kgin = backbone == "kgin" and all(name in weights for name in _KGIN_WEIGHTS)
+    embeddings, weights = scorer.embeddings(), unprefixed("backbone.conv.", arrays)
+    encoder = embeddings.encoder if isinstance(embeddings, SequenceScorer) else fold_in
+    layers = encoder and encoder.user_layers
+    is_kgin = isinstance(layers, IntentLayers) and all(name in weights for name in _KGIN_WEIGHTS)
     has_user_triples = (data.triples[:, ::2] < data.n_users).any()
-    if not (backbone == "lightgcn" or (is_kgin and not has_user_triples)):
+    if not (isinstance(layers, LightLayers) or (is_kgin and not has_user_triples)):
         return None
     if fold_in is not None:
-        scorer = scorer.with_embeddings(GateGradients.of(scorer.embeddings(), fold_in, arrays))
-    elif not isinstance(scorer.embeddings(), EncodesUsers):
-        return None
+        scorer = scorer.with_embeddings(GateGradients.of(embeddings, fold_in, arrays))
     edges = mean_edges(data, triples=is_kgin, users_to_items=not is_kgin)
     if not is_kgin:
         return ExplainedModel(

@@ -36,7 +36,7 @@ from kgrec_dpao.inference.search import Search
 from kgrec_dpao.scoring.approximate import ItemIndex
 from kgrec_dpao.scoring.base import Arrays, FindsSimilar, Query, Scorer, ScoresHistories
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer, HasEmbeddings
-from kgrec_dpao.scoring.fold_in import DEGREE_POWERS, FoldIn
+from kgrec_dpao.scoring.fold_in import FoldIn
 from kgrec_dpao.scoring.histories import scores_histories
 
 if TYPE_CHECKING:
@@ -199,8 +199,7 @@ class Recommender:
         """What scores new users in NumPy, where the embeddings need it and the model has it."""
         if self.stored_fold_in or not self._needs_layers:
             return self.stored_fold_in
-        has_one = self.spec["backbone"] in DEGREE_POWERS and self.arrays
-        return self.stored.fold_in(self._embeddings) if has_one else None
+        return self.stored.fold_in(self._embeddings) if self.arrays else None
 
     @cached_property
     def inductive_scorer(self) -> Scorer:
@@ -220,9 +219,7 @@ class Recommender:
 
     @cached_property
     def explainer(self) -> Explainer:
-        model = from_arrays(
-            self.spec["backbone"], self.data, self.scorer, self.arrays, self.fold_in
-        )
+        model = from_arrays(self.data, self.scorer, self.arrays, self.fold_in)
         if model is None:
             with needing_packages(f"Explaining {self.spec['backbone']}"):
                 from kgrec_dpao.inference.explained_layers import from_layers

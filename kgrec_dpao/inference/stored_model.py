@@ -18,7 +18,7 @@ from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
 from kgrec_dpao.scoring.depths import DepthChooser
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
-from kgrec_dpao.scoring.fold_in import DEGREE_POWERS, FoldIn
+from kgrec_dpao.scoring.fold_in import FoldIn
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +77,10 @@ class StoredModel:
         return InductiveScorer(*parts, priors=embeddings.priors)
 
     def fold_in(self, embeddings: EmbeddingScorer) -> FoldIn | None:
-        """``inductive`` as arrays. A subclass has none, since its layers may be different."""
-        name = self.spec["backbone"]
-        if self.model_class is not MODELS[name]:
+        """``inductive`` as arrays, if the model declares that it has that form."""
+        if not self.model_class.folds_in_without_torch():
             return None
-        return self.inductive(embeddings).as_arrays(DEGREE_POWERS[name])
+        return self.inductive(embeddings).as_arrays()
 
     @cached_property
     def _depth_chooser(self) -> DepthChooser:

@@ -40,6 +40,7 @@ class Model:
     paper: ClassVar[str] = ""
     needs_triples: ClassVar[bool] = False
     uses_triples: ClassVar[bool] = False  # where there are any, without needing them
+    needs_repeats: ClassVar[bool] = False  # it offers what the user has had already
     depth_sides: ClassVar[tuple[str, ...]] = ()  # whose depths DPAO can choose
     dpao_depth: ClassVar[int] = 4  # the most that it may give a node, unless the user says
     takes_new_users: ClassVar[bool] = False  # cold start: from a history, without retraining
@@ -52,6 +53,11 @@ class Model:
     def relation_weights(cls, data: TrainingGraph, config: Any) -> int:
         """For the memory estimate, how many weights the model keeps for its edge types."""
         return 0
+
+    @classmethod
+    def folds_in_without_torch(cls) -> bool:
+        """Whether a run stores the model's layers at a user's node for NumPy to run."""
+        return False
 
 
 class ClosedFormModel(Model, ABC):
@@ -68,9 +74,12 @@ class ClosedFormModel(Model, ABC):
 
 
 class EmbeddingConfig(Settings):
-    dim: Width = 64  # embedding width
+    dim: Width = 64
+    """The width of an embedding."""
     init: Literal["normal", "xavier"] = "normal"
-    init_scale: PositiveFloat = 0.1  # standard deviation of the normal embeddings
+    """How the embeddings start."""
+    init_scale: PositiveFloat = 0.1
+    """The standard deviation of normal embeddings."""
 
 
 class BackboneConfig(EmbeddingConfig):
@@ -82,7 +91,8 @@ class BackboneConfig(EmbeddingConfig):
     4
     """
 
-    depth: int = Field(3, ge=1, le=8)  # hops; under DPAO, the most that a node may take
+    depth: int = Field(3, ge=1, le=8)
+    """Hops. Under DPAO, the most that a node may take."""
 
 
 def is_sequential(config: Settings) -> bool:

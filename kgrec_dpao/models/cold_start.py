@@ -13,9 +13,12 @@ _MOST_HIDDEN = 0.3
 
 
 class ColdStartConfig(Settings):
-    item_features: bool = True  # add a linear map of an item's text or vectors to its embedding
+    item_features: bool = True
+    """Add a linear map of an item's text or vectors to its embedding."""
     cold_start: bool = True
-    embedding_dropout: Share | None = None  # with cold_start: the share hidden in each step
+    """Learn to rank items that nobody has had yet, from what is known about them."""
+    embedding_dropout: Share | None = None
+    """With cold_start, the share of the embeddings that a step hides. By default, validated."""
 
     def sized_for(self, data: TrainingGraph, valid_items: np.ndarray) -> Self:
         """By default, hide the share of the validation pairs whose item has no interactions.

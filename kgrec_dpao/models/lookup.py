@@ -11,6 +11,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from kgrec_dpao.caller import spelled
 from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.models.base import ClosedFormModel, Model, TrainedModel
 from kgrec_dpao.models.registry import AUTO, MODELS
@@ -76,10 +77,10 @@ def class_for(recorded: str, backbone: Backbone) -> type[Model]:
 
 def needs_code(name: str) -> str:
     """The message for a stored run whose class the user has not named."""
+    naming = spelled(python="load_run(..., backbone=CLASS)", shell="--backbone MODULE:CLASS")
     return (
         f"This needs the code of {name}, which is not one of the package's models, and a run never "
-        "imports code by itself. If you trust it, name it: --backbone MODULE:CLASS, or "
-        "load_run(..., backbone=CLASS)."
+        f"imports code by itself. If you trust it, name it: {naming}."
     )
 
 

@@ -21,13 +21,17 @@ from kgrec_dpao.scoring.sequence import HistoryEncoder
 from kgrec_dpao.scoring.user_layers import UserLayers
 
 RECENCY = "recency"  # edge data of a block into prefixes: weights that sum to 1 for each
+# What ``user_layers`` is a copy of. ``__init__`` counts, since it may put in other modules.
+_MIRRORED = ("__init__", "propagate", "pool", "prepare_block", "edge_strengths")
 _AGE_DECAY = 0.7  # an edge's weight starts as (1 + age) to the minus this
 _TRANSITION_SCALE = 0.2  # Adam's steps suit the embeddings, and are too large for a dense matrix
 
 
 class SequentialConfig(BackboneConfig):
-    sequential: bool | Literal["auto"] = "auto"  # auto: if there are times and validation agrees
-    history_window: int = Field(50, ge=1, le=4096)  # the latest events of a history that count
+    sequential: bool | Literal["auto"] = "auto"
+    """Predict the next item from the latest events. auto does so if validation favours it."""
+    history_window: int = Field(50, ge=1, le=4096)
+    """How many of a history's latest events count."""
 
 
 class RecencyWeights(nn.Module):
@@ -56,6 +60,8 @@ class SequentialBackbone(LayeredBackbone):
     """
 
     Config: ClassVar[type[BackboneConfig]] = SequentialConfig
+    # Where an edge into a user is divided by powers of its item's and its user's degrees.
+    degree_powers: ClassVar[tuple[float, float] | None] = None
 
     def __init__(self, data: TrainingGraph, config: Any, graph: dgl.DGLGraph) -> None:
         super().__init__(data, config, graph)
@@ -78,6 +84,19 @@ class SequentialBackbone(LayeredBackbone):
     @abstractmethod
     def user_layers(self) -> UserLayers:
         """A copy in NumPy of what ``propagate`` and ``pool`` do for a user."""
+
+    @classmethod
+    def is_mirrored(cls) -> bool:
+        """Whether ``user_layers`` was written for this class's layers, and not only inherited.
+
+        A subclass that leaves its users' layers alone says so: ``user_layers = KGIN.user_layers``.
+        """
+        author = next(base for base in cls.__mro__ if "user_layers" in vars(base))
+        return all(getattr(cls, name) is getattr(author, name) for name in _MIRRORED)
+
+    @classmethod
+    def folds_in_without_torch(cls) -> bool:
+        return cls.takes_new_users and cls.degree_powers is not None and cls.is_mirrored()
 
     def layer_zero(self, nodes: Tensor | None = None) -> Tensor:
         if not (self.is_sequential and self._users_send):

@@ -14,8 +14,6 @@ from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.layer_weights import weighted_pool
 from kgrec_dpao.scoring.user_layers import USER_LAYERS, UserLayers, unit
 
-# The models that fold in here. An edge is divided by these powers of its item's and user's degrees.
-DEGREE_POWERS = {"kgin": (0.0, 1.0), "lightgcn": (0.5, 0.5)}
 _REGRESSION_USERS = 50_000
 _RIDGE = 1e-3
 _OWN_FIELDS = ("item_layers", "item_scales", "degree_power", "by_cosine", "regression_weights")
@@ -137,7 +135,10 @@ class FoldInScorer(EmbeddingScorer):
     model: FoldIn
 
     def score_histories(self, histories: Events) -> np.ndarray:
-        return self.score_vectors(self.model.pooled(*self.fold_in(histories)), histories)
+        return self.score_vectors(self.encode(histories), histories)
+
+    def encode(self, histories: Events) -> np.ndarray:
+        return self.model.pooled(*self.fold_in(histories))
 
     def fold_in(self, histories: Events) -> tuple[list[np.ndarray], np.ndarray, np.ndarray | None]:
         """The layers, the depths and any layer weights of new users."""

@@ -12,7 +12,6 @@ from kgrec_dpao.dpao.next_state import reach_matrix
 from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.states import States
 from kgrec_dpao.inference.histories import read_histories
-from kgrec_dpao.models.kg.kgin import KGIN
 from kgrec_dpao.models.readout import VectorReadout
 from kgrec_dpao.scoring.fold_in import FoldInScorer
 from tests.support import QUICK_DPAO, two_tastes
@@ -65,10 +64,8 @@ def test_the_agent_sees_and_values_a_history_as_it_did_in_training(state):
     assert chooser.q_values(expected.numpy()) == pytest.approx(q(expected).numpy(), abs=1e-5)
 
 
-def test_a_changed_copy_and_a_subclass_do_not_take_the_stored_fold_in():
+def test_a_changed_copy_does_not_take_the_stored_fold_in():
     kg.train(CKG, "kgin", epochs=1, depth=1).save("run")
     run = kg.load_run("run")
     assert run.state.recommender.stored_fold_in is not None
     assert replace(run.state).recommender.stored_fold_in is None
-    own = kg.train(CKG, type("Mine", (KGIN,), {}), epochs=1, depth=1)
-    assert own.state.recommender.fold_in is None

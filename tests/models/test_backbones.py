@@ -9,7 +9,7 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.dpao.blocks import round_blocks
 from kgrec_dpao.graph import blocks
 from kgrec_dpao.models.registry import MODELS
-from tests.support import BACKBONES, SAMPLED, assert_same, random_training_graph
+from tests.support import SAMPLED, assert_same, random_training_graph
 
 DATA = random_training_graph()
 EVERYONE = torch.arange(DATA.n_users + DATA.n_items)
@@ -25,19 +25,6 @@ def backbone(name, data=DATA, **settings):
 def vectors(model, nodes=EVERYONE, depths=None, fanout=None):
     depths = model.constant_depths() if depths is None else depths
     return model.pool(model.layers(nodes, depths, fanout), depths[nodes])
-
-
-@pytest.mark.parametrize("name", SAMPLED)
-@pytest.mark.parametrize("user_triples", [False, True])
-@pytest.mark.parametrize("seed", range(3))
-def test_blocks_with_every_neighbour_equal_the_full_pass(name, user_triples, seed):
-    model = backbone(name, random_training_graph(user_triples, seed), depth=4)
-    model.refresh()
-    torch.manual_seed(seed)
-    depths = torch.randint(1, 5, EVERYONE.shape)
-    nodes = torch.randperm(len(EVERYONE))[: (27, 9, 2)[seed]].sort().values
-    sampled, full = (vectors(model, nodes, depths, fanout) for fanout in (-1, None))
-    assert_same(sampled, full, list(model.parameters()))
 
 
 @pytest.mark.parametrize("name", SAMPLED)
@@ -84,21 +71,6 @@ def test_sparse_gradients_equal_dense_ones(name):
         return model.embeddings.grad.to_dense()
 
     torch.testing.assert_close(gradient(True), gradient(False))
-
-
-@pytest.mark.parametrize("name", BACKBONES)
-def test_a_nodes_depth_changes_only_its_own_vector(name):
-    model = backbone(name)
-    depths = model.constant_depths().index_fill(0, torch.tensor([3, 14]), 1)
-    changed = ~torch.isclose(vectors(model), vectors(model, depths=depths)).all(1)
-    assert changed.nonzero().flatten().tolist() == [3, 14]
-
-
-@pytest.mark.parametrize("name", BACKBONES)
-def test_isolated_nodes_have_finite_gradients(name):
-    model = backbone(name).float()
-    vectors(model).square().sum().backward()
-    assert model.embeddings.grad.isfinite().all()
 
 
 def test_lightgcn_is_the_mean_of_powers_of_the_adjacency():

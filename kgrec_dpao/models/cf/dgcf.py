@@ -20,9 +20,12 @@ _CORRELATED_NODES = 128
 
 class DGCFConfig(BackboneConfig):
     depth: int = Field(1, ge=1, le=8)
-    intents: int = Field(4, ge=1, le=64, validate_default=True)  # K
-    iterations: int = Field(2, ge=1, le=8)  # T
+    intents: int = Field(4, ge=1, le=64, validate_default=True)
+    """The chunks of an embedding, each with its own graph (K)."""
+    iterations: int = Field(2, ge=1, le=8)
+    """Rounds of routing in each layer (T)."""
     independence_weight: NonNegativeFloat = 0.01
+    """The weight of the loss that keeps the intents apart."""
 
     @field_validator("intents")
     @classmethod

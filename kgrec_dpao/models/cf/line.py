@@ -12,7 +12,8 @@ from kgrec_dpao.models.pairwise import Batch, logistic, rows_of
 
 
 class LINEConfig(EmbeddingConfig):
-    second_order: NonNegativeFloat = 1.0  # the weight of the loss on context vectors
+    second_order: NonNegativeFloat = 1.0
+    """The weight of the loss on context vectors."""
 
 
 class LINE(BPR):

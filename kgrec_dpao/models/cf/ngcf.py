@@ -17,7 +17,9 @@ from kgrec_dpao.settings import Share
 
 class NGCFConfig(BackboneConfig):
     message_dropout: Share = 0.1
+    """The share of each layer's values that a training step zeroes."""
     edge_dropout: Share = 0.0
+    """The share of the edges that a training step leaves out."""
 
 
 class NGCF(LayeredBackbone):

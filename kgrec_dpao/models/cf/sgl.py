@@ -22,11 +22,16 @@ View = list[dgl.DGLGraph]  # a graph per hop
 
 
 class SGLConfig(BackboneConfig):
-    augmentation: Literal["edge", "node", "walk"] = "edge"  # walk drops edges anew at each hop
-    drop_share: Share = 0.1  # ρ
-    contrast_weight: NonNegativeFloat = 0.02  # γ
-    contrast_temperature: PositiveFloat = 0.2  # τ
-    contrast_anchors: PositiveInt = 512  # of the batch's users, and as many of its items
+    augmentation: Literal["edge", "node", "walk"] = "edge"
+    """What the two views drop: edges, nodes, or edges anew at each hop."""
+    drop_share: Share = 0.1
+    """The share that each view drops (ρ)."""
+    contrast_weight: NonNegativeFloat = 0.02
+    """The weight of the contrastive loss (γ)."""
+    contrast_temperature: PositiveFloat = 0.2
+    """The temperature of the contrastive loss (τ)."""
+    contrast_anchors: PositiveInt = 512
+    """How many of a batch's users, and of its items, are contrasted."""
 
 
 class SGL(LightGCN):

@@ -16,8 +16,10 @@ from kgrec_dpao.models.readout import NodesAtDepth
 
 
 class CFKGConfig(EmbeddingConfig):
-    scoring: Literal["distance", "dot"] = "distance"  # dot is RecBole's, with a logistic loss
+    scoring: Literal["distance", "dot"] = "distance"
+    """The paper's distance, or RecBole's dot product with a logistic loss."""
     margin: PositiveFloat = 1.0
+    """The margin of the ranking loss."""
 
 
 class CFKG(VectorModel):

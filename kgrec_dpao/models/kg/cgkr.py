@@ -24,16 +24,26 @@ _OFFERED, _SHORTLISTED = 64, 16  # replacements for a slot
 
 
 class CGKRConfig(BackboneConfig):
-    depth: int = Field(2, ge=1, le=8)  # hops over interactions
+    depth: int = Field(2, ge=1, le=8)
+    """Hops over the interactions."""
     kg_depth: int = Field(1, ge=1, le=8)
-    neighbours: int = Field(32, ge=1, le=256)  # K
+    """Hops over the triples."""
+    neighbours: int = Field(32, ge=1, le=256)
+    """The triples that are sampled for each entity (K)."""
     pretrain_epochs: NonNegativeInt = 15
-    edit_steps: int = Field(2, ge=1, le=8)  # T
-    edit_slots: PositiveInt = 4  # m
-    edited_pairs: PositiveInt = 256  # of a batch
+    """Epochs before the edits begin. Pretraining by ALS takes their place."""
+    edit_steps: int = Field(2, ge=1, le=8)
+    """The edits that make one counterfactual (T)."""
+    edit_slots: PositiveInt = 4
+    """The triples of an item that an edit may replace (m)."""
+    edited_pairs: PositiveInt = 256
+    """How many of a batch's pairs get counterfactuals."""
     positive_weight: NonNegativeFloat = 0.2
+    """The weight of the loss on counterfactual positives."""
     negative_weight: NonNegativeFloat = 0.05
-    norm_weight: NonNegativeFloat = 1.0  # β
+    """The weight of the loss on counterfactual negatives."""
+    norm_weight: NonNegativeFloat = 1.0
+    """The weight of the term that keeps an edit small (β)."""
 
 
 class Encoding(NamedTuple):

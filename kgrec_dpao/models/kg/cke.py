@@ -15,6 +15,7 @@ from kgrec_dpao.settings import Width
 
 class CKEConfig(EmbeddingConfig):
     relation_dim: Width = 64
+    """The width of a relation's space in TransR."""
 
 
 class CKE(VectorModel):

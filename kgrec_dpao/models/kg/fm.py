@@ -15,7 +15,8 @@ from kgrec_dpao.ops.sparse import weighted_sum
 
 
 class FMConfig(EmbeddingConfig):
-    tail_values: Literal["shares", "ones"] = "shares"  # shares add up to 1 over an item's tails
+    tail_values: Literal["shares", "ones"] = "shares"
+    """Whether an item's attributes share a value of 1, or have 1 each."""
 
 
 class ItemParts(NamedTuple):

@@ -28,13 +28,21 @@ from kgrec_dpao.settings import Share, Width
 
 class KGATConfig(SequentialConfig, ColdStartConfig):
     aggregator: Aggregator = "bi"
-    min_width: Width = 16  # the first layer is dim wide; each next one halves, down to this
-    attention: Literal["on", "off"] = "on"  # off keeps the weights that training starts with
-    transr_share: float = Field(0.05, ge=0, le=1)  # of the edges, in each epoch's TransR phase
+    """How a node joins its own vector with its neighbours'."""
+    min_width: Width = 16
+    """The first layer is dim wide, and each next one halves, down to this."""
+    attention: Literal["on", "off"] = "on"
+    """Off keeps the edge weights that training starts with."""
+    transr_share: float = Field(0.05, ge=0, le=1)
+    """The share of the edges in each epoch's TransR phase."""
     transr_l2: NonNegativeFloat = 0.0
+    """The L2 penalty of the TransR phase."""
     message_dropout: Share = 0.0
+    """The share of each layer's values that a training step zeroes."""
     edge_dropout: Share = 0.0
+    """The share of the edges that a training step leaves out."""
     node_dropout: Share = 0.0
+    """The share of the nodes that send no message in a training step."""
 
 
 class KGAT(SequentialBackbone):

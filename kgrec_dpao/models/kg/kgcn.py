@@ -19,9 +19,12 @@ from kgrec_dpao.ops.sparse import weighted_sum
 
 class KGCNConfig(BackboneConfig):
     depth: int = Field(1, ge=1, le=4)
-    neighbours: int = Field(8, ge=1, le=64)  # K
+    neighbours: int = Field(8, ge=1, le=64)
+    """The triples that are sampled for each entity (K)."""
     aggregator: Literal["sum", "concat", "neighbor"] = "sum"
-    scaled: bool = True  # by 1/dim before the softmax and 1/K after, as in the authors' code
+    """How an entity joins its own vector with its neighbours'."""
+    scaled: bool = True
+    """Scale by 1/dim before the softmax and by 1/K after it, as the authors' code does."""
 
 
 class Tree(NamedTuple):

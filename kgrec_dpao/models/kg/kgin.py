@@ -23,10 +23,15 @@ from kgrec_dpao.settings import Share
 
 class KGINConfig(SequentialConfig, ColdStartConfig):
     intents: int = Field(4, ge=1, le=64)
+    """How many intents the users share."""
     independence: Independence = "distance"
+    """What keeps the intents apart: distance correlation, cosines or mutual information."""
     independence_weight: NonNegativeFloat = 0.0
-    edge_dropout: Share = 0.0  # share of the edges left out of a step
+    """The weight of that loss."""
+    edge_dropout: Share = 0.0
+    """The share of the edges that a training step leaves out."""
     message_dropout: Share = 0.0
+    """The share of each layer's values that a training step zeroes."""
 
 
 class KGIN(SequentialBackbone):
@@ -46,6 +51,7 @@ class KGIN(SequentialBackbone):
     paper = "Wang et al., arXiv:2102.07057"
     needs_triples = takes_new_users = takes_new_items = is_local = True
     prefers_fused = False
+    degree_powers = (0.0, 1.0)
     _copies_per_hop, _reads_all_users = 3, False
     search = {**SOFTMAX_SEARCH, "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {

@@ -13,9 +13,12 @@ _UNKNOWN = 0.5
 
 
 class KGNNLSConfig(KGCNConfig):
-    smoothness_weight: NonNegativeFloat = 0.5  # γ
-    label_hops: int = Field(2, ge=1, le=4)  # the fewest over which labels spread
-    smoothed_pairs: PositiveInt = 1024  # of a batch
+    smoothness_weight: NonNegativeFloat = 0.5
+    """The weight of the label-smoothness loss (γ)."""
+    label_hops: int = Field(2, ge=1, le=4)
+    """The fewest hops over which labels spread."""
+    smoothed_pairs: PositiveInt = 1024
+    """How many of a batch's pairs spread their labels."""
 
 
 class KGNNLS(KGCN):

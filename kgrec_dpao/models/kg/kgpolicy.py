@@ -22,12 +22,18 @@ _SLOPE, _DISCOUNT, _DROPOUT = 0.2, 0.99, 0.5
 
 
 class KGPolicyConfig(EmbeddingConfig):
-    pretrain_epochs: NonNegativeInt = 25  # on uniform negatives
+    pretrain_epochs: NonNegativeInt = 25
+    """Epochs on uniform negatives. Pretraining by ALS takes their place."""
     explorations: int = Field(2, ge=1, le=8)
+    """The moves of the policy's walk from item to item."""
     neighbours: int = Field(64, ge=1, le=1024)
+    """The neighbours that are sampled for each node."""
     random_moves: int = Field(64, ge=0, le=1024)
+    """Random items that are offered to the policy beside the neighbours."""
     candidates: PositiveInt = 32
-    guided_pairs: PositiveInt = 256  # of a batch; the others keep the trainer's negative
+    """How many of the policy's best items the recommender picks a negative from."""
+    guided_pairs: PositiveInt = 256
+    """How many of a batch's pairs get the policy's negative and not a uniform one."""
 
 
 class KGPolicy(BPR):

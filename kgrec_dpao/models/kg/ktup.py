@@ -17,11 +17,17 @@ from kgrec_dpao.models.readout import NodesAtDepth
 
 class KTUPConfig(EmbeddingConfig):
     preference: Literal["hard", "soft"] = "hard"
-    distance: Literal["l2", "l1"] = "l2"  # l2 is squared
+    """Whether a pair has one preference or a mixture of them."""
+    distance: Literal["l2", "l1"] = "l2"
+    """The distance of a translation. l2 is squared."""
     margin: PositiveFloat = 1.0
-    kg_interval: PositiveInt = 5  # epochs between turns of the triples
-    kg_epochs: NonNegativeInt = 1  # in each turn
+    """The margin of the ranking loss."""
+    kg_interval: PositiveInt = 5
+    """Epochs between turns of the triples."""
+    kg_epochs: NonNegativeInt = 1
+    """Passes over the triples in each turn."""
     align_weight: NonNegativeFloat = 1.0
+    """The weight of the loss that aligns an item with its entity."""
 
 
 class KTUP(PairModel):

@@ -16,10 +16,14 @@ _ABOVE_ZERO = 0.1  # where a user's entries start, or ReLU would stop half of th
 
 
 class MKRConfig(EmbeddingConfig):
-    low_layers: int = Field(1, ge=1, le=8)  # L
+    low_layers: int = Field(1, ge=1, le=8)
+    """The layers that the two tasks share (L)."""
     top_layers: int = Field(1, ge=1, le=8)
-    kg_interval: PositiveInt = 3  # epochs between passes over the triples
+    """The layers that predict a triple's tail."""
+    kg_interval: PositiveInt = 3
+    """Epochs between passes over the triples."""
     kg_l2: NonNegativeFloat = 1e-6
+    """The L2 penalty of those passes."""
 
 
 class CrossUnit(nn.Module):

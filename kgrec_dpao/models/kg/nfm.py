@@ -16,8 +16,10 @@ _START_NOISE, _START_LOGIT = 0.1, 2.0  # the bias keeps ReLU open for low scores
 
 
 class NFMConfig(FMConfig):
-    hidden_layers: int = Field(1, ge=0, le=4)  # the first is dim wide, and each next one halves
+    hidden_layers: int = Field(1, ge=0, le=4)
+    """The first is dim wide, and each next one halves."""
     dropout: Share = 0.1
+    """The share of each layer's values that a training step zeroes."""
 
 
 class NFM(FeatureModel):

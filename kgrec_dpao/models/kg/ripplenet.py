@@ -22,9 +22,12 @@ _REBUILT_TRIPLES = 4096
 class RippleNetConfig(BackboneConfig):
     dim: Width = 16
     depth: int = Field(2, ge=1, le=8)
-    memories: int = Field(32, ge=1, le=1024)  # m: triples per user and hop
-    hide_candidate: bool = True  # in training, from the first hop of its user
-    kg_weight: NonNegativeFloat = 0.01  # κ
+    memories: int = Field(32, ge=1, le=1024)
+    """The triples that are sampled for each user and hop (m)."""
+    hide_candidate: bool = True
+    """In training, a candidate cannot attend to its own triples."""
+    kg_weight: NonNegativeFloat = 0.01
+    """The weight of the loss on the triples (κ)."""
 
 
 class RippleNet(PairModel):

@@ -14,9 +14,13 @@ from kgrec_dpao.settings import LogRange, Settings, Width
 
 class ALSConfig(Settings):
     dim: Width = 64
-    confidence: float = Field(10.0, ge=1, le=1e4)  # c
-    l2: PositiveFloat = 50.0  # λ
-    sweeps: PositiveInt = 12  # each solves for all users, and then for all items
+    """The number of factors."""
+    confidence: float = Field(10.0, ge=1, le=1e4)
+    """The weight of an interaction in the loss, where a missing pair has 1 (c)."""
+    l2: PositiveFloat = 50.0
+    """The L2 penalty (λ)."""
+    sweeps: PositiveInt = 12
+    """Iterations. Each solves for all users, and then for all items."""
 
 
 class ALS(ClosedFormModel):

@@ -16,11 +16,16 @@ _ITERATIONS = 4
 
 
 class ChebyCFConfig(WeightingConfig):
-    order: int = Field(8, ge=1, le=32)  # K
-    flatness: PositiveFloat = 1.5  # φ
-    rank: PositiveInt = 512  # η
-    low_pass: NonNegativeFloat = 0.2  # α
-    degree_power: float = Field(0.4, ge=0, le=1)  # β
+    order: int = Field(8, ge=1, le=32)
+    """The degree of the polynomial (K)."""
+    flatness: PositiveFloat = 1.5
+    """How flat its response is at middle frequencies (φ)."""
+    rank: PositiveInt = 512
+    """The singular vectors of the ideal low-pass filter (η)."""
+    low_pass: NonNegativeFloat = 0.2
+    """The weight of that filter (α)."""
+    degree_power: float = Field(0.4, ge=0, le=1)
+    """How much popular items are favoured (β)."""
 
 
 class ChebyCF(ClosedFormModel):

@@ -7,6 +7,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from scipy import sparse
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
@@ -28,10 +29,14 @@ _SMALL_CATALOGUE = 4096  # its item × item matrix is cheap, and the quicker one
 
 
 class EASEConfig(WeightingConfig):
-    l2: PositiveFloat = 250.0  # λ
-    user_power: float = Field(0.0, ge=0, le=1)  # β: above 0, active users count less
-    l2_power: float = Field(0.0, ge=0, le=1)  # γ: above 0, popular items are regularised more
-    item_power: float = Field(0.0, ge=-1, le=1)  # α: above 0, rare items score higher
+    l2: PositiveFloat = 250.0
+    """The L2 penalty (λ)."""
+    user_power: float = Field(0.0, ge=0, le=1)
+    """Above 0, active users count less (β)."""
+    l2_power: float = Field(0.0, ge=0, le=1)
+    """Above 0, popular items are regularised more (γ)."""
+    item_power: float = Field(0.0, ge=-1, le=1)
+    """Above 0, rare items score higher (α)."""
 
 
 class EASE(ClosedFormModel):
@@ -110,8 +115,8 @@ def _check_memory(data: TrainingGraph) -> None:
     estimate = f"EASE needs about {needed / 1e9:.2f} GB for {data.n_items:,} items"
     if needed > free:
         raise TrainingError(
-            f"{estimate} and {free / 1e9:.2f} GB is free; use --backbone sparse-ease, gfcf "
-            "or itemknn, or keep fewer items with build-ckg --core."
+            f"{estimate} and {free / 1e9:.2f} GB is free; use sparse-ease, gfcf or itemknn, or "
+            f"build the graph with {option('core', 'K')} to keep fewer items."
         )
     if needed > _WORTH_A_WORD:
         logger.info("%s.", estimate)

@@ -13,7 +13,9 @@ from kgrec_dpao.scoring.graph_filters import FilterScorer, normalised
 
 class GFCFConfig(WeightingConfig):
     rank: PositiveInt = 256
-    low_pass: NonNegativeFloat = 0.3  # w
+    """The singular vectors of the ideal low-pass filter."""
+    low_pass: NonNegativeFloat = 0.3
+    """The weight of that filter (w)."""
 
 
 class GFCF(ClosedFormModel):

@@ -15,8 +15,10 @@ _BLOCK_ITEMS = 512
 
 
 class ItemKNNConfig(WeightingConfig):
-    neighbours: PositiveInt = 100  # kept for each scored item
-    shrink: NonNegativeFloat = 0.0  # damps the similarity of rare items
+    neighbours: PositiveInt = 100
+    """The similar items that are kept for each scored item."""
+    shrink: NonNegativeFloat = 0.0
+    """Damps the similarity of rare items."""
 
 
 class ItemKNN(ClosedFormModel):

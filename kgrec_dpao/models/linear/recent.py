@@ -16,7 +16,8 @@ logger = logging.getLogger(__name__)
 
 
 class HalfLifeConfig(Settings):
-    half_life: NonNegativeFloat | None = None  # in days; 0 for no decay; by default, validated
+    half_life: NonNegativeFloat | None = None
+    """In days, or 0 for no decay. By default, validated."""
 
 
 class Trending(ClosedFormModel):

@@ -17,10 +17,14 @@ _BLOCK_ITEMS = 512
 
 
 class RP3betaConfig(WeightingConfig):
-    alpha: float = Field(0.6, ge=0, le=2)  # the power of the transition probabilities
-    beta: float = Field(0.2, ge=0, le=2)  # the power of the scored item's degree
-    neighbours: PositiveInt = 500  # kept for each item of a history
-    normalise: bool = True  # whether each item's kept weights sum to 1
+    alpha: float = Field(0.6, ge=0, le=2)
+    """The power of the transition probabilities."""
+    beta: float = Field(0.2, ge=0, le=2)
+    """The penalty on popular items, as a power of their degree."""
+    neighbours: PositiveInt = 500
+    """The weights that are kept for each item of a history."""
+    normalise: bool = True
+    """Whether each item's kept weights sum to 1."""
 
 
 class RP3beta(ClosedFormModel):

@@ -16,10 +16,14 @@ _BLOCK_ENTRIES = 1 << 22
 
 
 class SparseEASEConfig(WeightingConfig):
-    l2: PositiveFloat = 12.0  # λ, on the scaled matrix
-    neighbours: PositiveInt = 100  # the items from which each item is predicted
-    scaling: float = Field(0.5, ge=0, le=1)  # α: 0 keeps covariances, 1 makes correlations
+    l2: PositiveFloat = 12.0
+    """The L2 penalty, on the scaled matrix (λ)."""
+    neighbours: PositiveInt = 100
+    """The items from which each item is predicted."""
+    scaling: float = Field(0.5, ge=0, le=1)
+    """From covariances at 0 to correlations at 1 (α)."""
     centre: bool = True
+    """Whether the items' means are taken off."""
 
 
 class SparseEASE(ClosedFormModel):

@@ -26,16 +26,26 @@ WeightsByName = Annotated[dict[str, NonNegativeFloat], BeforeValidator(_by_name)
 class WeightingConfig(Settings):
     """A setting that is left at None is chosen on validation, where the log has what it needs."""
 
-    weigh_history: bool = True  # False chooses nothing: only the values given here apply
-    half_life: NonNegativeFloat | None = None  # in the user's later events; 0 for no decay
-    recency_floor: Annotated[float, Field(ge=0, le=1)] | None = None  # the oldest event's weight
-    event_weights: WeightsByName | None = None  # such as view:0.2,cart:0.5
-    count_power: Power | None = None  # of the number of a pair's events
-    amount_power: Power | None = None  # of their mean quantity or weight
-    self_weight: NonNegativeFloat | None = None  # raises the user's own items
-    demote_viewed: bool | None = None  # ranks last what the user viewed and did not buy
-    trend_power: Power | None = None  # raises the items that sell more than they used to
-    trend_half_life: PositiveFloat | None = None  # in days
+    weigh_history: bool = True
+    """Let validation choose each setting below that you leave unset. Unchosen, it has no effect."""
+    half_life: NonNegativeFloat | None = None
+    """After how many later events of the user an event counts half, or 0 for no decay."""
+    recency_floor: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The weight that is left to the oldest event."""
+    event_weights: WeightsByName | None = None
+    """A weight for each type of event, such as view:0.2,cart:0.5."""
+    count_power: Power | None = None
+    """An item counts by this power of its number of events."""
+    amount_power: Power | None = None
+    """An item counts by this power of its mean quantity or weight."""
+    self_weight: NonNegativeFloat | None = None
+    """Raises the items that the user viewed or bought before."""
+    demote_viewed: bool | None = None
+    """Ranks last what the user viewed and did not buy."""
+    trend_power: Power | None = None
+    """Raises the items that sell more than they used to, by this power of the ratio."""
+    trend_half_life: PositiveFloat | None = None
+    """In days, how recent those sales are."""
 
     def weighting(self) -> Weighting:
         """The values that are set, over those that weigh nothing."""
