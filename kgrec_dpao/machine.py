@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 import psutil
 from threadpoolctl import threadpool_limits
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.errors import UsageError
 
 if TYPE_CHECKING:
@@ -59,7 +60,8 @@ def find_device(name: str | torch.device) -> torch.device:
     if kind != "cuda" or not (index or "0").isdecimal():
         raise UsageError(f"Unknown device {str(name)!r}; use cpu, cuda or cuda:N.")
     if int(index or 0) >= torch.cuda.device_count():
-        raise UsageError(f"torch {torch.__version__} finds no GPU {name} here; use --device cpu.")
+        remedy = option("device", "cpu")
+        raise UsageError(f"torch {torch.__version__} finds no GPU {name} here; use {remedy}.")
     return torch.device("cuda", int(index or 0))
 
 

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.caller import option
 from kgrec_dpao.errors import UsageError
 
 _OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -156,6 +157,6 @@ def _built_in(function: Any) -> Any:
     if not isinstance(function, dgl.function.BuiltinFunction):
         raise UsageError(
             "With PyPI's DGL, a GPU runs only the message and reduce functions of dgl.function; "
-            "use those, DGL's own CUDA build, or --device cpu."
+            f"use those, DGL's own CUDA build, or {option('device', 'cpu')}."
         )
     return function

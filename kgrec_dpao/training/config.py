@@ -35,24 +35,38 @@ _NEGATIVES_PER_PAIR = 256
 _PAIR_BATCH = 16_384  # beyond it, more steps teach a pairwise model more than larger ones
 _ITEMS_PER_CANDIDATE = 2000
 _MANY_NODES = 500_000
+_COLDEST = 0.02  # below that temperature, float32's exp overflows
 
 
 class TrainerConfig(Settings):
     """The settings of every trained model."""
 
     l2: NonNegativeFloat = 0.0
+    """The weight of the L2 penalty."""
     batch_size: PositiveInt | None = None
-    positives_per_user: PositiveInt = 16  # how many of one user's pairs stay together in a batch
+    """Pairs in a step. By default it follows the data and the free memory."""
+    positives_per_user: PositiveInt = 16
+    """How many of one user's pairs stay together in a batch."""
     learning_rate: PositiveFloat = 0.02
-    layer_lr_scale: PositiveFloat = 1.0  # scales the rate of all weights but the embeddings
-    auxiliary_lr_scale: PositiveFloat = 0.1  # scales the rate of an auxiliary task, such as TransR
-    optimiser: Literal["auto", "adam", "row-adam"] = "auto"  # of the embeddings
-    ema_decay: Share = 0.9  # of the weights' exponential moving average, which is what is kept
-    kernels: Literal["auto", "dgl", "fused"] = "auto"  # how sums over edges are computed
+    """Adam's rate for the embeddings."""
+    layer_lr_scale: PositiveFloat = 1.0
+    """Scales the rate of all weights but the embeddings."""
+    auxiliary_lr_scale: PositiveFloat = 0.1
+    """Scales the rate of an auxiliary task, such as TransR."""
+    optimiser: Literal["auto", "adam", "row-adam"] = "auto"
+    """Of the embeddings. ``auto`` takes the leaner ``row-adam`` on large graphs and on blocks."""
+    ema_decay: Share = 0.9
+    """Of the weights' moving average, which is what is kept. 0 keeps the last weights."""
+    kernels: Literal["auto", "dgl", "fused"] = "auto"
+    """How a CPU computes sums over edges. Both ways give one result."""
     epochs: PositiveInt = 200
-    patience: PositiveInt | None = None  # epochs without a better validation score
+    """The most passes over the training pairs."""
+    patience: PositiveInt | None = None
+    """Epochs without a better validation score before training stops. It follows the data."""
     monitor: str = "ndcg@20"
-    validation_users: PositiveInt = 10_000  # scored after each epoch
+    """The validation metric that chooses the epoch."""
+    validation_users: PositiveInt = 10_000
+    """How many users are scored after each epoch."""
 
     @field_validator("monitor")
     @classmethod
@@ -80,10 +94,14 @@ class TrainerConfig(Settings):
 class PairTrainerConfig(TrainerConfig):
     """Those of a model that has its own loss on one negative for each pair."""
 
-    max_steps: PositiveInt = 64  # per epoch, where the batch size follows the data
-    negative_candidates: int | None = Field(None, ge=1, le=1024)  # the best-scored is the negative
-    pretrain: Literal["none", "als", "auto"] = "none"  # auto: ALS on large data
-    max_candidates: PositiveInt = 16  # where their number follows the data
+    max_steps: PositiveInt = 64
+    """The most steps in an epoch, where the batch size follows the data."""
+    negative_candidates: int | None = Field(None, ge=1, le=1024)
+    """The best-scored of this many items is a pair's negative. It follows the catalogue's size."""
+    pretrain: Literal["none", "als", "auto"] = "none"
+    """Start the embeddings from ALS's factors. ``auto`` does so on large data."""
+    max_candidates: PositiveInt = 16
+    """The most ``negative_candidates``, where their number follows the data."""
 
     def sized_for(self, data: TrainingGraph, sequential: bool = False) -> Self:
         sized = super().sized_for(data)
@@ -106,21 +124,37 @@ class BackboneTrainerConfig(TrainerConfig):
     """Those of a layered backbone, which takes its loss from the trainer."""
 
     loss: Literal["softmax", "bpr"] = "softmax"
-    temperature: float | None = Field(None, ge=0.02)  # below that, float32's exp overflows
-    min_temperature: float = Field(0.1, ge=0.02)  # where the temperature follows the data
-    negatives: int | None = Field(None, ge=1, le=65536)  # for each user in a softmax step
-    max_negatives: int = Field(2048, ge=1)  # where their number follows the data
-    popularity_prior: float | None = None  # see PriorWeights; validation chooses each open one
+    """A sampled softmax on cosines, or BPR on dot products."""
+    temperature: float | None = Field(None, ge=_COLDEST)
+    """Divides the softmax's cosines. By default it falls as the catalogue grows."""
+    min_temperature: float = Field(0.1, ge=_COLDEST)
+    """The lowest ``temperature``, where it follows the data."""
+    negatives: int | None = Field(None, ge=1, le=65536)
+    """Items that each user is set against in a softmax step. It follows the data."""
+    max_negatives: int = Field(2048, ge=1)
+    """The most ``negatives``, where their number follows the data."""
+    popularity_prior: float | None = None
+    """Raises popular items. Validation chooses each prior that is left open."""
     cold_item_prior: float | None = None
+    """Raises items that have no interactions."""
     trend_prior: float | None = None
+    """Raises items that sell more than they used to."""
     viewed_prior: float | None = None
+    """Raises items that the user has viewed and not bought."""
     repeat_prior: float | None = None
+    """Raises items that the user has bought before."""
     pretrain: Literal["none", "als"] = "none"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # of the softmax's products
+    """Start the embeddings from ALS's factors."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the softmax's products. ``auto`` is bfloat16 on large data, if the device has it."""
     l2_on: Literal["outputs", "embeddings"] = "outputs"
+    """Whether ``l2`` shrinks the pooled vectors or the embeddings."""
     execution: Literal["auto", "full", "sampled"] = "auto"
-    fanout: int = Field(10, ge=ALL_NEIGHBOURS)  # neighbours per node and hop, when sampled
-    sparse_updates: bool = True  # when sampled, a step moves only the embeddings that it read
+    """Passes over the whole graph, or sampled blocks. ``auto`` takes the first that fits."""
+    fanout: int = Field(10, ge=ALL_NEIGHBOURS)
+    """Neighbours per node and hop in sampled blocks; -1 takes all."""
+    sparse_updates: bool = True
+    """With sampled blocks, a step moves only the embeddings that it read."""
 
     @field_validator("fanout")
     @classmethod

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from kgrec_dpao import distributed
+from kgrec_dpao.caller import setting
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.progress import progress_bar
@@ -113,7 +114,8 @@ def fit(
     if progress.best_score == -math.inf:
         logger.warning(
             "Training ended during pretraining, so the model's policy has not used the triples "
-            "yet; allow more epochs or time, or lower --set pretrain_epochs=N."
+            "yet; allow more epochs or time, or lower %s.",
+            setting("pretrain_epochs", "N"),
         )
     if best_scorer is None:  # the best epoch came before the run was resumed
         trainer.settle_on(progress.best_weights)

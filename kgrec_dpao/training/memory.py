@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import starmap
 
+from kgrec_dpao.caller import option, setting, spelled
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.sampling import ALL_NEIGHBOURS
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -69,12 +71,12 @@ class Footprint:
 
     def fitted(self, training: BackboneTrainerConfig, free: float) -> BackboneTrainerConfig:
         """The first of the options that fits in ``free`` bytes."""
-        for rank, option in enumerate(self._options(training)):
-            if (needed := self.bytes_for(option)) <= free:
+        for rank, choice in enumerate(self._options(training)):
+            if (needed := self.bytes_for(choice)) <= free:
                 if rank or needed > free / 4:
-                    plan = f"{option.execution} execution and batches of {option.batch_size:,}"
+                    plan = f"{choice.execution} execution and batches of {choice.batch_size:,}"
                     logger.info("Training needs about %.1f GB, with %s.", needed / 1e9, plan)
-                return option
+                return choice
         least = min(map(self.bytes_for, self._options(training)))
         raise TrainingError(
             f"Training needs about {least / 1e9:.1f} GB and {free / 1e9:.1f} GB is free; "
@@ -107,13 +109,13 @@ class Footprint:
         dim = self.config.dim
         while dim >= 8:
             if found := fitting(replace(self, config=self.config.model_copy(update={"dim": dim}))):
-                narrower = f"--set dim={dim} " if dim < self.config.dim else ""
-                return (
-                    f"it would fit with {narrower}--set execution={found.execution} "
-                    f"--set batch_size={found.batch_size}"
-                )
+                changes = {"dim": dim} if dim < self.config.dim else {}
+                changes |= found.model_dump(include={"execution"})
+                changes["batch_size"] = found.batch_size or SMALLEST_BATCH
+                between = spelled(python=", ", shell=" ")
+                return f"it would fit with {between.join(starmap(setting, changes.items()))}"
             dim //= 2
-        return "keep fewer users and items with build-ckg --core, or use --backbone itemknn"
+        return f"{_keep_fewer()}, or use {option('backbone', 'itemknn')}"
 
 
 def check_room(model: TrainedModel, free: float) -> None:
@@ -125,8 +127,13 @@ def check_room(model: TrainedModel, free: float) -> None:
     if needed > free:
         raise TrainingError(
             f"Training needs about {needed / 1e9:.1f} GB and {free / 1e9:.1f} GB is free; lower "
-            "--set dim=N, or keep fewer users and items with build-ckg --core."
+            f"{setting('dim', 'N')}, or {_keep_fewer()}."
         )
+
+
+def _keep_fewer() -> str:
+    how = spelled(python="build_ckg(core=N)", shell="build-ckg --core")
+    return f"keep fewer users and items with {how}"
 
 
 def _with_slack(needed: float) -> float:

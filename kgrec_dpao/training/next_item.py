@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgrec_dpao.caller import setting
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.blocks import Subgraph, distinct
 from kgrec_dpao.graph.prefixes import RecentEdges
@@ -47,7 +48,7 @@ class NextItemTrainer(BackboneTrainer):
         if len(pairs) == 0:
             raise TrainingError(
                 "No user has a target event after an earlier event, so there is no next item to "
-                "learn from; leave out --set sequential=true."
+                f"learn from; leave out {setting('sequential', True)}."
             )
         return torch.from_numpy(pairs).int()
 

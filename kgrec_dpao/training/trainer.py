@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from kgrec_dpao import distributed
+from kgrec_dpao.caller import setting
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.blocks import Subgraph
 from kgrec_dpao.models.base import TrainedModel
@@ -32,7 +33,7 @@ class NonFiniteLoss(ArithmeticError):
     """A loss term became NaN or infinite."""
 
     def __init__(self, what: str) -> None:
-        super().__init__(f"{what}; try a lower rate with --set learning_rate=RATE.")
+        super().__init__(f"{what}; try a lower rate with {setting('learning_rate', 'RATE')}.")
 
 
 class Trainer(ABC):

@@ -48,7 +48,7 @@ def test_with_less_memory_come_smaller_batches_then_blocks_then_a_refusal(monkey
 def test_a_refusal_names_flags_that_fit(monkeypatch, settings):
     with pytest.raises(TrainingError, match=r"needs about .* 3.0 GB is free") as refusal:
         sized(monkeypatch, 3e9, **settings)
-    flags = dict(re.findall(r"--set (\w+)=(\w+)", str(refusal.value)))
+    flags = dict(re.findall(r"(\w+)='?(\w+)", str(refusal.value)))
     assert sized(monkeypatch, 3e9, **flags).batch_size == int(flags["batch_size"])
 
 
@@ -72,7 +72,7 @@ def test_kgats_matrices_for_many_relations_are_counted(monkeypatch):
     monkeypatch.setattr("kgrec_dpao.pipeline.plan.available_memory", lambda: 4e9)
     triples = np.column_stack([np.full(20_000, 2), np.arange(20_000), np.full(20_000, 4)])
     data = TrainingGraph(2, 2, 1, 20_000, np.array([[0, 0], [1, 1]]), triples)
-    with pytest.raises(TrainingError, match="it would fit with --set dim="):
+    with pytest.raises(TrainingError, match="it would fit with dim="):
         plan.make_plan("kgat", False, {}).sized_for(data)
 
 
