@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 docs: $(INSTALLED)
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/mkdocs build --strict
 
 # torch goes first, at the release that DGL is tested with here. Compiling every module to
 # bytecode would double the time, and most are never imported.

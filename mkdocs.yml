@@ -2,6 +2,7 @@ site_name: kgrec-dpao
 theme:
   name: readthedocs
   highlightjs: false
+exclude_docs: docstrings.py
 validation:
   anchors: warn
 plugins:
@@ -16,6 +17,7 @@ plugins:
             show_bases: false
             heading_level: 3
             members_order: source
+            extensions: [docs/docstrings.py]
             docstring_options:
               warnings: false
 nav:
