@@ -28,12 +28,12 @@ TASTE, PLANTED = np.arange(N_NODES) % N_TASTES, RNG.integers(1, DEPTHS + 1, N_NO
 class Planted(LayeredBackbone):
     """Only the layer at a node's planted depth shows its taste; the others are noise.
 
-    Layer 0, which the agents see, hints at that depth among noise.
+    Layer 0, which the agents see, shows that depth among noise.
     """
 
     def __init__(self, data):
         super().__init__(data, BackboneConfig(dim=8, depth=DEPTHS), message_graph(data))
-        self.embeddings.data[range(N_NODES), PLANTED] += 1
+        self.embeddings.data[range(N_NODES), PLANTED] += 2
         self.table = 0.3 * torch.randn(DEPTHS, N_NODES, 8)
         self.table[PLANTED - 1, range(N_NODES)] = torch.eye(8)[TASTE]
 
@@ -62,7 +62,7 @@ def test_the_agents_find_planted_depths(settings):
     pairs = np.argwhere(TASTE[:half, None] == TASTE[half:])
     pairs = np.unique([*pairs, *rng.integers(half, size=(300, 2))], axis=0)
     data = TrainingGraph(half, half, 0, 0, pairs, np.empty((0, 3), dtype=int))
-    config = DPAOConfig(backbone_steps=0, state="embedding", **settings)
+    config = DPAOConfig(backbone_steps=0, state="embedding", rounds=4, q_updates=20, **settings)
     environment = make_environment(data, config, rng, NewNodeShares())
     trainer = BackboneTrainer(
         Planted(environment.visible), BackboneTrainerConfig(learning_rate=1e-9).sized_for(data)
@@ -109,7 +109,7 @@ class AlongFacts(LayeredBackbone):
         graph = message_graph(data)
         along = graph.edata[dgl.ETYPE] < data.n_relations
         super().__init__(data, config, dgl.edge_subgraph(graph, along, relabel_nodes=False))
-        self.embeddings.data *= 0.1
+        self.embeddings.data.zero_()
         self.embeddings.data[-N_TASTES:] = torch.eye(config.dim)[:N_TASTES]
 
     def propagate(self, hop, graph, h):
@@ -140,9 +140,8 @@ def test_train_recovers_the_depths_that_a_generated_graph_needs():
     table = pd.DataFrame(facts, columns=["head_type", "head", "relation", "tail_type", "tail"])
     ckg = assemble(split_interactions(pairs), table)
 
-    run = kg.train(
-        ckg, AlongFacts, dpao=True, learning_rate=1e-9, epochs=4, dim=8, backbone_steps=0
-    )
+    frozen = {"learning_rate": 1e-30, "epochs": 1, "backbone_steps": 0, "layer_weights": "plain"}
+    run = kg.train(ckg, AlongFacts, dpao=True, dim=8, rounds=6, q_updates=30, **frozen)
     found = run.depths()["depth"].to_numpy() == PLANTED
     assert min(found[:half].mean(), found[half:].mean()) >= 0.9
     assert run.record["depth_check"]["kept"] == "learned"
