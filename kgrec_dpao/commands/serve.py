@@ -1,8 +1,11 @@
 """``kgrec serve``"""
 
 import gc
+import os
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import click
 
@@ -24,9 +27,29 @@ _PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
     "--host",
     default="127.0.0.1",
     show_default=True,
-    help="The address to listen on. The server has no login of its own.",
+    help="The address to listen on. One that other machines reach needs --api-key-file.",
 )
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option(
+    "--api-key-file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Answer only requests that send a key in this file, as 'Authorization: Bearer KEY'.",
+)
+@click.option(
+    "--allow-host",
+    multiple=True,
+    metavar="NAME",
+    help="Also answer requests for this name, as a proxy passes them on. Can be repeated.",
+)
+@click.option(
+    "--console/--no-console",
+    default=None,
+    help="Serve the console, which lists users and their histories. "
+    "[default: only on a loopback address without --allow-host]",
+)
+@click.option(
+    "--name-users", is_flag=True, help="Let callers ask for other users' ids in explanations."
+)
 @click.option(
     "--workers",
     type=click.IntRange(1, 256),
@@ -51,17 +74,7 @@ _PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
 @seed_option
 @click.option("--threads", type=click.IntRange(1, 1024), default=1, help="For one request.")
 @device_option
-def serve(
-    folder: Path,
-    host: str,
-    port: int,
-    workers: int,
-    check_every: float,
-    approximate: bool,
-    seed: int,
-    threads: int,
-    device: str,
-) -> None:
+def serve(folder: Path, seed: int, **options: Any) -> None:
     """Answer over HTTP, with a console at / and the API's docs at /docs.
 
     When RUN is saved over, or is a link that is pointed at another run, the server takes the new
@@ -69,12 +82,13 @@ def serve(
     """
     if missing := [name for name in _PACKAGES if not find_spec(name)]:
         raise UsageError(f"serve needs {missing[0]}: pip install '.[serve]' in the checkout.")
+    if options["workers"] > 1:  # Prometheus's client picks its mode as it is imported
+        counts = click.get_current_context().with_resource(TemporaryDirectory(prefix="kgrec-"))
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = counts
     gc.disable()  # collections take a fifth of these imports' time, and find nothing
     try:
         from kgrec_dpao.serving.server import serve_path
     finally:
         gc.enable()
 
-    serve_path(
-        folder, host, port, workers, threads, check_every, device, named_backbone(), approximate
-    )
+    serve_path(folder, backbone=named_backbone(), **options)

@@ -34,7 +34,7 @@ class Search:
         Equal matches come in order of popularity, as do all items for an empty text. Only where
         no title has the words are typing errors allowed for.
         """
-        typed = unicodedata.normalize("NFC", text[:_LONGEST_QUERY].strip().casefold())
+        typed = _typed(text)
         words = _folded(typed).split()[:_MOST_WORDS]
         has_id = self._item_ids.str.contains(typed, regex=False).to_numpy()
         by_title = self._by_title(words) if words else []
@@ -45,9 +45,15 @@ class Search:
         order = np.lexsort([-self._popularity[found], *~keys[::-1, found]])
         return found[order[:limit]].tolist()
 
+    def names(self, text: str, item: int) -> bool:
+        """Whether the text is the item's id or its whole title."""
+        typed = _typed(text)
+        letters = _folded(typed).replace(" ", "")
+        return typed == self._item_ids[item] or letters in filter(None, _names(self._labels[item]))
+
     def users(self, text: str, limit: int) -> list[int]:
         """The users whose id holds the text: those that begin with it first, and then the short."""
-        typed = unicodedata.normalize("NFC", text[:_LONGEST_QUERY].strip().casefold())
+        typed = _typed(text)
         found = self._user_ids[self._user_ids.str.contains(typed, regex=False)]
         order = np.lexsort([found.str.len(), ~found.str.startswith(typed)])
         return found.index[order[:limit]].tolist()
@@ -105,6 +111,10 @@ class Search:
     @cached_property
     def _popularity(self) -> np.ndarray:
         return np.bincount(self._ckg.train[:, 1], minlength=len(self._ckg.items))
+
+
+def _typed(text: str) -> str:
+    return unicodedata.normalize("NFC", text[:_LONGEST_QUERY].strip().casefold())
 
 
 def _folded(text: str) -> str:

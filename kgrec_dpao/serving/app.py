@@ -1,31 +1,35 @@
 """The HTTP application: its routes, its pages, and how it refuses a request."""
 
 from importlib.resources import files
+from typing import Any
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import Response
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kgrec_dpao import __version__
 from kgrec_dpao.errors import KgrecError, MissingPackage, UnknownId
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.serving import routes
-from kgrec_dpao.serving.metrics import CountingRequests
-from kgrec_dpao.serving.plain_lists import PlainLists
-from kgrec_dpao.serving.requests import MAX_BODY_BYTES
+from kgrec_dpao.serving.access import Access
+from kgrec_dpao.serving.batching import PlainLists
+from kgrec_dpao.serving.gate import DOCS_FILES, Gate, not_allowed, refusal
+from kgrec_dpao.serving.queues import Queues
 from kgrec_dpao.serving.responses import Error
 from kgrec_dpao.serving.served import Served, Service
 
 _STATUSES: dict[type, int] = {UnknownId: 404, MissingPackage: 501}
 _ERRORS = {
     400: "The run cannot answer this.",
+    401: "The key is missing or wrong.",
+    403: "The operator has not allowed this.",
     404: "An id or a value is unknown.",
     413: "The body is too large.",
     422: "The request is malformed.",
     501: "This needs a package that the server's environment lacks.",
+    503: "The server is busy.",
 }
 _CONSOLE = {
     "/": ("console.html", "text/html"),
@@ -38,34 +42,65 @@ _CONSOLE_HEADERS = {
 }
 
 
-def make_app(source: Run | Service) -> FastAPI:
+def make_app(source: Run | Service, access: Access | None = None) -> FastAPI:
     service = source if isinstance(source, Service) else Service(Served(source))
+    access = access or Access()
     app = FastAPIOffline(
         title="kgrec-dpao",
         version=__version__,
         dependencies=[Depends(_check_parameters)],
         responses={code: {"model": Error, "description": text} for code, text in _ERRORS.items()},
+        static_url=DOCS_FILES,
         swagger_ui_parameters={"validatorUrl": None},  # or the page would ask swagger.io
     )
-    routes.add_lists(app, service)
-    routes.add_explanations(app, service)
-    routes.add_lookups(app, service)
-    routes.add_monitoring(app, service)
-    for path, (name, media_type) in _CONSOLE.items():
-        _add_file(app, path, name, media_type)
-    _add_errors(app)
-    app.add_middleware(_LimitedBodies)
+    queued = APIRouter(dependencies=[Depends(Queues().in_turn)])
+    routes.add_lists(queued, service)
+    routes.add_explanations(queued, service, access)
+    routes.add_items(queued, service)
+    if access.console:
+        routes.add_users(queued, service)
+        for path, (name, media_type) in _CONSOLE.items():
+            _add_file(app, path, name, media_type)
+    else:
+        for path in ("/", "/users", "/history"):
+            app.add_route(path, lambda request: not_allowed(request.scope["path"], "console"))
+    app.include_router(queued)
+    routes.add_monitoring(app.router, service)
+    for kind in (KgrecError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _as_json)
+
+    document = app.state.document = app.openapi()
+    if access.keys:
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}]
+    app.openapi = lambda: _with_examples(document, service.served)  # type: ignore[method-assign]
+    pages = {*_CONSOLE, "/docs", "/redoc", "/openapi.json"} if access.console else set()
     app.add_middleware(PlainLists, service=service)
-    app.add_middleware(CountingRequests, metrics=service.metrics)
-    app.openapi()  # which is kept, and which the first request would otherwise wait for
+    app.add_middleware(Gate, access, service.metrics, {*document["paths"]}, pages)
     return app
+
+
+def _with_examples(document: dict[str, Any], served: Served) -> dict[str, Any]:
+    """The OpenAPI document, with bodies that the run answers. They name no real user."""
+    items = served.run.ckg.items
+    first, second = items[0], items[min(1, len(items) - 1)]
+    for path, example in {
+        "/recommend": {"history": [first], "k": 10},
+        "/similar": {"item": first, "k": 10},
+        "/score": {"pairs": [{"user": "USER", "item": first}]},
+        "/explain": {"history": [first], "item": second},
+    }.items():
+        for form in document["paths"][path]["post"]["requestBody"]["content"].values():
+            form["example"] = example
+    return document
 
 
 async def _check_parameters(request: Request) -> None:
     """Refuse what FastAPI would ignore: an unknown or repeated parameter, or a body on a GET."""
-    if not request.scope["route"].include_in_schema:  # the pages of the API's docs
+    methods = request.app.state.document["paths"].get(request.scope["path"])
+    if methods is None:  # the pages of the API's docs
         return
-    route = request.app.openapi()["paths"][request.scope["route"].path][request.method.lower()]
+    route = methods[request.method.lower()]
     known = {parameter["name"]: parameter["schema"] for parameter in route.get("parameters", ())}
     for name in request.query_params:
         if name not in known:
@@ -84,37 +119,10 @@ def _add_file(app: FastAPI, path: str, name: str, media_type: str) -> None:
     app.add_route(path, lambda _: Response(content, 200, _CONSOLE_HEADERS, media_type))
 
 
-def _add_errors(app: FastAPI) -> None:
-    async def as_json(_: Request, error: Exception) -> Response:
-        status, message, headers = 500, "The server failed; its log has the cause.", None
-        if isinstance(error, KgrecError):
-            status, message = _STATUSES.get(type(error), 400), str(error)
-        elif isinstance(error, HTTPException):
-            status, message, headers = error.status_code, error.detail, error.headers
-        elif isinstance(error, RequestValidationError):
-            problem = error.errors()[0]
-            status, message = 422, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}."
-        return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)
-
-    for kind in (KgrecError, HTTPException, RequestValidationError, Exception):
-        app.add_exception_handler(kind, as_json)
-
-
-class _LimitedBodies:
-    """Counts what arrives, since a chunked request declares no length."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
-
-        async def counted() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > MAX_BODY_BYTES:
-                raise HTTPException(413, f"The body is over the limit of {MAX_BODY_BYTES:,} bytes.")
-            return message
-
-        await self._app(scope, counted, send)
+async def _as_json(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return refusal(error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        return refusal(422, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}.")
+    return refusal(_STATUSES.get(type(error), 400), str(error))

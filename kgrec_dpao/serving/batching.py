@@ -1,45 +1,86 @@
-"""Requests that arrive together share one pass over the items, which costs little more than one."""
+"""A fast path for the commonest request, ``GET /recommend?user=ID&k=N``.
+
+FastAPI takes several times as long to read that request as the model takes to answer it, and
+requests that arrive together share one pass over the items, which costs little more than one.
+Anything else, and any request that gives an error or a warning, goes on to the route.
+"""
 
 import asyncio
+import re
 from collections import defaultdict
 from typing import Any, TypeAlias
+from urllib.parse import unquote_plus
+
+from pydantic_core import to_json
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.errors import KgrecError
 from kgrec_dpao.inference.lists import records
 from kgrec_dpao.inference.recommender import Recommender
+from kgrec_dpao.serving.requests import DEFAULT_K
+from kgrec_dpao.serving.served import Service
 
 Rows: TypeAlias = list[dict[str, Any]]
+_QUERY = re.compile(rb"user=(?P<user>[^&]*)(?:&k=(?P<k>[1-9]\d?|100))?")
+_K_FIRST = re.compile(rb"k=(?P<k>[1-9]\d?|100)&user=(?P<user>[^&]*)")
+_BODY_HEADERS = (b"content-length", b"transfer-encoding")
+MOST_AT_ONCE = 128  # this work holds up the event loop, so any more requests join the queue
+
+
+class PlainLists:
+    """ASGI middleware."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service, self._batcher = app, service, Batcher()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer, asked = self._app, _plain(scope)
+        if asked and (
+            rows := await self._batcher.list_for(self._service.served.recommender, *asked)
+        ):
+            body = to_json({"recommendations": rows, "warnings": []})
+            answer = Response(body, media_type="application/json")
+        await answer(scope, receive, send)
+
+
+def _plain(scope: Scope) -> tuple[str, int] | None:
+    """The user and k, if the request has nothing else."""
+    if scope["type"] != "http" or (scope["method"], scope["path"]) != ("GET", "/recommend"):
+        return None
+    found = _QUERY.fullmatch(scope["query_string"]) or _K_FIRST.fullmatch(scope["query_string"])
+    if not found or any(name in _BODY_HEADERS for name, _ in scope["headers"]):
+        return None
+    return unquote_plus(found["user"].decode("latin-1")), int(found["k"] or DEFAULT_K)
 
 
 class Batcher:
     """Gathers the requests of one turn of the event loop, so none waits for company."""
 
-    def __init__(self, recommender: Recommender) -> None:
-        self._recommender = recommender
-        self._open: dict[int, tuple[list[str], asyncio.Task[dict[str, Rows]]]] = {}
+    def __init__(self) -> None:
+        self._open: dict[tuple[Recommender, int], tuple[list[str], asyncio.Task[dict[str, Rows]]]]
+        self._open = {}
 
-    async def list_for(self, user: str, k: int) -> Rows | None:
+    async def list_for(self, recommender: Recommender, user: str, k: int) -> Rows | None:
         """A known user's unfiltered list, or None if it must be asked for alone."""
-        if user not in self._recommender.ckg.users:
+        waiting = sum(len(users) for users, _ in self._open.values())
+        if user not in recommender.ckg.users or waiting >= MOST_AT_ONCE:
             return None
-        if k not in self._open:
-            self._open[k] = [], asyncio.create_task(self._lists(k))
-        users, lists = self._open[k]
+        if (recommender, k) not in self._open:
+            self._open[recommender, k] = [], asyncio.create_task(self._lists(recommender, k))
+        users, lists = self._open[recommender, k]
         users.append(user)
         return (await asyncio.shield(lists)).get(user)
 
-    async def _lists(self, k: int) -> dict[str, Rows]:
-        users, lists = self._open.pop(k)[0], defaultdict(list)
+    async def _lists(self, recommender: Recommender, k: int) -> dict[str, Rows]:
+        users, lists = self._open.pop((recommender, k))[0], defaultdict(list)
         # An error or a warning is about one of the users, and must reach only that one.
         with notes.recording() as noted:
             try:
-                tables = self._recommender.recommend(list(dict.fromkeys(users)), None, k, None)
+                for table in recommender.recommend(list(dict.fromkeys(users)), None, k, None):
+                    for row in records(table):
+                        lists[row["user"]].append(row)
             except KgrecError:
                 return {}
-        if noted.warnings:
-            return {}
-        for table in tables:
-            for row in records(table):
-                lists[row["user"]].append(row)
-        return lists
+        return {} if noted.warnings else lists

@@ -13,6 +13,7 @@ MAX_USERS, MAX_ROWS = 1000, 100_000  # of one request
 _MOST_CONDITIONS = 32
 
 Length = Annotated[int, Field(ge=1, le=MAX_K, description="How many to list.")]
+Offset = Annotated[int, Field(ge=0, description="How many to skip.")]
 _ONLY = Field(description="The items that may be listed.")
 _NEVER = Field(description="Items that may not.")
 _WHERE = Field(
@@ -86,7 +87,6 @@ class RecommendQuery(_ListQuery, _NamesSomeone):
 class NewUser(_ListBody):
     """A history, a known user, both, or several known users."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"history": ["ITEM"], "k": 10}]})
     history: Annotated[list[str] | None, _HISTORY] = None
     user: str | None = None
     users: list[str] | None = Field(None, min_length=1, max_length=MAX_USERS)
@@ -110,7 +110,7 @@ class SimilarQuery(_ListQuery, _OfItem):
 
 
 class SimilarBody(_ListBody, _OfItem):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"item": "ITEM", "k": 10}]})
+    pass
 
 
 class Pair(_Asked):
@@ -135,8 +135,9 @@ class Pairs(_Asked):
 class NewUserAndItem(_NamesSomeone):
     """The item, for a history, a known user or both."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"user": "USER", "item": "ITEM"}]})
     item: str
     k: int = Field(5, ge=1, le=MAX_PATHS, description="Paths to list.")
     verb: str | None = Field(None, description="What users do with items, such as watched.")
-    name_users: bool = Field(False, description="Whether the paths give other users' ids.")
+    name_users: bool = Field(
+        False, description="Whether paths give other users' ids, if the operator allows it."
+    )

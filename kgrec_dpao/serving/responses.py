@@ -55,6 +55,7 @@ class Scores(TypedDict):
 
 class History(TypedDict):
     history: list[PastEvent]
+    total: int
 
 
 class NamedItem(TypedDict):
@@ -64,8 +65,14 @@ class NamedItem(TypedDict):
     label: str
 
 
+class FoundItem(NamedItem):
+    """``exact`` says whether the text is its id or its whole title."""
+
+    exact: bool
+
+
 class Items(TypedDict):
-    items: list[NamedItem]
+    items: list[FoundItem]
 
 
 class Item(NamedItem):
@@ -107,6 +114,5 @@ class Health(TypedDict):
     notice: str | None
     users: int
     items: int
-    example_user: str
     index_recall: float | None
     swap_error: str | None

@@ -1,100 +1,114 @@
 """The routes. Their answers are the commands' JSON.
 
-Quick answers are given on the event loop. A route that may take longer is a plain function, which
-FastAPI runs in a thread.
+A route that does any work is a plain function, which FastAPI runs in a thread. The event loop is
+then free for ``/health``.
 """
 
 import math
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query
+from anyio import from_thread
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import JSONResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.concurrency import run_in_threadpool
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.inference.explanation import Explanation
 from kgrec_dpao.inference.ids import item_name
-from kgrec_dpao.inference.lists import records
+from kgrec_dpao.inference.lists import Columns, records
 from kgrec_dpao.serving import requests, responses
+from kgrec_dpao.serving.access import Access
+from kgrec_dpao.serving.gate import not_allowed
+from kgrec_dpao.serving.queues import check_client
 from kgrec_dpao.serving.requests import Length
 from kgrec_dpao.serving.served import Served, Service
 
+_DIVERSE_ROWS = 1000  # that are worked out before the next look at whether the client still waits
 
-def add_lists(app: FastAPI, service: Service) -> None:
+
+def add_lists(router: APIRouter, service: Service) -> None:
     lists: dict[str, Any] = {"tags": ["Lists"], "response_model": responses.Recommendations}
     similar_items: dict[str, Any] = lists | {"response_model": responses.SimilarItems}
     scores: dict[str, Any] = lists | {"response_model": responses.Scores}
 
-    @app.get("/recommend", **lists)
-    async def recommend(asked: Annotated[requests.RecommendQuery, Query()]) -> Response:
+    @router.get("/recommend", **lists)
+    def recommend(asked: Annotated[requests.RecommendQuery, Query()]) -> Response:
         """The best items for a known user, for a history, or for a user with a current visit."""
-        return await _recommend(service.served, asked)
+        return _recommend(service.served, asked)
 
-    @app.post("/recommend", **lists)
-    async def recommend_for_history(asked: requests.NewUser) -> Response:
+    @router.post("/recommend", **lists)
+    def recommend_from_json(asked: requests.NewUser, request: Request) -> Response:
         """The same from JSON, which may also name several users with filters of their own."""
         if asked.users:
-            return await run_in_threadpool(_lists, service.served, asked.users, None, asked)
-        return await _recommend(service.served, asked)
+            return _listed(_of_users(service.served, asked.users, asked, request))
+        return _recommend(service.served, asked)
 
-    @app.get("/similar", **similar_items)
+    @router.get("/similar", **similar_items)
     def similar(asked: Annotated[requests.SimilarQuery, Query()]) -> Response:
         """The items most like one item."""
         return _similar(service.served, asked)
 
-    @app.post("/similar", **similar_items)
+    @router.post("/similar", **similar_items)
     def similar_from_json(asked: requests.SimilarBody) -> Response:
         """The same from JSON."""
         return _similar(service.served, asked)
 
-    @app.get("/score", **scores)
+    @router.get("/score", **scores)
     def score(user: str, item: Annotated[list[str], Query()]) -> Response:
         """One user's score for each of some items."""
         return _scores(service.served, [user] * len(item), item)
 
-    @app.post("/score", **scores)
+    @router.post("/score", **scores)
     def score_pairs(asked: requests.Pairs) -> Response:
         """The score of each pair of a user and an item, in the order given."""
         return _scores(service.served, *asked.columns())
 
 
-def add_explanations(app: FastAPI, service: Service) -> None:
+def add_explanations(router: APIRouter, service: Service, access: Access) -> None:
     explained: dict[str, Any] = {"tags": ["Explanations"], "response_model": Explanation}
 
-    @app.get("/explain", **explained)
+    @router.get("/explain", **explained)
     def explain(asked: Annotated[requests.NewUserAndItem, Query()]) -> Response:
         """Why an item is in a list: plain sentences, and the paths behind them."""
-        return _explanation(service.served, asked)
+        return _explanation(service.served, asked, access)
 
-    @app.post("/explain", **explained)
+    @router.post("/explain", **explained)
     def explain_for_history(asked: requests.NewUserAndItem) -> Response:
         """The same from JSON."""
-        return _explanation(service.served, asked)
+        return _explanation(service.served, asked, access)
 
 
-def add_lookups(app: FastAPI, service: Service) -> None:
-    @app.get("/users", tags=["Lookup"])
+def add_users(router: APIRouter, service: Service) -> None:
+    @router.get("/users", tags=["Console"])
     def users(search: str = "", k: Length = 10) -> responses.Users:
         """The users whose id holds a text."""
         recommender = service.served.recommender
         found = recommender.search.users(search, k)
         return {"users": [{"user": recommender.ckg.users[user]} for user in found]}
 
-    @app.get("/history", tags=["Lookup"])
-    def history(user: str, k: Length = 10) -> responses.History:
+    @router.get("/history", tags=["Console"])
+    def history(user: str, k: Length = 10, offset: requests.Offset = 0) -> responses.History:
         """A user's events that the run holds, the latest first."""
-        return {"history": service.served.recommender.history(user, k)}
+        events = service.served.recommender.history(user, sys.maxsize)
+        return {"history": events[offset : offset + k], "total": len(events)}
 
-    @app.get("/items", tags=["Lookup"])
+
+def add_items(router: APIRouter, service: Service) -> None:
+    @router.get("/items", tags=["Lookup"])
     def items(search: str = "", k: Length = 10) -> responses.Items:
         """The items whose title or id best matches a text; without one, the most popular."""
-        recommender = service.served.recommender
-        ckg, found = recommender.ckg, recommender.search.items(search, k)
-        return {"items": [{"item": ckg.items[i], "label": item_name(ckg, i)} for i in found]}
+        ckg, finder = (recommender := service.served.recommender).ckg, recommender.search
+        return {
+            "items": [
+                {"item": ckg.items[i], "label": item_name(ckg, i), "exact": finder.names(search, i)}
+                for i in finder.items(search, k)
+            ]
+        }
 
-    @app.get("/item", tags=["Lookup"])
+    @router.get("/item", tags=["Lookup"])
     def item(item: str) -> responses.Item:
         """An item's title and attributes."""
         recommender = service.served.recommender
@@ -106,14 +120,14 @@ def add_lookups(app: FastAPI, service: Service) -> None:
             "attributes": values,
         }
 
-    @app.get("/attributes", tags=["Lookup"], response_model=responses.Attributes)
+    @router.get("/attributes", tags=["Lookup"], response_model=responses.Attributes)
     def attributes() -> dict[str, Any]:
         """What `where` and `max_per` can name."""
         return {"attributes": service.served.recommender.attributes.describe()}
 
 
-def add_monitoring(app: FastAPI, service: Service) -> None:
-    @app.get("/health", tags=["Monitoring"])
+def add_monitoring(router: APIRouter, service: Service) -> None:
+    @router.get("/health", tags=["Monitoring"])
     async def health() -> responses.Health:
         """Which run is being served."""
         served = service.served
@@ -129,16 +143,15 @@ def add_monitoring(app: FastAPI, service: Service) -> None:
             "notice": run.held_out_notice,
             "users": len(ckg.users),
             "items": len(ckg.items),
-            "example_user": ckg.users[0],
             "index_recall": served.index.recall if served.index else None,
-            "swap_error": service.metrics.swap_error,
+            "swap_error": service.swap_error,
         }
 
     as_text: dict[int | str, Any] = {
         200: {"content": {"text/plain": {"schema": {"type": "string"}}}}
     }
 
-    @app.get("/metrics", tags=["Monitoring"], response_class=Response, responses=as_text)
+    @router.get("/metrics", tags=["Monitoring"], response_class=Response, responses=as_text)
     async def metrics() -> Response:
         """The counts of all workers, in Prometheus's text format."""
         served = service.served
@@ -148,27 +161,34 @@ def add_monitoring(app: FastAPI, service: Service) -> None:
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
-async def _recommend(served: Served, asked: requests.RecommendQuery | requests.NewUser) -> Response:
-    if asked.history is not None or asked.diversity:
-        return await run_in_threadpool(_lists_in_turn, served, asked)
-    assert asked.user is not None
-    if asked.controls().is_plain and (rows := await served.batcher.list_for(asked.user, asked.k)):
-        return JSONResponse({"recommendations": rows, "warnings": []})
-    return _lists(served, asked.user, None, asked)
+def _recommend(served: Served, asked: requests.RecommendQuery | requests.NewUser) -> Response:
+    def tables() -> Iterator[Columns]:
+        yield from served.recommender.recommend(
+            asked.user, asked.history, asked.k, asked.controls()
+        )
+
+    with nullcontext() if asked.history is None else served.history_lock:
+        return _listed(tables())
 
 
-def _lists_in_turn(served: Served, asked: requests.RecommendQuery | requests.NewUser) -> Response:
-    with served.history_lock:
-        return _lists(served, asked.user, asked.history, asked)
+def _of_users(
+    served: Served, users: list[str], asked: requests.ListAsked, request: Request
+) -> Iterator[Columns]:
+    """Diverse lists are slow, so they are made a few at a time."""
+    controls, step = asked.controls(), _DIVERSE_ROWS // asked.k if asked.diversity else len(users)
+    served.recommender.ids.users(users)  # an unknown one is refused before any work
+    for start in range(0, len(users), step):
+        for table in served.recommender.recommend(
+            users[start : start + step], None, asked.k, controls
+        ):
+            yield table
+            from_thread.run(check_client, request)
 
 
-def _lists(
-    served: Served, users: Iterable[str] | None, history: Any, asked: requests.ListAsked
-) -> Response:
+def _listed(tables: Iterator[Columns]) -> Response:
     with notes.recording() as noted:
-        tables = served.recommender.recommend(users, history, asked.k, asked.controls())
         rows = [row for table in tables for row in records(table)]
-    return JSONResponse({"recommendations": rows, "warnings": noted.warnings})
+    return JSONResponse({"recommendations": rows, "warnings": [*dict.fromkeys(noted.warnings)]})
 
 
 def _similar(served: Served, asked: requests.SimilarQuery | requests.SimilarBody) -> Response:
@@ -177,7 +197,9 @@ def _similar(served: Served, asked: requests.SimilarQuery | requests.SimilarBody
     return JSONResponse({"similar": records(table), "warnings": noted.warnings})
 
 
-def _explanation(served: Served, asked: requests.NewUserAndItem) -> Response:
+def _explanation(served: Served, asked: requests.NewUserAndItem, access: Access) -> Response:
+    if asked.name_users and not access.name_users:
+        return not_allowed("name_users", "name_users")
     with served.model_in_use:
         return JSONResponse(served.run.explain(**asked.model_dump()))
 

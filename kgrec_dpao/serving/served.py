@@ -4,11 +4,12 @@ import logging
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from multiprocessing import Array
 from pathlib import Path
 from threading import Lock
-from typing import Self
+from typing import Any, Self
 
+from kgrec_dpao.caller import called_from, option
 from kgrec_dpao.errors import DataError, KgrecError, needing_packages
 from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.folders import RUN_FORMAT, saved_at
@@ -16,13 +17,12 @@ from kgrec_dpao.runs.run import Run, load_run
 from kgrec_dpao.scoring.approximate import RECALL_CUTOFF, ItemIndex
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.histories import scores_histories
-from kgrec_dpao.serving.batching import Batcher
 from kgrec_dpao.serving.metrics import Metrics
 from kgrec_dpao.storage.folders import sha256_of
 
 logger = logging.getLogger(__name__)
 _FILES = ("run.json", "*.npz", "graph/*")
-_ID_LENGTH = 12
+_ID_LENGTH, _ERROR_BYTES = 12, 2048
 _MANY_ITEMS = 300_000
 _State = set[tuple[Path, int, int, int]]
 
@@ -48,17 +48,13 @@ class Served:
         run_id = sha256_of(RUN_FORMAT.manifest_path(folder))[:_ID_LENGTH]
         index = run.state.recommender.build_index() if approximate else None
         served = cls(run, folder.name, run_id, saved_at(folder), index)
-        with needing_packages(f"Serving {run.record['backbone']}"):
+        with needing_packages(f"Serving {run.record['backbone']}"), called_from("http"):
             served.warm_up()
         return served
 
     @property
     def recommender(self) -> Recommender:
         return self.run.state.recommender
-
-    @cached_property
-    def batcher(self) -> Batcher:
-        return Batcher(self.recommender)
 
     @property
     def history_lock(self) -> AbstractContextManager[object]:
@@ -77,7 +73,9 @@ class Served:
         elif len(self.run.ckg.items) >= _MANY_ITEMS and isinstance(
             self.run.scorer, EmbeddingScorer
         ):
-            logger.info("With this many items, --approximate gives lists much faster.")
+            logger.info(
+                "With this many items, %s gives lists much faster.", option("approximate", True)
+            )
 
     def warm_up(self) -> None:
         """Work out now what the first lists would wait for. A run that gives none fails here."""
@@ -89,46 +87,52 @@ class Served:
 class Service:
     """What the routes see: the current run, and the counts that outlast it."""
 
-    def __init__(self, served: Served, metrics: Metrics | None = None) -> None:
-        self.served, self.metrics = served, metrics or Metrics()
+    def __init__(self, served: Served) -> None:
+        self.served, self.metrics = served, Metrics()
+        self._swap_error: Any = Array("c", _ERROR_BYTES, lock=False)  # which forked workers share
+
+    @property
+    def swap_error(self) -> str | None:
+        """Why the run that the path holds is not the one being served."""
+        return self._swap_error.value.decode(errors="replace") or None
+
+    @swap_error.setter
+    def swap_error(self, error: str | None) -> None:
+        self._swap_error.value = (error or "").encode(errors="replace")[:_ERROR_BYTES]
 
 
 class WatchingService(Service):
     """Serves what a path holds: a run that is saved over, or a link that is pointed elsewhere."""
 
     def __init__(
-        self,
-        path: Path,
-        device: str,
-        metrics: Metrics,
-        backbone: str | None = None,
-        approximate: bool = False,
+        self, path: Path, device: str, backbone: str | None = None, approximate: bool = False
     ) -> None:
         self._path, self._options = path, (device, backbone, approximate)
         self._seen: _State = set()  # of the last attempt, whether or not it gave a run
         while (served := self._load()) is None:
             logger.debug("%s changed while it was read.", path)
-        super().__init__(served, metrics)
+        super().__init__(served)
         self._accepted = self._seen
 
     def swap(self) -> bool:
         """Take the path's run if it is new and sound, and say whether it was taken."""
         if (state := _state_of(self._path)) == self._accepted:
-            self._seen, self.metrics.swap_error = state, None
+            self._seen, self.swap_error = state, None
         if state == self._seen:
             return False
         try:
             served = self._load()
         except Exception as error:  # whatever is wrong with the new run, the old one stays
-            reason = str(error) if isinstance(error, KgrecError) else repr(error)
-            logger.warning("Still serving %s. %s", self.served.run_id, reason)
-            self.metrics.count_swap(error=reason)
+            reason = f"Loading it raised {type(error).__name__}."  # whose text may quote a user
+            self.swap_error = str(error) if isinstance(error, KgrecError) else reason
+            logger.warning("Still serving %s. %s", self.served.run_id, self.swap_error)
+            self.metrics.refused_swaps.inc()
             return False
         if served is None:
             self._seen = self._accepted
             return False
-        self.served, self._accepted = served, self._seen
-        self.metrics.count_swap(error=None)
+        self.served, self._accepted, self.swap_error = served, self._seen, None
+        self.metrics.taken_swaps.inc()
         logger.info("Now serving %s (%s).", served.name, served.run_id)
         served.log_notices()
         return True

@@ -1,6 +1,5 @@
 """Listening on a port, in one process or in several."""
 
-import asyncio
 import gc
 import logging
 import os
@@ -8,20 +7,19 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ipaddress import ip_address
 from pathlib import Path
 from threading import Event, Thread
+from typing import Any
 
 import uvicorn
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from kgrec_dpao.data import notes
+from kgrec_dpao.caller import option
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.machine import using_threads
+from kgrec_dpao.serving.access import Access
 from kgrec_dpao.serving.app import make_app
-from kgrec_dpao.serving.metrics import Metrics
-from kgrec_dpao.serving.served import Service, WatchingService
-from kgrec_dpao.serving.workers import WorkerServer, slots_for, supervise
+from kgrec_dpao.serving.served import WatchingService
+from kgrec_dpao.serving.workers import WorkerServer, supervise
 
 logger = logging.getLogger(__name__)
 _SHUTDOWN_SECONDS = 3  # for open requests to end after SIGTERM or Ctrl-C
@@ -31,27 +29,46 @@ _SWITCH_SECONDS = 1e-4
 
 def serve_path(
     path: Path,
+    *,
     host: str,
     port: int,
     workers: int,
     threads: int,
     check_every: float,
     device: str,
-    backbone: str | None = None,
-    approximate: bool = False,
+    backbone: str | None,
+    approximate: bool,
+    **choices: Any,
 ) -> None:
-    """Serve the run at ``path`` until a signal comes, and look for a new one every few seconds."""
+    """Serve the run at ``path`` until a signal comes. ``choices`` are those of ``Access.at``."""
     if workers > 1 and (device != "cpu" or not hasattr(os, "fork")):
-        raise UsageError("Workers are forked, which needs Unix and --device cpu; use --workers 1.")
+        raise UsageError(f"Workers are forked, which needs Unix and {option('device', 'cpu')}.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        found = socket.getaddrinfo(host or None, port, family, flags=socket.AI_PASSIVE)[0][4]
+    except OSError as error:
+        raise UsageError(f"{option('host', host)} is no address ({error.strerror}).") from error
+    access = Access.at(host, str(found[0]), **choices)
+    try:
+        listener = socket.create_server(found, family=family, backlog=2048)
+    except OSError as error:
+        raise DataError(
+            f"Cannot listen on {host}:{port} ({error.strerror}); choose another {option('host')} "
+            f"or {option('port')}."
+        ) from error
+
     # A pool of OpenMP threads does not survive a fork, so the workers' parent starts none.
-    with (
-        _listening(host, port) as listener,
-        using_threads(threads if workers == 1 else 1),
-        _quiet(),
-    ):
+    with listener, using_threads(threads if workers == 1 else 1):
         gc.freeze()  # so that no collection in the middle of a request walks the libraries
-        service = WatchingService(path, device, Metrics(slots_for(workers)), backbone, approximate)
-        config = _config(service, listener, host)
+        service = WatchingService(path, device, backbone, approximate)
+        config = uvicorn.Config(
+            make_app(service, access),
+            log_level="warning",
+            access_log=False,  # URLs hold users' ids
+            ws="none",
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        config.load()
         address, port, *_ = listener.getsockname()
         logger.info("Serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)
         service.served.log_notices()
@@ -61,55 +78,13 @@ def serve_path(
             return
         parent = os.getpid()
 
-        def work(slot: int) -> None:
-            server, service.metrics.slot = WorkerServer(config, parent), slot
+        def work() -> None:
+            server = WorkerServer(config, parent)
             gc.freeze()  # a collection would write to the shared pages, and so copy them
             with using_threads(threads):
                 server.run([listener])
 
         supervise(work, workers, lambda: _swap(service), check_every)
-
-
-def _listening(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        raise DataError(
-            f"Cannot listen on {host}:{port} ({error.strerror}); choose another --host or --port."
-        ) from error
-
-
-def _config(service: Service, listener: socket.socket, host: str) -> uvicorn.Config:
-    app, address = make_app(service), listener.getsockname()[0]
-    if listener.family == socket.AF_INET and ip_address(address).is_loopback:
-        # Or any web page could read the answers, by pointing a name of its own at this address.
-        app.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", host, address])
-    config = uvicorn.Config(
-        app,
-        log_level="warning",
-        access_log=False,
-        ws="none",
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-    )
-    config.load()
-    logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
-    return config
-
-
-def _is_no_cancellation(record: logging.LogRecord) -> bool:
-    """A request that is cut off at shutdown deserves no traceback."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """A request's warnings go into its answer, and not into the log."""
-    notes.logger.disabled = True
-    try:
-        yield
-    finally:
-        notes.logger.disabled = False
 
 
 @contextmanager

@@ -54,36 +54,33 @@ class WorkerServer(uvicorn.Server):
                 break
 
 
-def slots_for(workers: int) -> int:
-    """How many workers can be alive at once. A swap waits until the last one's have retired."""
-    return 2 * workers
-
-
 def supervise(
-    work: Callable[[int], None], workers: int, swap: Callable[[], bool], check_every: float
+    work: Callable[[], None], workers: int, swap: Callable[[], bool], check_every: float
 ) -> None:
-    """Keep ``workers`` forks of ``work(slot)`` running, and replace them when ``swap`` says so."""
-    active: dict[int, BaseProcess] = {}
-    retiring: dict[int, BaseProcess] = {}
+    """Keep ``workers`` forks of ``work`` running, and replace them when ``swap`` says so.
+
+    A swap waits until the last one's workers have retired, so at most two runs are in memory.
+    """
+    active: list[BaseProcess] = []
+    retiring: list[BaseProcess] = []
 
     def start_workers() -> None:
-        free = sorted({*range(slots_for(workers))} - {*active, *retiring})
-        for slot in free[: workers - len(active)]:
-            active[slot] = _fork(work, slot)
+        active.extend(_fork(work) for _ in range(workers - len(active)))
 
     previous, checked = signal.signal(signal.SIGTERM, _stop), time.monotonic()
     try:
         while True:
-            for slot in [slot for slot, worker in active.items() if not worker.is_alive()]:
-                logger.error("A worker ended with %s; starting another.", active.pop(slot).exitcode)
-            retiring = {slot: worker for slot, worker in retiring.items() if worker.is_alive()}
+            for worker in [worker for worker in active if not worker.is_alive()]:
+                logger.error("A worker ended with %s; starting another.", worker.exitcode)
+                active.remove(worker)
+            retiring = [worker for worker in retiring if worker.is_alive()]
             start_workers()
             time.sleep(_TICK)
             if check_every and not retiring and time.monotonic() - checked >= check_every:
                 if swap():
-                    retiring, active = active, {}
+                    retiring, active = active, []
                     start_workers()
-                    for worker in retiring.values():
+                    for worker in retiring:
                         if worker.is_alive() and worker.pid:
                             os.kill(worker.pid, signal.SIGUSR1)
                 checked = time.monotonic()
@@ -91,7 +88,7 @@ def supervise(
         pass
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        everyone = [*active.values(), *retiring.values()]
+        everyone = [*active, *retiring]
         for worker in everyone:
             worker.terminate()
         for worker in everyone:
@@ -107,11 +104,11 @@ def _stop(_: int, __: FrameType | None) -> None:
     raise _Stopped
 
 
-def _fork(work: Callable[[int], None], slot: int) -> BaseProcess:
+def _fork(work: Callable[[], None]) -> BaseProcess:
     def main() -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # after its shutdown, uvicorn raises it again
-        work(slot)
+        work()
 
     worker = multiprocessing.get_context("fork").Process(target=main, daemon=True)
     worker.start()

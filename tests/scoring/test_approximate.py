@@ -59,11 +59,10 @@ def test_a_server_reports_the_recall(tmp_path):
     from fastapi.testclient import TestClient
 
     from kgrec_dpao.serving.app import make_app
-    from kgrec_dpao.serving.metrics import Metrics
     from kgrec_dpao.serving.served import WatchingService
 
     kg.train(two_tastes(), "als").save(tmp_path / "run")
-    service = WatchingService(tmp_path / "run", "cpu", Metrics(), approximate=True)
+    service = WatchingService(tmp_path / "run", "cpu", approximate=True)
     client = TestClient(make_app(service))
     assert client.get("/health").json()["index_recall"] == 1
     assert len(client.get("/recommend?user=user-1&k=3").json()["recommendations"]) == 3

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
-from kgrec_dpao.serving.batching import Batcher
+from kgrec_dpao.serving.batching import MOST_AT_ONCE, Batcher
 from tests.support import with_markup
 
 CKG = with_markup()
@@ -22,9 +22,11 @@ def run():
 
 def together(recommender, requests):
     async def ask():
-        return await asyncio.gather(*(batcher.list_for(*request) for request in requests))
+        return await asyncio.gather(
+            *(batcher.list_for(recommender, *request) for request in requests)
+        )
 
-    batcher = Batcher(recommender)
+    batcher = Batcher()
     return asyncio.run(ask())
 
 
@@ -41,3 +43,8 @@ def test_after_a_warning_each_must_ask_alone_but_after_an_unknown_id_only_one(ru
     assert together(run.state.recommender, [(USERS[0], 3), (NEWCOMER, 3)]) == [None, None]
     known, unknown = together(run.state.recommender, [(USERS[0], 3), ("nobody", 3)])
     assert (len(known), unknown) == (3, None)
+
+
+def test_a_crowd_overflows_into_the_queue(run):
+    lists = together(run.state.recommender, [(USERS[0], 3)] * (MOST_AT_ONCE + 2))
+    assert [rows is None for rows in lists] == [False] * MOST_AT_ONCE + [True] * 2

@@ -5,12 +5,13 @@ import socket
 from urllib.parse import urlencode
 
 import pytest
+from fastapi.routing import iter_route_contexts
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic import TypeAdapter
 
 import kgrec_dpao as kg
+from kgrec_dpao.serving.access import Access
 from kgrec_dpao.serving.app import make_app
-from kgrec_dpao.serving.metrics import ROUTES
 from tests.support import with_markup
 
 CKG = with_markup()
@@ -39,7 +40,7 @@ def run(folder):
 
 @pytest.fixture(scope="module")
 def server(serving, folder):
-    with serving(folder) as client:
+    with serving(folder, "--name-users") as client:
         yield client
 
 
@@ -109,7 +110,7 @@ def test_pairs_are_scored_in_order_and_an_unknown_one_is_null(server, run):
     assert server.post("/score", json={"pairs": []}).json()["scores"] == []
 
 
-@pytest.mark.parametrize("query", [ASK_USER, f"{ASK_USER}&k=3", f"k=1000&{ASK_USER}"])
+@pytest.mark.parametrize("query", [ASK_USER, f"{ASK_USER}&k=3", f"k=100&{ASK_USER}"])
 def test_the_fast_path_answers_as_the_route_does(server, query):
     fast, plain = (server.get(f"/recommend?{query}{more}") for more in ("", "&diversity=0"))
     assert fast.json() == plain.json()
@@ -127,7 +128,7 @@ def test_every_answer_has_the_type_that_the_openapi_document_gives(server, run):
         "POST /explain": history | {"item": ITEMS[5]},
     }
     described, checked = server.get("/openapi.json").json()["paths"], set()
-    for route in make_app(run).routes:
+    for route in iter_route_contexts(make_app(run, Access(console=True)).routes):
         if getattr(route, "response_model", None) is None:
             continue
         [method], adapter = route.methods, TypeAdapter(route.response_model)
@@ -138,7 +139,7 @@ def test_every_answer_has_the_type_that_the_openapi_document_gives(server, run):
         for answer in described[route.path][method.lower()]["responses"].values():
             assert "$ref" in answer["content"]["application/json"]["schema"]
         checked.add(route.path)
-    assert {*described} == {*checked, "/metrics"} == {*ROUTES[:-1]}
+    assert {*described} == {*checked, "/metrics"}
 
 
 def test_metrics_count_requests_by_route_and_status(server):
@@ -214,9 +215,19 @@ def test_an_error_is_json_with_the_right_status(server, method, path, body, stat
     assert (response.status_code, list(response.json())) == (status, ["error"])
 
 
-def test_on_loopback_it_answers_only_to_its_own_name(server):
-    assert server.get("/health").json()["status"] == "ok"
-    assert server.get("/health", headers={"host": "shop.example"}).status_code == 400
+@pytest.mark.parametrize("path", ["/health", "/metrics", f"/recommend?{ASK_USER}", "/items", "/"])
+def test_head_is_get_without_the_body(server, path):
+    response = server.head(path)
+    assert (response.status_code, response.content) == (200, b"")
+
+
+def test_the_examples_in_the_docs_work(server):
+    paths = server.get("/openapi.json").json()["paths"]
+    posts = {path: methods["post"] for path, methods in paths.items() if "post" in methods}
+    assert len(posts) >= 4
+    for path, post in posts.items():
+        example = post["requestBody"]["content"]["application/json"]["example"]
+        server.post(path, json=example).raise_for_status()
 
 
 def test_sigterm_ends_it_during_a_half_sent_request(serving, folder):

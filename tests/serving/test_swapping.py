@@ -16,7 +16,6 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.serving import served
-from kgrec_dpao.serving.metrics import Metrics
 from kgrec_dpao.serving.served import WatchingService
 from tests.support import two_tastes
 
@@ -145,27 +144,27 @@ def test_without_torch_the_commands_recommend_and_refuse_to_train(light_kgrec, r
 def test_a_half_copied_run_is_refused_and_taken_once_it_is_whole(runs):
     runs["pop"].save("live")
     runs["ease"].save("new")
-    service = WatchingService(Path("live"), "cpu", Metrics())
+    service = WatchingService(Path("live"), "cpu")
     first = service.served
     assert not service.swap()
     assert 0 <= (datetime.now(UTC) - first.saved_at).total_seconds() < 600
 
     shutil.copy("new/run.json", "live")
     assert not service.swap()
-    assert (service.served, "damaged" in service.metrics.swap_error) == (first, True)
+    assert (service.served, "damaged" in service.swap_error) == (first, True)
     shutil.copy("new/scorer.npz", "live")
     assert service.swap()
-    assert service.metrics.swap_error is None
+    assert service.swap_error is None
     assert service.served.run_id not in (None, first.run_id)
 
 
 def test_a_run_that_goes_and_comes_back_clears_the_error(runs):
     runs["pop"].save("live")
-    service = WatchingService(Path("live"), "cpu", Metrics())
+    service = WatchingService(Path("live"), "cpu")
     Path("live").rename("aside")
-    assert (service.swap(), "No run at" in service.metrics.swap_error) == (False, True)
+    assert (service.swap(), "No run at" in service.swap_error) == (False, True)
     Path("aside").rename("live")
-    assert (service.swap(), service.metrics.swap_error) == (False, None)
+    assert (service.swap(), service.swap_error) == (False, None)
 
 
 def test_a_run_that_changes_while_it_is_read_is_read_again(runs):
@@ -176,7 +175,7 @@ def test_a_run_that_changes_while_it_is_read_is_read_again(runs):
         return run
 
     runs["pop"].save(live := Path("live").resolve())
-    service = WatchingService(live, "cpu", Metrics())
+    service = WatchingService(live, "cpu")
     runs["ease"].save(live, force=True)
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(served, "load_run", overtaken)
