@@ -42,7 +42,7 @@ def fit_closed_form(
     """The scorer, and the settings that validation chose for it."""
     build, model = _builder(plan, data, job), plan.model(plan.config)  # type: ignore[call-arg]
     size = int(np.clip(_SCORES_PER_TRY // data.n_items, _FEWEST_USERS, _MOST_USERS))
-    search = CoordinateSearch(build, valid.sample(size), job, _METRIC)
+    search = CoordinateSearch.on(build, valid.sample(size), job, _METRIC)
     if isinstance(model, HasOpenSettings):
         for name, values in model.open_settings(data).items():
             search.chosen[name] = values[0]

@@ -77,7 +77,7 @@ def choose_priors(
 
     def search_on(scorer: Scorer, data: TrainingGraph) -> CoordinateSearch:
         build = partial(with_priors, scorer, config, data)
-        return CoordinateSearch(build, sample, job, config.monitor)
+        return CoordinateSearch.on(build, sample, job, config.monitor)
 
     search = search_on(scorer, data)
     for name, values in _options(data, meets_cold_items):
