@@ -1,6 +1,8 @@
 """Columns of ids as categoricals of text, whose codes follow the order of the text."""
 
 from collections.abc import Iterable
+from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,9 @@ def cell_text(value: object) -> str:
         return ""
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
+    if isinstance(value, Decimal):  # 7.000 and 0E-9 are how a database scales 7 and 0
+        text = f"{value:f}"
+        return text.rstrip("0").rstrip(".") if "." in text else text
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
@@ -22,8 +27,13 @@ def as_text(values: pd.Series) -> pd.Series:
     if isinstance(values.dtype, pd.CategoricalDtype):
         names = as_text(pd.Series(values.cat.categories)).array
         return pd.Series(names.take(codes_of(values), allow_fill=True, fill_value=""), values.index)
-    if pd.api.types.infer_dtype(values) in ("string", "integer"):
+    kind = pd.api.types.infer_dtype(values)
+    if kind in ("string", "integer"):
         text = values.astype("str").fillna("")
+    elif values.dtype.kind == "M":  # a database's infinity is past any year, and so a gap
+        text = values.where(values.dt.year.between(1, 9999)).map(cell_text).astype("str")
+    elif kind == "bytes" and not all(map(_is_text, values.dropna())):
+        text = values.astype(object).map(_binary_text, na_action="ignore").fillna("").astype("str")
     else:
         text = values.astype(object).map(cell_text).astype("str")
     text = text.str.strip().str.rstrip("\0")  # fixed-width exports pad with NUL
@@ -31,6 +41,16 @@ def as_text(values: pd.Series) -> pd.Series:
     if accented.any():
         text[accented] = text[accented].str.normalize("NFC").array
     return text
+
+
+def _is_text(value: bytes) -> bool:
+    text = value.rstrip(b"\0").decode(errors="replace")
+    return "\ufffd" not in text and "".join(text.split()).isprintable()
+
+
+def _binary_text(value: bytes) -> str:
+    """As databases print them: sixteen bytes are a UUID, and others hexadecimal."""
+    return str(UUID(bytes=value)) if len(value) == 16 else value.hex()
 
 
 def as_ids(values: pd.Series) -> pd.Series:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias, get_args
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.guess.layout import guess_encoding
 from kgrec_dpao.data.io.files import codec, marked_encoding
@@ -72,8 +73,8 @@ class Reading:
         if len({spec.but(source=None) for spec in specs}) == 1:
             return specs[:1] * n_sources
         raise UsageError(
-            f"The spec describes {len(specs)} tables for --{flag}, but {n_sources} are given; give "
-            "as many, or write a new spec with --save-spec."
+            f"The spec describes {len(specs)} tables for {option(flag)}, but {n_sources} are "
+            f"given; give as many, or write a new spec with {option('save_spec')}."
         )
 
 
@@ -100,7 +101,7 @@ def _without_repeats(sources: list[TableSource], flag: str) -> list[TableSource]
     keys = [os.path.realpath(s) if isinstance(s, str | os.PathLike) else id(s) for s in sources]
     distinct = list(dict(zip(keys, sources, strict=True)).values())
     if len(distinct) < len(sources):
-        notes.warn(f"--{flag} names the same table twice; it is read once.")
+        notes.warn(f"{option(flag)} names the same table twice; it is read once.")
     return distinct
 
 

@@ -100,7 +100,7 @@ class ItemEncoder:
         """A part that an item has no content for is zero."""
         if content.vectors is not None:
             if SIMILAR_VECTOR not in self.scalings:
-                raise DataError("The graph was built without --item-vectors; leave them out.")
+                raise DataError("The graph was built without item vectors; leave them out.")
             given, wanted = content.vectors.values.shape[1], len(self.scalings[SIMILAR_VECTOR].mean)
             if given != wanted:
                 raise DataError(f"The new vectors have {given} numbers, and the graph's {wanted}.")

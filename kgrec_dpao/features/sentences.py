@@ -4,10 +4,12 @@ import hashlib
 import json
 import logging
 import sqlite3
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,15 +18,29 @@ import numpy as np
 from kgrec_dpao.data.datasets.folder import data_folder
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.features.dense import unit_rows
+from kgrec_dpao.machine import find_device
 from kgrec_dpao.progress import progress_bar
 from kgrec_dpao.storage import json_array
 
 logger = logging.getLogger(__name__)
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_REVISIONS = {DEFAULT_MODEL: "c9745ed1d9f207416be6d2e6f8de32d1f16199bf"}
 CACHE_FILE = "text-cache.sqlite"
 _FIRST_SAFE_VERSION = 6  # earlier ones run the code in a local folder, whatever they are told
 _PROBE = "A red kettle that holds two litres."
 _TEXTS_PER_STEP = 256
+_SPARE_TOKENS = 8  # for the model's own marks, and for a word that is cut in two
+_device = ContextVar("device", default="cpu")
+
+
+@contextmanager
+def encoding_on(device: str) -> Iterator[None]:
+    """Run pretrained models on ``device`` inside the block."""
+    token = _device.set(device)
+    try:
+        yield
+    finally:
+        _device.reset(token)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +77,7 @@ class SentenceEncoder:
 
     def _encode_through(self, cache: Path | str, texts: Sequence[str]) -> np.ndarray:
         model = hashlib.sha256(self.name.encode() + self.probe.round(3).tobytes()).digest()
-        keys = [hashlib.sha256(model + text.encode()).digest() for text in texts]
+        keys = [hashlib.sha256(model + b"whole:" + text.encode()).digest() for text in texts]
         with closing(sqlite3.connect(cache, timeout=60)) as database:
             database.execute(
                 "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)"
@@ -96,11 +112,28 @@ class SentenceEncoder:
 
 
 def _embed(name: str, texts: list[str]) -> np.ndarray:
-    return unit_rows(np.asarray(_load(name).encode(texts, show_progress_bar=False), dtype="<f4"))
+    """A model cuts off a long text, so that gets the mean of its passages, weighted by length."""
+    model = _load(name, str(find_device(_device.get())))
+    by_text = [_passages(model, text) for text in texts]
+    passages = [passage for own in by_text for passage in own]
+    vectors = unit_rows(np.asarray(model.encode(passages, show_progress_bar=False), dtype="<f4"))
+    vectors *= np.array([len(passage) or 1 for passage in passages], dtype="<f4")[:, None]
+    return unit_rows(np.add.reduceat(vectors, np.cumsum([0, *map(len, by_text[:-1])])))
+
+
+def _passages(model: Any, text: str) -> list[str]:
+    most = (model.max_seq_length or np.inf) - _SPARE_TOKENS
+    if len(text) <= most:
+        return [text]
+    spans = model.tokenizer(
+        text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+    )["offset_mapping"]
+    cuts = [0, *(start for start, _ in spans[most::most]), len(text)]
+    return [text[start:end] for start, end in pairwise(cuts)]
 
 
 @lru_cache(maxsize=1)
-def _load(name: str) -> Any:
+def _load(name: str, device: str) -> Any:
     needs = f"The text encoder {name} needs sentence-transformers {_FIRST_SAFE_VERSION} or later"
     remedy = "pip install '.[text]' in the checkout. The default encoder, tfidf, needs nothing."
     try:
@@ -110,7 +143,9 @@ def _load(name: str) -> Any:
     if int(sentence_transformers.__version__.partition(".")[0]) < _FIRST_SAFE_VERSION:
         raise UsageError(f"{needs}: {remedy}")
     try:
-        return sentence_transformers.SentenceTransformer(name, trust_remote_code=False)
+        return sentence_transformers.SentenceTransformer(
+            name, device=device, revision=_REVISIONS.get(name), trust_remote_code=False
+        )
     except (OSError, ValueError) as error:
         raise DataError(
             f"Cannot load the text model {name} ({str(error).partition(chr(10))[0][:200]}). Give "

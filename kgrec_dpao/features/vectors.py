@@ -22,7 +22,6 @@ from kgrec_dpao.features.encoder import ItemVectors
 from kgrec_dpao.storage import read_arrays
 
 VectorSource: TypeAlias = TableSource | np.ndarray | Mapping[Any, Any] | pd.Series
-_FLAG = "--item-vectors"
 
 
 def read_vectors(source: VectorSource, table_ids: Callable[[], pd.Series | None]) -> ItemVectors:
@@ -35,29 +34,29 @@ def read_vectors(source: VectorSource, table_ids: Callable[[], pd.Series | None]
     try:
         values = np.asarray(rows, dtype=np.float32)
     except (TypeError, ValueError) as error:
-        raise DataError(f"{_FLAG} needs numbers, as many for each item ({error}).") from error
+        raise DataError(f"A vector needs numbers, as many for each item ({error}).") from error
     if values.ndim != 2 or not values.size:
-        raise DataError(f"{_FLAG} needs a row of numbers for each item, not shape {values.shape}.")
+        raise DataError(f"Item vectors need a row for each item, not shape {values.shape}.")
     if ids is None and (ids := table_ids()) is None:
         raise DataError(
-            f"{_FLAG} has no ids, so its rows must be those of --items; give that table, or a "
-            "column of ids with the vectors."
+            "The item vectors have no ids, so their rows must be those of the items table; give "
+            "that table, or a column of ids with the vectors."
         )
     if len(ids) != len(values):
         raise DataError(
-            f"{_FLAG} has {len(values):,} rows for {len(ids):,} ids; give one for each."
+            f"The item vectors have {len(values):,} rows for {len(ids):,} ids; give one for each."
         )
     names = pd.Index(as_text(pd.Series(ids)))
     is_blank = np.isnan(values).all(axis=1)
-    notes.dropped(is_blank.sum(), f"empty rows of {_FLAG}")
+    notes.dropped(is_blank.sum(), "empty rows of the item vectors")
     if len(bad := names[~np.isfinite(values).all(axis=1) & ~is_blank]):
-        raise DataError(f"The vector of {bad[0]!r} holds a gap or an infinity; correct {_FLAG}.")
+        raise DataError(f"The vector of {bad[0]!r} holds a gap or an infinity; correct it.")
     names, values = names[~is_blank], values[~is_blank]
     found = ItemVectors(names.unique(), values[~names.duplicated()])
     if len(found.ids) < len(names) and len(bad := names[(found.of(names) != values).any(axis=1)]):
-        raise DataError(f"{_FLAG} has different vectors for {bad[0]!r}; keep one, or their mean.")
+        raise DataError(f"{bad[0]!r} has different vectors; keep one, or their mean.")
     if found.ids.empty:
-        raise DataError(f"Every row of {_FLAG} is empty; check that the export worked.")
+        raise DataError("Every row of the item vectors is empty; check that the export worked.")
     return found
 
 
@@ -94,7 +93,7 @@ def _from_numpy(path: Path) -> tuple[Any, Any]:
 def _from_frame(frame: pd.DataFrame) -> tuple[Any, Any]:
     """The ids are in the column named like them, else in the index or the first column."""
     if frame.empty:
-        raise DataError(f"{_FLAG} has no rows; check that the export worked.")
+        raise DataError("The item vectors have no rows; check that the export worked.")
     frame = frame.rename(columns=str)
     if list(frame.columns) == ["type", "id", "vector"]:  # as kgrec export writes it
         frame = frame[frame["type"] == "item"].drop(columns="type")
@@ -109,7 +108,7 @@ def _from_frame(frame: pd.DataFrame) -> tuple[Any, Any]:
     if not lists:
         return ids, frame.replace("", np.nan)
     if unused := frame.columns.difference(lists[:1]).tolist():
-        notes.warn(f"{_FLAG}: the vectors are in {lists[0]!r}; {unused} are not used.")
+        notes.warn(f"The item vectors are in {lists[0]!r}; {unused} are not used.")
     return ids, _listed_numbers(frame[lists[0]])
 
 
@@ -122,6 +121,6 @@ def _listed_numbers(cells: pd.Series) -> list[Any]:
     try:
         rows = [json.loads(cell or "null") if isinstance(cell, str) else cell for cell in cells]
     except ValueError as error:
-        raise DataError(f"{_FLAG}: write each of {cells.name!r} like [0.1, 0.2].") from error
+        raise DataError(f"Write each vector in {cells.name!r} like [0.1, 0.2].") from error
     blank = [np.nan] * max(map(np.size, rows))
     return [row if np.ndim(row) else blank for row in rows]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,12 @@ from kgrec_dpao.storage import PathLike, staged
 
 if TYPE_CHECKING:
     import networkx as nx
+
+# What pandas.read_csv takes for a gap, and RecBole's own padding.
+_NO_RECBOLE_IDS = {
+    *("#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN"),
+    *("<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null", "[PAD]"),
+}
 
 
 def from_networkx(graph: nx.Graph, *, split: str = "random", seed: int = 0) -> CKG:
@@ -129,10 +135,22 @@ def write_recbole(ckg: CKG, folder: PathLike) -> None:
             "relation_id": ckg.relations.ids(triples[:, 1]),
             "tail_id": nodes[triples[:, 2]],
         }
+    frames = {ending: pd.DataFrame(columns) for ending, columns in tables.items()}
+    renamed = _readable_by_pandas([ckg.users, ckg.items, nodes, ckg.relations])
     with _new_folder(folder) as draft:
-        for ending, columns in tables.items():
-            table = pd.DataFrame(columns).add_suffix(":token")
+        for ending, frame in frames.items():
+            table = frame.replace(renamed).add_suffix(":token")
             table.to_csv(draft / f"{draft.name}.{ending}", sep="\t", index=False)
+
+
+def _readable_by_pandas(ids: Iterable[Iterable[str]]) -> dict[str, str]:
+    """New names for ids such as ``NA`` and ``null``, whose rows RecBole would drop as empty."""
+    taken = set(chain(*ids))
+    renamed = {}
+    for name in sorted(taken & _NO_RECBOLE_IDS):
+        renamed[name] = next(new for n in count(1) if (new := name + "_" * n) not in taken)
+        notes.chose(f"The id {name!r} is written as {renamed[name]!r}, which RecBole can read.")
+    return renamed
 
 
 @contextmanager

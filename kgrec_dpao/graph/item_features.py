@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.triples import join_triples, make_triples
+from kgrec_dpao.data.guess.attributes import kind_option
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.features.encoder import SIMILAR_TEXT, Content, Encoded, ItemEncoder
@@ -16,8 +18,6 @@ from kgrec_dpao.features.tfidf import TFIDF
 from kgrec_dpao.features.validation import FEWEST_USERS, validation_gain
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import pair_matrix
-
-_TITLES_FLAG = "--titles-as-text"
 
 
 def with_features(
@@ -30,12 +30,18 @@ def with_features(
     """
     ids, n_known = _ids(ckg), len(ckg.items) - ckg.test_only_items
     if titles_as_text and not content.titles:
-        raise UsageError(f"{_TITLES_FLAG} needs titles; name them with --item-attr COLUMN=label.")
+        raise UsageError(
+            f"{option('titles_as_text', True)} needs titles; name them with "
+            f"{kind_option('item', kind='label')}."
+        )
     if titles_as_text is None:
         is_wanted = model is not None and not content.texts
         titles_as_text = bool(content.titles) and (is_wanted or _titles_help(ckg, content))
     if model is not None and not (content.texts or titles_as_text):
-        raise UsageError("--text-encoder has no text to encode; add --item-attr COLUMN=text.")
+        raise UsageError(
+            f"{option('text_encoder')} has no text to encode; add "
+            f"{kind_option('item', kind='text')}."
+        )
     if content.vectors is not None:
         _report_join(content.vectors.ids, ids[:n_known])
     elif not (content.texts or titles_as_text):
@@ -75,7 +81,7 @@ def encode_new_items(
     if len(bare := ids[~has_features]):
         sources = [*map(repr, ckg.item_encoder.text_columns)]
         sources += ["titles"] * ckg.item_encoder.uses_titles
-        sources += ["--item-vectors"] * (set(ckg.item_encoder.scalings) != {SIMILAR_TEXT})
+        sources += [option("item_vectors")] * (set(ckg.item_encoder.scalings) != {SIMILAR_TEXT})
         notes.warn(
             f"{len(bare):,} of the new items, such as {bare[0]!r}, get no features; the graph's "
             f"come from {' and '.join(sources)}."
@@ -95,16 +101,17 @@ def _report_join(with_vector: pd.Index, known: pd.Index) -> None:
     count = len(known.intersection(with_vector))
     if not count:
         raise DataError(
-            f"No item (such as {known[0]!r}) is in --item-vectors (whose ids are like "
+            f"No item (such as {known[0]!r}) has a vector (whose ids are like "
             f"{with_vector[0]!r}); spell them alike, in a column named item."
         )
     report = notes.chose if 2 * count >= len(known) else notes.warn
-    report(f"{count:,} of the {len(known):,} items have a vector in --item-vectors.")
+    report(f"{count:,} of the {len(known):,} items have a vector.")
 
 
 def _titles_help(ckg: CKG, content: Content) -> bool:
     """Judged on the TF-IDF of the titles, whichever encoder is asked for."""
     titles = pd.Series(content.titles, dtype="str")
+    use, leave = option("titles_as_text", True), option("titles_as_text", False)
     if any(titles.equals(text.reindex(titles.index)) for text in content.texts.values()):
         return False  # they are a text column already
     n_users, n_items = len(ckg.users), len(ckg.items) - ckg.test_only_items
@@ -113,16 +120,16 @@ def _titles_help(ckg: CKG, content: Content) -> bool:
     if len(np.unique(valid[:, 0])) < FEWEST_USERS:
         notes.chose(
             f"The titles are not used as text, since fewer than {FEWEST_USERS} users have "
-            f"validation pairs to test that on; {_TITLES_FLAG} uses them."
+            f"validation pairs to test that on; {use} uses them."
         )
         return False
     _, encoded = ItemEncoder.fit(Content({}, content.titles), _ids(ckg)[:n_items], n_items, True)
     gain = validation_gain(encoded.features, history, valid, _nodes_by_item(ckg, n_items))
     result = f"they change a quick model's validation nDCG by {gain.relative:+z.1%}"
     notes.chose(
-        f"The titles are used as text: {result}. --no-titles-as-text leaves them out."
+        f"The titles are used as text: {result}. {leave} leaves them out."
         if gain.is_clear
-        else f"The titles are not used as text: {result}, no clear gain. {_TITLES_FLAG} uses them."
+        else f"The titles are not used as text: {result}, no clear gain. {use} uses them."
     )
     return gain.is_clear
 

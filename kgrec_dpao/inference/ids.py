@@ -51,9 +51,11 @@ def item_name(ckg: CKG, item: int) -> str:
 
 
 def readable(name: str) -> str:
-    """The last part of an IRI, or the value of ``column=value``; any other name as it is."""
+    """The last part of an IRI, a literal, or the value of ``column=value``; else the name."""
     if re.match(r"https?://", name):
         return unquote(re.split("[/#]", name.rstrip("/"))[-1]).replace("_", " ")
+    if literal := re.fullmatch('"([^"]+)"', name):  # of RDF
+        return literal[1]
     return name.partition("=")[2] or name
 
 

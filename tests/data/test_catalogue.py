@@ -31,6 +31,11 @@ class Handler(BaseHTTPRequestHandler):
         name = self.path.lstrip("/")
         self.server.requested.append(name)
         content = self.server.files[name]
+        if self.server.mishaps:
+            content = self.server.mishaps.pop(0)
+        if content == 503:
+            self.send_error(503)
+            return
         self.send_response(404 if content is None else 200)
         self.send_header("Content-Length", str(len(FILES[name])))
         self.end_headers()
@@ -44,8 +49,9 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     """A local server that the catalogue's yelp2018 points to."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("kgrec_dpao.data.datasets.catalogue.PAUSES_SECONDS", (0, 0))
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.requested = dict(FILES), []
+        server.files, server.requested, server.mishaps = dict(FILES), [], []
         hashes = {
             name: hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
             for name, content in FILES.items()
@@ -77,6 +83,12 @@ def test_a_failed_download_leaves_only_whole_files(kgrec, server, data_dir, cont
     assert left == {"yelp2018.download", "test.txt", "kg_final.txt.zip"}
     server.files = FILES
     assert kgrec("build-ckg", "--dataset", "yelp2018").exit_code == 0
+
+
+def test_a_busy_server_and_a_broken_transfer_are_tried_again(kgrec, server):
+    server.mishaps = [503, b"0"]
+    assert kgrec("build-ckg", "--dataset", "yelp2018").exit_code == 0
+    assert server.requested[:3] == ["test.txt"] * 3
 
 
 def test_a_download_never_replaces_a_changed_file(kgrec, server, data_dir):

@@ -56,7 +56,7 @@ def test_a_name_that_also_stands_alone_shows_a_list():
 def test_a_doubtful_list_gets_a_warning(cells):
     with notes.recording() as noted:
         assert values(cells) == set(cells)
-    assert "--item-attr 'x=list:" in noted.warnings[0]
+    assert "item_attrs={'x': 'list:" in noted.warnings[0]
 
 
 @pytest.mark.parametrize("cells", [["['s1', 'z9']", "['s0']"], ["s1|z9", "s0"], ["s1 z9", "s0"]])
@@ -99,7 +99,7 @@ def test_prices_in_any_currency(spelling):
 
 def test_the_other_columns_settle_a_doubtful_decimal_mark(read):
     assert read("user;item;rating;qty\nu;a;4,5;1.200\n").log["weight"][0] == 1200
-    assert "--save-spec" in read("user;item;qty\nu;a;1.200\n").warnings
+    assert "save_spec=" in read("user;item;qty\nu;a;1.200\n").warnings
 
 
 def test_event_types_differ_by_more_than_their_case(read):

@@ -80,6 +80,20 @@ def test_a_database_reads_like_a_file(url, read):
     assert result.tails == {"tags=hot, green", "tags=tea"}
 
 
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_postgresql_s_decimals_bytes_and_infinities(url, read):
+    query = """CREATE OR REPLACE VIEW typed AS SELECT * FROM (VALUES
+        (0::numeric(20, 9), '\\x00ff'::bytea, '2024-01-02 09:00+02'::timestamptz,
+         'infinity'::date),
+        (70::numeric(20, 9), 'ab', '2024-01-03 09:00+00', '-infinity'))
+        AS t (customer, sku, ts, expires)"""
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        connection.exec_driver_sql(query)
+    result = read(f"{url}#typed")
+    assert result.pairs == [["0", "00ff"], ["70", "6162"]]
+    assert result.log["time"][0] == pd.Timestamp("2024-01-02 07:00")
+
+
 @pytest.mark.parametrize("table", ["", "#order", '#products"; DROP TABLE products; --'])
 def test_a_wrong_table_lists_the_right_ones(url, table):
     with pytest.raises(DataError, match="'Order Lines', 'products'"):

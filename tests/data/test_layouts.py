@@ -107,7 +107,7 @@ def test_other_layouts(files, entities):
 
 
 def test_an_unknown_layout_says_what_is_needed():
-    with pytest.raises(DataError, match=r"no known layout.*train\.txt.*--interactions"):
+    with pytest.raises(DataError, match=r"no known layout.*train\.txt.*interactions="):
         build_ckg(source=folder({"notes.txt": "x"}))
 
 

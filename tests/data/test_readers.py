@@ -76,13 +76,6 @@ def test_an_unknown_encoding_is_refused():
         read_interactions(saved(CLEAN), encoding="windows")
 
 
-def test_ids_that_a_spreadsheet_rounded_are_reported():
-    with notes.recording() as noted:
-        read_interactions(saved("user,isbn\nu,1e3\nv,9.78031E+12\n"))
-    [warning] = noted.warnings
-    assert "line 3: the item id '9.78031E+12' looks rounded" in warning
-
-
 @pytest.mark.parametrize(
     ("rest", "expected"),
     [
@@ -207,7 +200,7 @@ def test_columns_can_be_chosen_by_name_or_position():
         ("2024-01-02,7,12\n2024-01-03,8,13\n", "no recognisable user column"),
         ("user,item\n", "no rows"),
         ("\n", "is empty"),
-        ("user,item\nZoë,a\n".encode("cp1252"), "line 2: not UTF-8.*--encoding"),
+        ("user,item\nZoë,a\n".encode("cp1252"), "line 2: not UTF-8.*encoding="),
         ("user,item\nann,a\n".encode("utf-16-le"), "line 1: not UTF-8.*utf-16"),
         ('user,item,note\nu,a,"Al\nv,b,\nw,c,12" vinyl\n', "line 2: a quote opens.*line 4"),
     ],
@@ -269,7 +262,7 @@ def test_the_month_follows_a_leading_year_whatever_the_order():
 
 
 def test_an_ambiguous_date_is_not_guessed():
-    with pytest.raises(DataError, match=r"line 3.*'01/02/2024'.*--date-order"):
+    with pytest.raises(DataError, match=r"line 3.*'01/02/2024'.*date_order="):
         timed("05/05/2024", "01/02/2024")
     assert timed("01/02/2024", date_order="dmy") == [pd.Timestamp("2024-02-01")]
     assert timed("01/02/2024", date_order="mdy") == [pd.Timestamp("2024-01-02")]

@@ -16,7 +16,7 @@ PAIRS = [["u", "a"], ["u", "b"], ["v", "b"]]
 
 def test_guests_are_counted_whether_refused_or_skipped(read):
     text = "customer,sku,qty\n7,a,1\n,b,2\n8,,1\n,c,1\n9,a,3,oops\n8,b,4\n"
-    with pytest.raises(DataError, match=r"line 3.*Rows without a user: 2 of 6.*--skip-bad-rows"):
+    with pytest.raises(DataError, match=r"line 3.*Rows without a user: 2 of 6.*skip_bad_rows=True"):
         read(text.replace(",oops", ""))
     result = read(text, skip_bad_rows=True)
     assert result.log.to_numpy().tolist() == [["7", "a", 1], ["8", "b", 4]]
@@ -205,12 +205,16 @@ def test_a_repeated_name_gets_a_warning(read):
 
 
 @pytest.mark.parametrize("cell", ["4E+12", "1.23e+11", "9,78E+12"])
-def test_a_rounded_id_gets_a_warning(read, cell):
-    assert "rounded" in read(f"user;item\nu;{cell}\n").warnings
+def test_a_rounded_id_is_a_bad_row(read, cell):
+    log = f"user;item\nu;{cell}\nu;a\n"
+    with pytest.raises(DataError, match=r"line 2.*rounded"):
+        read(log)
+    assert read(log, skip_bad_rows=True).pairs == [["u", "a"]]
 
 
-def test_float_ids_too_large_to_be_exact_get_a_warning(read):
-    assert "rounded" in read(pd.DataFrame({"user": np.float32([2**24 + 2]), "item": 1})).warnings
+def test_float_ids_too_large_to_be_exact_are_bad_rows(read):
+    with pytest.raises(DataError, match="rounded"):
+        read(pd.DataFrame({"user": np.float32([2**24 + 2]), "item": 1}))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "utf-8"])

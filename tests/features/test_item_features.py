@@ -1,5 +1,6 @@
 """Text and vectors, from the tables to the graph, explanations and new items."""
 
+import re
 import sys
 import zlib
 from pathlib import Path
@@ -16,6 +17,7 @@ from kgrec_dpao.features.encoder import Content
 from kgrec_dpao.graph.item_features import encode_new_items
 
 THEMES = ["oolong leaf tea", "steel garden spade", "無線 充電器", "wool winter scarf"]
+LONGEST = 40  # the words that the stand-in for a pretrained model reads
 ITEMS = pd.DataFrame(
     {"item": [f"i{n}" for n in range(24)], "about": [f"{THEMES[n % 4]} no{n}" for n in range(24)]}
 )
@@ -196,15 +198,19 @@ def library(monkeypatch):
     def encode(texts, show_progress_bar):
         library.encoded += [text for text in texts if text != sentences._PROBE]
         words = (
-            [zlib.crc32(word.encode(), library.salt) % 64 for word in t.split()] for t in texts
+            [zlib.crc32(word.encode(), library.salt) % 64 for word in t.split()[:LONGEST]]
+            for t in texts
         )
         return np.array([np.bincount(np.array(own, int), minlength=64) for own in words])
+
+    def tokenize(text, **_):
+        return {"offset_mapping": [word.span() for word in re.finditer(r"\S+", text)]}
 
     def load(name, **options):
         library.loaded.append((name, options))
         if name == "absent":
             raise OSError("not found\nand a long story")
-        return SimpleNamespace(encode=encode)
+        return SimpleNamespace(encode=encode, tokenizer=tokenize, max_seq_length=LONGEST)
 
     library.SentenceTransformer = load
     monkeypatch.setitem(sys.modules, "sentence_transformers", library)
@@ -215,7 +221,10 @@ def library(monkeypatch):
 
 def test_a_pretrained_model_encodes_each_text_once_and_runs_no_code_of_its_own(library):
     ckg = with_text(text_encoder="sentence-transformers")
-    assert library.loaded == [(sentences.DEFAULT_MODEL, {"trust_remote_code": False})]
+    [(name, options)] = library.loaded
+    assert name == sentences.DEFAULT_MODEL
+    assert re.fullmatch("[0-9a-f]{40}", options.pop("revision"))
+    assert options == {"device": "cpu", "trust_remote_code": False}
     assert with_text(text_encoder="sentence-transformers").fingerprint == ckg.fingerprint
     assert sorted(library.encoded) == sorted(ITEMS["about"])
     assert all(theme(one) == theme(other) for one, other in linked(ckg, "similar_text"))
@@ -228,6 +237,12 @@ def test_a_pretrained_model_encodes_each_text_once_and_runs_no_code_of_its_own(l
     with pytest.raises(DataError, match="has changed since"):
         kg.load_run("run").with_items(new)
     assert with_text(text_encoder="sentence-transformers").fingerprint != ckg.fingerprint
+
+
+def test_the_end_of_a_long_text_counts_as_much_as_its_start(library):
+    encoder = sentences.SentenceEncoder.named("some/model")
+    whole, start, end = encoder.encode(["red " * 100 + "tea " * 100, "red", "tea"])
+    assert whole @ end == pytest.approx(whole @ start, abs=0.05)
 
 
 def test_a_file_in_the_caches_place_is_left_alone(library, data_dir, caplog):

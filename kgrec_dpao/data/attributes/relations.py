@@ -7,15 +7,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.sheet import Sheet, make_sheet, same_columns
 from kgrec_dpao.data.attributes.triples import NODE_TYPES, join_triples, make_triples
-from kgrec_dpao.data.guess.attributes import guess_attributes, parse_kinds, with_title
+from kgrec_dpao.data.guess.attributes import guess_attributes, kind_option, parse_kinds, with_title
 from kgrec_dpao.data.guess.keys import guess_keys
 from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, commonest_spellings
 from kgrec_dpao.data.io.columns import name_key
-from kgrec_dpao.data.io.dates import parse_dates
+from kgrec_dpao.data.io.dates import parse_dates, parse_serial, parse_unix
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.numbers import parse_numbers
 from kgrec_dpao.data.io.sources import TableSource, TableSources
@@ -148,7 +149,7 @@ def check_kinds(kinds: Iterable[str], names: list[str], source: str, of: str) ->
             listing = ", ".join(repr(known[:40]) for known in list(dict.fromkeys(names))[:40])
             raise DataError(
                 f"{source} has no {name!r} to be an attribute. Its columns are {listing}; correct "
-                f"--{of}-attr."
+                f"{option(f'{of}_attrs')}."
             )
 
 
@@ -169,7 +170,7 @@ def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attri
         if not parts:
             continue
         sheet, column = parts[0]
-        if len({(spec.role, spec.role == "bins" and spec.type) for _, spec in parts}) > 1:
+        if len({(spec.role, spec.type == "number") for _, spec in parts}) > 1:
             raise DataError(
                 f"The spec uses {column.name!r} in two ways; give it one role and type."
             )
@@ -211,7 +212,7 @@ def _role(sheet: Sheet, name: str) -> ColumnSpec:
     if column is None:
         raise DataError(
             f"{sheet.table.name} differs from its spec: it has the unknown property {name!r}. "
-            "Add that to the spec, or write a new one with --save-spec."
+            f"Add that to the spec, or write a new one with {option('save_spec')}."
         )
     return column
 
@@ -250,7 +251,10 @@ def as_quantities(values: pd.Series, column: ColumnSpec) -> pd.Series:
     """Each cell's number or day, or a gap."""
     if column.type == "date":
         return parse_dates(values, column.date_order, column.date_format).dt.normalize()
-    return parse_numbers(values, column.decimal)
+    numbers = parse_numbers(values, column.decimal)
+    if column.type == "number":
+        return numbers
+    return (parse_unix if column.type == "unix" else parse_serial)(numbers).dt.normalize()
 
 
 def _named(rows: pd.DataFrame, column: ColumnSpec) -> tuple[pd.DataFrame, str]:
@@ -316,6 +320,4 @@ def _report(sheet: Sheet, uses: Mapping[str, str], of: str) -> None:
     intro = (
         "" if sheet.spec.column("id") else " also describes the items, by each one's earliest row"
     )
-    notes.chose(
-        f"{sheet.table.name}{intro}: {'; '.join(parts)}. Override with --{of}-attr COLUMN=KIND."
-    )
+    notes.chose(f"{sheet.table.name}{intro}: {'; '.join(parts)}. Override with {kind_option(of)}.")

@@ -2,9 +2,12 @@
 
 import hashlib
 import logging
+import time
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data.datasets.folder import data_folder
 from kgrec_dpao.data.limits import check_limit
 from kgrec_dpao.errors import DataError
@@ -15,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = (10, 60)  # to connect, and between two blocks
 MAX_DOWNLOAD_BYTES = 2**30
+PAUSES_SECONDS = (1, 4, 16)  # before each further try
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,8 @@ def download(name: str) -> Path:
 
     entry, folder = CATALOGUE[name], data_folder() / f"{name}.download"
     by_hand = (
-        f"Try again, or get {', '.join(entry.files)} from {entry.url}/ and run: "
-        f"kgrec build-ckg --dataset {name} --source FOLDER"
+        f"Try again, or get {', '.join(entry.files)} from {entry.url}/ and give their folder "
+        f"as {option('source')}."
     )
     for file, expected in entry.files.items():
         target = folder / file
@@ -45,12 +49,12 @@ def download(name: str) -> Path:
         if target.exists() or target.is_symlink():  # a download is verified before it is kept
             raise DataError(
                 f"{target} differs from the published file. Move or delete it to download that "
-                f"again, or build from it with --source {folder}."
+                f"again, or build from it with {option('source', str(folder))}."
             )
         logger.info("Downloading %s of %s.", file, name)
         with staged(target) as draft:
             try:
-                _fetch(f"{entry.url}/{file}", draft)
+                _fetch_patiently(f"{entry.url}/{file}", draft)
             except requests.RequestException as error:
                 answer = error.response
                 cause = type(error).__name__ if answer is None else f"HTTP {answer.status_code}"
@@ -64,6 +68,22 @@ def git_blob_sha1(path: Path) -> str:
     prefix = b"blob %d\0" % path.stat().st_size
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.sha1(prefix)).hexdigest()
+
+
+def _fetch_patiently(url: str, path: Path) -> None:
+    """urllib3's own retries end with the headers, and a long download breaks after them."""
+    import requests
+
+    for pause in PAUSES_SECONDS:
+        try:
+            return _fetch(url, path)
+        except requests.RequestException as error:
+            status = None if error.response is None else error.response.status_code
+            if status is not None and status < 500 and status != HTTPStatus.TOO_MANY_REQUESTS:
+                raise
+            logger.info("The download failed; trying again in %s s.", pause)
+            time.sleep(pause)
+    return _fetch(url, path)
 
 
 def _fetch(url: str, path: Path) -> None:

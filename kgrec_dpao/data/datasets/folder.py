@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.errors import UsageError
 
 
@@ -20,6 +21,6 @@ def dataset_name(name: str) -> str:
     if not is_dataset_name(name):
         raise UsageError(
             f"{name!r} cannot name a data set: use up to 60 letters, digits, '-', '_' and '.'. "
-            "To build from a folder or an archive, pass it as --source."
+            f"To build from a folder or an archive, pass it as {option('source')}."
         )
     return name.lower()

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.datasets.kgat import read_kgat
 from kgrec_dpao.data.guess.headers import Expected
@@ -29,8 +30,9 @@ _ML_100K_GENRES = """unknown Action Adventure Animation Children's Comedy Crime 
 @contextmanager
 def open_layout(given: PathLike) -> Iterator[Inputs]:
     """Yield the tables of the one data set in a folder or archive, at whatever depth it lies."""
+    as_log = option("interactions")
     if is_database_url(str(given)):
-        raise DataError("--source takes a folder or archive; pass a database as --interactions.")
+        raise DataError(f"{option('source')} takes no database; pass it as {as_log}.")
     source = Path(given).expanduser()
     with ExitStack() as stack:
         if source.is_file() and is_packed(source):
@@ -38,9 +40,9 @@ def open_layout(given: PathLike) -> Iterator[Inputs]:
         elif source.is_dir():
             root = source
         elif source.exists():
-            raise DataError(f"{source} is no folder or archive; pass a table as --interactions.")
+            raise DataError(f"{source} is no folder or archive; pass a table as {as_log}.")
         else:
-            raise DataError(f"{source} does not exist; check the path given as --source.")
+            raise DataError(f"{source} does not exist; check the path.")
         found = _find_layouts([path for path in root.iterdir() if path.name[0] != "."])
         found = found or _find_layouts(visible_files(root))
         if len(found) > 1:
@@ -50,7 +52,7 @@ def open_layout(given: PathLike) -> Iterator[Inputs]:
             raise DataError(
                 f"{source} is in no known layout: it needs train.txt (KGAT), NAME.inter (RecBole), "
                 "ratings_final.txt or item_index2entity_id.txt (KGCN), or ratings.csv, ratings.dat "
-                "or u.data (MovieLens). Pass other tables as --interactions and --items."
+                f"or u.data (MovieLens). Pass other tables as {as_log} and {option('items')}."
             )
         [(layout, files)] = found.values()
         notes.chose(f"{source}: {layout} layout.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from kgrec_dpao.caller import option, spelled
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.sheet import Sheet, same_columns
 from kgrec_dpao.data.guess.roles import DESCRIPTION, ITEM, TIME, TITLE
@@ -13,6 +14,7 @@ from kgrec_dpao.data.guess.values import (
     MOSTLY,
     guess_quantity,
     guess_separator,
+    names_a_date,
     parts_recur,
     sampled,
 )
@@ -34,8 +36,20 @@ _KIND = (
     r"id|label|text|category|flag|property|value|ignore|(list|items)(:.+)?|bins(:[1-9][0-9]{0,3})?"
 )
 _CODE_ENDING = r".*((?<!pa)id|code|zip|ean|upc|gtin|isbn|phone)\d*"
+_ID_ENDING = r".*(id|key|ref|hash|token)"
 _CODE_WORD = r"no|nr|num|number|key|ref|sku|category|department|group|class|type|brand|store"
 _ITEM_LINK_NAME = r".*(also|related|similar|together|parent|sequel|prequel|recommend|cites|sell).*"
+
+
+def kind_option(of: str, column: str = "COLUMN", kind: str = "KIND") -> str:
+    """How the caller gives a column its kind.
+
+    >>> kind_option("item", "sku", "id")
+    "item_attrs={'sku': 'id'}"
+    """
+    return spelled(
+        python=f"{of}_attrs={ {column: kind} }", shell=option(f"{of}_attrs", f"{column}={kind}")
+    )
 
 
 def parse_kinds(kinds: Mapping[str, str] | None) -> dict[str, str]:
@@ -95,7 +109,7 @@ def _guess_column(
     )
     column = ColumnSpec(name=name, role="category")
     if of == "user" and method in ("label", "text", "items"):
-        raise UsageError(f"The kind {method!r} is for columns of --items; give {name!r} another.")
+        raise UsageError(f"The kind {method!r} is for columns of items; give {name!r} another.")
     if method in ("label", "text", "category", "flag"):
         return [column.but(role=method)] * len(parts)
     if method in ("ignore", "id", "property", "value"):
@@ -106,7 +120,6 @@ def _guess_column(
         return [column.but(role="flag")] * len(parts)
     if not method and of == "item" and (links := _as_item_links(column, values, owners, known)):
         return [links] * len(parts)
-    is_code = _is_code(name, values)
     if method == "bins":
         column = column.but(role="bins", bins=int(argument or 10))
         if specs := _as_quantities(column, parts, date_order, _HALF):
@@ -114,16 +127,16 @@ def _guess_column(
         if values.empty:
             return [column.ignored("empty")] * len(parts)
         raise DataError(f"{sheet.table.name}: {name!r} holds no numbers or dates to put in bins.")
-    if not (method or is_code):
+    if not (method or _is_code(name, values)):
         if specs := _as_quantities(column.but(role="bins"), parts, date_order, MOSTLY):
             return specs
         if parse_numbers(sampled(values), ".").notna().mean() > _HALF:
             notes.warn(
                 f"{sheet.table.name}: {name!r} has numbers among other text, and is read as "
-                f"categories. Settle it with --{of}-attr {f'{name}=bins'!r} or =category."
+                f"categories. Settle it with {kind_option(of, name, 'bins')}, or category."
             )
     column = ColumnSpec(name=name, role=method if method == "items" else "category")
-    column = _as_names(column, values, owners, method, argument, is_code)
+    column = _as_names(column, values, owners, method, argument)
     if column.role == "text" and of == "user":
         column = column.ignored("free text")
     if column.role == "category" and not (method or column.separator):
@@ -141,7 +154,7 @@ def _as_quantities(
         if len(sheet.columns[name])
     }
     found = [spec for spec in specs.values() if spec]
-    if len(found) < len(specs) or len({spec.type for spec in found}) != 1:
+    if len(found) < len(specs) or len({spec.type == "number" for spec in found}) != 1:
         return []
     return [specs.get(n) or found[0] for n in range(len(parts))]
 
@@ -155,7 +168,7 @@ def _reason_to_ignore(sheet: Sheet, name: str, values: pd.Series) -> str:
 
 
 def _as_names(
-    column: ColumnSpec, values: pd.Series, owners: pd.Series, method: str, mark: str, is_code: bool
+    column: ColumnSpec, values: pd.Series, owners: pd.Series, method: str, mark: str
 ) -> ColumnSpec:
     """Text, a list, or a plain category."""
     printed = is_printed(values)
@@ -170,7 +183,11 @@ def _as_names(
         values = parse_lists(values, separator)
     if not method and _is_unshared(values, owners[values.index]):
         return column.ignored("hardly any value is shared")
-    return column.but(ignore_case=not is_code and column.role == "category")
+    # Generated ids such as a0Xb and a0xB differ in case alone. Words never mean that.
+    is_generated = re.fullmatch(_ID_ENDING, name_key(column.name)) and (
+        values.str.contains(r"\d|[a-z][A-Z]").mean() > _HALF
+    )
+    return column.but(ignore_case=not is_generated and column.role == "category")
 
 
 def _warn_of_lists(values: pd.Series, source: str, name: str, of: str) -> None:
@@ -180,10 +197,9 @@ def _warn_of_lists(values: pd.Series, source: str, name: str, of: str) -> None:
         several = plain[plain.str.contains(mark, regex=False)]
         is_common = len(several) >= 0.3 * len(cells) and mark in ",;"
         if len(several) and (is_common or parts_recur(cells, mark) >= 0.25):
-            as_list, as_one = f"{name}=list:{mark}", f"{name}=category"
             notes.warn(
                 f"{source}: {several.iloc[0][:60]!r} in {name!r} is read as one value. If it lists "
-                f"several, pass --{of}-attr {as_list!r}; if not, {as_one!r}."
+                f"several, pass {kind_option(of, name, f'list:{mark}')}; if not, the kind category."
             )
             return
 
@@ -235,7 +251,7 @@ def _is_code(name: str, values: pd.Series) -> bool:
         _CODE_WORD, "".join(words[-1:]).lower()
     ):
         return True
-    is_barcode = values.str.fullmatch(r"\d{11,14}").all() and not TIME.recognises(name)
+    is_barcode = values.str.fullmatch(r"\d{11,14}").all() and not names_a_date(name)
     return bool(is_barcode or values.str.fullmatch(r"0\d+").any())
 
 

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.guess.attributes import kind_option
 from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import Layout, guess_layout
 from kgrec_dpao.data.guess.roles import (
@@ -37,7 +39,9 @@ def guess_keys(
     skip_bad_rows: bool,
 ) -> tuple[TableSpec, Table, dict[str, str]]:
     """A spec with the id's role, the cells that it gives, and ``kinds`` by this table's names."""
-    role = replace({"item": ITEM, "user": USER}[of], remedy=f"choose with --{of}-attr COLUMN=id")
+    role = replace(
+        {"item": ITEM, "user": USER}[of], remedy=f"choose with {kind_option(of, kind='id')}"
+    )
     roles = [role, ROW_ID, TITLE, *(Role(name, ()).named(name) for name in kinds)]
     # Without known names, the known ids tell a header better than the shape of its cells does.
     layout = guess_layout(source, Expected(roles, needed=1, by_shape=False), encoding)
@@ -47,7 +51,7 @@ def guess_keys(
         table.cells = table.cells.iloc[1:].set_axis(layout.spec.names, axis=1)
     own = {}
     for name, kind in kinds.items():
-        wanted = Role("attribute", (), f"correct --{of}-attr").named(name)
+        wanted = Role("attribute", (), f"correct {option(f'{of}_attrs')}").named(name)
         if wanted.candidates(layout.spec.names) or name.isdecimal():
             own[layout.require(wanted)] = kind
     for name, cell in zip(layout.spec.names, layout.first_row, strict=True):

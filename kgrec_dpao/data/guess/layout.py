@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import limits, notes
 from kgrec_dpao.data.guess.headers import (
     SAMPLE_ROWS,
@@ -153,7 +154,7 @@ def _text_layout(source: Source, base: TableSpec, expected: Expected) -> Layout:
     if "\0" in sample[:2]:
         raise DataError(
             f"{source.name}, line 1: not {base.encoding.upper()} text; if it is a table, name its "
-            "encoding with --encoding, such as utf-16-le."
+            f"encoding with {option('encoding')}, such as utf-16-le."
         )
     separator, rows = split_sample(sample, expected)
     layout = _grid_layout(source, base.but(separator=separator), rows, expected)

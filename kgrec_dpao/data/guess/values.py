@@ -1,7 +1,10 @@
 """How the values in a column are spelled: decimal marks, date orders, units of time and lists."""
 
+import re
+
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import SHORT_DATE, is_date, parse_dates, unix_units
@@ -16,6 +19,11 @@ _SAMPLE_CELLS = 2_000
 _DIGIT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _NUMERIC = "[-+]?[0-9０-９][0-9０-９,.'’ \u00a0\u202f]*([eE][-+]?[0-9]+)?"
 _SERIAL_DAYS = 32_874, 54_789  # 1990 to 2050, as spreadsheets count days
+_DATE_WORD = (
+    "(date|timestamp|(creat|updat|releas|launch|publish|add|modifi|list|join|register)ed"
+    "|(creation|create|update|release|launch|publish|signup)(time|ts)|since|release)"
+    "(at|on)?(utc|gmt|ms)?$|^date"
+)
 _NAME_SUFFIX = r"(?i)(inc|ltd|llc|plc|co|corp|gmbh|s\.?a|jr|sr|i{2,3}|the|an?|ph\.?d|m\.?d)\.?"
 
 
@@ -33,6 +41,8 @@ def guess_quantity(
         return column.but(type="date", date_order=guess_date_order(text, table, date_order))
     if sample.str.contains("[0-9０-９]").mean() < share:
         return None
+    if names_a_date(column.name) and (dates := _as_numbered_dates(column, sample, share)):
+        return dates
     if max(parse_numbers(sample, mark).notna().mean() for mark in ".,") < share:
         return None
     currencies = sorted({parse_price(cell, ".")[1] or "" for cell in sample.unique()} - {""})
@@ -42,6 +52,21 @@ def guess_quantity(
             "whose amounts are compared as they are; convert them to one currency."
         )
     return column.but(type="number", decimal=guess_decimal(text, table))
+
+
+def names_a_date(name: str) -> bool:
+    return re.search(_DATE_WORD, name_key(name)) is not None
+
+
+def _as_numbered_dates(column: ColumnSpec, sample: pd.Series, share: float) -> ColumnSpec | None:
+    """Dates written as 20240131, as Unix times or as a spreadsheet's day numbers."""
+    days = parse_dates(sample.where(sample.str.len() == 8, ""), None, _DIGIT_DATES[8])
+    if days.dt.year.between(1800, 2100).mean() >= share:
+        return column.but(type="date", date_format=_DIGIT_DATES[8])
+    numbers = parse_numbers(sample, ".")
+    if sum(mask.mean() for mask in unix_units(numbers.to_numpy()).values()) >= share:
+        return column.but(type="unix")
+    return column.but(type="serial") if numbers.between(*_SERIAL_DAYS).mean() >= share else None
 
 
 def guess_decimal(text: pd.Series, table: Table) -> str:
@@ -64,7 +89,7 @@ def guess_decimal(text: pd.Series, table: Table) -> str:
         notes.warn(
             f"{table.place(text.index[row])}: {text.iloc[row]!r} in {text.name!r} is read as "
             f"{with_point.iloc[row]:g}. If it means {with_comma.iloc[row]:g}, write it so, or set "
-            "the column's decimal in the file that --save-spec writes and pass that as --spec."
+            f"the column's decimal in the file that {option('save_spec')} writes."
         )
     return "."
 
@@ -93,8 +118,8 @@ def guess_date_order(text: pd.Series, table: Table, given: str | None) -> str | 
             raise table.error(
                 days.index[row],
                 f"{text.name!r} does not settle the order of day, month and year in "
-                f"{days.iloc[row]!r}; pass --date-order {' or '.join(readings)}, or write dates "
-                "as 2024-01-31",
+                f"{days.iloc[row]!r}; pass {option('date_order')} as {' or '.join(readings)}, or "
+                "write dates as 2024-01-31",
             )
     return first
 
@@ -139,7 +164,7 @@ def guess_time(
         raise table.error(
             sample.index[0],
             f"{sample.iloc[0]!r} in {column.name!r} looks like a date that ends in its year; pass "
-            "--date-order dmy or mdy",
+            f"{option('date_order')} as dmy or mdy",
         )
     return column
 

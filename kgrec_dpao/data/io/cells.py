@@ -45,8 +45,9 @@ def to_json(value: Any) -> str:
 
 
 def folded(values: pd.Series) -> pd.Series:
-    """Each value without its case and its final full stop."""
-    return values.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    """Each value without its case and its final full stop, and with spaces for underscores."""
+    plain = values.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    return plain.str.replace("[ _]+", " ", regex=True)
 
 
 def commonest_spellings(counts: pd.Series) -> pd.Series:

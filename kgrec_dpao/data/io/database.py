@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import pandas as pd
@@ -87,6 +87,15 @@ def _without_secrets(text: str, url: "URL") -> str:
     return text
 
 
+def _read_dates_as_text(connection: "Connection") -> None:
+    """psycopg stops at a date that Python cannot hold, such as infinity, in any column."""
+    from psycopg.types.string import TextLoader
+
+    driver: Any = connection.connection.driver_connection
+    for name in ("date", "timestamp", "timestamptz"):
+        driver.adapters.register_loader(name, TextLoader)
+
+
 def _select_all(connection: "Connection", table: str, name: str) -> pd.DataFrame:
     import sqlalchemy
 
@@ -100,6 +109,8 @@ def _select_all(connection: "Connection", table: str, name: str) -> pd.DataFrame
             f"{name} names none of the tables ({', '.join(map(repr, known[:40]))}); "
             "end the URL with #TABLE or #SCHEMA.TABLE."
         )
+    if connection.dialect.driver == "psycopg":
+        _read_dates_as_text(connection)
     quoted = sqlalchemy.table(sqlalchemy.quoted_name(bare, True), schema=schema or None)
     query = sqlalchemy.select(sqlalchemy.text("*")).select_from(quoted)
     result = connection.execution_options(stream_results=True).execute(query)

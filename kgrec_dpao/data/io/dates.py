@@ -22,7 +22,10 @@ _DATE = (
     rf"|^(?:[a-z]+,? )?(?:\d{{1,2}}[a-z.]*[-/ ]?)?{_MONTH}[-./, ]*\d"
 )
 _CLOCK = r":\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?(?: ?[-+]\d\d:?\d\d)?"
-_ZONE = r"[A-Z][a-z]+/[A-Za-z_/]+|(?i:(?:utc|gmt) ?[-+][\d:]+|[a-z]{2,4}t|utc|msk)"
+_ZONE = (
+    r"Etc/GMT[-+]\d\d?|[A-Z][A-Za-z]+/[A-Za-z_/]+(?:-[A-Za-z]+)*"
+    r"|(?i:(?:utc|gmt) ?[-+][\d:]+|[a-z]{2,4}t|utc|msk)"
+)
 _ZONED = rf"({_CLOCK}) ?({_ZONE})\b"
 # Abbreviations are those of these zones, so CST is Chicago's and IST is India's.
 _ABBREVIATED_ZONES = """

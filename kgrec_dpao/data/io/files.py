@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import IO, Any, TextIO
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import limits
 from kgrec_dpao.errors import DataError, UsageError, hide_passwords
 
@@ -79,8 +80,8 @@ def open_text(path: Path, encoding: str, name: object) -> Iterator[TextIO]:
     except UnicodeError as error:
         raise DataError(
             f"{name}, line {_undecodable_line(path, encoding)}: not {encoding.upper()} text; save "
-            "it as UTF-8, or name a table's encoding with --encoding (Excel's 'CSV' is often "
-            "cp1252, its 'Unicode Text' is utf-16)."
+            f"it as UTF-8, or name a table's encoding with {option('encoding')} (Excel's 'CSV' is "
+            "often cp1252, its 'Unicode Text' is utf-16)."
         ) from error
 
 
@@ -95,7 +96,8 @@ def readable(path: Path) -> Iterator[Path]:
         files = visible_files(stack.enter_context(unpacked(path))) if is_packed(path) else [path]
         if len(files) != 1:
             raise DataError(
-                f"{path} holds {len(files)} files, not one; unpack it, or pass it as --source."
+                f"{path} holds {len(files)} files, not one; unpack it, or pass it as "
+                f"{option('source')}."
             )
         yield files[0]
 

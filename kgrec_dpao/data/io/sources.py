@@ -102,6 +102,8 @@ def _read_parquet(path: Path, name: str) -> pd.DataFrame:
     try:
         with pq.ParquetFile(path) as file:
             limits.check_limit(name, file.metadata.num_rows, limits.MAX_ROWS, "rows")
-            return file.read().to_pandas(integer_object_nulls=True, maps_as_pydicts="lossy")
+            return file.read().to_pandas(
+                integer_object_nulls=True, date_as_object=False, maps_as_pydicts="lossy"
+            )
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"{name} is not readable Parquet ({error}); export it again.") from error

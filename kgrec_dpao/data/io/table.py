@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import limits, notes
 from kgrec_dpao.data.ids import as_ids, as_text
 from kgrec_dpao.data.io.cells import cells_as_text
@@ -16,7 +17,7 @@ from kgrec_dpao.data.io.delimited import split_rows
 from kgrec_dpao.data.io.files import open_text
 from kgrec_dpao.data.io.json_records import read_records
 from kgrec_dpao.data.io.sources import Source
-from kgrec_dpao.data.io.workbook import read_sheets
+from kgrec_dpao.data.io.workbook import UNCALCULATED, read_sheets
 from kgrec_dpao.data.spec import ColumnSpec, TableSpec
 from kgrec_dpao.errors import DataError, EmptyTable
 
@@ -29,6 +30,7 @@ _LAST_TOTAL = r"(?i:(grand )?totals?:?\t.*\d.*)"  # in the last row it may have 
 _REMARK = r"\(\d+ rows?( affected)?\)|# [^\t]*|```|\x1a"
 _RULE = r"[-+=:\s]*(---|===)[-+=:\s]*"
 _MOST_CLOSING_ROWS = 5
+_GUARDED = r"^'('*[=+@-])"  # as an export keeps a spreadsheet from running an id
 _ROUNDED_ID = r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}"
 
 
@@ -73,7 +75,7 @@ class Table:
             raise self.error(
                 rows[0],
                 f"{problem}. Rows {what}: {len(rows):,} of {len(self.cells):,}; "
-                "correct them, or pass --skip-bad-rows to skip and count them",
+                f"correct them, or pass {option('skip_bad_rows', True)} to skip and count them",
             )
         notes.dropped(len(rows), f"rows {what}", logging.WARNING)
         self.cells = self.cells.drop(rows)
@@ -83,12 +85,13 @@ class Table:
         found = {}
         for column in columns:
             role, cells = of or column.role, self.cells[column.name]
-            self._check_precision(cells, role)
             ids = as_ids(cells_as_text(cells) if cells.dtype == object else cells)
+            if self.unit == "line" and ids.cat.categories.str.match(_GUARDED).any():
+                ids = as_ids(as_text(ids).str.replace(_GUARDED, r"\1", regex=True))
             article = "a" if role[0] not in "aeio" else "an"
             is_empty = ids.isin(["", *column.missing])
             self.reject(is_empty, f"the {role} id is empty", f"without {article} {role}")
-            self._check_spelling(ids, role)
+            self._check_spelling(self.kept(ids), self.kept(cells), role)
             if column.prefix:
                 ids = ids.cat.rename_categories(column.prefix + ids.cat.categories)
             found[role] = ids
@@ -101,28 +104,23 @@ class Table:
         values = values[values.index.isin(self.cells.index)]
         return values.cat.remove_unused_categories() if values.dtype == "category" else values
 
-    def _check_spelling(self, ids: pd.Series, role: str) -> None:
+    def _check_spelling(self, ids: pd.Series, cells: pd.Series, role: str) -> None:
         spelled = ids.cat.categories
         if len(broken := spelled[spelled.str.contains("\n", regex=False)]):
             raise self.error(
                 ids.isin(broken).idxmax(),
                 f"the {role} id holds a line break; remove it, or close the quote before it",
             )
-        if len(rounded := spelled[spelled.str.fullmatch(_ROUNDED_ID)]):
-            row = ids.isin(rounded).to_numpy().argmax()
-            notes.warn(
-                f"{self.place(ids.index[row])}: the {role} id {ids.iloc[row]!r} looks rounded by "
-                "a spreadsheet, which merges ids; export the column as text."
-            )
-
-    def _check_precision(self, cells: pd.Series, role: str) -> None:
+        is_rounded = ids.isin(spelled[spelled.str.fullmatch(_ROUNDED_ID)])
         if cells.dtype.kind == "f":
             exact = 2.0 ** (np.finfo(f"f{cells.dtype.itemsize}").nmant + 1)
-            if (cells.abs() > exact).any():
-                notes.warn(
-                    f"{self.name}: the {role} ids in {cells.name!r} are floats too large to be "
-                    "exact, so some may be rounded; keep them as integers or text."
-                )
+            is_rounded |= (cells.abs() > exact).fillna(False).astype(bool)
+        if is_rounded.any():
+            problem = (
+                f"the {role} id {ids[is_rounded].iloc[0]!r} is a rounded number, which may stand "
+                "for several ids (export the column as text)"
+            )
+            self.reject(is_rounded, problem, f"with a rounded {role} id")
 
 
 def read_table(
@@ -203,6 +201,13 @@ def _read_grid(source: Source, spec: TableSpec, columns: list[str], table: Table
             1, f"a closing row of totals or remarks ({table.place(row)})", logging.WARNING
         )
         table.cells = table.cells.iloc[:-1]
+    for name in columns if source.format == "excel" and len(table.cells) else ():
+        if (is_unknown := table.cells[name] == UNCALCULATED).any():
+            raise table.error(
+                is_unknown.idxmax(),
+                f"{name!r} holds a formula that was never calculated; open the workbook in a "
+                "spreadsheet program and save it",
+            )
     if too_long:
         problem = (
             f"more cells than the {len(names)} of {source.unit} {spec.first_row}; a cell that "
@@ -284,5 +289,5 @@ def _check_names(source: Source, names: list[str], spec: TableSpec) -> None:
 def _changed(source: Source, difference: str) -> DataError:
     return DataError(
         f"{source.name} differs from its spec: {difference}. Correct the export or the spec, or "
-        "write a new one with --save-spec."
+        f"write a new one with {option('save_spec')}."
     )
