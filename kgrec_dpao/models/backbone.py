@@ -15,7 +15,6 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SIDES, SOFTMAX_SEARCH, BackboneConfig, Layers, TrainedModel
 from kgrec_dpao.models.cold_start import ColdStartConfig, EmbeddingMask
 from kgrec_dpao.ops.cache import per_graph
-from kgrec_dpao.ops.dense import rows_and_tail, take_rows
 
 _block_plan = per_graph(BlockPlan)
 _FEATURE_SCALE = 0.5  # Adam's steps suit the embeddings, and are too large for a dense matrix
@@ -75,6 +74,9 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
     # True promises that the graph is a ``message_graph``, and that ``propagate`` reads only the
     # block that it is given. A whole-graph pass then skips the rows that nobody reads.
     is_local: ClassVar[bool] = False
+    # True promises that a whole-graph step never reads a tensor's value in Python, so that a GPU
+    # can record its kernels and replay them. A subclass has to promise it anew.
+    is_replayable: ClassVar[bool] = False
     # For the memory estimate: of a node's row, how many a step holds for each hop.
     _copies_per_hop: ClassVar[int] = 4
     _reads_all_users: ClassVar[bool] = True
@@ -225,14 +227,16 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
 
         h = self.layer_zero()
         if not plan.users_send:
-            y, h = rows_and_tail(h, users, first)
+            y, h = h.split([first, len(h) - first])
+            y = y.index_select(0, users)
         layers = []
         for hop in range(hops):
             is_last = hop == hops - 1
             if plan.users_send and not is_last:
-                h, layer = take_rows(h, rows)
+                layer = h.index_select(0, rows)
             else:
-                h, layer, x = take_rows(h, rows, neighbours)
+                both = h.index_select(0, torch.cat([rows, neighbours]))
+                layer, x = both.split([len(rows), len(neighbours)])
                 y, layer = (
                     (layer[: len(users)], layer) if plan.users_send else (y, torch.cat([y, layer]))
                 )

@@ -1,1 +1,1 @@
-"""Kernels: faster forms of what the layers define, and the only use of private APIs."""
+"""Kernels: faster forms of what the layers and the scorers define."""

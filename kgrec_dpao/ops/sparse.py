@@ -14,7 +14,6 @@ from torch import Tensor
 from kgrec_dpao._dgl import dgl, fn
 from kgrec_dpao.graph.host import HostGraph
 from kgrec_dpao.ops.cache import per_graph
-from kgrec_dpao.ops.dense import scale_by_type
 from kgrec_dpao.ops.groups import RelationGroups
 from kgrec_dpao.ops.kernels import is_fused
 
@@ -51,7 +50,7 @@ def fused_relational_sum(groups: RelationGroups, feat: Tensor, relations: Tensor
     """``RelationalConv``'s two steps as sparse products."""
     into, out_of = groups.into_groups, groups.out_of_groups
     sums = fused_weighted_sum(into, feat, feat.new_ones(into.num_edges()))
-    related = scale_by_type(sums, relations, groups.etypes)
+    related = sums * F.embedding(groups.etypes, relations)
     return fused_weighted_sum(out_of, related, feat.new_ones(out_of.num_edges()))
 
 
@@ -68,7 +67,8 @@ def edge_dots(graph: dgl.DGLGraph, sources: Tensor, destinations: Tensor) -> Ten
 def pair_dots(table: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """``(table[left] * table[right]).sum(1)``, without a copy of the rows in either direction."""
     if table.device.type != "cpu":
-        return (table.index_select(0, left) * table.index_select(0, right)).sum(1)
+        one, other = table.index_select(0, torch.cat([left, right])).tensor_split(2)
+        return (one * other).sum(1)
     return _PairDots.apply(table, left, right)
 
 
