@@ -6,14 +6,16 @@ Only what is about torch imports it, so that serving can limit its threads witho
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import platform
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import psutil
 from threadpoolctl import threadpool_limits
@@ -48,6 +50,11 @@ _USUAL_MALLOC = {
     _M_MMAP_MAX: 65536,
 }
 _LARGEST_REUSED_BLOCK = 120 << 20  # the gaps that larger ones leave would add gigabytes
+# An idle OpenMP thread spins before it sleeps, by default for milliseconds. Beside other work it
+# then holds the core that its partner needs. benchmarks/busy.py times both sides of the trade.
+_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "10000", "OPENBLAS_THREAD_TIMEOUT": "20"}
+
+_gpu: ContextVar[torch.device | None] = ContextVar("gpu", default=None)
 
 
 def find_device(name: str | torch.device) -> torch.device:
@@ -65,9 +72,86 @@ def find_device(name: str | torch.device) -> torch.device:
     return torch.device("cuda", int(index or 0))
 
 
+def gpu_in_use() -> torch.device | None:
+    """The device of the enclosing ``using_device``, unless that is the CPU."""
+    return _gpu.get()
+
+
+@contextmanager
+def using_device(device: torch.device) -> Iterator[None]:
+    """Rank on ``device`` within the block, and give one result there for one seed."""
+    import torch
+
+    with ExitStack() as stack:
+        stack.callback(_gpu.reset, _gpu.set(None if device.type == "cpu" else device))
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+            if not torch.are_deterministic_algorithms_enabled():
+                stack.enter_context(_deterministic())
+        yield
+
+
+@contextmanager
+def _deterministic() -> Iterator[None]:
+    """CUDA's ``index_add_`` and its like otherwise add in the order in which their threads run."""
+    import torch
+
+    options: Any = torch.utils.deterministic
+    fills = options.fill_uninitialized_memory
+    try:
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        options.fill_uninitialized_memory = False
+        with environment({"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}, replace=False):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+        options.fill_uninitialized_memory = fills
+
+
+@contextmanager
+def environment(variables: Mapping[str, str], replace: bool = True) -> Iterator[None]:
+    """Set environment variables for the block; without ``replace``, only those that are unset."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    try:
+        os.environ.update({**variables, **({} if replace else before)})
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def spinning_briefly() -> AbstractContextManager[None]:
+    """For a program, around its first import of NumPy and torch, which read these settings once."""
+    return environment({} if "OMP_WAIT_POLICY" in os.environ else _BRIEF_SPINNING, replace=False)
+
+
+def usable_cores() -> int:
+    """How many cores this process can keep busy, by its affinity and its cgroups' quotas."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    counts = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
+    for folder in _cgroup_folders("cpu"):
+        # v2 has the quota and its period in one file, and v1 in two.
+        names = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"
+        if quota := re.match(r"(\d+)\s+(\d+)", "".join(_read(folder / name) for name in names)):
+            counts.append(math.ceil(int(quota[1]) / int(quota[2])))
+    return min(counts)
+
+
 def available_memory() -> int:
-    """The bytes that this process can still take, within its cgroups' limits and ``ulimit -v``."""
-    return min([psutil.virtual_memory().available, *_cgroup_headrooms(), *_address_headroom()])
+    """The bytes that this process can still take, within its cgroups' limits and ``ulimit -v``.
+
+    With a GPU in use, they must also be free on it.
+    """
+    on_host = psutil.virtual_memory().available, *_cgroup_headrooms(), *_address_headroom()
+    return min([*on_host, *_gpu_headroom()])
+
+
+def _gpu_headroom() -> Iterator[int]:
+    if (gpu := gpu_in_use()) and gpu.type == "cuda":
+        from torch import cuda
+
+        yield cuda.mem_get_info(gpu)[0] + cuda.memory_reserved(gpu) - cuda.memory_allocated(gpu)
 
 
 def _address_headroom() -> Iterator[int]:
@@ -80,7 +164,7 @@ def _address_headroom() -> Iterator[int]:
 
 def _cgroup_headrooms() -> Iterator[int]:
     """What is left under each memory limit. Cached files count as free: the kernel drops them."""
-    for folder in _cgroup_folders():
+    for folder in _cgroup_folders("memory"):
         for limit_file, usage_file, prefix in _CGROUP_FILES:
             limit, usage = _read(folder / limit_file).strip(), _read(folder / usage_file).strip()
             if not limit.isdecimal():
@@ -91,15 +175,15 @@ def _cgroup_headrooms() -> Iterator[int]:
             yield max(int(limit) - used, 0)
 
 
-def _cgroup_folders() -> Iterator[Path]:
+def _cgroup_folders(controller: str) -> Iterator[Path]:
     """This process's own cgroup, v1 or v2, and those above it, whose limits bind it too."""
     memberships = re.findall(r"^\d+:([^:]*):(.*)", _read(_PROC / "cgroup"), re.MULTILINE)
     own = {name: Path(path) for names, path in memberships for name in names.split(",")}
     mounts = re.findall(_CGROUP_MOUNT, _read(_PROC / "mountinfo"), re.MULTILINE)
     for root, mount_point, kind, options in mounts:
-        if kind == "cgroup" and "memory" not in options.split(","):
+        if kind == "cgroup" and controller not in options.split(","):
             continue
-        group = own.get("memory" if kind == "cgroup" else "", Path(root))
+        group = own.get(controller if kind == "cgroup" else "", Path(root))
         # A container may see only its own part of the hierarchy, which is then the mount's root.
         inside = group.relative_to(root) if group.is_relative_to(root) else Path()
         yield from (mount_point / folder for folder in (inside, *inside.parents))
@@ -115,27 +199,28 @@ def _read(path: Path) -> str:
 
 @contextmanager
 def using_threads(threads: int | None) -> Iterator[None]:
-    """Limit torch, DGL and every BLAS and OpenMP library to that many threads for the block."""
+    """Limit torch, DGL and every BLAS and OpenMP library to that many threads for the block.
+
+    By default they keep their own numbers, unless those exceed the ``usable_cores``.
+    """
+    torch = sys.modules.get("torch")  # loaded in any process that trains
     if threads is None:
-        yield
-        return
-    if torch := sys.modules.get("torch"):  # as it is in any process that trains
-        import scipy.linalg  # noqa: F401  (loaded now, its BLAS gets its own count back afterwards)
-    torch_threads = torch and torch.get_num_threads()
-    variables = {name: os.environ[name] for name in _THREAD_VARIABLES if name in os.environ}
-    try:
-        # threadpoolctl reaches the libraries that are loaded; later ones read the environment.
-        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
-        with threadpool_limits(threads):
-            if torch:
-                torch.set_num_threads(threads)
+        given = os.environ.get("OMP_NUM_THREADS", "")
+        unloaded = int(given) if given.isdecimal() else os.cpu_count() or 1
+        if (torch.get_num_threads() if torch else unloaded) <= (threads := usable_cores()):
             yield
-    finally:
+            return
+    with ExitStack() as stack:
         if torch:
-            torch.set_num_threads(torch_threads)
-        for name in _THREAD_VARIABLES:
-            os.environ.pop(name, None)
-        os.environ.update(variables)
+            import scipy.linalg  # noqa: F401  (loaded now, its BLAS gets its own count back)
+
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+        # threadpoolctl reaches the libraries that are loaded; later ones read the environment.
+        stack.enter_context(environment(dict.fromkeys(_THREAD_VARIABLES, str(threads))))
+        stack.enter_context(threadpool_limits(threads))
+        if torch:
+            torch.set_num_threads(threads)
+        yield
 
 
 @contextmanager
@@ -143,8 +228,11 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch for the block, and give the caller's random state back after it."""
     import torch
 
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(int(seed))  # torch.manual_seed would seed every GPU
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu.index].manual_seed(int(seed))
         yield
 
 
@@ -177,7 +265,7 @@ def reusing_memory() -> Iterator[None]:
 @contextmanager
 def computing(seed: int, threads: int | None, device: torch.device) -> Iterator[None]:
     """What every training runs under."""
-    with using_threads(threads), seeded(seed, device):
+    with using_threads(threads), using_device(device), seeded(seed, device):
         yield
 
 

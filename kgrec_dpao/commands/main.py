@@ -30,6 +30,7 @@ from kgrec_dpao.commands.tables import spread_sources
 from kgrec_dpao.commands.train import train
 from kgrec_dpao.commands.update import update
 from kgrec_dpao.errors import KgrecError, hide_passwords, needing_packages
+from kgrec_dpao.machine import spinning_briefly
 from kgrec_dpao.printable import printable
 
 INTERRUPTED = 130
@@ -89,7 +90,7 @@ class _Program(click.Group):
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
         try:
-            with called_from("shell"), needing_packages("This command"):
+            with called_from("shell"), needing_packages("This command"), spinning_briefly():
                 return super().invoke(ctx)
         except KeyboardInterrupt:
             _fail("Interrupted.", INTERRUPTED)

@@ -1,20 +1,20 @@
 """Graphs for a GPU that DGL has no kernels for, as PyPI's DGL has none for any.
 
-The structure stays in the host's memory, where DGL samples from it. Node and edge data live on the
-device, and DGL's built-in message and reduce functions run there on torch's kernels.
+DGL keeps the structure in the host's memory, and samples from it there. A copy of the edges and all
+data live on the device, where DGL's built-in message and reduce functions run on torch's kernels.
 """
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.caller import option
 from kgrec_dpao.errors import UsageError
+from kgrec_dpao.graph.row_sums import RowSums
 
 _OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": torch.add,
@@ -23,7 +23,6 @@ _OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "div": torch.div,
     "dot": lambda left, right: (left * right).sum(-1, keepdim=True),
 }
-_REDUCERS = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin"}
 
 
 @cache
@@ -36,9 +35,11 @@ def dgl_runs_on(device: torch.device) -> bool:
 
 
 def graph_to(graph: dgl.DGLGraph, device: torch.device) -> dgl.DGLGraph:
-    """``graph.to(device)`` for a flat graph or its block, with any build of DGL."""
+    """``graph.to(device)``, which for a flat graph or its block works with any build of DGL."""
     if graph.device == device:
         return graph
+    if len(graph.canonical_etypes) > 1:
+        return graph.to(device)
     host = graph.host if isinstance(graph, HostGraph) else graph
     if dgl_runs_on(device):
         moved = host.to(device).local_var()
@@ -54,14 +55,14 @@ class HostGraph(dgl.DGLGraph):
 
     host: dgl.DGLGraph  # the structure, without data
     _device: torch.device
-    _copies: dict[str, tuple[Tensor, ...]]  # of the structure, on the device
+    _edges: "_Edges"
 
     @classmethod
     def around(cls, graph: dgl.DGLGraph, device: torch.device) -> "HostGraph":
         names = (graph.srctypes, graph.dsttypes) if graph.is_unibipartite else graph.ntypes
         own = cls(graph._graph, names, graph.etypes)
         own.host = type(graph)(graph._graph, names, graph.etypes)
-        own._device, own._copies = device, {}
+        own._device, own._edges = device, _Edges(own.host, device)
         return own
 
     @property
@@ -73,57 +74,48 @@ class HostGraph(dgl.DGLGraph):
 
     def all_edges(self) -> tuple[Tensor, ...]:
         """What ``edges()`` returns."""
-        return self._on_device("edges", self.host.edges)
+        return self._edges.ends
 
     def in_degrees(self) -> Tensor:
-        return self._on_device("in_degrees", lambda: [self.host.in_degrees()])[0]
+        return self._edges.by_destination.sums.offsets.diff()
 
     def out_degrees(self) -> Tensor:
-        return self._on_device("out_degrees", lambda: [self.host.out_degrees()])[0]
+        return self._edges.by_source.sums.offsets.diff()
 
     def apply_edges(self, func: Any) -> None:
         messages = self._messages(_built_in(func))
         self.edata[func.out_field] = messages
 
     def update_all(self, message_func: Any, reduce_func: Any) -> None:
-        message, reducer = _built_in(message_func), _REDUCERS[_built_in(reduce_func).name]
-        result = self._bag_sums(message) if reducer in ("sum", "mean") else None
-        if result is None:
-            result = self.reduce(self._messages(message), reducer)
-        elif reducer == "mean":
-            result = result / self.in_degrees().clamp(min=1)[:, None]
+        message, reducer = _built_in(message_func), _built_in(reduce_func).name
+        if reducer in ("max", "min"):
+            result = self._extremes(self._messages(message), "a" + reducer)
+        else:
+            result = self._sums(message)
+        if reducer == "mean":
+            result = result / self.in_degrees().clamp(min=1).view(-1, *[1] * (result.dim() - 1))
         self.dstdata[reduce_func.out_field] = result
 
-    def reduce(self, messages: Tensor, reducer: str) -> Tensor:
+    def edge_softmax(self, logits: Tensor) -> Tensor:
+        dst = self.edges()[1]
+        weights = (logits - self._extremes(logits.detach(), "amax").index_select(0, dst)).exp()
+        return weights / _MessageSum.apply(weights, self._edges).index_select(0, dst)
+
+    def _extremes(self, messages: Tensor, reducer: str) -> Tensor:
         """Over each node's in-edges, with zeros where there are none."""
         rows = self.edges()[1].long().view(-1, *[1] * (messages.dim() - 1)).expand_as(messages)
         zeros = messages.new_zeros(self.num_dst_nodes(), *messages.shape[1:])
         return zeros.scatter_reduce(0, rows, messages, reducer, include_self=False)
 
-    def edge_softmax(self, logits: Tensor) -> Tensor:
-        dst = self.edges()[1]
-        weights = (logits - self.reduce(logits.detach(), "amax").index_select(0, dst)).exp()
-        return weights / self.reduce(weights, "sum").index_select(0, dst)
-
-    def _bag_sums(self, message: Any) -> Tensor | None:
-        """The usual sums of source rows, without a message for each edge. None for the others."""
-        if message.name == "copy_u":
-            x, weights = self.srcdata[message.in_field], None
-        elif message.name == "u_mul_e":
+    def _sums(self, message: Any) -> Tensor:
+        """The usual sums of source rows need no message for each edge."""
+        if message.name == "copy_u" and (x := self.srcdata[message.in_field]).dim() == 2:
+            return _SourceSum.apply(x, None, self._edges)
+        if message.name == "u_mul_e":
             x, weights = self.srcdata[message.lhs_field], self.edata[message.rhs_field]
-        else:
-            return None
-        if x.dim() != 2 or not self.num_edges():
-            return None
-        offsets, sources, edges = self._on_device("csc", lambda: self.host.adj_tensors("csc"))
-        if weights is not None:
-            if weights.numel() != self.num_edges():
-                return None
-            # DGL leaves the edge ids out when they are already in order.
-            weights = weights.flatten().index_select(0, edges) if len(edges) else weights.flatten()
-        return F.embedding_bag(
-            sources, x, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
-        )
+            if x.dim() == 2 and weights.shape[1:] in ((), (1,)):
+                return _SourceSum.apply(x, weights.flatten(), self._edges)
+        return _MessageSum.apply(self._messages(message), self._edges)
 
     def _messages(self, message: Any) -> Tensor:
         first, second, *third = message.name.split("_")  # copy_u, or u_mul_e
@@ -143,10 +135,74 @@ class HostGraph(dgl.DGLGraph):
         data, end = (self.srcdata, 0) if owner == "u" else (self.dstdata, 1)
         return data[field].index_select(0, self.edges()[end])
 
-    def _on_device(self, name: str, compute: Any) -> tuple[Tensor, ...]:
-        if name not in self._copies:
-            self._copies[name] = tuple(tensor.to(self._device) for tensor in compute())
-        return self._copies[name]
+
+class _Grouped(NamedTuple):
+    """Edges in the ``order`` of one of their ends."""
+
+    sums: RowSums  # over the other ends
+    order: Tensor
+
+    def sum(self, x: Tensor, weights: Tensor | None) -> Tensor:
+        return self.sums(x, None if weights is None else weights.index_select(0, self.order))
+
+
+class _Edges:
+    """A graph's structure on the device. Each form is made when it is first needed."""
+
+    def __init__(self, host: dgl.DGLGraph, device: torch.device) -> None:
+        self._host, self._device = host, device
+
+    @cached_property
+    def ends(self) -> tuple[Tensor, ...]:
+        with torch.inference_mode(False):  # a later gradient may need them
+            return tuple(end.to(self._device) for end in self._host.edges())
+
+    @cached_property
+    def by_source(self) -> _Grouped:
+        return self._grouped(self.ends[0], self.ends[1], self._host.num_src_nodes())
+
+    @cached_property
+    def by_destination(self) -> _Grouped:
+        return self._grouped(self.ends[1], self.ends[0], self._host.num_dst_nodes())
+
+    @cached_property
+    def message_sums(self) -> RowSums:
+        return RowSums(self.by_destination.sums.offsets, self.by_destination.order)
+
+    @staticmethod
+    def _grouped(own: Tensor, others: Tensor, n_nodes: int) -> _Grouped:
+        ascending, order = own.sort(stable=True)
+        nodes = torch.arange(n_nodes + 1, dtype=own.dtype, device=own.device)
+        sums = RowSums(torch.searchsorted(ascending, nodes), others.index_select(0, order))
+        return _Grouped(sums, order.to(own.dtype))
+
+
+class _SourceSum(torch.autograd.Function):
+    """``u_mul_e`` with ``sum``. Its gradient is the same sum along the reversed edges."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weights: Tensor | None, edges: _Edges) -> Tensor:
+        ctx.edges = edges
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weights)
+        return edges.by_destination.sum(x, weights)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        (x, weights), (src, dst) = ctx.saved_tensors, ctx.edges.ends
+        dots = None if x is None else x.index_select(0, src).mul_(grad.index_select(0, dst)).sum(1)
+        return ctx.edges.by_source.sum(grad, weights), dots, None
+
+
+class _MessageSum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, messages: Tensor, edges: _Edges) -> Tensor:
+        ctx.dst, sums = edges.ends[1], edges.message_sums(messages[..., None].flatten(1))
+        return sums.reshape(len(sums), *messages.shape[1:]).clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad.index_select(0, ctx.dst), None
 
 
 class _HostBlock(HostGraph):

@@ -42,7 +42,7 @@ class DepthSampler(dgl.dataloading.NeighborSampler):
         self,
         depths: Mapping[str, Tensor | int] | Tensor | int,
         fanouts: Sequence[Any] | None = None,
-        **options: Any,  # those of NeighborSampler, such as prob and prefetch_node_feats
+        **options: Any,  # those of NeighborSampler, such as prob and output_device
     ) -> None:
         by_type = depths.values() if isinstance(depths, Mapping) else [depths]
         tables = (torch.as_tensor(table) for table in by_type)
@@ -57,9 +57,15 @@ class DepthSampler(dgl.dataloading.NeighborSampler):
     ) -> tuple[Any, Any, list[dgl.DGLGraph]]:
         """The input nodes, the seeds, and the blocks from the first layer to the last."""
         if isinstance(g, HostGraph):
-            blocks = self.sample_blocks(g.host, seed_nodes, exclude_eids)[2]
-            blocks = [_with_data_of(g, block) for block in blocks]
-            return blocks[0].srcdata[dgl.NID], seed_nodes, blocks
+            blocks = [_with_data_of(g, b) for b in self._blocks(g.host, seed_nodes, exclude_eids)]
+        else:
+            blocks = self._blocks(g, seed_nodes, exclude_eids)
+        if self.output_device is not None:
+            device = torch.empty(0, device=self.output_device).device
+            blocks = [graph_to(block, device) for block in blocks]
+        return blocks[0].srcdata[dgl.NID], seed_nodes, blocks
+
+    def _blocks(self, g: dgl.DGLGraph, seed_nodes: Any, exclude_eids: Any) -> list[dgl.DGLGraph]:
         given = seed_nodes if isinstance(seed_nodes, Mapping) else {_only_type(g): seed_nodes}
         nodes = {
             t: torch.as_tensor(given.get(t, []), device=g.device).to(g.idtype) for t in g.ntypes
@@ -92,7 +98,7 @@ class DepthSampler(dgl.dataloading.NeighborSampler):
                 for ntype, marks in is_read.items()
             }
             blocks.insert(0, block)
-        return blocks[0].srcdata[dgl.NID], seed_nodes, blocks
+        return blocks
 
     def _depths_of(self, ntype: str, seeds: Tensor) -> Tensor:
         if len(seeds) == 0:

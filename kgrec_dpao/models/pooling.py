@@ -42,7 +42,7 @@ def concat_pool(layers: Sequence[Tensor], depths: Tensor) -> Tensor:
 
 
 def _cut(layers: Sequence[Tensor], depths: Tensor) -> list[Tensor]:
-    shallowest = int(depths.min())
+    shallowest = int(depths.min()) if depths.is_cpu else 0  # asking a GPU would stall it
     return [
         layer if hop <= shallowest else layer * (depths >= hop).to(layer.dtype)[:, None]
         for hop, layer in enumerate(layers)

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl, fn
-from kgrec_dpao.graph.views import fan_in
 from kgrec_dpao.nn.inputs import (
     EdgeTypes,
     Features,
@@ -20,10 +19,11 @@ from kgrec_dpao.nn.inputs import (
 from kgrec_dpao.ops.bi_interaction import bi_interaction
 from kgrec_dpao.ops.groups import head_groups
 from kgrec_dpao.ops.kernels import is_fused
-from kgrec_dpao.ops.sparse import edge_softmax, fused_weighted_sum, weighted_sum
+from kgrec_dpao.ops.sparse import edge_softmax, fused_weighted_sum
 
 Aggregator = Literal["gcn", "graphsage", "bi"]
 _SLOPE = 0.2
+_LARGEST_TILE = 256  # triples that share a copy of their relation's matrix
 
 
 class KGATAttention(nn.Module):
@@ -87,24 +87,17 @@ class KGATAttention(nn.Module):
         (triples,) and name rows of it, or types. The penalty is ``l2 / 2`` times the mean of the
         squared norms of e_r and the three projections.
         """
-        etypes, order = etypes.long().sort(stable=True)
-        triples = torch.stack([heads, tails, corrupt_tails], dim=1).index_select(0, order)
-        counts = etypes.bincount(minlength=len(self.relations)).tolist()
-
-        def projected(*factors: float) -> list[Tensor]:
-            # One product per relation: a matrix per triple would take D times the memory.
-            parts = _linear_combinations(feat, triples, factors).split(counts)
-            return [part @ w for part, w in zip(parts, self.projections, strict=True)]
-
+        places, is_used, tile_types = _tiles_by_type(etypes.long())
+        triples = torch.stack([heads, tails, corrupt_tails], dim=1)[places]
+        # One product per tile: a matrix per triple would take D times the memory.
+        rows = feat.index_select(0, triples.mT.flatten()).view(len(places), -1, feat.shape[1])
+        h, t, corrupt = (rows @ self.projections.index_select(0, tile_types)).chunk(3, dim=1)
+        r = self.relations.index_select(0, tile_types)[:, None]
         # With a = h + r, |a - t|² - |a - t'|² = (t' - t) · (2a - t - t')
-        by_relation = zip(projected(0, -1, 1), projected(2, -1, -1), self.relations, strict=True)
-        margins = torch.cat([(gap * (rest + 2 * r)).sum(1) for gap, rest, r in by_relation])
-        loss = F.softplus(margins).mean()
-        if not l2:
-            return loss
-        vectors = [*projected(1, 0, 0), *projected(0, 1, 0), *projected(0, 0, 1)]
-        squares = torch.cat([*vectors, self.relations.index_select(0, etypes)]).square().sum()
-        return loss + l2 / (2 * len(margins)) * squares
+        losses = F.softplus(((corrupt - t) * (2 * (h + r) - t - corrupt)).sum(2))
+        if l2:
+            losses = losses + l2 / 2 * sum(x.square().sum(2) for x in (h, t, corrupt, r))
+        return (losses * is_used).sum() / len(heads)
 
 
 class KGATConv(nn.Module):
@@ -207,8 +200,17 @@ class KGATLayer(nn.Module):
         return self.conv(graph, feat, self.attention(graph, feat, etypes))
 
 
-def _linear_combinations(feat: Tensor, nodes: Tensor, factors: tuple[float, ...]) -> Tensor:
-    """``Σ_j factors[j] · feat[nodes[:, j]]``, as one sum over edges."""
-    used = [column for column, factor in enumerate(factors) if factor]
-    graph = fan_in(nodes[:, used], len(feat))
-    return weighted_sum(graph, feat, feat.new_tensor(factors)[used].repeat(len(nodes)))
+def _tiles_by_type(types: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The places in ``types``, laid out in equal rows that each hold one type.
+
+    Also returns which entries are more than padding, and each row's type.
+    """
+    order, counts = types.argsort(stable=True), types.bincount()
+    size = min(max(len(types) // len(counts), 1), _LARGEST_TILE)
+    n_tiles = (counts + size - 1) // size
+    tile_types = torch.repeat_interleave(n_tiles)
+    entries = torch.arange(len(tile_types) * size, device=types.device).view(-1, size)
+    ends = counts.cumsum(0)
+    padding_before = size * (n_tiles.cumsum(0) - n_tiles) - (ends - counts)
+    places = entries - padding_before[tile_types, None]
+    return order[places.clamp(max=len(types) - 1)], places < ends[tile_types, None], tile_types

@@ -44,7 +44,6 @@ def symmetric_weights(graph: dgl.DGLGraph, degrees: Tensor | None, dtype: torch.
     return src_scale[src] * dst_scale[dst]
 
 
-@per_graph
 def _scales(
     graph: dgl.DGLGraph, degrees: Tensor | None, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:

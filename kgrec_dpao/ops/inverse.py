@@ -1,4 +1,4 @@
-"""The inverse of a large positive definite matrix, computed in the matrix's own memory.
+"""A large Gram matrix, and its inverse, which is computed in the matrix's own memory.
 
 SciPy's LAPACK is not used, because the threaded Cholesky of its OpenBLAS crashes at some 30,000
 rows on AVX-512 processors. torch's is given only small blocks, because it copies its input. Each
@@ -6,11 +6,24 @@ operand of a product is one block of rows, so 32-bit indices suffice for a matri
 """
 
 import torch
+from scipy import sparse
 from torch import Tensor
 
+from kgrec_dpao.ops.device_arrays import as_tensor
 from kgrec_dpao.progress import progress_bar
 
 _BLOCK_ROWS = 768
+GRAM_ROWS = 512  # at once
+
+
+def gram(rows: sparse.csr_array, device: torch.device) -> Tensor:
+    """``rows rowsᵀ``, dense and in float32."""
+    columns, size = rows.T.tocsr(), rows.shape[0]
+    matrix = torch.empty(size, size, dtype=torch.float32, device=device)
+    for start in range(0, size, GRAM_ROWS):
+        some = slice(start, start + GRAM_ROWS)
+        matrix[some] = as_tensor(rows[some] @ columns, device)
+    return matrix
 
 
 def invert_in_place(matrix: Tensor, block_rows: int = _BLOCK_ROWS) -> None:

@@ -9,8 +9,11 @@ _SCORES_AT_ONCE = 1 << 20  # they then stay in the cache
 _MOST_KEPT = 1 << 27  # scores; beyond that, the backward pass computes them again
 
 
-def has_bfloat16_products() -> bool:
-    """Whether this processor multiplies matrices of bfloat16 natively."""
+def has_bfloat16_products(device: torch.device) -> bool:
+    """Whether the device multiplies matrices of bfloat16 natively."""
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
     # Older releases of torch cannot tell.
     capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))

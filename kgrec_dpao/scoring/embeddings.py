@@ -17,6 +17,7 @@ from kgrec_dpao.scoring.base import (
     unprefixed,
 )
 from kgrec_dpao.scoring.priors import Priors
+from kgrec_dpao.scoring.products import times_dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class EmbeddingScorer(ArrayScorer):
 
     def score_vectors(self, users: np.ndarray, histories: Events | None = None) -> np.ndarray:
         """The scores of users who have these vectors and these histories."""
-        scores = users @ self.items.T
+        scores = times_dense(users, self.items.T)
         return self.priors.add_to(scores, histories) if self.priors else scores
 
     def with_items(self, vectors: np.ndarray, layers: Sequence[np.ndarray]) -> Self:

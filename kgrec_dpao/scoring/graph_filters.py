@@ -97,7 +97,7 @@ class ChebyshevScorer(LinearScorer):
                 following *= 2
                 following -= previous
             previous, current = current, following
-            total += coefficient * current
+            total = coefficient * current + total  # not in place: the products may be on a GPU
         return total
 
     @cached_property

@@ -91,7 +91,7 @@ class SparseItemScorer(LinearScorer):
     weights: sparse.csr_array
 
     def multiply(self, rows: sparse.csr_array) -> np.ndarray:
-        return (rows @ self.weights).toarray()
+        return times_dense(rows, self.weights)
 
     def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
         weights = self.weights.copy()

@@ -1,20 +1,28 @@
-"""The sparse-times-dense product that linear scorers spend their time in."""
+"""The matrix product that scorers spend their time in."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from operator import matmul
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-Product = Callable[[sparse.csr_array, np.ndarray], np.ndarray]
-_PRODUCT = ContextVar[Product]("product", default=matmul)
+Matrix = sparse.csr_array | np.ndarray
+Product = Callable[[Any, Any], Any]  # its results act as dense arrays, and may be operands again
 
 
-def times_dense(rows: sparse.csr_array, dense: np.ndarray) -> np.ndarray:
-    """``rows @ dense`` in ``dense``'s precision, by SciPy unless ``using_product`` is active."""
-    return _PRODUCT.get()(rows.astype(dense.dtype, copy=False), np.ascontiguousarray(dense))
+def plain_product(left: Matrix, right: Matrix) -> np.ndarray:
+    result = left @ right
+    return result.toarray() if sparse.issparse(result) else result
+
+
+_PRODUCT = ContextVar[Product]("product", default=plain_product)
+
+
+def times_dense(rows: Matrix, matrix: Matrix) -> np.ndarray:
+    """``rows @ matrix``, dense and in ``matrix``'s precision. See ``using_product``."""
+    return _PRODUCT.get()(rows if rows.dtype == matrix.dtype else rows.astype(matrix.dtype), matrix)
 
 
 @contextmanager

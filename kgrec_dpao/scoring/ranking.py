@@ -1,14 +1,14 @@
 """Each user's best unseen items out of all items, in chunks of bounded size."""
 
 from collections.abc import Iterator
-from operator import matmul
+from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from kgrec_dpao.scoring.base import Scorer
-from kgrec_dpao.scoring.products import Product, using_product
+from kgrec_dpao.scoring.products import Product, plain_product, using_product
 
 NO_ITEM = -1
 _CHUNK_USERS = 128  # enough for an efficient product, and few enough to stay in the cache
@@ -31,26 +31,26 @@ def ranked_lists(
     k: int,
     chunk: int | None = None,
     allowed: np.ndarray | None = None,
-    product: Product = matmul,
+    product: Product = plain_product,
 ) -> Iterator[Lists]:
     """The top ``k`` outside ``seen``, ``chunk`` users at a time. Ties go to the earlier item.
 
     ``seen`` has a column for every item; items that the scorer does not know rank last.
-    ``allowed`` marks the items that may be listed. ``product`` computes sparse times dense.
+    ``allowed`` marks the items that may be listed. ``product`` computes the scorer's products.
     """
     n_items = seen.shape[1]
     k, chunk = min(k, n_items), chunk or chunk_size(n_items)
     for start in range(0, len(users), chunk):
         batch = users[start : start + chunk]
         with using_product(product):
-            scores = np.asarray(scorer.score(batch))
+            scores = scorer.score(batch)
         rows, columns = seen[batch].nonzero()
         if columns.max(initial=0) >= scores.shape[1]:  # unscored items then differ by user
             scores = np.pad(scores, ((0, 0), (0, n_items - scores.shape[1])), mode="minimum")
         scores[rows, columns] = -np.inf
         unscored = np.arange(scores.shape[1], n_items)
         if allowed is not None:
-            np.copyto(scores, -np.inf, where=~allowed[: scores.shape[1]])
+            scores += np.where(allowed[: scores.shape[1]], np.float32(0), np.float32(-np.inf))
             unscored = unscored[allowed[unscored]]
         best, items = top_k(scores, min(k, scores.shape[1]))
         yield Lists(batch, *_complete(items, best, unscored, k))
@@ -61,6 +61,7 @@ def chunk_size(n_items: int) -> int:
     return max(int(np.clip(_CHUNK_USERS * n_items, _FEWEST_SCORES, _MOST_SCORES)) // n_items, 1)
 
 
+@singledispatch
 def top_k(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The first ``k`` values and columns of a stable descending sort of each row."""
     n_rows, n_columns = scores.shape

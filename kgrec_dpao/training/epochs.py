@@ -20,7 +20,7 @@ from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.config import TrainerConfig
 from kgrec_dpao.training.job import Job
-from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer
+from kgrec_dpao.training.trainer import NonFiniteLoss, Trainer, finite
 
 logger = logging.getLogger(__name__)
 Validate = Callable[[Scorer], float]
@@ -145,7 +145,7 @@ def _train_epoch(
         if deadline.remaining <= closing_seconds:
             break
     closing_from = deadline.elapsed
-    losses = {name: fmean(step[name] for step in steps) for name in steps[0]}
+    losses = finite({name: fmean(step[name] for step in steps) for name in steps[0]})
     losses |= trainer.end_epoch(len(steps))
     return losses | {"steps": len(steps), "train_seconds": deadline.elapsed - started}, closing_from
 

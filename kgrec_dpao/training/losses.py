@@ -30,7 +30,7 @@ class RankingLoss(Protocol):
 
 
 def make_loss(
-    data: TrainingGraph, config: BackboneTrainerConfig, cold_start: bool = False
+    data: TrainingGraph, config: BackboneTrainerConfig, device: torch.device, cold_start: bool
 ) -> RankingLoss:
     """With ``cold_start``, the softmax takes no item without interactions as a negative."""
     if config.loss == "bpr":
@@ -42,9 +42,9 @@ def make_loss(
         items = items[torch.from_numpy(data.histories.binary.sum(axis=0) > 0)]
     is_large = len(data.pairs) >= _PAIRS_WORTH_BFLOAT16
     in_bfloat16 = config.precision == "bfloat16" or (
-        config.precision == "auto" and is_large and has_bfloat16_products()
+        config.precision == "auto" and is_large and has_bfloat16_products(device)
     )
-    return SampledSoftmax(items, config.temperature, config.negatives, in_bfloat16)
+    return SampledSoftmax(items.to(device), config.temperature, config.negatives, in_bfloat16)
 
 
 def bpr_loss(table: Tensor, anchors: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
@@ -99,7 +99,7 @@ class SampledSoftmax:
             table,
             user_rows.view(n_groups, size),
             negative_rows.view(n_groups, self._negatives),
-            user_of_pair.to(table.device),
+            user_of_pair,
             item_rows,
             self._temperature,
             self._in_bfloat16,
@@ -110,8 +110,8 @@ class SampledSoftmax:
 
     def _draw_negatives(self, count: int) -> Tensor:
         """From random permutations: uniform, and with less noise than independent draws."""
-        size = len(self._items)
-        orders = [torch.randperm(size) for _ in range(math.ceil(count / size))]
+        size, device = len(self._items), self._items.device
+        orders = [torch.randperm(size, device=device) for _ in range(math.ceil(count / size))]
         return self._items[torch.cat(orders)[:count]]
 
 

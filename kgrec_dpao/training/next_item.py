@@ -56,10 +56,10 @@ class NextItemTrainer(BackboneTrainer):
         model, terms = self.model, dict[str, Tensor]()
 
         def encode(prefixes: Tensor, *item_groups: Tensor) -> tuple[Tensor, list[Tensor]]:
-            ends, prefix_rows = np.unique(prefixes.numpy(), return_inverse=True)
+            ends, prefix_rows = np.unique(prefixes.numpy(force=True), return_inverse=True)
             users = model.prefixes.events.users[ends]
             edges, own_depths = model.prefixes.edges(users, ends), depths[torch.tensor(users)]
-            groups = [self._items_of(edges), *(group.to(depths.device) for group in item_groups)]
+            groups = [self._items_of(edges), *item_groups]
             items, rows = distinct(torch.cat(groups), len(depths))
             history_rows, *item_rows = rows.split([*map(len, groups)])
 

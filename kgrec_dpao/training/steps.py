@@ -38,24 +38,29 @@ class BackboneTrainer(Trainer):
         is_sparse &= distributed.world_size() == 1 or config.optimiser != "auto"
         super().__init__(model, config, is_sparse)
         model.sparse_gradients = is_sparse
-        self.loss = make_loss(model.data, config, cold_start=model.embedding_mask is not None)
+        has_cold_start = model.embedding_mask is not None
+        self.loss = make_loss(model.data, config, model.embeddings.device, has_cold_start)
 
     def losses(self, batch: Tensor, depths: Tensor) -> dict[str, Tensor]:
         terms: dict[str, Tensor] = {}
 
         def encode(*groups: Tensor) -> tuple[Tensor, list[Tensor]]:
-            nodes, rows = distinct(torch.cat(groups).to(depths.device), len(depths))
-            layers = self._layers(nodes, depths)
-            pooled = self.model.pool(layers, depths[nodes])
+            layers, own_depths, rows = self._read(torch.cat(groups), depths)
+            pooled = self.model.pool(layers, own_depths)
             if self.config.l2:
                 penalised = pooled if self.config.l2_on == "outputs" else layers[0]
                 squares = penalised.square().sum(1).index_select(0, rows).sum()
                 terms["l2"] = self.config.l2 * squares / (2 * len(batch))
-            terms.update(self.model.batch_losses(batch.to(depths.device), pooled, depths))
+            terms.update(self.model.batch_losses(batch, pooled, depths))
             return self.loss.for_scoring(pooled), list(rows.split([*map(len, groups)]))
 
         users, items = batch.T.contiguous()
         return {"ranking": self.loss(encode, users, items)} | terms
+
+    def _read(self, nodes: Tensor, depths: Tensor) -> tuple[Layers, Tensor, Tensor]:
+        """Layers and depths with a row for each distinct node, and the row of each of ``nodes``."""
+        read, rows = distinct(nodes, len(depths))
+        return self._layers(read, depths), depths[read], rows
 
     def _pretrain(self) -> None:
         if self.config.pretrain != "als":
@@ -128,8 +133,7 @@ class PairTrainer(Trainer):
 
     def losses(self, batch: Tensor, depths: Tensor) -> dict[str, Tensor]:
         users, items = batch.T.contiguous()
-        negatives = self.negatives(users, depths)
-        columns = (nodes.to(depths.device) for nodes in (users, items, negatives))
+        columns = users, items, self.negatives(users, depths)
         triples = Batch(*(NodesAtDepth(nodes, depths[nodes]) for nodes in columns))
         terms = self.model.train().losses(triples)
         if self.config.l2:
@@ -159,12 +163,11 @@ class PairTrainer(Trainer):
         data, count = self.model.data, self.config.negative_candidates or 1
         if count == 1:
             return self._unseen.draw(users) + data.n_users
-        items = torch.randint(data.n_items, (len(users), count))
-        own, others = users.to(depths.device), items.to(depths.device) + data.n_users
+        items = torch.randint(data.n_items, (len(users), count), device=users.device)
         with torch.no_grad():
-            scores = self.model.eval().score_candidates(own, others, depths)
-        best = items.gather(1, scores.argmax(1, keepdim=True).cpu()).squeeze(1)
-        is_own = torch.from_numpy(data.interactions[users.numpy().copy(), best.numpy().copy()] > 0)
+            scores = self.model.eval().score_candidates(users, items + data.n_users, depths)
+        best = items.gather(1, scores.argmax(1, keepdim=True)).squeeze(1)
+        is_own = self._unseen.is_paired(users, best)
         best[is_own] = self._unseen.draw(users[is_own])
         return best + data.n_users
 

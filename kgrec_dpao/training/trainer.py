@@ -3,11 +3,11 @@
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, SupportsFloat
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ from kgrec_dpao.training.config import TrainerConfig
 from kgrec_dpao.training.row_adam import RowAdam
 
 logger = logging.getLogger(__name__)
-Terms = dict[str, float]
+Terms = Mapping[str, SupportsFloat]  # a value may still be on its way from the device
 _ROWS_AVERAGED_PER_PAIR = 16
 
 
@@ -34,6 +34,13 @@ class NonFiniteLoss(ArithmeticError):
 
     def __init__(self, what: str) -> None:
         super().__init__(f"{what}; try a lower rate with {setting('learning_rate', 'RATE')}.")
+
+
+def finite(losses: dict[str, float]) -> dict[str, float]:
+    for name, value in losses.items():
+        if not math.isfinite(value):
+            raise NonFiniteLoss(f"the {name} loss became {value}")
+    return losses
 
 
 class Trainer(ABC):
@@ -45,7 +52,7 @@ class Trainer(ABC):
         self.model, self.config = model, config
         if config.kernels != "auto":
             model.kernel_choice = config.kernels
-        self._pairs = self.training_pairs()
+        self._pairs = self.training_pairs().to(model.embeddings.device)
         self._weights = list(model.parameters())
         self._sparse_updates = sparse_updates
         self._averages = [weight.detach().clone() for weight in self._weights if config.ema_decay]
@@ -66,7 +73,9 @@ class Trainer(ABC):
         Up to ``positives_per_user`` of a user's pairs stay together. A step's cost grows with its
         distinct users, so larger groups make it cheaper.
         """
-        pairs = self._pairs.index_select(0, torch.randperm(len(self._pairs)))
+        order = torch.randperm(len(self._pairs), device=self._pairs.device)
+        pairs = self._pairs.index_select(0, order)
+        del order
         if self.config.positives_per_user > 1:
             pairs = _grouped_by_user(pairs, self.config.positives_per_user)
         return list(pairs.tensor_split(self.steps_per_epoch))
@@ -97,7 +106,7 @@ class Trainer(ABC):
     def step(self, batch: Tensor, depths: Tensor) -> Terms:
         """One step on a batch of pairs. Under torchrun, each rank takes a shard of it."""
         with use_kernels(self.model.kernel_choice):
-            with distributed.shard(batch.long()) as (own, weight):
+            with distributed.shard(batch.to(depths.device, torch.long)) as (own, weight):
                 terms = self.losses(own, depths)
             return self._descend({name: weight * term for name, term in terms.items()})
 
@@ -119,7 +128,7 @@ class Trainer(ABC):
     def scorer(self, depths: Tensor) -> Scorer:
         return self.readout(int(depths.max())).scorer(depths)
 
-    def end_epoch(self, steps: int) -> Terms:
+    def end_epoch(self, steps: int) -> dict[str, float]:
         """Train the model's auxiliary task, if it has one, and refresh what it derives."""
         self.model.epoch += 1
         losses = self._train_auxiliary(steps)
@@ -178,10 +187,11 @@ class Trainer(ABC):
         most = steps if steps < self.steps_per_epoch else None
         with use_kernels(self.model.kernel_choice):
             losses = islice(self.model.train().auxiliary_losses(self.steps_per_epoch), most)
-            return [
-                self._minimise([self._auxiliary_optimiser], {"side": loss})["side"]
-                for loss in losses
-            ]
+            values = []
+            for loss in losses:
+                values.append(self._differentiate({"side": loss})["side"])
+                self._optimise(self._auxiliary_optimiser)
+            return values
 
     @cached_property
     def _optimisers(self) -> list[torch.optim.Optimizer]:
@@ -205,31 +215,27 @@ class Trainer(ABC):
         return torch.optim.Adam(self._weights, rate, fused=True)
 
     def _descend(self, terms: dict[str, Tensor]) -> Terms:
-        self._steps += 1
-        return self._minimise(
-            self._optimisers, terms | self.model.penalties(), self._update_averages
-        )
+        reported = self._differentiate(terms | self.model.penalties())
+        self._update_weights()
+        return reported
 
-    def _minimise(
-        self,
-        optimisers: list[torch.optim.Optimizer],
-        terms: dict[str, Tensor],
-        after_step: Callable[[], None] = lambda: None,
-    ) -> Terms:
+    def _differentiate(self, terms: dict[str, Tensor]) -> dict[str, float]:
+        """Give the weights the gradient of the terms' sum, and return the terms' values."""
         values = torch.stack([*terms.values()])
-        reported = dict(
-            zip(terms, distributed.all_reduce_mean(values.detach()).tolist(), strict=True)
-        )
-        for name, value in reported.items():
-            if not math.isfinite(value):
-                raise NonFiniteLoss(f"the {name} loss became {value}")
         self._backward(values.sum())
+        means = distributed.all_reduce_mean(values.detach()).tolist()
+        return finite(dict(zip(terms, means, strict=True)))
+
+    def _update_weights(self) -> None:
+        self._steps += 1
+        self._optimise(*self._optimisers)
+        self._update_averages()
+
+    def _optimise(self, *optimisers: torch.optim.Optimizer) -> None:
         for optimiser in optimisers:
             optimiser.step()
         self.model.constrain()
-        after_step()
         self.model.zero_grad()
-        return reported
 
     @torch.no_grad()
     def _update_averages(self) -> None:
@@ -251,11 +257,12 @@ class Trainer(ABC):
 def _grouped_by_user(pairs: Tensor, positives_per_user: int) -> Tensor:
     users, by_user = pairs[:, 0].sort(stable=True)
     sizes, by_user = users.bincount().int(), by_user.int()  # an array per pair is large in int64
-    places = torch.arange(len(users), dtype=torch.int32)
+    places = torch.arange(len(users), dtype=torch.int32, device=users.device)
     places -= (sizes.cumsum(0) - sizes).int().index_select(0, users)
     runs = (places % positives_per_user == 0).cumsum(0, dtype=torch.int32) - 1
     del users, places
-    order = torch.randperm(int(runs[-1]) + 1).int().index_select(0, runs).argsort(stable=True)
+    order = torch.randperm(int(runs[-1]) + 1, device=runs.device).int()
+    order = order.index_select(0, runs).argsort(stable=True)
     return pairs.index_select(0, by_user[order])
 
 

@@ -123,13 +123,14 @@ def largest_difference(name, settings):
     """Between the scores of a run on the CPU and of one on the GPU, from the same seed."""
     import kgrec_dpao as kg
     from kgrec_dpao.runs import train
-    from tests.support import drifting_log, two_tastes
+    from tests.support import TRAINED, drifting_log, two_tastes
 
     ckg = two_tastes()
     if settings.get("sequential"):
         items = pd.DataFrame({"item": [f"item-{n}" for n in range(40)], "shelf": [*"abcd" * 10]})
         ckg = kg.build_ckg(drifting_log(20, per_user=12), items=items)
-    users, settings = np.arange(len(ckg.users)), {"epochs": 1, "dim": 16} | settings
+    users = np.arange(len(ckg.users))
+    settings = ({"epochs": 1, "dim": 16} if name in TRAINED else {}) | settings
     train.find_device = lambda name: GPU if name == "cuda" else CPU
     expected = kg.train(ckg, name, **settings).scorer.score(users)
     with Factories(), FromPython(), torch.autograd.set_multithreading_enabled(False):

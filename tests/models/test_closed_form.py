@@ -14,8 +14,8 @@ X = DATA.interactions.toarray().astype(float)
 
 @pytest.fixture(autouse=True)
 def several_blocks(monkeypatch):
-    for module in (ease, itemknn):
-        monkeypatch.setattr(module, "_BLOCK_ITEMS", 4)
+    monkeypatch.setattr(itemknn, "_BLOCK_ITEMS", 4)
+    monkeypatch.setattr("kgrec_dpao.ops.inverse.GRAM_ROWS", 4)
 
 
 def scores(name, **settings):
@@ -62,7 +62,10 @@ def test_ease_from_the_users_side_equals_ease(monkeypatch):
     np.testing.assert_allclose(stored.score_histories(DATA.histories), expected, atol=1e-5)
 
 
-def test_sparse_ease_with_every_neighbour_is_ease():
+@pytest.mark.parametrize("room", [0, 10**6], ids=["block by block", "held whole"])
+def test_sparse_ease_with_every_neighbour_is_ease(monkeypatch, room):
+    monkeypatch.setattr("kgrec_dpao.models.linear.sparse_ease._MOST_BYTES_ON_A_CPU", room)
+    monkeypatch.setattr("kgrec_dpao.models.linear.sparse_ease._BLOCK_ENTRIES", 1000)
     plain = scores("sparse-ease", l2=3, neighbours=100, scaling=0, centre=False)
     np.testing.assert_allclose(plain, scores("ease", l2=3), atol=1e-5)
 

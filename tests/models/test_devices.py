@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import given
+from hypothesis import strategies as st
 
 from kgrec_dpao._dgl import dgl, fn
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.host import HostGraph
+from kgrec_dpao.graph.row_sums import RowSums
 from tests.support import QUICK_DPAO, TRAINED, assert_same, features, typed_graphs
 
 MESSAGES = [
@@ -52,6 +54,15 @@ def test_built_in_functions_equal_dgls(reducer, case):
     assert_same(own.edge_softmax(w), dgl.ops.edge_softmax(graph, w), [w])
 
 
+@given(st.lists(st.sampled_from([0, 1, 63, 64, 65, 200]), min_size=1, max_size=6).filter(any))
+def test_sums_in_pieces_equal_whole_ones(lengths):
+    lengths = torch.tensor(lengths)
+    columns, values, x = torch.randint(9, (lengths.sum(),)), features(lengths.sum()), features(9, 3)
+    sums = RowSums(torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]), columns)
+    expected = torch.segment_reduce(x[columns] * values[:, None], "sum", lengths=lengths)
+    torch.testing.assert_close(sums.in_pieces(x, values), expected)
+
+
 def test_a_message_function_in_python_is_refused_in_words():
     graph = HostGraph.around(dgl.graph(([0], [1])), torch.device("cpu"))
     with pytest.raises(UsageError, match=r"dgl\.function"):
@@ -68,6 +79,7 @@ def test_every_model_trains_on_a_simulated_gpu_as_on_the_cpu():
         ("lightgcn", dpao | {"sequential": True}),
         ("kgat", dpao | sampled),
         ("kgcn", dpao),
+        *((name, {}) for name in ("ease", "sparse-ease", "gfcf", "chebycf")),
         ("bpr", {"negative_candidates": 4, "pretrain": "als"}),
     ]
     script = Path(__file__).with_name("simulated_gpu.py")

@@ -46,8 +46,8 @@ class LINE(BPR):
 
     def _maybe_mirrored(self, users: Tensor, items: Tensor, negatives: Tensor) -> list[Tensor]:
         """On half of the batches, each item is set against a user who does not have it."""
-        usable = self._absent_users.count(items.cpu()) > 0
+        usable = self._absent_users.count(items) > 0
         if torch.rand(()) < 0.5 or not usable.any():
             return [users, items, negatives]
-        negatives = self._absent_users.draw(items.cpu()[usable])
-        return [items[usable], users[usable], negatives.to(users.device)]
+        negatives = self._absent_users.draw(items[usable])
+        return [items[usable], users[usable], negatives]

@@ -61,7 +61,7 @@ class KGAT(SequentialBackbone):
 
     Config = KGATConfig
     paper = "Wang et al., arXiv:1905.07854"
-    needs_triples = takes_new_users = takes_new_items = is_local = True
+    needs_triples = takes_new_users = takes_new_items = is_local = is_replayable = True
     search = {**SOFTMAX_SEARCH, "attention": ["on", "off"], "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {
@@ -136,8 +136,8 @@ class KGAT(SequentialBackbone):
         share, device = self.config.transr_share, self.embeddings.device
         if not share:
             return
-        tails, keys = self.graph.edges()[0].cpu(), self._heads_and_types(self.graph)
-        edges = torch.randperm(len(keys))[: math.ceil(share * len(keys))]
+        tails, keys = self.graph.edges()[0], self._heads_and_types(self.graph)
+        edges = torch.randperm(len(keys), device=device)[: math.ceil(share * len(keys))]
         for batch in edges.chunk(math.ceil(share * steps)):
             batch = batch.sort().values  # in edge order, the searches below stay in the cache
             batch = batch[self._absent_tails.count(keys[batch]) > 0]
@@ -145,10 +145,9 @@ class KGAT(SequentialBackbone):
                 continue
             key = keys[batch]
             corrupt = self._absent_tails.draw(key)
-            columns = key // self._n_etypes, key % self._n_etypes, tails[batch], corrupt
-            heads, etypes, true_tails, corrupt = (column.to(device) for column in columns)
+            triples = key // self._n_etypes, key % self._n_etypes, tails[batch].long()
             yield self.attention.transr_loss(
-                self.layer_zero(), heads, etypes, true_tails, corrupt, self.config.transr_l2
+                self.layer_zero(), *triples, corrupt, self.config.transr_l2
             )
 
     @property
@@ -164,7 +163,7 @@ class KGAT(SequentialBackbone):
             return graph.edata[RECENCY]
         weights = graph.edata["attention"].to(h.dtype)
         degrees, sampled = graph.dstdata["degree"], graph.in_degrees()
-        if not degrees.equal(sampled):  # a sample of a node's edges stands for all of them
+        if graph.is_block and not degrees.equal(sampled):  # a sample of edges stands for all
             scale = degrees.to(h.dtype) / sampled.clamp(min=1)
             weights = weights * scale[graph.edges()[1]]
         if self.training and self.config.node_dropout:
@@ -177,13 +176,13 @@ class KGAT(SequentialBackbone):
         _, group, sizes = self._heads_and_types(graph).unique(
             return_inverse=True, return_counts=True
         )
-        return (1 / sizes[group]).to(graph.device)
+        return 1 / sizes[group]
 
     def _heads_and_types(self, graph: dgl.DGLGraph) -> Tensor:
         """A number for each edge that stands for its head and its type."""
-        return (graph.edges()[1].long() * self._n_etypes + graph.edata[dgl.ETYPE]).cpu()
+        return graph.edges()[1].long() * self._n_etypes + graph.edata[dgl.ETYPE]
 
     @cached_property
     def _absent_tails(self) -> NegativeSampler:
-        tails = self.graph.edges()[0].cpu()
+        tails = self.graph.edges()[0]
         return NegativeSampler(self._heads_and_types(self.graph), tails, self.graph.num_nodes())

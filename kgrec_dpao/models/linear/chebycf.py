@@ -9,7 +9,7 @@ from scipy import sparse
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.linear.weighting import WeightingConfig
-from kgrec_dpao.ops.ranking import sparse_times_dense
+from kgrec_dpao.ops.device_arrays import sparse_product
 from kgrec_dpao.scoring.graph_filters import ChebyshevScorer, normalised
 
 _ITERATIONS = 4
@@ -56,25 +56,24 @@ class ChebyCF(ClosedFormModel):
             lambda x: (1 - np.sign(x) * np.abs(x) ** config.flatness) / 2, config.order
         )
         rank = min(config.rank, min(data.n_users, data.n_items) // 4) if config.low_pass else 0
-        basis = right_singular_vectors(normalised(data.interactions), rank)
+        basis = right_singular_vectors(normalised(data.interactions), rank, device)
         basis *= np.sqrt(config.low_pass)
         return ChebyshevScorer(data.histories, coefficients, basis, config.degree_power)
 
 
-def right_singular_vectors(matrix: sparse.csr_array, rank: int) -> np.ndarray:
+def right_singular_vectors(matrix: sparse.csr_array, rank: int, device: torch.device) -> np.ndarray:
     """(columns, rank): the leading ones, by subspace iteration (Halko et al., arXiv:0909.4061)."""
     if rank == 0:
         return np.zeros((matrix.shape[1], 1), dtype=np.float32)
-    transposed = matrix.T.tocsr()
+    forth, back = sparse_product(matrix, device), sparse_product(matrix.T.tocsr(), device)
 
     def gram_times(vectors: torch.Tensor) -> torch.Tensor:
-        inner = sparse_times_dense(matrix, vectors.contiguous().numpy())
-        return torch.from_numpy(sparse_times_dense(transposed, inner))
+        return back(forth(vectors))
 
     generator = torch.Generator().manual_seed(0)  # the same data always give the same model
     width = min(rank + rank // 2 + 16, matrix.shape[1])
-    subspace = torch.randn(matrix.shape[1], width, generator=generator)
+    subspace = torch.randn(matrix.shape[1], width, generator=generator).to(device)
     for _ in range(_ITERATIONS):
         subspace = torch.linalg.qr(gram_times(gram_times(subspace))).Q
     _, rotation = torch.linalg.eigh(subspace.T @ gram_times(subspace))
-    return (subspace @ rotation[:, -rank:]).numpy()
+    return (subspace @ rotation[:, -rank:]).numpy(force=True)

@@ -13,7 +13,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.linear.weighting import WeightingConfig
-from kgrec_dpao.ops.inverse import invert_in_place
+from kgrec_dpao.ops.inverse import GRAM_ROWS, gram, invert_in_place
 from kgrec_dpao.scoring.linear import (
     DenseItemScorer,
     LinearScorer,
@@ -23,7 +23,6 @@ from kgrec_dpao.scoring.linear import (
 from kgrec_dpao.settings import LogRange
 
 logger = logging.getLogger(__name__)
-_BLOCK_ITEMS = 512
 _WORTH_A_WORD = 1e8  # bytes
 _SMALL_CATALOGUE = 4096  # its item × item matrix is cheap, and the quicker one to score with
 
@@ -70,26 +69,22 @@ class EASE(ClosedFormModel):
         history = (data.interactions * users[:, None] * columns).tocsr()
         scales = columns * items**config.item_power
         if matrix_size(data) < data.n_items:
-            parts = data.histories, self._inverse_gram(history), config.l2
+            parts = data.histories, self._inverse_gram(history, device).numpy(force=True), config.l2
             if config.user_power or config.l2_power or config.item_power:
                 return ScaledUserSideScorer(*parts, users, columns, scales)
             return UserSideScorer(*parts)
-        matrix = self._inverse_gram(history.T.tocsr())
-        matrix /= -matrix.diagonal() * scales
-        matrix *= scales[:, None]
-        np.fill_diagonal(matrix, 0)
-        return DenseItemScorer(data.histories, matrix)
+        matrix = self._inverse_gram(history.T.tocsr(), device)
+        factors = torch.from_numpy(scales).to(matrix)
+        matrix /= -matrix.diagonal() * factors
+        matrix *= factors[:, None]
+        return DenseItemScorer(data.histories, matrix.fill_diagonal_(0).numpy(force=True))
 
-    def _inverse_gram(self, rows: sparse.csr_array) -> np.ndarray:
+    def _inverse_gram(self, rows: sparse.csr_array, device: torch.device) -> torch.Tensor:
         """``(rows rowsᵀ + λI)⁻¹``"""
-        columns, size = rows.T.tocsr(), rows.shape[0]
-        matrix = np.zeros((size, size), dtype=np.float32)
-        for start in range(0, size, _BLOCK_ITEMS):
-            some = slice(start, start + _BLOCK_ITEMS)
-            (rows[some] @ columns).toarray(out=matrix[some])
-        matrix[np.diag_indices_from(matrix)] += self.config.l2
+        matrix = gram(rows, device)
+        matrix.diagonal().add_(self.config.l2)
         try:
-            invert_in_place(torch.from_numpy(matrix))
+            invert_in_place(matrix)
         except torch.linalg.LinAlgError:
             message = f"EASE's matrix is singular at l2={self.config.l2}; raise l2."
             raise TrainingError(message) from None
@@ -106,8 +101,8 @@ def matrix_size(data: TrainingGraph) -> int:
 
 
 def bytes_needed(data: TrainingGraph) -> int:
-    """For the matrix, and a sparse block of rows with its indices."""
-    return 4 * matrix_size(data) * (matrix_size(data) + 3 * _BLOCK_ITEMS)
+    """For the matrix, and a block of its rows in sparse and in dense form."""
+    return 4 * matrix_size(data) * (matrix_size(data) + 4 * GRAM_ROWS)
 
 
 def _check_memory(data: TrainingGraph) -> None:

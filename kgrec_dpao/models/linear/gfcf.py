@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
-from scipy.sparse.linalg import svds
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
+from kgrec_dpao.models.linear.chebycf import right_singular_vectors
 from kgrec_dpao.models.linear.weighting import WeightingConfig
 from kgrec_dpao.scoring.graph_filters import FilterScorer, normalised
 
@@ -23,8 +23,8 @@ class GFCF(ClosedFormModel):
 
     .. math:: S = X N^T N + w X D^{-1/2} V V^T D^{1/2}
 
-    No item × item matrix is ever formed. V has at most a quarter of N's full rank, at which the
-    filter would pass everything.
+    No item × item matrix is ever formed. V comes from randomised subspace iteration, and has at
+    most a quarter of N's full rank, at which the filter would pass everything.
     """
 
     Config = GFCFConfig
@@ -33,9 +33,6 @@ class GFCF(ClosedFormModel):
 
     def fit(self, data: TrainingGraph, device: torch.device) -> FilterScorer:
         rank = min(self.config.rank, min(data.n_users, data.n_items) // 4)
-        basis = np.zeros((data.n_items, 1), dtype=np.float32)
-        if rank and self.config.low_pass:
-            start = torch.rand(min(data.n_users, data.n_items)).numpy()
-            _, _, right = svds(normalised(data.interactions), rank, v0=start)
-            basis = np.ascontiguousarray(right.T) * np.float32(np.sqrt(self.config.low_pass))
-        return FilterScorer(data.histories, basis)
+        low_pass = self.config.low_pass
+        basis = right_singular_vectors(normalised(data.interactions), rank * bool(low_pass), device)
+        return FilterScorer(data.histories, basis * np.float32(np.sqrt(low_pass)))

@@ -1,18 +1,25 @@
 """EASE with a sparse matrix, for catalogues on which the dense one does not fit."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from scipy import sparse
+from torch import Tensor
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.linear.weighting import WeightingConfig
+from kgrec_dpao.ops.device_arrays import as_tensor
+from kgrec_dpao.ops.inverse import gram
 from kgrec_dpao.progress import progress_bar
 from kgrec_dpao.scoring.linear import SparseItemScorer
 from kgrec_dpao.settings import LogRange
 
-_BLOCK_ENTRIES = 1 << 22
+_BLOCK_ENTRIES, _BLOCK_ENTRIES_ON_A_GPU = 1 << 22, 1 << 25
+_MOST_BYTES_ON_A_CPU = 1 << 28  # of a whole XᵀX
 
 
 class SparseEASEConfig(WeightingConfig):
@@ -38,59 +45,68 @@ class SparseEASE(ClosedFormModel):
     search = {"l2": LogRange(1.0, 200.0), "scaling": [0.25, 0.5, 0.75]}
 
     def fit(self, data: TrainingGraph, device: torch.device) -> SparseItemScorer:
-        covariance = _Covariance(data.interactions, self.config)
-        count = min(self.config.neighbours, data.n_items - 1)
-        sources = np.empty((data.n_items, count), dtype=np.int32)
-        weights = np.zeros((data.n_items, count), dtype=np.float32)
-        size = max(1, _BLOCK_ENTRIES // data.n_items)
-        with progress_bar("Solving", data.n_items, unit="item") as bar:
-            for items in np.split(np.arange(data.n_items), range(size, data.n_items, size)):
-                block = covariance.rows(items)
-                strength = np.abs(block)
-                strength[np.arange(len(items)), items] = -1
-                sources[items] = torch.from_numpy(strength).topk(count).indices
-                for item, row in zip(items, block, strict=True):
-                    if row[sources[item]].any():
-                        weights[item] = self._regress(covariance, sources[item], row)
-                bar.update(len(items))
-        weights *= covariance.scales[:, None] / covariance.scales[sources]
-        parts = weights.ravel(), sources.ravel(), count * np.arange(data.n_items + 1)
-        matrix = sparse.csc_array(parts, shape=(data.n_items, data.n_items)).tocsr()
+        covariance, n_items = _Covariance(data.interactions, self.config, device), data.n_items
+        count = min(self.config.neighbours, n_items - 1)
+        sources = np.empty((n_items, count), dtype=np.int32)
+        weights = np.empty((n_items, count), dtype=np.float32)
+        entries = _BLOCK_ENTRIES if device.type == "cpu" else _BLOCK_ENTRIES_ON_A_GPU
+        size = max(1, entries // max(n_items, count**2))
+        with progress_bar("Solving", n_items, unit="item") as bar:
+            for start in range(0, n_items, size):
+                items = slice(start, start + size)
+                sources[items], weights[items] = self._regress(covariance, items, count)
+                bar.update(len(sources[items]))
+        parts = weights.ravel(), sources.ravel(), count * np.arange(n_items + 1)
+        matrix = sparse.csc_array(parts, shape=(n_items, n_items)).tocsr()
         matrix.eliminate_zeros()
         return SparseItemScorer(data.histories, matrix)
 
     def _regress(
-        self, covariance: "_Covariance", sources: np.ndarray, row: np.ndarray
-    ) -> np.ndarray:
-        """Ridge regression, which is what EASE's formula reads off the inverse."""
-        among = covariance.among(sources).astype(np.float64)
-        among[np.diag_indices_from(among)] += self.config.l2
-        factor = torch.linalg.cholesky(torch.from_numpy(among))
-        targets = torch.from_numpy(row[sources, None]).double()
-        return torch.cholesky_solve(targets, factor)[:, 0].numpy()
+        self, covariance: "_Covariance", items: slice, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's sources and their weights by ridge regression, which is EASE's formula."""
+        rows = covariance.rows(items)
+        strength = rows.abs()
+        strength.diagonal(items.start).fill_(-1)
+        sources = strength.topk(count).indices
+        among = covariance.among(sources).double()
+        among.diagonal(dim1=1, dim2=2).add_(self.config.l2)
+        targets = rows.gather(1, sources).double()[:, :, None]
+        weights = torch.cholesky_solve(targets, torch.linalg.cholesky(among))[:, :, 0]
+        weights *= covariance.scales[items, None] / covariance.scales[sources]
+        return sources.numpy(force=True), weights.numpy(force=True)
 
 
 class _Covariance:
-    """Any block of the centred and scaled XᵀX, computed when asked for."""
+    """Any block of the centred and scaled XᵀX. Without room for it whole, each is computed."""
 
-    def __init__(self, history: sparse.csr_array, config: SparseEASEConfig) -> None:
-        self._history, self._by_item = history, history.T.tocsr()
-        degrees = history.sum(axis=0)
-        self._centres = config.centre * degrees / np.float32(np.sqrt(history.shape[0]))
+    def __init__(
+        self, history: sparse.csr_array, config: SparseEASEConfig, device: torch.device
+    ) -> None:
+        self._history, self._by_item, self._device = history, history.T.tocsr(), device
+        room = _MOST_BYTES_ON_A_CPU if device.type == "cpu" else available_memory() / 2
+        self._whole = gram(self._by_item, device) if 4 * history.shape[1] ** 2 <= room else None
+        degrees = as_tensor(history.sum(axis=0), device)
+        self._centres = config.centre * degrees / history.shape[0] ** 0.5
         variances = degrees - self._centres**2
-        self.scales = np.where(variances > 1e-3, variances, 1) ** np.float32(config.scaling / 2)
+        self.scales = torch.where(variances > 1e-3, variances, 1) ** (config.scaling / 2)
 
-    def rows(self, items: np.ndarray) -> np.ndarray:
-        return self._from_counts(self._by_item[items] @ self._history, items, slice(None))
+    def rows(self, items: slice) -> Tensor:
+        if self._whole is None:
+            counts = as_tensor(self._by_item[items] @ self._history, self._device)
+        else:
+            counts = self._whole[items].clone()
+        return self._from_counts(counts, (items, None), slice(None))
 
-    def among(self, items: np.ndarray) -> np.ndarray:
-        own = self._by_item[items]
-        return self._from_counts(own @ own.T, items, items)
+    def among(self, sets: Tensor) -> Tensor:
+        """(sets, n, n): the block among each row of n items."""
+        rows, columns = sets[:, :, None], sets[:, None]
+        if self._whole is not None:
+            return self._from_counts(self._whole[rows, columns], rows, columns)
+        own = (self._by_item[items] for items in sets.numpy(force=True).copy())
+        counts = as_tensor(np.stack([(x @ x.T).toarray() for x in own]), self._device)
+        return self._from_counts(counts, rows, columns)
 
-    def _from_counts(
-        self, counts: sparse.csr_array, rows: np.ndarray, columns: np.ndarray | slice
-    ) -> np.ndarray:
-        block = counts.toarray()
-        block -= np.outer(self._centres[rows], self._centres[columns])
-        block /= np.outer(self.scales[rows], self.scales[columns])
-        return block
+    def _from_counts(self, counts: Tensor, rows: Any, columns: Any) -> Tensor:
+        counts.addcmul_(self._centres[rows], self._centres[columns], value=-1)
+        return counts.div_(self.scales[rows]).div_(self.scales[columns])
