@@ -46,10 +46,13 @@ def event_types_option(role: str, text: str) -> Any:
 @sources_option("--valid", "Your own validation interactions, with --test.")
 @click.option("--user-col", metavar="COLUMN", help="The users' column: its name, or its position.")
 @click.option("--item-col", metavar="COLUMN", help="The items' column.")
-@click.option("--rating-col", metavar="COLUMN", help="The column for --min-rating.")
+@click.option("--rating-col", metavar="COLUMN", help="The column of ratings.")
 @click.option("--time-col", metavar="COLUMN", help="The column of dates or timestamps.")
 @click.option("--event-col", metavar="COLUMN", help="The column of event types, such as view.")
 @click.option("--weight-col", metavar="COLUMN", help="The column of quantities or counts.")
+@click.option("--basket-col", metavar="COLUMN", help="The column of orders, baskets or sessions.")
+@click.option("--value-col", metavar="COLUMN", help="The column of prices, or of each row's total.")
+@click.option("--guest-id", metavar="ID", help="The user id that stands for guests, or none.")
 @click.option(
     "--item-sep", metavar="SEP", help="The separator in a cell that lists several items, or none."
 )
@@ -91,7 +94,11 @@ def event_types_option(role: str, text: str) -> Any:
 @event_types_option("evidence", "An event type to learn from but not predict, such as view.")
 @event_types_option("negative", "An event type whose item is never recommended to that user.")
 @event_types_option("ignored", "An event type to leave out, such as return.")
-@click.option("--min-rating", type=float, help="A rating below this is a negative event.")
+@click.option(
+    "--min-rating",
+    type=float,
+    help="A rating below this is a dislike; 0 keeps all.  [default: the middle of the scale]",
+)
 @click.option(
     "--core",
     metavar="K",
@@ -101,7 +108,8 @@ def event_types_option(role: str, text: str) -> Any:
 @click.option(
     "--split",
     metavar="METHOD",
-    help="random (the default), temporal, user-temporal, leave-one-out, cold-item or none.",
+    help="temporal, user-temporal, leave-one-out, random, cold-item or none.  [default: by time if "
+    "the log has times, else random]",
 )
 @click.option("--valid-from", metavar="DATE", help="Validate on the events from this moment on.")
 @click.option("--test-from", metavar="DATE", help="Test on the events from this moment on.")

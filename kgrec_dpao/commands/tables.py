@@ -79,7 +79,7 @@ encoding_option = click.option(
 
 def later_log_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the flags for a table that must be read in another way than the graph's own log."""
-    roles = ("user", "item", "rating", "time", "event", "weight")
+    roles = ("user", "item", "rating", "time", "event", "weight", "basket", "value")
     options = [
         *(
             click.option(
@@ -92,6 +92,7 @@ def later_log_options(command: Callable[..., Any]) -> Callable[..., Any]:
             type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
             help="How to read 01/02/24.  [default: as in the graph's log]",
         ),
+        click.option("--guest-id", metavar="ID", help="The user id that stands for guests."),
         encoding_option,
         click.option(
             "--skip-bad-rows", is_flag=True, help="Skip and count rows that cannot be read."

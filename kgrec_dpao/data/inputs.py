@@ -21,6 +21,7 @@ from kgrec_dpao.data.attributes.sheet import Sheet
 from kgrec_dpao.data.attributes.triples import ids_of_type, join_triples, link_items
 from kgrec_dpao.data.events.logs import DETAILS, LogOptions, Need, join_logs, read_logs
 from kgrec_dpao.data.events.times import parse_cutoff, report_span
+from kgrec_dpao.data.events.types import GUEST
 from kgrec_dpao.data.guess.attributes import parse_kinds
 from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import guess_layout
@@ -48,8 +49,8 @@ class Inputs(NamedTuple):
     spec: BuildSpec  # by which all this was read
 
 
-def read_inputs(options: BuildOptions, needs_time: bool | None = False) -> Inputs:
-    """Read the tables. With ``needs_time=None``, times may be absent but not unreadable."""
+def read_inputs(options: BuildOptions, needs_time: bool = False) -> Inputs:
+    """Read the tables."""
     spec = None if options.spec is None else load_spec(options.spec)
     tables = _tables(options, spec)
     _check_together(tables, options)
@@ -141,6 +142,7 @@ def _check_options(tables: Mapping[str, TableSources], options: BuildOptions) ->
     guides = {f"{role}-col": name is not None for role, name in options.columns.items()}
     guides |= {f"{of}-attr": bool(kinds) for of, kinds in options.kinds.items()}
     guides |= {"date-order": bool(options.date_order), "item-sep": bool(options.item_sep)}
+    guides["guest-id"] = options.guest_id is not None
     guides["encoding"] = options.encoding != "utf-8"
     if options.spec and (flag := next(filter(guides.get, guides), None)):
         raise UsageError(f"--spec says how the tables are read; edit it, and leave out --{flag}.")
@@ -150,17 +152,17 @@ def _read_main_log(
     sources: TableSources,
     item_tables: list[TableSource],
     is_asked: bool,
-    needs_time: bool | None,
+    needs_time: bool,
     options: BuildOptions,
     reading: Reading,
 ) -> tuple[pd.DataFrame, Attributes | None]:
     """The interactions, and without a table of items the attributes that they hold."""
-    needs: dict[str, Need] = dict.fromkeys(DETAILS, "if readable")
+    needs: dict[str, Need] = dict.fromkeys(DETAILS, "if present")
     if options.min_rating is not None:
         needs["rating"] = "required"
-    if needs_time is not False:
-        needs["time"] = "required" if needs_time else "if present"
-    how = LogOptions(options.columns, needs, options.item_sep)
+    if needs_time:
+        needs["time"] = "required"
+    how = LogOptions(options.columns, needs, options.item_sep, options.guest_id)
     kinds = parse_kinds(options.kinds.get("item"))
     if item_tables:
         how = replace(how, catalogue=partial(_all_cells, item_tables, reading))
@@ -168,7 +170,7 @@ def _read_main_log(
         describing = partial(attribute_columns, kinds=kinds, is_guessed=reading.spec is None)
         how = replace(how, other_columns=describing)
     logs = read_logs("interactions", sources, how, reading)
-    pairs, items, before = join_logs(logs, needs), None, None
+    pairs, items, before = join_logs(logs), None, None
     notes.count("rows_read", sum(log.n_read for log in logs))
     cutoff = "valid_from" if options.test_from is None else "test_from"
     if "time" in pairs and (moment := getattr(options, cutoff)) is not None:
@@ -182,32 +184,21 @@ def _read_main_log(
         notes.warn(
             "No column of the log depends on the item; name one with --item-attr COLUMN=KIND."
         )
-    if "rating" in pairs and options.min_rating is None and _is_thumbs(pairs["rating"]):
-        notes.warn(
-            "The ratings look like thumbs up and down, but every row counts as a positive; pass "
-            "--min-rating 1 to change that."
-        )
     if "time" in pairs:
         report_span(pairs["time"])
     return pairs, items
 
 
-def _is_thumbs(ratings: pd.Series) -> bool:
-    return bool(ratings.max() == 1 and set(ratings.dropna().unique()) in ({0, 1}, {-1, 1}))
-
-
 def _read_held_out(
     part: str, sources: TableSources, options: BuildOptions, reading: Reading
 ) -> pd.DataFrame:
-    needs: dict[str, Need] = dict.fromkeys(DETAILS, "if readable")
-    if options.min_rating is not None:
-        needs["rating"] = "if present"
-    how = LogOptions(options.columns, needs, options.item_sep, is_held_out=True)
+    needs: dict[str, Need] = dict.fromkeys(DETAILS, "if present")
+    how = LogOptions(options.columns, needs, options.item_sep, options.guest_id, is_held_out=True)
     logs = read_logs(part, sources, how, reading)
     for log in logs:
         report_columns(log.table.name, log.spec, LOG_ROLES)
         notes.count("rows_read", log.n_read)
-    return join_logs(logs, needs)
+    return join_logs(logs)
 
 
 def _all_cells(sources: TableSources, reading: Reading) -> pd.Index:
@@ -222,7 +213,7 @@ def _all_cells(sources: TableSources, reading: Reading) -> pd.Index:
 def _read_sheet(
     sources: TableSources, of: str, options: BuildOptions, pairs: pd.DataFrame, reading: Reading
 ) -> Attributes:
-    known = distinct_ids([pairs[of]])
+    known = distinct_ids([pairs[of]]).drop(GUEST, errors="ignore")
     attributes, sheets = attributes_of(sources, of, options.kinds.get(of), known, reading)
     remedy = f"spell them alike, or choose the column of ids with --{of}-attr COLUMN=id"
     if known.intersection(attributes.ids).empty:

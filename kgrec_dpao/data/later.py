@@ -9,10 +9,10 @@ import pandas as pd
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.log_catalogue import later_catalogue
 from kgrec_dpao.data.attributes.sheet import Sheet
-from kgrec_dpao.data.events.logs import Column, LogOptions, Need, join_logs, read_logs
+from kgrec_dpao.data.events.logs import NONE, LogOptions, Need, join_logs, read_logs
 from kgrec_dpao.data.events.roles import EventRules
 from kgrec_dpao.data.ids import as_text
-from kgrec_dpao.data.io.sources import as_list
+from kgrec_dpao.data.options import Column, TableOptions
 from kgrec_dpao.data.spec import (
     ATTRIBUTE_ROLES,
     LOG_ROLES,
@@ -28,12 +28,24 @@ from kgrec_dpao.storage import PathLike
 _FORMAT = "log_format"  # in a graph's provenance
 
 
-def log_format(spec: BuildSpec) -> dict[str, Any]:
+def log_format(spec: BuildSpec, options: TableOptions) -> dict[str, Any]:
     """What a graph's provenance keeps of how its log was read. It names no file or database."""
-    logs = spec.tables.get("interactions", [])
-    used = [column for log in logs[-1:] for column in log.columns if column.role != "ignore"]
-    columns = [column.model_dump(mode="json", exclude_defaults=True) for column in used]
-    return {_FORMAT: {"columns": columns, "skip_bad_rows": spec.skip_bad_rows}}
+    logs = spec.tables["interactions"]
+    columns = {column.name: column for log in logs for column in log.columns}
+    value = logs[-1].value
+    unread = [role for role, name in options.columns.items() if name == NONE]
+    return {
+        _FORMAT: {
+            "columns": [_stored(column) for column in columns.values()],
+            "value": value and _stored(value),
+            "unread": unread + ["guest"] * (options.guest_id == NONE),
+            "skip_bad_rows": spec.skip_bad_rows,
+        }
+    }
+
+
+def _stored(column: ColumnSpec) -> dict[str, Any]:
+    return column.model_dump(mode="json", exclude_defaults=True)
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,9 @@ class LaterOptions:
     time_col: Column = None
     event_col: Column = None
     weight_col: Column = None
+    basket_col: Column = None
+    value_col: Column = None
+    guest_id: str | None = None
     date_order: str | None = None
     encoding: Encoding = "utf-8"
     skip_bad_rows: bool = False
@@ -84,7 +99,7 @@ def read_later(
     rules, reading = EventRules.stored_in(provenance), options.reading(provenance)
     earlier = [ColumnSpec(**column) for column in provenance.get(_FORMAT, {}).get("columns", ())]
     kinds = {column.name: column.role for column in earlier if column.role in ATTRIBUTE_ROLES}
-    needs: dict[str, Need] = {"event": "if readable", "weight": "if readable"}
+    needs: dict[str, Need] = {"event": "if present", "weight": "if present"}
     for role, is_used in {"time": has_times, "rating": rules.min_rating is not None}.items():
         if is_used:
             needs[role] = "if present"
@@ -104,14 +119,12 @@ def read_later(
     try:
         logs = read_logs("interactions", sources, how, reading)
     except EmptyTable as error:
-        if len(as_list(sources)) > 1:
-            raise
         notes.warn(str(error))
         return LaterLog.empty()
     for log in logs:
         described = (ColumnSpec(name=name, role=kinds[name]) for name in log.table.cells)
         report_columns(log.table.name, log.spec.with_columns(described), LOG_ROLES)
-    rows = join_logs(logs, needs)
+    rows = join_logs(logs)
     for role in (column.role for column in earlier):
         if role in needs.keys() - {"time", *rows}:
             notes.warn(

@@ -26,6 +26,9 @@ class TableOptions:
     time_col: Column = None
     event_col: Column = None
     weight_col: Column = None
+    basket_col: Column = None
+    value_col: Column = None
+    guest_id: str | int | None = None
     date_order: str | None = None
     encoding: Encoding = "utf-8"
     skip_bad_rows: bool = False

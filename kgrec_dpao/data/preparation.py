@@ -1,114 +1,175 @@
 """From the logs as read to a split: roles, then the k-core, then the parts."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.triples import ENDS
 from kgrec_dpao.data.events.filters import core_ids
-from kgrec_dpao.data.events.roles import RoleOptions, assign_roles
-from kgrec_dpao.data.events.times import has_dates
+from kgrec_dpao.data.events.identity import basket_times, digest_of, receipts_of
+from kgrec_dpao.data.events.roles import EventRules, has_role
+from kgrec_dpao.data.events.times import has_dates, with_sound_dates
+from kgrec_dpao.data.events.types import GUEST, TARGET
+from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
 from kgrec_dpao.data.ids import positions_in
+from kgrec_dpao.data.options import BuildOptions
 from kgrec_dpao.data.splits.parts import (
     Split,
     cut_at,
     cut_latest_tenth,
     keep_events,
+    split_by_time,
     split_events,
     split_method,
 )
-from kgrec_dpao.errors import UsageError
+from kgrec_dpao.errors import DataError, UsageError
 
 GIVEN, BY_DATE = "given", "by date"
-
-
-@dataclass(frozen=True)
-class SplitOptions:
-    """The flags of ``build-ckg`` that say which events are kept, and in which part."""
-
-    method: str | None = None
-    valid_from: object = None
-    test_from: object = None
-    repeats: bool = False
-    core: int | None = None
-    seed: int = 0
-    roles: RoleOptions = field(default_factory=RoleOptions)
-
-    def __post_init__(self) -> None:
-        if self.method is not None:
-            object.__setattr__(self, "method", split_method(self.method))
-        if self.is_by_date and self.method not in (None, "temporal"):
-            raise UsageError("--valid-from and --test-from make the split; leave out --split.")
-
-    @property
-    def is_by_date(self) -> bool:
-        return self.valid_from is not None or self.test_from is not None
-
-    @property
-    def needs_time(self) -> bool | None:
-        """None where times may be absent, but must be readable if they are there."""
-        if self.is_by_date or self.method in ("temporal", "user-temporal"):
-            return True
-        return None if self.method == "leave-one-out" else False
+TABLES_READ = "tables_read"  # in a graph's provenance: the digests of tables without times
 
 
 class Prepared(NamedTuple):
     split: Split
+    guests: Split  # the purchases in baskets without a user
     triples: pd.DataFrame  # without those of users and items outside the core
+    receipts: np.ndarray  # see ``CKG.receipts``
     settings: dict[str, Any]  # for the graph's provenance
+
+
+def needs_time(options: BuildOptions) -> bool:
+    """Whether the split cannot be made without times. Options that conflict are refused."""
+    method = options.split and split_method(options.split)
+    if _is_by_date(options) and method not in (None, "temporal"):
+        raise UsageError(
+            f"{option('valid_from')} and {option('test_from')} make the split; leave out "
+            f"{option('split')}."
+        )
+    return _is_by_date(options) or method in ("temporal", "user-temporal")
 
 
 def prepare(
     log: pd.DataFrame,
     held_out: Mapping[str, pd.DataFrame],
     triples: pd.DataFrame,
-    options: SplitOptions,
+    options: BuildOptions,
 ) -> Prepared:
     """Split ``log``, or keep the split that ``held_out`` gives under "valid" and "test"."""
-    _check_dates_beside(held_out, options)
-    logs, rules = assign_roles({"train": log, **held_out}, options.roles)
-    method = GIVEN if held_out else _method(log, options)
+    _check_beside(held_out, options)
+    logs = {"train": log} | {p: _with_times_like(rows, log, p) for p, rows in held_out.items()}
+    is_published = bool(options.source or held_out)
+    rules = EventRules.of(logs.values(), options.named_events, options.min_rating, is_published)
+    receipts = []
+    for part, rows in logs.items():
+        rows = with_last_opinions(rules.with_roles(rows))
+        dated = rows if is_published else with_sound_dates(rows)
+        logs[part], spent = after_returns(dated)
+        receipts.append(receipts_of(rows, dated, spent))
+    guests = {part: rows[_is_guest(rows) & has_role(rows, TARGET)] for part, rows in logs.items()}
+    logs = {part: rows[~_is_guest(rows)] for part, rows in logs.items()}
+    if not has_role(logs["train"], TARGET).any():
+        raise DataError(
+            "No row of the log is a user's event to predict; check the users' column, or name an "
+            f"event type with {option('target_events')}."
+        )
+
     # Cutting first keeps the later events from deciding who is in the core.
     if options.test_from is not None:
-        logs["train"], logs["test"] = cut_at(logs["train"], options.test_from, "--test-from")
+        logs["train"], logs["test"] = cut_at(logs["train"], options.test_from, option("test_from"))
     if options.core is not None:
         logs, triples = _within_core(logs, triples, options.core)
-    if options.valid_from is not None:
-        logs["train"], logs["valid"] = cut_at(logs["train"], options.valid_from, "--valid-from")
-    elif method == BY_DATE:
-        logs["train"], logs["valid"] = cut_latest_tenth(logs["train"])
-
-    train, seed, repeats = logs["train"], options.seed, options.repeats
-    if method == GIVEN:
-        split = keep_events(train, logs["test"], logs.get("valid"), seed, repeats)
-    elif method == BY_DATE:
-        split = Split(train, logs["valid"], logs.get("test", train[:0]))
-    else:
-        split = split_events(train, method, seed, repeats)
-    return Prepared(split, triples, _settings(method, options) | {"event_rules": asdict(rules)})
+        items = pd.Index(logs["train"]["item"].unique(), dtype="str")
+        guests = {
+            part: rows[positions_in(items, rows["item"]) >= 0] for part, rows in guests.items()
+        }
+    method, split = _split(logs, bool(held_out), options)
+    settings = _settings(method, options) | {"event_rules": asdict(rules)}
+    if "time" not in log and "basket" not in log:
+        settings[TABLES_READ] = [digest_of(log)]
+    guests_split = _split_guests(guests, split, method)
+    return Prepared(split, guests_split, triples, np.concatenate(receipts), settings)
 
 
-def _check_dates_beside(held_out: Mapping[str, pd.DataFrame], options: SplitOptions) -> None:
+def _is_by_date(options: BuildOptions) -> bool:
+    return options.valid_from is not None or options.test_from is not None
+
+
+def _is_guest(rows: pd.DataFrame) -> np.ndarray:
+    return (rows["user"] == GUEST).to_numpy() & ("basket" in rows)
+
+
+def _check_beside(held_out: Mapping[str, pd.DataFrame], options: BuildOptions) -> None:
     for part, moment in (("valid", options.valid_from), ("test", options.test_from)):
         if moment is not None and part in held_out:
             raise UsageError(
-                f"The data comes with its own {part} part, which is kept; leave out --{part}-from."
+                f"The data comes with its own {part} part, which is kept; leave out "
+                f"{option(f'{part}_from')}."
+            )
+    for part, rows in held_out.items():
+        if options.min_rating is not None and "rating" not in rows:
+            notes.warn(
+                f"The {part} table has no ratings, so {option('min_rating')} keeps all of it."
             )
 
 
-def _method(log: pd.DataFrame, options: SplitOptions) -> str:
-    if options.is_by_date:
-        return BY_DATE
-    if options.method == "leave-one-out" and "time" not in log:
-        notes.chose("There is no time column, so leave-one-out holds out random pairs.")
-    if options.method is None and options.repeats and "time" in log:
-        method = "temporal" if has_dates(log["time"]) else "leave-one-out"
-        notes.chose(f"Repeats are predicted from the past, so the split is {method}.")
-        return method
-    return options.method or "random"
+def _with_times_like(rows: pd.DataFrame, main: pd.DataFrame, part: str) -> pd.DataFrame:
+    """A held-out table keeps its times only if they can be compared with the main log's."""
+    if "time" not in rows or (
+        "time" in main and has_dates(rows["time"]) == has_dates(main["time"])
+    ):
+        return rows
+    notes.chose(
+        f"The times of the {part} table are left out: the interactions have none like them."
+    )
+    return rows.drop(columns="time")
+
+
+def _split(
+    logs: Mapping[str, pd.DataFrame], is_given: bool, options: BuildOptions
+) -> tuple[str, Split]:
+    """The method's name, and its parts."""
+    train, valid, test = logs["train"], logs.get("valid"), logs.get("test")
+    seed, repeats = options.seed, bool(options.repeats)
+    if options.valid_from is not None:
+        train, valid = cut_at(train, options.valid_from, option("valid_from"))
+    if is_given and test is not None:
+        return GIVEN, keep_events(train, test, valid, seed, repeats)
+    if _is_by_date(options):
+        train, valid = cut_latest_tenth(train) if valid is None else (train, valid)
+        return BY_DATE, Split(train, valid, train[:0] if test is None else test)
+    if options.split is None and "time" in train and (repeats or not options.source):
+        return split_by_time(train, seed, repeats)
+    method = split_method(options.split or "random")
+    if method == "leave-one-out" and "time" not in train:
+        notes.chose("There is no time column, so leave-one-out holds out at random.")
+    if method == "random" and "time" in train:
+        notes.chose(
+            f"The split is random{', as is usual for this layout' * (not options.split)}. Models "
+            f"then learn from the future; {option('split', 'user-temporal')} is stricter."
+        )
+    return method, split_events(train, method, seed, repeats)
+
+
+def _split_guests(guests: Mapping[str, pd.DataFrame], split: Split, method: str) -> Split:
+    """Guests are never scored, but must not show a model the held-out days or items."""
+    rows = guests["train"]
+    parts = np.zeros(len(rows), dtype=np.int8)
+    for number, held in enumerate(split[1:] if len(rows) else (), 1):
+        if method == "cold-item":
+            parts[rows["item"].isin(held["item"].unique())] = number
+        elif "time" in held and method not in ("random", "user-temporal", "leave-one-out"):
+            start = basket_times(held).min()
+            if method != GIVEN or start >= split.train["time"].max():
+                parts[basket_times(rows) >= start] = number
+    own = (
+        [rows[parts == n], *([guests[p]] if n and p in guests else [])]
+        for n, p in enumerate(Split._fields)
+    )
+    return Split(*(pd.concat([t for t in tables if len(t)] or tables[:1]) for tables in own))
 
 
 def _within_core(
@@ -128,8 +189,8 @@ def _within_core(
     return kept, triples
 
 
-def _settings(method: str, options: SplitOptions) -> dict[str, Any]:
-    minimum, core = options.roles.min_rating, options.core
+def _settings(method: str, options: BuildOptions) -> dict[str, Any]:
+    minimum, core = options.min_rating, options.core
     moments = {"valid_from": options.valid_from, "test_from": options.test_from}
     return {
         "split": method,

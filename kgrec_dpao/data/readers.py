@@ -6,9 +6,10 @@ import pandas as pd
 from pandas.api.types import union_categoricals
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.events.logs import Column, LogOptions, Need, join_logs, read_logs
+from kgrec_dpao.data.events.logs import LogOptions, Need, join_logs, read_logs
 from kgrec_dpao.data.guess.triples import guess_links, guess_triples, warn_of_order
 from kgrec_dpao.data.io.table import read_table
+from kgrec_dpao.data.options import Column
 from kgrec_dpao.data.spec import LOG_ROLES
 from kgrec_dpao.data.tables import Encoding, Reading, TableSources, report_columns
 
@@ -58,7 +59,7 @@ def read_interactions(
     logs = read_logs("interactions", source, options, Reading(encoding, date_order, skip_bad_rows))
     for log in logs:
         report_columns(log.table.name, log.spec, LOG_ROLES)
-    return join_logs(logs, needs)
+    return join_logs(logs)
 
 
 def read_triples(source: TableSources, *, encoding: Encoding = "utf-8") -> pd.DataFrame:

@@ -17,7 +17,7 @@ SPEC_VERSION = 1
 Format: TypeAlias = Literal["text", "excel", "json", "parquet", "rdf", "database", "dataframe"]
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
-LOG_ROLES = ("user", "item", "rating", "time", "time_of_day", "event", "weight")
+LOG_ROLES = ("user", "item", "rating", "time", "time_of_day", "event", "weight", "basket", "status")
 ATTRIBUTE_ROLES = ("label", "text", "category", "bins", "flag", "items")
 # For each flag of build-ckg, the roles that its tables must have and those that they may have.
 _ROLES = {
@@ -97,6 +97,9 @@ class TableSpec(_Strict):
     properties: tuple[
         ColumnSpec, ...
     ] = ()  # in long form, one for each name in the property column
+    # Of a log: its money, with the role "price" (of one unit) or "total" (of the row). It stands
+    # apart from ``columns`` because a price may describe the item too.
+    value: ColumnSpec | None = None
 
     @property
     def names(self) -> list[str]:
@@ -148,9 +151,13 @@ def _check_table(flag: str, table: TableSpec) -> None:
         types = _TYPES.get(column.role, ("text",))
         if column.role != "ignore" and column.type not in types:
             raise ValueError(f"the type of {column.name!r} must be {' or '.join(types)}")
-    for role in {*needed, *roles} - {"ignore", *ATTRIBUTE_ROLES}:
+    for role in {*needed, *roles} - {"ignore", "status", *ATTRIBUTE_ROLES}:
         if roles.count(role) != 1:
             raise ValueError(f"{flag} must have exactly one column with the role {role}")
+    if table.value and not (
+        table.value.role in ("price", "total") and table.value.name in table.names
+    ):
+        raise ValueError("value must name one of the columns, with the role price or total")
     if ("property" in roles) != ("value" in roles):
         raise ValueError("the roles property and value go together")
 

@@ -9,11 +9,10 @@ from typing import Any
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.datasets.demo import DEMO, demo_tables
 from kgrec_dpao.data.datasets.layouts import open_layout
-from kgrec_dpao.data.events.roles import RoleOptions
 from kgrec_dpao.data.inputs import item_rows, read_inputs
 from kgrec_dpao.data.later import log_format
 from kgrec_dpao.data.options import BuildOptions
-from kgrec_dpao.data.preparation import SplitOptions, prepare
+from kgrec_dpao.data.preparation import needs_time, prepare
 from kgrec_dpao.data.spec import TABLE_FLAGS, save_spec
 from kgrec_dpao.data.tables import TableSources
 from kgrec_dpao.features.encoder import Content
@@ -64,31 +63,25 @@ def demo_ckg(**options: Any) -> CKG:
 
 
 def _build(options: BuildOptions) -> CKG:
-    splitting = SplitOptions(
-        options.split,
-        options.valid_from,
-        options.test_from,
-        bool(options.repeats),
-        options.core,
-        options.seed,
-        RoleOptions(options.named_events, options.min_rating),
-    )
-    inputs = read_inputs(options, splitting.needs_time)
+    inputs = read_inputs(options, needs_time(options))
     if options.save_spec is not None:
         save_spec(inputs.spec, options.save_spec, options.force)
-    parts, typed, settings = prepare(
-        inputs.interactions, inputs.held_out, inputs.triples, splitting
-    )
+    prepared = prepare(inputs.interactions, inputs.held_out, inputs.triples, options)
     listed = inputs.listed_items if options.core is None else ()
     labels, content = inputs.labels, Content(inputs.texts, inputs.labels)
     if options.item_vectors is not None:
         row_ids = partial(item_rows, options, inputs.spec)
         content = content._replace(vectors=read_vectors(options.item_vectors, row_ids))
     numbers = inputs.numbers
-    settings |= log_format(inputs.spec)
+    settings = prepared.settings | log_format(inputs.spec, options)
     del inputs  # a large log would be in memory twice
     ckg = assemble(
-        parts, typed, items=listed, labels=labels, name=options.name, repeats=bool(options.repeats)
+        prepared.split,
+        prepared.triples,
+        items=listed,
+        labels=labels,
+        name=options.name,
+        repeats=bool(options.repeats),
     )
     ckg = replace(ckg, item_numbers=numbers_of(ckg.items, numbers))
     ckg = with_features(ckg, content, options.text_encoder, options.titles_as_text)

@@ -10,6 +10,9 @@ from kgrec_dpao.data.events.types import INTERACTION, NEGATIVE, EventType
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.graph.ckg import CKG
 
+_POOR_COVERAGE = 0.5
+_MANY_UNKNOWN = 0.2  # of the test part's users or pairs
+
 
 def health_report(ckg: CKG) -> dict[str, Any]:
     """Counts, structure and warnings, ready for JSON. Degrees and components are of training."""
@@ -103,11 +106,9 @@ def _component_sizes(ckg: CKG, n_nodes: int) -> np.ndarray:
 
 def _warnings(ckg: CKG, n_covered: int, user_degrees: np.ndarray) -> list[str]:
     n_items, found = len(ckg.items), []
-    if not len(ckg.triples):
-        found.append("The graph has no triples; add --items or --triples for models to use them.")
-    elif n_covered < n_items:
+    if len(ckg.triples) and n_covered < _POOR_COVERAGE * n_items:
         found.append(
-            f"Triples cover {n_covered:,} of {n_items:,} items ({n_covered / n_items:.1%}); "
+            f"Triples cover only {n_covered:,} of {n_items:,} items ({n_covered / n_items:.1%}); "
             "the others are known by their interactions alone."
         )
     spellings: dict[str, str] = {}
@@ -118,17 +119,16 @@ def _warnings(ckg: CKG, n_covered: int, user_degrees: np.ndarray) -> list[str]:
     for name, pairs in (("validation", ckg.valid), ("test", ckg.test)):
         is_meant = split == "none" or (name == "test" and split == "by date")
         if not len(pairs) and not is_meant:
-            found.append(f"The {name} part is empty; scoring on it needs more interactions.")
+            found.append(
+                f"The {name} part is empty; scoring needs more events or baskets per user."
+            )
+    # A split by time has newcomers. In another, many of them suggest ids spelled in two ways.
     is_timed = ckg.events is not None and ckg.events.train.times is not None
-    if split == "random" and is_timed and not ckg.provenance.get("synthetic"):
-        found.append(
-            "The log has times, and a random split flatters every model, which then learns from "
-            "the future. Prefer --test-from DATE, --split temporal or --split leave-one-out."
-        )
-    n_new = np.count_nonzero(user_degrees[np.unique(ckg.test[:, 0])] == 0)
-    if n_new and not is_timed:
-        found.append(f"Test users with no training pair, whom evaluation skips: {n_new:,}.")
-    if ckg.test_only_items:
+    is_new = user_degrees[np.unique(ckg.test[:, 0])] == 0
+    if not is_timed and is_new.sum() > _MANY_UNKNOWN * len(is_new):
+        found.append(f"Test users with no training pair, whom evaluation skips: {is_new.sum():,}.")
+    n_missed = np.count_nonzero(ckg.test[:, 1] >= n_items - ckg.test_only_items)
+    if split == "given" and n_missed > _MANY_UNKNOWN * len(ckg.test):
         found.append(
             f"Items that only the test part names, which count as misses: {ckg.test_only_items:,}."
         )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.assembly import target_pairs
 from kgrec_dpao.graph.ckg import CKG
@@ -23,11 +24,14 @@ def rolling_windows(ckg: CKG, count: int) -> list[Window]:
     """The graph's own split, and then earlier ones, each moved back by its test part's length."""
     parts = ckg.events
     if parts is None or not all(len(part) and part.is_dated for part in parts):
-        raise DataError("--windows needs dates; build the graph from a log that has them.")
+        raise DataError(
+            f"{option('windows')} needs dates; build the graph from a log that has them."
+        )
     train, valid, test = (np.asarray(part.times) for part in parts)
     if train.max() > valid.min() or valid.max() > test.min():
         raise DataError(
-            "--windows needs a split by time; build with --test-from DATE or --split temporal."
+            f"{option('windows')} needs one date for all users; build with "
+            f"{option('test_from', 'DATE')} or {option('split', 'temporal')}."
         )
     # Where dates have no time of day, the last day lasts until the next.
     moments = np.unique(np.append(test, valid.max()))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.events.roles import has_role
 from kgrec_dpao.data.events.types import TARGET
@@ -41,7 +42,7 @@ def filter_rating(interactions: pd.DataFrame, minimum: float) -> pd.DataFrame:
     kept = ratings >= minimum
     if len(kept) and not kept.any():
         raise DataError(
-            f"No rating reaches {minimum:g}; the highest is {ratings.max():g}. Lower --min-rating."
+            f"No rating reaches {minimum:g}; the highest is {ratings.max():g}. Lower the minimum."
         )
     notes.dropped((ratings < minimum).sum(), f"interactions rated below {minimum:g}")
     notes.dropped(ratings.isna().sum(), "interactions without a rating")
@@ -66,7 +67,7 @@ def core_ids(events: pd.DataFrame, k: int) -> dict[str, pd.Index]:
 
 def _core(pairs: pd.DataFrame, k: int) -> pd.DataFrame:
     if k < 1:
-        raise UsageError(f"--core must be at least 1, not {k}.")
+        raise UsageError(f"{option('core')} must be at least 1, not {k}.")
     users = codes_of(pairs["user"])
     items = codes_of(pairs["item"]) + len(pairs["user"].cat.categories)
     ends = np.concatenate([users, items]), np.concatenate([items, users])
@@ -82,6 +83,8 @@ def _core(pairs: pd.DataFrame, k: int) -> pd.DataFrame:
         alive[leaving] = False
     kept = alive[users] & alive[items]
     if not kept.any():
-        raise DataError(f"No interaction is left in the {k}-core. Lower --core, or leave it out.")
+        raise DataError(
+            f"No interaction is left in the {k}-core. Lower {option('core')}, or leave it out."
+        )
     notes.dropped((~kept).sum(), f"interactions outside the {k}-core")
     return pairs[kept]

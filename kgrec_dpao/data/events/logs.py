@@ -1,4 +1,4 @@
-"""Logs of interactions: ids, and each event's rating, time, type and weight."""
+"""Logs of interactions: ids, and each event's rating, time, type, weight, basket and value."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,32 +6,35 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from pandas.api.types import union_categoricals
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.events import columns as parse
+from kgrec_dpao.data.events.identity import NO_BASKET, digest_of, row_hashes, rows_seen
 from kgrec_dpao.data.events.times import has_dates
+from kgrec_dpao.data.events.types import INTERACTION
 from kgrec_dpao.data.guess import log as guess
 from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import guess_layout
-from kgrec_dpao.data.guess.roles import EVENT, ITEM, RATING, TIME, USER, WEIGHT
-from kgrec_dpao.data.ids import as_ids, codes_of
-from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, commonest_spellings, is_missing
-from kgrec_dpao.data.io.dates import parse_clocks, parse_dates, parse_serial, parse_unix, unix_units
+from kgrec_dpao.data.guess.placeholders import with_guest_zero, with_placeholders
+from kgrec_dpao.data.guess.roles import BASKET, EVENT, ITEM, MONEY, RATING, TIME, USER, WEIGHT, Role
+from kgrec_dpao.data.ids import as_ids, cell_text
 from kgrec_dpao.data.io.lists import parse_lists
-from kgrec_dpao.data.io.numbers import parse_integers, parse_numbers
 from kgrec_dpao.data.io.sources import Source, TableSources
 from kgrec_dpao.data.io.table import Table, read_table
-from kgrec_dpao.data.spec import ColumnSpec, TableSpec
+from kgrec_dpao.data.options import Column
+from kgrec_dpao.data.spec import LOG_ROLES, ColumnSpec, TableSpec
 from kgrec_dpao.data.tables import Reading
-from kgrec_dpao.errors import DataError
+from kgrec_dpao.errors import DataError, EmptyTable
 
-Column: TypeAlias = str | int | None  # a name, or a position from 1
-# "if present" stops at a cell that cannot be read; "if readable" leaves the column out instead.
-Need: TypeAlias = Literal["required", "if present", "if readable"]
+Need: TypeAlias = Literal["required", "if present"]
 
-DETAILS = ("rating", "time", "event", "weight")
-_ROLES = {role.name: role for role in (USER, ITEM, RATING, TIME, EVENT, WEIGHT)}
+NONE = "none"  # in place of a column's name: read none for this role
+_PARSED = ("rating", "time", "event", "weight")
+DETAILS = (*_PARSED, "basket", "value")
+_ROLES = {role.name: role for role in (USER, ITEM, RATING, TIME, EVENT, WEIGHT, BASKET, MONEY)}
+_GAPS = {"event": INTERACTION.name, "basket": NO_BASKET, "is_void": False}
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class LogOptions:
     columns: Mapping[str, Column] = field(default_factory=dict)  # those that the user named
     needs: Mapping[str, Need] = field(default_factory=dict)  # of DETAILS; the others are not read
     item_sep: str | None = None
+    guest_id: object = None  # the user who stands for guests, or NONE
     numbers_as_dates: bool = True  # whether Unix times and 20240131 become dates
     is_held_out: bool = False  # then it may lack a named column, other than the user and the item
     other_columns: Callable[[TableSpec], list[str]] = lambda _: []  # to keep in the table
@@ -55,46 +59,68 @@ class Log(NamedTuple):
     table: Table  # with the other columns alone
     n_read: int
 
+    def without(self, marked: np.ndarray) -> "Log":
+        rows, cells = self.rows[~marked], self.table.cells
+        table = replace(self.table, cells=cells[cells.index.isin(rows.index)])
+        return self._replace(rows=rows, table=table)
+
 
 def read_logs(flag: str, sources: TableSources, options: LogOptions, reading: Reading) -> list[Log]:
-    """Read each source of ``flag``."""
-    logs = [
-        _read_log(source, spec, encoding, options, reading)
-        for source, spec, encoding in reading.each(flag, sources)
-    ]
+    """Read each source of ``flag``. An event that several of them hold is kept once."""
+    logs, empty = [], []
+    for source, spec, encoding in reading.each(flag, sources):
+        try:
+            logs.append(_read_log(source, spec, encoding, options, reading))
+        except EmptyTable as error:
+            empty.append((source.name, error))
+    if not logs:
+        raise empty[0][1]
+    for name, _ in empty:
+        notes.chose(f"{name} has no rows.")
     reading.used[flag] = [log.spec for log in logs]
-    return logs
+    return _without_overlap(logs) if len(logs) > 1 else logs
 
 
-def join_logs(logs: Sequence[Log], needs: Mapping[str, Need]) -> pd.DataFrame:
-    """The rows of all logs. A log that lacks a rating, event type or weight has gaps there."""
+def join_logs(logs: Sequence[Log]) -> pd.DataFrame:
+    """The rows of all logs. One that lacks a column has gaps there, and without types, targets."""
     if len(logs) == 1:
         return logs[0].rows.reset_index(drop=True)
-    tables = [log.rows for log in logs]
-    scales = {has_dates(rows["time"]) if "time" in rows else None for rows in tables}
-    if len(scales) > 1:
-        names = ", ".join(log.table.name for log in logs)
-        problem = f"{names} do not all have times of one kind; give each a column of dates"
-        if needs.get("time") != "if readable":
-            raise DataError(f"{problem}.")
-        notes.warn(f"No time is read. {problem}.")
-        tables = [rows.drop(columns="time", errors="ignore") for rows in tables]
-    joined = {}
-    for name in ("user", "item", *DETAILS):
-        lacking = [
-            log.table.name for log, rows in zip(logs, tables, strict=True) if name not in rows
-        ]
-        if len(lacking) == len(logs):
-            continue
-        if lacking:
+    tables, joined = [log.rows for log in logs], {}
+    for name in dict.fromkeys(name for rows in tables for name in rows):
+        lacking = [log.table.name for log in logs if name not in log.rows]
+        if lacking and name in _PARSED:
             notes.warn(f"{lacking[0]} has no {name} column, unlike the other tables of its flag.")
-        gap = "" if name == "event" else np.nan
+        gap = _GAPS.get(name, np.nan)
         parts = [rows[name] if name in rows else pd.Series(gap, rows.index) for rows in tables]
         if name in ("user", "item", "event"):
-            joined[name] = union_categoricals([as_ids(p) for p in parts], sort_categories=True)
+            ids = [as_ids(part) for part in parts if len(part)]
+            joined[name] = union_categoricals(ids, sort_categories=True)
         else:
             joined[name] = pd.concat(parts, ignore_index=True)
     return pd.DataFrame(joined)
+
+
+def _without_overlap(logs: list[Log]) -> list[Log]:
+    """Of an event in two tables, the later table's row is kept: its status may be newer."""
+    if len({has_dates(log.rows["time"]) if "time" in log.rows else None for log in logs}) > 1:
+        raise DataError(
+            f"{', '.join(log.table.name for log in logs)} do not all have times of one kind; give "
+            f"each a column of dates, or pass {option('time_col', NONE)}."
+        )
+    names = ("user", "item", "time", "event", "basket", "weight")
+    shared = [name for name in names if all(name in log.rows for log in logs)]
+    if {"time", "basket"}.isdisjoint(shared):  # a pair in both may be a repeat
+        digests = [digest_of(log.rows) for log in logs]
+        sizes = [rows_seen(log.rows, digests[:n]) for n, log in enumerate(logs)]
+        marks = [np.arange(len(log.rows)) < size for log, size in zip(logs, sizes, strict=True)]
+    else:
+        # Numbering the equal rows of each table lets one pass find the overlap among all of them.
+        keys = [pd.Series(row_hashes(log.rows, shared)) for log in logs]
+        numbered = pd.concat(own + own.groupby(own).cumcount() for own in keys)
+        ends = np.cumsum([len(own) for own in keys])
+        marks = np.split(numbered.duplicated(keep="last").to_numpy(), ends[:-1])
+    notes.dropped(sum(map(np.sum, marks)), "rows that another of the tables has too")
+    return [log.without(marked) for log, marked in zip(logs, marks, strict=True)]
 
 
 def _read_log(
@@ -105,58 +131,57 @@ def _read_log(
     for role, need in options.needs.items():
         if need == "required" and not spec.column(role):
             raise DataError(f"The spec gives no column of {source.name} the role {role}; add it.")
-    kept = options.other_columns(spec) + (guess.outcome_columns(spec) if is_guessed else [])
-    used = [column.name for role in (*_ROLES, "time_of_day") if (column := spec.column(role))]
-    table = read_table(source, spec, list(dict.fromkeys(used + kept)), reading.skip_bad_rows)
+    used = [column.name for column in spec.columns if column.role in LOG_ROLES]
+    names = [spec.name_of("user"), *used, *options.other_columns(spec)]
+    names += [spec.value.name] if spec.value else []
+    table = read_table(source, spec, list(dict.fromkeys(names)), reading.skip_bad_rows)
     n_read = len(table.cells)
-    user, item = (spec.required(role) for role in ("user", "item"))
     if is_guessed:
-        user = _as_earlier(user, options, reading) or guess.guess_user(user, table)
-        item = _as_earlier(item, options, reading) or guess.guess_item(
-            item, table, options.item_sep
-        )
-    ids = table.ids(user, item)
+        spec = _guess_cells(spec, table, options, reading)
+
+    user, item, found = spec.required("user"), spec.required("item"), {}
+    if basket := _basket_column(spec, options):
+        found["basket"] = parse.parse_baskets(basket, table)
+        parse.mark_guests(user, found["basket"], table)
+    found = dict(table.ids(user, item)) | found
     table.cells = table.cells.drop(columns=[user.name, item.name])
-    details, columns = {}, [user, item]
-    for column in filter(None, map(spec.column, DETAILS)):
-        role, is_given = column.role, options.columns.get(column.role) is not None
-        is_needed = not is_guessed or is_given or options.needs[role] != "if readable"
-        try:
-            if is_guessed:
-                column = _as_earlier(column, options, reading) or guess.guess_detail(
-                    column, table, is_given, reading.date_order, options.numbers_as_dates
-                )
-            if column.role != "ignore":
-                details[role] = _parse(column, spec, table, may_skip=is_needed)
-        except DataError as error:
-            if is_needed:
-                raise
-            notes.warn(
-                f"{column.name!r} is not read as the {role} (--{role}-col requires it). {error}"
-            )
-            column = column.ignored(f"not readable as the {role}")
-        columns.append(column)
-    spec = spec.with_columns(columns)
-    if (clock := spec.column("time_of_day")) and "time" not in details:
-        spec = spec.with_columns([clock.ignored()])
-    if is_guessed:
-        guess.warn_of_returns(spec, table)
-    rows = pd.DataFrame(
-        {name: table.kept(values) for name, values in (dict(ids) | details).items()}
-    )
+    for column in filter(None, map(spec.column, _PARSED)):
+        found[column.role] = parse.parse_column(column, spec, table)
+    if spec.value:
+        found["value"] = parse.parse_values(spec.value, table, found.get("weight"))
+    for column in spec.columns:
+        if column.role == "status":
+            found["is_void"] = found.get("is_void", False) | parse.parse_status(column, table)
+    rows = pd.DataFrame({name: table.kept(values) for name, values in found.items()})
     table.cells = table.cells[[name for name in options.other_columns(spec) if name in table.cells]]
     if item.type == "list":
         items = parse_lists(rows["item"].astype("str"), item.separator, keep_marks=True)
         rows = rows.loc[items.index].assign(item=as_ids(items).array)
         rows["user"] = rows["user"].cat.remove_unused_categories()
+        if "value" in rows:
+            rows["value"] /= rows.groupby(level=0)["item"].transform("size")
         notes.dropped(len(table.cells) - items.index.nunique(), "rows with an empty list of items")
     return Log(rows, spec, table, n_read)
 
 
+def _basket_column(spec: TableSpec, options: LogOptions) -> ColumnSpec | None:
+    """An order's number may give both the time and the basket."""
+    time = spec.column("time")
+    is_wanted = "basket" in options.needs and options.columns.get("basket") != NONE
+    return spec.column("basket") or (
+        time if is_wanted and time and BASKET.recognises(time.name) else None
+    )
+
+
 def _guess_roles(source: Source, encoding: str, options: LogOptions) -> TableSpec:
-    roles = {name: role.named(options.columns.get(name)) for name, role in _ROLES.items()}
-    if options.needs.get("rating") == "required" and not roles["rating"].given:
-        roles["rating"] = replace(RATING, patterns=(*RATING.patterns, "weight"))
+    unread = {name for name in DETAILS if options.columns.get(name) == NONE}
+    needs = {name: need for name, need in options.needs.items() if name not in unread}
+    roles = {
+        name: _with_remedy(role).named(None if name in unread else options.columns.get(name))
+        for name, role in _ROLES.items()
+    }
+    if needs.get("rating") == "required" and not roles["rating"].given:
+        roles["rating"] = replace(roles["rating"], patterns=(*RATING.patterns, "weight"))
     earlier = {name: options.earlier[name] for name in options.earlier.keys() & roles.keys()}
     earlier = {name: column for name, column in earlier.items() if not roles[name].given}
     roles |= {name: roles[name].preferring(column.name) for name, column in earlier.items()}
@@ -170,89 +195,59 @@ def _guess_roles(source: Source, encoding: str, options: LogOptions) -> TableSpe
         guess.refuse_matrix(source, layout)
     for name in DETAILS:
         if options.is_held_out and not layout.has(roles[name]):
-            roles[name] = _ROLES[name]
+            roles[name] = _with_remedy(_ROLES[name])
         elif roles[name].given:
             layout.require(roles[name])
-    return guess.guess_roles(layout, roles, options.needs, options.catalogue)
+    return guess.guess_roles(layout, roles, needs, options.catalogue)
+
+
+def _with_remedy(role: Role) -> Role:
+    keyword, place = f"{role.name}_col", {"user": 1, "item": 2}.get(role.name)
+    if place:
+        other = f" (without a header, its position: {option(keyword, place)})"
+    else:
+        other = f", or read none with {option(keyword, NONE)}"
+    return replace(role, remedy=f"choose with {option(keyword, 'NAME')}{other}")
+
+
+def _guess_cells(spec: TableSpec, table: Table, options: LogOptions, reading: Reading) -> TableSpec:
+    """How the cells of each column are spelled. They may show that it has no role after all."""
+    spec = guess.with_outcomes(spec, table, options.earlier.get("status"))
+    user, item = spec.required("user"), spec.required("item")
+    user = _as_earlier(user, options, reading) or guess.guess_user(user, table)
+    item = _as_earlier(item, options, reading) or guess.guess_item(item, table, options.item_sep)
+    if options.guest_id != NONE:
+        user = with_placeholders(user, table)
+    if options.guest_id not in (None, NONE):
+        guest = cell_text(options.guest_id)
+        user = user.but(missing=tuple(sorted({*user.missing, guest, f"{guest}.0"})))
+    elif options.guest_id is None and not options.earlier:
+        user = with_guest_zero(user, table, has_baskets=bool(spec.column("basket")))
+    columns = [user, item if item.type == "list" else with_placeholders(item, table)]
+    for column in filter(None, map(spec.column, _PARSED)):
+        is_given = options.columns.get(column.role) is not None or column.role in options.earlier
+        columns.append(
+            _as_earlier(column, options, reading)
+            or guess.guess_detail(
+                column, table, is_given, reading.date_order, options.numbers_as_dates
+            )
+        )
+    spec = spec.with_columns(columns)
+    if (clock := spec.column("time_of_day")) and not spec.column("time"):
+        spec = spec.with_columns([clock.ignored()])
+    if spec.value is None:
+        return spec
+    earlier = options.earlier.get("value")
+    if earlier and earlier.name == spec.value.name:
+        return spec.but(value=earlier)
+    return spec.but(value=guess.guess_value(spec.value, table, bool(options.columns.get("value"))))
 
 
 def _as_earlier(column: ColumnSpec, options: LogOptions, reading: Reading) -> ColumnSpec | None:
     """The earlier log's column, if it is spelled in a way that a few rows may not show."""
     earlier = options.earlier.get(column.role)
+    if earlier and column.role == "user":
+        return earlier.but(name=column.name)
     if not earlier or earlier.name != column.name or (column.role == "time" and reading.date_order):
         return None
     return earlier if earlier.but(type=column.type) != column else None
-
-
-def _parse(column: ColumnSpec, spec: TableSpec, table: Table, may_skip: bool) -> pd.Series:
-    """The column's values. A row with a cell that is none is a bad row."""
-    cells = table.cells[column.name]
-    if column.role == "event":
-        types = as_ids(cells)
-        if not column.ignore_case:
-            return types
-        return as_ids(types.map(commonest_spellings(types.value_counts())))
-    if column.role == "time":
-        values = _times(column, table)
-        is_bad = values.isna()
-        expected = (
-            "a date like the others, such as 2024-01-31" if column.type == "date" else "a number"
-        )
-    else:
-        values, is_bad = _numbers(column, cells)
-        expected = "a number"
-    if column.role == "time" and (clock := spec.column("time_of_day")) and has_dates(values):
-        values = values.dt.normalize() + parse_clocks(table.text(clock.name))
-        if not is_bad.any():
-            cells, expected = table.cells[clock.name], "one such as 17:30"
-        is_bad = values.isna()
-    if is_bad.any():
-        row = is_bad.idxmax()
-        problem = f"the {column.role} {str(cells[row])[:60]!r} is not {expected}"
-        if not may_skip or is_bad.mean() > 0.5:
-            raise table.error(row, f"{problem}; correct it, or how {column.name!r} is read")
-        table.reject(is_bad, problem, f"with an unreadable {column.role}")
-        if column.role == "time" and column.type != "date":  # without gaps, integers stay exact
-            return _times(column, table)
-    return values
-
-
-def _numbers(column: ColumnSpec, cells: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Floats, with NaN for a gap, and which cells are neither a number nor a gap."""
-    if cells.dtype.kind in "biuf":
-        return cells.astype(float), pd.Series(False, cells.index)
-    ids = as_ids(cells)
-    text = pd.Series(ids.cat.categories)
-    numbers = parse_numbers(text, column.decimal)
-    numbers = numbers.mask(text.str.lower().isin(TRUE_MARKS), 1)
-    numbers = numbers.mask(text.str.lower().isin(FALSE_MARKS), 0)
-    is_bad, codes = numbers.isna() & ~is_missing(text), codes_of(ids)
-    return (
-        pd.Series(numbers.to_numpy()[codes], cells.index),
-        pd.Series(is_bad.to_numpy()[codes], cells.index),
-    )
-
-
-def _times(column: ColumnSpec, table: Table) -> pd.Series:
-    cells = table.cells[column.name]
-    if has_dates(cells):
-        moments = cells if isinstance(cells.dtype, np.dtype) else pa.array(cells).to_pandas()
-        return pd.to_datetime(moments, utc=True).dt.tz_localize(None).set_axis(cells.index)
-    if column.type == "date":
-        return parse_dates(table.text(column.name), column.date_order, column.date_format)
-    if cells.dtype.kind in "iuf":
-        numbers = cells.astype("int64" if cells.dtype.kind != "f" and not cells.hasnans else float)
-    elif cells.dtype != "str" or (numbers := parse_integers(cells)) is None:
-        text = table.text(column.name)
-        if (numbers := parse_integers(text)) is None:
-            numbers = parse_numbers(text, column.decimal)
-    if column.type == "number":
-        return numbers
-    if column.type == "serial":
-        return parse_serial(numbers)
-    if len(units := unix_units(numbers.to_numpy())) > 1:
-        notes.warn(
-            f"{table.name}: {column.name!r} mixes Unix times in {' and '.join(units)}. Each is "
-            "read in the unit that its size suggests."
-        )
-    return parse_unix(numbers)

@@ -4,51 +4,41 @@ The result is the log with two more columns, ``event`` and ``role``. A table wit
 target events only.
 """
 
-import logging
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import limits, notes
+from kgrec_dpao.data.events.ratings import dislike_range, is_yes_or_no
 from kgrec_dpao.data.events.types import (
     EVIDENCE,
+    IGNORED,
     INTERACTION,
+    LABEL_ZERO,
+    LOW_RATING,
     MAX_EVENT_TYPES,
     NEGATIVE,
+    RETURN,
     ROLES,
     TARGET,
+    VOID,
     EventRole,
     EventType,
 )
+from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
+from kgrec_dpao.data.events.words import is_about_a_list, is_good_status, meaning_of
 from kgrec_dpao.data.ids import as_ids, cell_text, codes_of
-from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 
-IGNORED = "ignored"
-LOW_RATING, LABEL_ZERO = "low rating", "label 0"  # the types of the negatives that numbers mark
+NamedTypes: TypeAlias = Mapping[str, Iterable[str] | str | None]  # as the user gave them, by role
 
-# Patterns of a type's name without case and punctuation.
-_PURCHASES = (
-    r"(product|item)?(purchased?|buy|bought|order(ed)?|transaction|sale|sold|paid|pay(ment)?"
-    r"|conversion|book(ed|ing))s?(completed?|placed)?|(completed?|placed)(order|purchase)"
-)
-_DISLIKES = r"disliked?|thumbs?down|downvoted?|notinterested|hide|hidden|blocked?|negative"
-_RETURNS = r"(order|purchase|product|item)?(return(ed)?|refund(ed)?|cancel(l?ed|lation)?)s?"
-_GLANCES = (
-    r"(page|product|item|detail)?(view(ed)?|click(ed)?|impression|visit|pv)s?(item|product|page)?"
-)
-
-
-@dataclass(frozen=True)
-class RoleOptions:
-    """What the user said about the events: the types of each role, and the least good rating."""
-
-    named: Mapping[str, Iterable[str] | str | None] = field(default_factory=dict)  # by role
-    min_rating: float | None = None
+_ROW_ROLES = (*ROLES, RETURN, VOID, IGNORED)
+_UNWANTED = {"dislike": NEGATIVE, "skip": NEGATIVE, "return": RETURN, "failure": VOID}
+_MOST_TELLING = ("purchase", "choice", "glance")
 
 
 @dataclass(frozen=True)
@@ -58,54 +48,96 @@ class EventRules:
     roles: Mapping[str, str] = field(default_factory=dict)  # by the name of the event type
     min_rating: float | None = None
     is_label: bool = False  # whether the weights say yes or no, and so are no amounts
+    # Of a scale whose middle is ``min_rating``. A row below it, or unrated, is an ordinary one.
+    lowest_rating: float | None = None
 
     @classmethod
     def stored_in(cls, provenance: Mapping[str, Any]) -> Self:
         """The rules of a built graph. One of format 1 has only its minimum rating."""
-        return cls(**provenance.get("event_rules", {"min_rating": provenance.get("min_rating")}))
+        stored = provenance.get("event_rules", {"min_rating": provenance.get("min_rating")})
+        if "lowest_rating" not in stored:  # format 2 had no role for returns
+            roles = stored.get("roles", {})
+            ignored = (name for name, role in roles.items() if role == IGNORED)
+            roles = roles | {name: _unwanted_role(name, roles) or IGNORED for name in ignored}
+            stored = stored | {"roles": roles}
+        return cls(**stored)
+
+    @classmethod
+    def of(
+        cls,
+        logs: Collection[pd.DataFrame],
+        named: NamedTypes,
+        min_rating: float | None,
+        is_published: bool,
+    ) -> Self:
+        """The first log decides what is guessed. A published protocol keeps low ratings."""
+        main = next(iter(logs))
+        lowest, minimum = _disliked_ratings(main.get("rating"), min_rating, is_published)
+        is_label = "weight" in main and _is_label(main["weight"])
+        return cls(_roles_of_types(logs, named), minimum, is_label, lowest)
 
     def apply(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """The rows with their roles, less the returns and the ignored types."""
-        targets = (name for name, role in self.roles.items() if role == TARGET)
-        rows = _by_type(rows, self._role_of, usual_type=min(targets, default=INTERACTION.name))
-        if "weight" in rows:
-            is_label = self.is_label and _is_label(rows["weight"])
-            rows = _by_label(rows) if is_label else _by_quantity(rows)
-        if self.min_rating is not None and "rating" in rows:
-            rows = _by_rating(rows, self.min_rating)
-        return rows.drop(columns="rating", errors="ignore")
+        """The rows that stand, with their roles."""
+        return after_returns(with_last_opinions(self.with_roles(rows)))[0]
 
-    def _role_of(self, name: str) -> str:
+    def with_roles(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The rows with their roles, among which are ``RETURN`` and ``VOID``."""
+        if self.roles or "event" in rows:
+            rows = self._by_type(rows)
+        if "is_void" in rows:
+            rows = _with_role(rows, rows["is_void"].to_numpy() & has_role(rows, TARGET), VOID)
+        if "weight" in rows and self.is_label and _is_label(rows["weight"]):
+            refused = (rows["weight"] == 0).to_numpy() & has_role(rows, TARGET)
+            rows = _as_negatives(rows.drop(columns="weight"), refused, LABEL_ZERO, "labelled 0")
+        rows = _by_amount(rows)
+        if self.min_rating is not None and "rating" in rows:
+            rows = self._by_rating(rows, self.min_rating)
+        return rows.drop(columns=["rating", "is_void"], errors="ignore")
+
+    def _by_type(self, rows: pd.DataFrame) -> pd.DataFrame:
+        targets = (name for name, role in self.roles.items() if role == TARGET)
+        usual = min(targets, default=INTERACTION.name)  # for a table that names no types
+        types = as_ids(_typed(rows)["event"])
+        if INTERACTION.name not in self.roles:
+            types = as_ids(types.map(lambda name: usual if name == INTERACTION.name else name))
+        names = list(types.cat.categories)
+        numbers = np.array([_ROW_ROLES.index(self._role_of(name, names)) for name in names], int)
+        role = pd.Categorical.from_codes(numbers[codes_of(types)], _ROW_ROLES)
+        for name, count in types[role == IGNORED].value_counts().items():
+            notes.dropped(count, f"events of the type {name!r}")
+        return rows.assign(event=types, role=role)[role != IGNORED]
+
+    def _role_of(self, name: str, others: list[str]) -> str:
         for known in sorted(self.roles, key=lambda known: known != name):
             if known.casefold() == name.casefold():
                 return self.roles[known]
-        role = _unwanted_role(name) or (EVIDENCE if self.roles else TARGET)
-        if self.roles:
-            notes.warn(f"The graph has no event type {name!r}; its rows are taken as {role}.")
+        meaning, are_statuses = meaning_of(name), _are_statuses([*self.roles, *others])
+        if role := _unwanted_role(name, [*self.roles, *others]):
+            return role
+        if name == INTERACTION.name or (are_statuses and is_good_status(name)):
+            return TARGET
+        targets = {meaning_of(known) for known, role in self.roles.items() if role == TARGET}
+        if meaning == "purchase" and targets <= {"purchase"}:
+            return TARGET
+        if not self.roles and meaning != "glance" and not is_about_a_list(name):
+            raise DataError(
+                f"The graph's log had no event types, so it cannot tell what {name!r} means. Build "
+                f"a graph from a log that has them, or pass {option('event_col', 'none')} to take "
+                "every row as a target."
+            )
+        role = IGNORED if are_statuses else EVIDENCE
+        note = notes.chose if meaning else notes.warn
+        note(f"The graph has no event type {name!r}; its rows are taken as {role}.")
         return role
 
-
-def assign_roles(
-    logs: Mapping[str, pd.DataFrame], options: RoleOptions
-) -> tuple[dict[str, pd.DataFrame], EventRules]:
-    """Each log with its roles, and the rules for them. The first log decides what is guessed."""
-    main = next(iter(logs.values()))
-    roles = _roles_of_types(logs.values(), options.named)
-    minimum = None if options.min_rating is None else float(options.min_rating)
-    if minimum is None and "rating" in main and _is_yes_or_no(main["rating"]):
-        minimum = 1.0
-        notes.chose("The ratings are yes or no, so only 1 is a yes. --min-rating overrides this.")
-    elif minimum is not None and len(main) and not (main["rating"] >= minimum).any():
-        raise DataError(
-            f"No rating reaches {minimum:g}; the highest is {main['rating'].max():g}. "
-            "Lower --min-rating."
-        )
-    rules = EventRules(roles, minimum, "weight" in main and _is_label(main["weight"]))
-    for part, rows in logs.items():
-        if options.min_rating is not None and "rating" not in rows:
-            notes.warn(f"The {part} table has no ratings, so --min-rating keeps all of it.")
-    assigned = {p: _with_times_like(rules.apply(rows), main, p) for p, rows in logs.items()}
-    return assigned, rules
+    def _by_rating(self, rows: pd.DataFrame, minimum: float) -> pd.DataFrame:
+        if self.lowest_rating is None and minimum > 0:
+            unrated = rows["rating"].isna().to_numpy() & has_role(rows, TARGET)
+            notes.dropped(unrated.sum(), "interactions without a rating")
+            rows = rows[~unrated]
+        lowest = -np.inf if self.lowest_rating is None else self.lowest_rating
+        low = rows["rating"].between(lowest, minimum, "left").to_numpy() & has_role(rows, TARGET)
+        return _as_negatives(rows, low, LOW_RATING, f"rated below {minimum:g}")
 
 
 def has_role(rows: pd.DataFrame, role: EventRole) -> np.ndarray:
@@ -138,46 +170,90 @@ def as_times(times: pd.Series) -> np.ndarray:
     return pd.factorize(times, sort=True)[0]
 
 
-def _roles_of_types(
-    logs: Collection[pd.DataFrame], named: Mapping[str, Iterable[str] | str | None]
-) -> dict[str, str]:
+def _disliked_ratings(
+    ratings: pd.Series | None, given: float | None, is_published: bool
+) -> tuple[float | None, float | None]:
+    """``EventRules.lowest_rating`` and ``min_rating``."""
+    if ratings is None:
+        return None, None
+    if given is not None:
+        if not (ratings >= given).any():
+            raise DataError(
+                f"No rating reaches {given:g}; the highest is {ratings.max():g}. "
+                f"Lower {option('min_rating')}."
+            )
+        return None, float(given)
+    override = f"{option('min_rating')} overrides this."
+    if is_yes_or_no(ratings):
+        notes.chose(f"The ratings are yes or no, so only 1 is a yes. {override}")
+        return None, 1.0
+    found = None if is_published else dislike_range(ratings)
+    if found is None:
+        why = "a published or given split keeps" if is_published else "they are on no usual scale"
+        notes.chose(
+            f"Every rating counts as a positive, as {why}{' them' * is_published}. {override}"
+        )
+        return None, None
+    notes.chose(f"A rating below {found[1]:g}, the middle of the scale, is a dislike. {override}")
+    return found
+
+
+def _roles_of_types(logs: Collection[pd.DataFrame], named: NamedTypes) -> dict[str, str]:
     """The role of each type that the logs name: as the user said, else guessed from its name."""
     found = [list(as_ids(rows["event"]).cat.categories) for rows in logs if "event" in rows]
     names = list(dict.fromkeys(name for own in found for name in own))
     limits.check_limit("The column of event types", len(names), MAX_EVENT_TYPES, "event types")
     given: dict[str, str] = {}
     for role, typed in named.items():
-        for name in _resolve(typed, names, f"--{role}-event"):
+        for name in _resolve(typed, names, option(f"{role}_events")):
             if given.setdefault(name, role) != role:
                 raise UsageError(f"The event type {name!r} has two roles; give it one.")
     if not names:
         return {}
 
-    guessed = {name: guess for name in names if (guess := _unwanted_role(name))}
-    rest = [name for name in found[0] if name not in guessed | given]
+    roles = {name: role for name in names if (role := _unwanted_role(name, names))} | given
+    other = IGNORED if _are_statuses(names) else EVIDENCE
     if TARGET not in given.values():
-        purchases = [name for name in rest if _fits(name, _PURCHASES)]
-        deliberate = [name for name in rest if not _fits(name, _GLANCES)]
-        guessed |= dict.fromkeys(purchases or deliberate or rest, TARGET)
-    roles = dict.fromkeys(names, EVIDENCE) | guessed | given
-    if TARGET not in roles.values():
-        raise DataError(
-            f"None of the event types ({', '.join(names)}) is one to predict; name one with "
-            "--target-event."
-        )
+        rest = [name for name in found[0] if name not in roles]
+        roles |= dict.fromkeys(_likely_targets(rest, names, other), TARGET)
+    roles = dict.fromkeys(names, other) | roles
     shown = ", ".join(f"{name!r} as {role}" for name, role in roles.items())
-    notes.chose(
-        f"Event types: {shown}. Choose with --target-event, --evidence-event, --negative-event "
-        "and --ignored-event."
-    )
+    flags = ", ".join(option(f"{role}_events") for role in (*ROLES, IGNORED))
+    notes.chose(f"Event types: {shown}. Choose with {flags}.")
     return roles
+
+
+def _likely_targets(candidates: list[str], names: list[str], other_role: str) -> list[str]:
+    """The types that say most about taste. An unknown word is one only if it stands alone."""
+    best = next((m for m in _MOST_TELLING if m in map(meaning_of, candidates)), None)
+    targets = [name for name in candidates if best and meaning_of(name) == best]
+    if _are_statuses(names):
+        targets, best = [*filter(is_good_status, candidates)], None
+    targets += [name for name in candidates if name == INTERACTION.name]
+    if not targets and len(candidates) == len(names) == 1:
+        return candidates
+    if not targets:
+        raise DataError(
+            f"None of the event types ({', '.join(map(repr, names[:20]))}) is known as one to "
+            f"predict; name those that are with {option('target_events')}, or pass "
+            f"{option('event_col', 'none')} if the column holds no event types."
+        )
+    unknown = [name for name in candidates if name not in targets and not meaning_of(name)]
+    if unknown and best != "purchase":
+        notes.warn(
+            f"The event types {', '.join(map(repr, unknown[:20]))} are unknown words, and so are "
+            f"taken as {other_role}; name those to predict with {option('target_events')}."
+        )
+    return targets
 
 
 def _resolve(typed: Iterable[str] | str | None, names: list[str], flag: str) -> list[str]:
     """The types that a flag's values mean, in any case. A value may list several with commas."""
     values = [typed] if isinstance(typed, str | int) else list(typed or ())
     if values and not names:
-        raise UsageError(f"{flag} needs a column of event types; name it with --event-col.")
+        raise UsageError(
+            f"{flag} needs a column of event types; name it with {option('event_col')}."
+        )
     resolved = []
     for value in map(cell_text, values):
         for word in [value] if value in names else map(str.strip, value.split(",")):
@@ -188,86 +264,60 @@ def _resolve(typed: Iterable[str] | str | None, names: list[str], flag: str) -> 
     return resolved
 
 
-def _unwanted_role(name: str) -> str | None:
-    return NEGATIVE if _fits(name, _DISLIKES) else IGNORED if _fits(name, _RETURNS) else None
+def _are_statuses(names: Collection[str]) -> bool:
+    """Whether each row is an order, of which these say how it ended."""
+    actions = (name for name in names if meaning_of(name) in _MOST_TELLING)
+    return any(map(is_good_status, names)) and all(map(is_good_status, actions))
+
+
+def _unwanted_role(name: str, names: Collection[str]) -> str | None:
+    """As a status, "refunded" is said of the row's own order, and returns nothing else."""
+    role = _UNWANTED.get(meaning_of(name) or "")
+    return VOID if role == RETURN and _are_statuses(names) else role
 
 
 def _is_label(weights: pd.Series) -> bool:
     return bool(weights.dropna().isin([0, 1]).all())
 
 
-def _fits(name: str, pattern: str) -> bool:
-    return re.fullmatch(pattern, name_key(name)) is not None
-
-
-def _is_yes_or_no(ratings: pd.Series) -> bool:
-    return ratings.max() == 1 and ratings.min() < 1 and ratings.dropna().isin([-1, 0, 1]).all()
-
-
-def _by_type(rows: pd.DataFrame, role_of: Callable[[str], str], usual_type: str) -> pd.DataFrame:
-    if "event" not in rows:
-        return rows if usual_type == INTERACTION.name else _all_of_type(rows, usual_type)
-    types = as_ids(rows["event"])
-    choices = [*ROLES, IGNORED]
-    numbers = np.array([choices.index(role_of(name)) for name in types.cat.categories], np.int8)
-    of_rows = numbers[codes_of(types)]
-    ignored = of_rows == choices.index(IGNORED)
-    for name, count in types[ignored].value_counts().items():
-        notes.dropped(count, f"events of the type {name!r}")
-    role = pd.Categorical.from_codes(of_rows[~ignored], ROLES)
-    return rows.assign(event=types)[~ignored].assign(role=role)
-
-
-def _all_of_type(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+def _typed(rows: pd.DataFrame) -> pd.DataFrame:
+    if "event" in rows:
+        return rows
     zeros = np.zeros(len(rows), dtype=np.int8)
     return rows.assign(
-        event=pd.Categorical.from_codes(zeros, [name]), role=pd.Categorical.from_codes(zeros, ROLES)
+        event=pd.Categorical.from_codes(zeros, [INTERACTION.name]),
+        role=pd.Categorical.from_codes(zeros, _ROW_ROLES),
     )
 
 
-def _by_label(rows: pd.DataFrame) -> pd.DataFrame:
-    refused = (rows["weight"] == 0).to_numpy() & has_role(rows, TARGET)
-    return _as_negatives(rows.drop(columns="weight"), refused, LABEL_ZERO, "rows labelled 0")
+def _with_role(rows: pd.DataFrame, marked: np.ndarray, role: str) -> pd.DataFrame:
+    if not marked.any():
+        return rows
+    rows = _typed(rows)
+    return rows.assign(role=rows["role"].mask(marked, role))
 
 
-def _by_quantity(rows: pd.DataFrame) -> pd.DataFrame:
-    """Drop the returns. A view or a dislike needs no quantity, so its 0 means nothing."""
-    weights = rows["weight"].to_numpy(np.float32, na_value=np.nan)
-    returned, empty = weights < 0, (weights == 0) & has_role(rows, TARGET)
-    returned &= ~has_role(rows, NEGATIVE)
-    if returned.any():
-        notes.dropped(returned.sum(), "returns (a negative quantity or weight)", logging.WARNING)
-    notes.dropped(empty.sum(), "rows with a quantity or weight of 0")
-    weights = np.where((weights > 0) & np.isfinite(weights), weights, np.float32(1))
-    return rows.assign(weight=weights)[~(returned | empty)]
-
-
-def _by_rating(rows: pd.DataFrame, minimum: float) -> pd.DataFrame:
-    unrated = rows["rating"].isna().to_numpy() & has_role(rows, TARGET)
-    notes.dropped(unrated.sum(), "interactions without a rating")
-    rows = rows[~unrated]
-    low = (rows["rating"] < minimum).to_numpy() & has_role(rows, TARGET)
-    return _as_negatives(rows, low, LOW_RATING, f"interactions rated below {minimum:g}")
+def _by_amount(rows: pd.DataFrame) -> pd.DataFrame:
+    """A negative quantity or value is a return. A view needs no quantity, so its 0 says nothing."""
+    amounts = {name: rows[name].astype(np.float32) for name in ("weight", "value") if name in rows}
+    for amount in amounts.values():
+        is_positive = has_role(rows, TARGET) | has_role(rows, EVIDENCE)
+        rows = _with_role(rows, (amount < 0).to_numpy() & is_positive, RETURN)
+    rows = rows.assign(**{name: amount.abs() for name, amount in amounts.items()})
+    if "weight" not in rows:
+        return rows
+    weights = rows["weight"]
+    is_empty = (weights == 0).to_numpy() & has_role(rows, TARGET)
+    notes.dropped(is_empty.sum(), "rows with a quantity or weight of 0")
+    return rows.assign(weight=weights.where((weights > 0) & np.isfinite(weights), 1))[~is_empty]
 
 
 def _as_negatives(rows: pd.DataFrame, marked: np.ndarray, name: str, what: str) -> pd.DataFrame:
     if not marked.any():
         return rows
-    notes.dropped(marked.sum(), what)
-    notes.chose(f"The {what} are negatives: the item is never recommended to that user.")
-    rows = rows if "event" in rows else _all_of_type(rows, INTERACTION.name)
-    types = rows["event"].cat.set_categories(rows["event"].cat.categories.union([name]))
-    return rows.assign(event=types.mask(marked, name), role=rows["role"].mask(marked, NEGATIVE))
-
-
-def _with_times_like(rows: pd.DataFrame, main: pd.DataFrame, part: str) -> pd.DataFrame:
-    """A held-out table keeps its times only if they can be compared with the main log's."""
-    if "time" not in rows:
-        return rows
-    is_dated = pd.api.types.is_datetime64_any_dtype
-    if "time" in main and is_dated(rows["time"]) == is_dated(main["time"]):
-        return rows
     notes.chose(
-        f"The times of the {part} table are left out: the interactions have none like them."
+        f"The {marked.sum():,} rows {what} are negatives: the item is not recommended to that user."
     )
-    return rows.drop(columns="time")
+    rows = _with_role(rows, marked, NEGATIVE)
+    types = rows["event"].cat.set_categories(rows["event"].cat.categories.union([name]))
+    return rows.assign(event=types.mask(marked, name))

@@ -5,11 +5,14 @@ import re
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.io.dates import parse_dates, parse_unix, unix_units
 from kgrec_dpao.errors import UsageError
 
 _LONGEST_GAP_YEARS = 10
+_DAY = np.timedelta64(1, "D")
+_RECENT_MOMENTS = 50  # whose gaps show how long a pause is usual
 
 
 def has_dates(times: pd.Series) -> bool:
@@ -32,7 +35,7 @@ def as_dates(times: pd.Series) -> pd.Series:
 def parse_cutoff(value: object, times: pd.Series, flag: str) -> pd.Timestamp | int | float:
     """The moment that a user typed for ``flag``, comparable with the column ``times``.
 
-    >>> parse_cutoff("10 Nov 2011", pd.Series(pd.to_datetime(["2011-01-01"])), "--test-from")
+    >>> parse_cutoff("10 Nov 2011", pd.Series(pd.to_datetime(["2011-01-01"])), "test_from=")
     Timestamp('2011-11-10 00:00:00')
     """
     text = str(value).strip()
@@ -59,14 +62,16 @@ def report_span(times: pd.Series) -> None:
         notes.chose(f"The times run from {first:,} to {last:,}: numbers that only give an order.")
         sizes = np.unique(np.log10(times[times > 0].drop_duplicates().to_numpy(float)).astype(int))
         if len(sizes) and sizes[-1] >= 8 and np.diff(sizes, prepend=sizes[0]).max() >= 3:
-            notes.warn("The times differ a thousandfold, as if in two units; check --time-col.")
+            notes.warn(
+                f"The times differ a thousandfold, as if in two units; check {option('time_col')}."
+            )
         return
     span = f"The times run from {first.floor('s')} to {last.floor('s')}"
     years = np.arange(first.year, last.year + 1)
     if len(years) > _LONGEST_GAP_YEARS:
         years = np.unique(times.dt.year.unique())
     gaps = np.diff(years, prepend=years[0])
-    remedy = "check their unit, --time-col and --date-order"
+    remedy = f"check their unit, {option('time_col')} and {option('date_order')}"
     if gaps.max() > _LONGEST_GAP_YEARS:
         after = gaps.argmax()
         notes.warn(f"{span}, with none between {years[after - 1]} and {years[after]}; {remedy}.")
@@ -74,3 +79,46 @@ def report_span(times: pd.Series) -> None:
         notes.warn(f"{span}, which is unlikely for a log; {remedy}.")
     else:
         notes.chose(f"{span}.")
+
+
+def with_sound_dates(rows: pd.DataFrame, earlier: np.ndarray | None = None) -> pd.DataFrame:
+    """The rows, with those dated far after the rest moved to the latest sound date.
+
+    Trends are measured back from the latest event, so one mistyped year would wipe them out.
+    ``earlier`` has the dates of the graph that the rows will join.
+    """
+    if "time" not in rows or not has_dates(rows["time"]) or rows.empty:
+        return rows
+    times = rows["time"].to_numpy().astype("M8[us]")
+    known = times[:0] if earlier is None else earlier.astype("M8[us]")
+    latest = _latest_sound_date(times, rows["user"], known)
+    if not (is_stray := times > latest).any():
+        return rows
+    notes.warn(
+        f"Rows dated long after all others, such as {pd.Timestamp(times[is_stray][0])}: "
+        f"{is_stray.sum():,}. They count as of {pd.Timestamp(latest)}; correct their dates."
+    )
+    return rows.assign(time=np.minimum(times, latest))
+
+
+def _latest_sound_date(times: np.ndarray, users: pd.Series, known: np.ndarray) -> np.datetime64:
+    moments = np.sort(pd.unique(np.concatenate([known, times])))
+    tomorrow = np.datetime64("now", "us") + _DAY
+    if np.mean((known if len(known) else times) > tomorrow) < 0.5:  # else the log is made up
+        moments = moments[: max(1, np.searchsorted(moments, tomorrow, "right"))]
+    gaps = np.diff(moments)
+    for place in np.flatnonzero(gaps > 30 * _DAY)[-_RECENT_MOMENTS:]:
+        if len(known) and moments[place] < known.max():
+            continue
+        is_later = times > moments[place]
+        n_later = users[is_later & (times <= moments[-1])].nunique()
+        usual = gaps[max(0, place - _RECENT_MOMENTS) : place]
+        # A shop may open again after a pause, but then several customers come, or the same day's
+        # table has no earlier rows.
+        is_long = gaps[place] > (300 * _DAY if is_later.all() else 10 * usual.max(initial=_DAY))
+        is_few = n_later <= max(1, users.nunique() // 50) and is_later.sum() <= max(
+            1, (len(known) + len(times)) // 10
+        )
+        if is_long and is_few and (len(usual) >= 10 or gaps[place] > 3000 * _DAY):
+            return moments[place]
+    return moments[-1]

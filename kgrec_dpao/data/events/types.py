@@ -23,3 +23,11 @@ class EventType(NamedTuple):
 
 
 INTERACTION: Final = EventType("interaction", TARGET)  # the one type of a log that names none
+LOW_RATING, LABEL_ZERO = "low rating", "label 0"  # the types of the negatives that numbers mark
+
+# The roles of rows that a graph does not keep.
+RETURN: Final = "return"  # undoes an earlier purchase
+VOID: Final = "void"  # an order that failed, or was cancelled or refunded
+IGNORED: Final = "ignored"
+
+GUEST: Final = "(guest)"  # in a table of events, the user of every basket that has none

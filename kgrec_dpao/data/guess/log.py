@@ -5,10 +5,22 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.events.words import is_good_status, meaning_of
 from kgrec_dpao.data.guess.headers import is_data
 from kgrec_dpao.data.guess.layout import Layout
-from kgrec_dpao.data.guess.roles import BINARY_LABEL, ITEM, TIME, Role
+from kgrec_dpao.data.guess.roles import (
+    BASKET,
+    BINARY_LABEL,
+    ITEM,
+    PRICE,
+    ROW_TYPE,
+    STATUS,
+    TIME,
+    Role,
+    is_flag,
+)
 from kgrec_dpao.data.guess.values import guess_decimal, guess_time, parts_recur
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, is_missing
 from kgrec_dpao.data.io.columns import name_key
@@ -20,9 +32,6 @@ from kgrec_dpao.data.spec import ColumnSpec, TableSpec
 from kgrec_dpao.errors import DataError
 
 MOST_EVENT_TYPES = 100
-
-_OUTCOME_NAME = r".*(status|state|type|amount|total|revenue)|(is)?(return|refund|cancel+)(ed)?"
-_UNDONE = r"(?i).*(?:return|refund|cancel|dislike|reject).*"
 
 
 def guess_roles(
@@ -47,20 +56,32 @@ def guess_roles(
     # What the user named comes first, so that no guess takes its column.
     for name in sorted(needs, key=lambda name: (not roles[name].given, needs[name] != "required")):
         role = roles[name]
-        try:
-            column = layout.require(role) if needs[name] == "required" else layout.find(role)
-        except DataError as error:
-            if needs[name] != "if readable" or role.given:
-                raise
-            notes.warn(f"No {name} is read. {error}")
-            continue
-        if column and (role.given or column not in found.values()):
+        if name in ("basket", "value") and not role.given:
+            role = _first_free(layout, role, found)
+        column = layout.require(role) if needs[name] == "required" else layout.find(role)
+        if column and (roles[name].given or column not in found.values()):
             found[name] = column
+    value = found.pop("value", None)
+    if found.get("basket", "") == found.get("time") and BASKET.recognises(found["basket"]):
+        del found["basket"]
+    elif (
+        "time" in needs and "time" not in found and _is_running_number(layout, found.get("basket"))
+    ):
+        found["time"] = found.pop("basket")
     if len(set(found.values())) < len(found):
         raise DataError(f"{layout.name}: one column has two roles in {found}; choose another.")
-    return layout.spec.with_columns(
-        ColumnSpec(name=name, role=role) for role, name in found.items()
-    )
+    free = [name for name in layout.spec.names if name not in found.values() and "event" in needs]
+    outcomes = [name for name in free if STATUS.recognises(name) or ROW_TYPE.recognises(name)]
+    columns = [ColumnSpec(name=name, role=role) for role, name in found.items()]
+    columns += [ColumnSpec(name=name, role="status") for name in outcomes]
+    spec = layout.spec.with_columns(columns)
+    # In a basket, a plain "total" is the whole order's.
+    if value is None or (
+        name_key(value).startswith("total") and "basket" in found and not roles["value"].given
+    ):
+        return spec
+    kind = "price" if PRICE.recognises(value) else "total"
+    return spec.but(value=ColumnSpec(name=value, role=kind, type="number"))
 
 
 def refuse_matrix(source: Source, layout: Layout) -> None:
@@ -84,29 +105,17 @@ def refuse_matrix(source: Source, layout: Layout) -> None:
         raise DataError(
             f"{layout.name} looks like a matrix with a row per user and a column per item. Give a "
             "row per interaction instead, as frame.stack().reset_index() does. If it is that "
-            "already, say so with --user-col 1 --item-col 2."
+            f"already, say so with {option('user_col', 1)} and {option('item_col', 2)}."
         )
 
 
 def guess_user(column: ColumnSpec, table: Table) -> ColumnSpec:
-    """Among numbered users, NULL on several rows most likely stands for guests."""
-    counts = table.sample(column.name).value_counts()
-    if counts.index.str.match(r"""\[.*,.*\]$|\{["']""").all():
+    """A column of lists or records holds no users."""
+    if table.sample(column.name).str.match(r"""\[.*,.*\]$|\{["']""").all():
         raise DataError(
             f"{table.name}: {column.name!r} holds lists, not users; give a row for each user or "
             "each interaction."
         )
-    ids = counts.index.astype("str").to_series().drop("", errors="ignore")
-    marks = ids[is_missing(ids) | (ids.str.lower() == "guest") | (ids.str.lower() == "anonymous")]
-    others = ids.drop(marks.index)
-    if counts[marks].sum() < 2 or others.empty or not others.str.contains(r"[\d@]").all():
-        return column
-    if table.skip_bad_rows:
-        return column.but(missing=tuple(sorted(marks)))
-    notes.warn(
-        f"{table.name}: {marks.iloc[0]!r} in {column.name!r} is read as one user. If it stands for "
-        "no user, pass --skip-bad-rows to skip and count its rows."
-    )
     return column
 
 
@@ -133,7 +142,8 @@ def guess_item(column: ColumnSpec, table: Table, separator: str | None) -> Colum
         if are_codes or (recurs and mark != " "):
             notes.warn(
                 f"{table.name}: {several.iloc[0][:60]!r} in {column.name!r} is read as one item. "
-                f"If it lists several, pass --item-sep {mark!r}; if not, --item-sep none."
+                f"If it lists several, pass {option('item_sep', mark)}; if not, "
+                f"{option('item_sep', 'none')}."
             )
             break
     return column
@@ -143,45 +153,89 @@ def guess_detail(
     column: ColumnSpec, table: Table, is_given: bool, date_order: str | None, numbers_as_dates: bool
 ) -> ColumnSpec:
     """How a rating, weight, event type or time is spelled. Its cells may show that it is none."""
-    key = name_key(column.name)
+    key, cells = name_key(column.name), table.sample(column.name)
+    cells = cells[~is_missing(cells)]
+    if cells.empty and not is_given and is_missing(table.distinct(column.name)).all():
+        return column.ignored("empty")
+    is_binary = cells.str.lower().isin(["-1", "-1.0", *TRUE_MARKS, *FALSE_MARKS]).mean() > 0.5
     if column.role == "time":
         if key == "day" and not is_given and {"month", "year"} & set(map(name_key, table.names)):
             raise DataError(
                 f"{table.name}: {column.name!r} is only a part of the date; write each date in one "
-                "column, and name it with --time-col."
+                f"column, and name it with {option('time_col')}."
             )
         return guess_time(column, table, date_order, numbers_as_dates)
     values = table.distinct(column.name)
     if column.role == "event":
-        if is_given or len(values) <= MOST_EVENT_TYPES:
+        is_genre = key == "action" and is_binary and len(values) <= 2
+        if is_given or (len(values) <= MOST_EVENT_TYPES and not is_genre):
             return column.but(ignore_case=True)
-        return column.ignored("too many values for event types")
-    is_binary = values.str.lower().isin(["", "-1", "-1.0", *TRUE_MARKS, *FALSE_MARKS]).all()
+        return column.ignored("no event types")
     if column.role == "weight" and re.fullmatch(BINARY_LABEL, key) and not (is_given or is_binary):
         return column.ignored("not 0 and 1")
     return column.but(type="number", decimal=guess_decimal(values, table))
 
 
-def outcome_columns(spec: TableSpec) -> list[str]:
-    """The unused columns whose names suggest that they tell purchases from returns."""
-    unused = (column.name for column in spec.columns if column.role == "ignore")
-    return [name for name in unused if re.fullmatch(_OUTCOME_NAME, name_key(name))]
+def guess_value(column: ColumnSpec, table: Table, is_given: bool) -> ColumnSpec | None:
+    """The column of money with its decimal mark, unless it holds words."""
+    cells = table.sample(column.name)
+    cells = cells[~is_missing(cells)]
+    if not is_given and not cells.str.contains(r"\d").mean() > 0.5:
+        return None
+    return column.but(decimal=guess_decimal(table.distinct(column.name), table))
 
 
-def warn_of_returns(spec: TableSpec, table: Table) -> None:
-    for name in outcome_columns(spec):
-        values = table.distinct(name) if name in table.cells else pd.Series([], dtype="str")
-        signs, flag = values[values.str.fullmatch(_UNDONE)], f"--event-col {name!r}"
-        if re.fullmatch(_UNDONE, name):
-            signs, flag = values[values.str.lower().isin(TRUE_MARKS)], flag + " --negative-event"
-        elif signs.empty and not spec.column("weight"):
-            signs, flag = values[values.str.match(r"\D?-\D?\d")], f"--weight-col {name!r}"
-        if len(signs):
-            notes.warn(
-                f"{table.place(signs.index[0])}: {signs.iloc[0][:40]!r} in the ignored column "
-                f"{name!r} suggests a return, but counts as a purchase; to change that, pass "
-                f"{flag}."
-            )
+def with_outcomes(spec: TableSpec, table: Table, earlier: ColumnSpec | None) -> TableSpec:
+    """Keep the candidates for a status whose cells tell purchases from failures and returns."""
+    for column in spec.columns:
+        if column.role == "status" and column != earlier:
+            role = _outcome_role(column.name, table, has_types=bool(spec.column("event")))
+            spec = spec.with_columns([column.but(role=role)])
+    return spec
+
+
+def _outcome_role(name: str, table: Table, has_types: bool) -> str:
+    words, sample = table.distinct(name), table.sample(name)
+    words, sample = words[~is_missing(words)], sample[~is_missing(sample)]
+    if is_flag(name):
+        is_yes_or_no = words.str.lower().isin([*TRUE_MARKS, *FALSE_MARKS]).all()
+        return "status" if is_yes_or_no or name_key(name).endswith(("at", "on")) else "ignore"
+    if words.empty or len(words) > MOST_EVENT_TYPES:
+        return "ignore"
+    undoing = [word for word in words if meaning_of(word) in ("return", "failure")]
+    if ROW_TYPE.recognises(name):
+        acts = [word for word in words if meaning_of(word) in ("purchase", "glance")]
+        is_types = undoing or (len(acts) > 1 and sample.isin(acts).mean() > 0.5)
+        return "event" if is_types and not has_types else "ignore"
+    known = sample.isin([*undoing, *filter(is_good_status, words)])
+    if sample.empty or known.mean() > 0.5:
+        return "status"
+    if not undoing and (len(words) == 1 or name_key(name) not in ("orderstatus", "paymentstatus")):
+        return "ignore"
+    problem = (
+        f"{table.name}: {name!r} may tell purchases from failed orders, but its words "
+        f"({', '.join(map(repr, words[:20]))}) are not all known"
+    )
+    if has_types:
+        notes.warn(f"{problem}, and it is not read; leave the failed orders out of the table.")
+        return "ignore"
+    raise DataError(
+        f"{problem}. Pass {option('event_col', name)} and name the purchases with "
+        f"{option('target_events')}, or pass {option('event_col', 'none')}."
+    )
+
+
+def _first_free(layout: Layout, role: Role, found: Mapping[str, str]) -> Role:
+    """Of several baskets or amounts any will do, so that none is asked for."""
+    free = role.candidates([name for name in layout.spec.names if name not in found.values()])
+    return role.named(free[0]) if len(free) > 1 else role
+
+
+def _is_running_number(layout: Layout, basket: str | None) -> bool:
+    """Whether the basket's id is a number such as ``order_number``, which also gives an order."""
+    if not basket or not name_key(basket).endswith("number") or not BASKET.recognises(basket):
+        return False
+    return bool(layout.values(basket).str.fullmatch(r"\d{1,7}").all())
 
 
 def _best_joined(layout: Layout, candidates: list[str], known: pd.Index) -> str | None:

@@ -42,7 +42,7 @@ class Role:
 _ID = "(id|idx|index|key|code|no|nr|num|number|uuid|ref)"
 _USER = (
     "(user|customer|cust|client|member|visitor|buyer|shopper|reviewer|reader|listener|viewer"
-    "|player|student|learner|subscriber)"
+    "|player|student|learner|subscriber|household)"
 )
 _ITEM = (
     "(item|product|prod|sku|article|movie|film|book|song|track|game|business|anime|recipe"
@@ -53,6 +53,7 @@ _TITLE = "(title|name|label|headline)"
 _OTHER_TIME = (
     "(play|watch|dwell|run|lead|prep|cook|total|life|load)time|.*(birth|release|publi|signup|expir)"
 )
+_DEED = "(order|purchase|event|invoice|transaction|review|rating)"
 _ENTITY = "(entity|node|kg|kgentity|freebase|dbpedia|wikidata)"
 
 BINARY_LABEL = "label|target|y|(is|has)?(click|clicked|like|liked|purchased|bought)"
@@ -60,11 +61,12 @@ BINARY_LABEL = "label|target|y|(is|has)?(click|clicked|like|liked|purchased|boug
 USER = Role(
     "user",
     (
+        f"{_USER}uniqueid",
         f"{_USER}{_ID}?|id{_USER}|uid",
         f"(account|person|profile){_ID}?|{_USER}(name|email)",
-        f"email|session{_ID}?",
+        "email|userpseudoid|anonymousid",
+        f"session{_ID}?",
     ),
-    "choose with --user-col NAME (without a header, its position: --user-col 1)",
 )
 ITEM = Role(
     "item",
@@ -73,26 +75,25 @@ ITEM = Role(
         f"{_ITEM}|(artist|album|content|app|post|job|hotel|restaurant|variant){_ID}?|ean|upc|gtin",
         f"title|{_ITEM}{_TITLE}",
     ),
-    "choose with --item-col NAME (without a header, its position: --item-col 2)",
 )
 RATING = Role(
     "rating",
     (f"({_ITEM}|user)?ratings?|stars?|overall", "(review)?score"),
-    "choose with --rating-col NAME",
 )
 TIME = Role(
     "time",
     (
         "timestamp|datetime|ts|unix.*time",
-        "date|(order|purchase|event|invoice|transaction|review|rating)(date|time|timestamp)",
-        f"time|when|day|(?!{_OTHER_TIME}).*(timestamp|date|time|edat)(utc|ms)?",
+        f"{_DEED}+timestamp",
+        f"date|{_DEED}+(date|time)",
+        "time|(created|ordered|purchased|placed|occurred)(at|on)|datecreated",
+        f"when|day|(?!{_OTHER_TIME}).*(timestamp|date|time|edat)(utc|ms)?",
+        "dt|ds",
     ),
-    "choose with --time-col NAME",
 )
 EVENT = Role(
     "event",
     ("(event|behaviou?r|action|interaction|activity)(type|name|kind)?",),
-    "choose with --event-col NAME",
 )
 WEIGHT = Role(
     "weight",
@@ -101,9 +102,35 @@ WEIGHT = Role(
         "weight",
         BINARY_LABEL,
     ),
-    "choose with --weight-col NAME",
 )
-TITLE = Role("title", (f"({_ITEM}|display)?title", f"({_ITEM}|display)?{_TITLE}"))
+BASKET = Role(
+    "basket",
+    (
+        f"(order|invoice|basket|receipt){_ID}|invoice|basket",
+        f"transaction{_ID}|order|cart{_ID}",
+        f"(user|ga)?session{_ID}?|visit{_ID}",
+    ),
+)
+_PRICE = "(unit|item|lineitem|product|sale|selling)?price(usd|eur|gbp)?|itemcost"
+MONEY = Role(
+    "value",
+    (
+        "(line|lineitem|item|row)(total|amount|revenue|value)|sales(value|amount)?",
+        _PRICE,
+        "revenue|amount|total(price|amount)?",
+    ),
+)
+PRICE = Role("price", (_PRICE,))
+_FLAG = "(is|was)?(return(ed)?|refund(ed)?|cancell?ed)|(cancell?ed|refunded|returned)(at|on)"
+STATUS = Role(
+    "status",
+    (
+        "(order|payment|financial|fulfill?ment|transaction|line|item|delivery|booking)?"
+        f"(status|state)|{_FLAG}",
+    ),
+)
+ROW_TYPE = Role("type", ("(transaction|order|invoice|line|record|entry)?type",))
+TITLE = Role("title", (f"({_ITEM}|display)?title", f"({_ITEM}|display|lineitem)?{_TITLE}"))
 DESCRIPTION = Role(
     "description",
     (
@@ -138,3 +165,8 @@ TAIL = Role(
     ),
 )
 ENTITY = Role("entity", (f"{_ENTITY}({_ID}|uri|url|name)?|uri|iri|qid",))
+
+
+def is_flag(name: str) -> bool:
+    """Whether a status column says yes or no, as ``refunded`` and ``cancelled at`` do."""
+    return re.fullmatch(_FLAG, name_key(name)) is not None

@@ -10,11 +10,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
+from kgrec_dpao.data.events.identity import NO_BASKET, basket_times, row_hashes
 from kgrec_dpao.data.events.ordering import dense_ranks, packed, run_starts, sort_order
 from kgrec_dpao.data.events.roles import as_times, has_role
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.data.ids import as_ids
-from kgrec_dpao.data.splits.hashing import PairHasher, id_hashes
+from kgrec_dpao.data.splits.hashing import PairHasher, id_hashes, mixed
 from kgrec_dpao.errors import DataError
 
 TRAIN, VALID, TEST = 0, 1, 2
@@ -24,7 +26,8 @@ SHARE = 0.1  # of each held-out part
 class Log:
     """A table of events as integer arrays, and the parts to hold out of it, the latest first.
 
-    The methods hold out *examples*: target pairs or, with ``repeats``, each occurrence of one.
+    The methods hold out *examples*: baskets where the log has them; else target pairs or, with
+    ``repeats``, each occurrence of one.
     """
 
     def __init__(
@@ -40,12 +43,38 @@ class Log:
     @cached_property
     def times(self) -> np.ndarray:
         if "time" not in self.rows:
-            raise DataError("This split needs times; name their column with --time-col.")
-        return dense_ranks(as_times(self.rows["time"]))
+            raise DataError(f"This split needs times; name their column with {option('time_col')}.")
+        return dense_ranks(as_times(basket_times(self.rows)))
+
+    @cached_property
+    def baskets(self) -> np.ndarray | None:
+        """A key for each row, which a basket's rows share. None if no basket has two rows.
+
+        Where a log with ``repeats`` names no baskets, what a user bought at one moment is one.
+        """
+        if not self.in_basket.any():
+            return None
+        names = ("user", "basket") if "basket" in self.rows else ("user", "time")
+        keys, is_loose = row_hashes(self.rows, names), ~self.in_basket
+        if pd.Index(keys[self.in_basket]).is_unique:
+            return None
+        loose = row_hashes(self.rows[is_loose], ("user", "item", *["time"] * self.repeats))
+        keys = keys.copy()
+        keys[is_loose] = loose
+        return keys
+
+    @cached_property
+    def in_basket(self) -> np.ndarray:
+        if "basket" in self.rows:
+            return self.rows["basket"].to_numpy() != NO_BASKET
+        return self.is_target & (self.repeats and "time" in self.rows)
 
     @cached_property
     def hashes(self) -> np.ndarray:
         """A uint32 for each row, which the rows of one example share."""
+        if self.baskets is not None:
+            salt = id_hashes(pd.Index([""]), self.salt)
+            return mixed(self.baskets.view(np.uint64) ^ salt).astype(np.uint32)
         if not self.repeats:
             return self._hasher(self.users, self.items)
         examples, of_targets = self.examples
@@ -61,6 +90,7 @@ class Log:
         """The first row of each example, and the example of each target row."""
         targets = np.flatnonzero(self.is_target)
         keys = packed(self.users[targets], self.items[targets])
+        keys = keys if self.baskets is None else self.baskets[targets]
         is_timed = "time" in self.rows
         columns = [self.times] if is_timed else []
         if self.repeats and not is_timed:  # each row is an example, so their order must be fixed
@@ -68,7 +98,7 @@ class Log:
             columns = [pd.factorize(column, sort=True)[0] for column in others]
         order = sort_order(keys, *(column[targets].__getitem__ for column in columns))
         starts = run_starts(keys[order])
-        if self.repeats:
+        if self.repeats and self.baskets is None:
             starts |= run_starts(self.times[targets[order]]) if is_timed else True
         of_targets = np.empty(len(targets), dtype=np.int32)
         of_targets[order] = np.cumsum(starts, dtype=np.int32) - 1
@@ -171,7 +201,7 @@ def _latest(
         is_repeat = times[log.is_target] > times[examples][of_targets]
         own = np.where(is_repeat, np.maximum(own, parts[log.is_target]), own)
     parts[log.is_target] = own
-    return parts
+    return _with_their_baskets(log, parts)
 
 
 def _without_lead_ups(log: Log, parts: np.ndarray) -> np.ndarray:
@@ -190,7 +220,18 @@ def _with_their_pairs(log: Log, of_targets: np.ndarray, parts: np.ndarray) -> np
     if log.is_target.all():
         return parts
     keys, others = packed(log.users, log.items), np.flatnonzero(~log.is_target)
+    if log.baskets is not None:  # an earlier visit is the past, whatever was seen in it
+        others = others[~log.in_basket[others]]
     for part in sorted(log.parts):
         follows = others[pd.Index(keys[others]).isin(keys[log.is_target][of_targets == part])]
         parts[follows] = np.maximum(parts[follows], part)
-    return parts
+    return _with_their_baskets(log, parts)
+
+
+def _with_their_baskets(log: Log, parts: np.ndarray) -> np.ndarray:
+    """Give the other events of a basket the part of its targets."""
+    if log.baskets is None or log.is_target.all():
+        return parts
+    examples = log.examples[0]
+    places = pd.Index(log.baskets[examples]).get_indexer(log.baskets)
+    return np.where(log.in_basket & (places >= 0), parts[examples][places], parts)

@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.events.filters import distinct_pairs
+from kgrec_dpao.data.events.identity import basket_times
+from kgrec_dpao.data.events.ordering import packed
 from kgrec_dpao.data.events.roles import has_role
-from kgrec_dpao.data.events.times import parse_cutoff
+from kgrec_dpao.data.events.times import has_dates, parse_cutoff
 from kgrec_dpao.data.events.types import TARGET
-from kgrec_dpao.data.ids import as_ids, codes_of, positions_in
+from kgrec_dpao.data.ids import as_ids, as_text, codes_of, positions_in
 from kgrec_dpao.data.splits import holdout
 from kgrec_dpao.data.splits.holdout import SHARE, TEST, TRAIN, VALID, Log
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
@@ -25,6 +28,8 @@ _METHODS: dict[str, Callable[[Log], np.ndarray]] = {
     "cold-item": holdout.cold_items,
     "none": holdout.nothing,
 }
+# A date must leave each held-out part this many users with a history, or this share of all.
+_ENOUGH_USERS, _ENOUGH_SHARE = 200, 1 / 3
 
 
 class Split(NamedTuple):
@@ -70,6 +75,37 @@ def split_events(
     return Split(*(events[parts == part] for part in (TRAIN, VALID, TEST)))
 
 
+def split_by_time(events: pd.DataFrame, seed: int, repeats: bool) -> tuple[str, Split]:
+    """The default for a log with times, and its name: one date for all, if that can be scored."""
+    log, method = Log(events, seed, repeats), "leave-one-out" if repeats else "user-temporal"
+    reason = "the times only give an order"
+    if has_dates(events["time"]):
+        parts = holdout.latest_overall(log)
+        n_scored = min(_count_scored(log, parts, part) for part in (VALID, TEST))
+        n_able = np.count_nonzero(np.bincount(log.users[log.examples[0]]) > 2)
+        if n_scored >= min(_ENOUGH_USERS, _ENOUGH_SHARE * n_able) and n_scored:
+            method = "temporal"
+        reason = f"one date for all would leave only {n_scored:,} known users to score"
+    if method == "temporal":
+        notes.chose(f"The latest events are held out. Choose another way with {option('split')}.")
+    else:
+        parts = _METHODS[method](log)
+        notes.chose(
+            f"Each user's latest events are held out ({option('split', method)}): {reason}."
+        )
+    return method, Split(*(events[parts == part] for part in (TRAIN, VALID, TEST)))
+
+
+def _count_scored(log: Log, parts: np.ndarray, part: int) -> int:
+    """The users with a target in training and one to be found in ``part``."""
+    known, held = log.is_target & (parts == TRAIN), log.is_target & (parts == part)
+    users = log.users[held]
+    if not log.repeats:
+        keys = packed(log.users, log.items)
+        users = users[~pd.Index(keys[held]).isin(keys[log.is_target & (parts < part)])]
+    return np.count_nonzero(np.bincount(log.users[known], minlength=log.n_users)[np.unique(users)])
+
+
 def keep_split(
     train: pd.DataFrame, test: pd.DataFrame, valid: pd.DataFrame | None = None, seed: int = 0
 ) -> Split:
@@ -90,13 +126,10 @@ def keep_events(
     seed: int = 0,
     repeats: bool = False,
 ) -> Split:
-    """``keep_split`` for whole logs. Validation is the latest tenth if the test part is later."""
+    """``keep_split`` for whole logs. Validation is carved as the test part seems to have been."""
     if valid is None:
-        is_later = "time" in train and "time" in test and test["time"].min() > train["time"].max()
-        if is_later:
-            notes.chose("The test part follows training, so validation is training's latest tenth.")
-        method = holdout.latest_overall if is_later else holdout.at_random
-        parts = method(Log(train, seed, repeats, parts=(VALID,)))
+        log = Log(train, seed, repeats, parts=(VALID,))
+        parts = _like_the_test(log, test)(log)
         train, valid = train[parts == TRAIN], train[parts == VALID]
     elif not repeats:
         repeated = _among(valid, train)
@@ -111,11 +144,26 @@ def keep_events(
     return Split(train, valid, test)
 
 
+def _like_the_test(log: Log, test: pd.DataFrame) -> Callable[[Log], np.ndarray]:
+    train = log.rows
+    if "time" not in train or "time" not in test:
+        return holdout.at_random
+    if test["time"].min() > train["time"].max():
+        notes.chose("The test part follows training, so validation is training's latest tenth.")
+        return holdout.latest_overall
+    ends, starts = (rows["time"].groupby(as_text(rows["user"])) for rows in (train, test))
+    leads = (starts.min() - ends.max()).dropna()
+    if log.baskets is not None and len(leads) and (leads > 0 * leads).all():
+        notes.chose("Each user's test baskets come last, so validation is the basket before them.")
+        return holdout.leave_one_out
+    return holdout.at_random
+
+
 def cut_at(events: pd.DataFrame, moment: object, flag: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The events before ``moment``, as typed for ``flag``, and those from it on."""
     if "time" not in events:
-        raise DataError(f"{flag} needs times; name their column with --time-col.")
-    times = events["time"]
+        raise DataError(f"{flag} needs times; name their column with {option('time_col')}.")
+    times = basket_times(events)
     is_later = (times >= parse_cutoff(moment, times, flag)).to_numpy()
     is_target = has_role(events, TARGET)
     if is_later[is_target].all() or not is_later[is_target].any():
@@ -129,11 +177,14 @@ def cut_at(events: pd.DataFrame, moment: object, flag: str) -> tuple[pd.DataFram
 
 def cut_latest_tenth(events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Cut where about a tenth of the target events are later, and some are earlier."""
-    times: Any = events["time"][has_role(events, TARGET)]
+    every = basket_times(events)
+    times: Any = every[has_role(events, TARGET)]
     moment = max(times.quantile(1 - SHARE, "higher"), times[times > times.min()].min())
-    is_later = (events["time"] >= moment).to_numpy() & (moment > times.min())
+    is_later = (every >= moment).to_numpy() & (moment > times.min())
     if is_later.any():
-        notes.chose(f"Validation starts at {moment}. Choose another moment with --valid-from.")
+        notes.chose(
+            f"Validation starts at {moment}. Choose another moment with {option('valid_from')}."
+        )
     return events[~is_later], events[is_later]
 
 
