@@ -105,7 +105,11 @@ def estimate(values: np.ndarray) -> Estimate:
 
 
 def paired_test(
-    first: np.ndarray, second: np.ndarray, comparisons: int = 1, tolerance: float = TOLERANCE
+    first: np.ndarray,
+    second: np.ndarray,
+    comparisons: int = 1,
+    tolerance: float = TOLERANCE,
+    draws: bool = False,
 ) -> Difference:
     """Compare two (seeds, users) tables of scores, paired by seed and by user.
 
@@ -114,6 +118,9 @@ def paired_test(
     together with 95% confidence. There is no difference if the whole interval lies within
     ``tolerance`` times the second score.
 
+    ``draws`` says that the claim is about ways to train, of which one at least draws random
+    numbers. One seed then gives no interval, since nothing bounds what another would give.
+
     >>> scores = np.random.default_rng(0).random(1000)
     >>> paired_test(scores + 0.1, scores).outcome.value
     'better'
@@ -121,6 +128,8 @@ def paired_test(
     'no difference'
     >>> paired_test(scores[:50], scores[:50]).outcome.value
     'too few users to tell'
+    >>> paired_test(scores + 0.1, scores, draws=True).outcome.value
+    'too few seeds to tell'
     """
     first, second = (np.atleast_2d(table).astype(np.float64) for table in (first, second))
     gaps, base = first - second, float(second.mean())
@@ -128,6 +137,8 @@ def paired_test(
     context = base, tolerance, users, seeds
     if users < FEWEST_USERS:
         return Difference(mean, None, 1.0, Outcome.TOO_FEW_USERS, *context, needs_seeds=False)
+    if draws and seeds == 1:
+        return Difference(mean, None, 1.0, Outcome.TOO_FEW_SEEDS, *context, needs_seeds=True)
 
     hits = np.concatenate([table[table > 0] for table in (first, second)])
     noise = _Noise.of(gaps, one_user=(hits.mean() if len(hits) else 1) / users)

@@ -16,6 +16,10 @@ _LONGEST_QUERY, _MOST_WORDS, _SPELLINGS_PER_WORD = 200, 12, 20
 _ARTICLES = "the|an?|l[aeo]s?|l|el|il|i|gli|un[ae]?|der|die|das|ein|eine|de|het|den|det|os?|as"
 _MOVED_ARTICLE = re.compile(rf"(.*),\s*({_ARTICLES})'?\s*")
 _LEADING_ARTICLE = re.compile(r"^(the|an?) ")
+_NUMERALS = {  # of sequels
+    str(number): f"(?:{number}|{roman})"
+    for number, roman in enumerate(["ii", "iii", "iv", "v", "vi", "vii", "viii", "ix"], 2)
+}
 # Letters that Unicode does not decompose, and marks that people leave out or spell.
 _PLAIN = str.maketrans(
     {"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ı": "i", "&": " and ", "'": "", "’": ""}
@@ -59,7 +63,7 @@ class Search:
         return found.index[order[:limit]].tolist()
 
     def _by_title(self, words: list[str]) -> list[np.ndarray]:
-        keys = self._matches([*map(re.escape, words)])
+        keys = self._matches([_NUMERALS.get(word) or re.escape(word) for word in words])
         if not any(key.any() for key in keys):
             keys = self._matches([*map(self._spellings, words)])
         return [*keys, self._titles.str.contains(" ".join(words), regex=False).to_numpy()]

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from kgrec_dpao.printable import printable
 from kgrec_dpao.reports.page import Part, Picture, Table
 from kgrec_dpao.reports.panels import BLUE, GREEN, GREY, ORANGE, legend_above, new_panels, wrapped
-from kgrec_dpao.reports.seeds import by_seed, which_seeds
+from kgrec_dpao.reports.summaries import by_seed, which_seeds
 from kgrec_dpao.reports.tables import number
 
 Row = Mapping[str, Any]
@@ -96,7 +97,7 @@ def _fixed_pairs(row: Row, metric: str) -> list[Part]:
         return [depth_heat_map(scores, metric, f"{ties} {seeds}")]
     caption = (
         f"Time ran out after {len(scores)} of the {n_pairs} fixed pairs of depths were scored, so "
-        f"a better pair may have been missed. A larger --time-budget scores them all. {seeds}"
+        f"a better pair may have been missed. A larger time budget scores them all. {seeds}"
     )
     cells = [[str(user), str(item), number(score)] for (user, item), score in scores.items()]
     header = ["User depth", "Item depth", f"Validation {metric}"]
@@ -111,7 +112,7 @@ def depth_heat_map(scores: PairScores, metric: str, remark: str = "") -> Picture
     user, item = max(scores, key=scores.__getitem__)
     caption = (
         f"The validation {metric} of one set of weights, read at each fixed pair of depths. "
-        f"Stronger blue is better: the best is {user} for users and {item} for items. If the "
+        f"The best, in the orange frame, is {user} for users and {item} for items. If the "
         f"numbers hardly differ, depth matters little here. {remark}"
     )
     return Picture("Depth heat map", figure, caption)
@@ -124,8 +125,9 @@ def score_heat_maps(user: str, scores: Mapping[str, np.ndarray]) -> Picture:
         _heat_map(panel, grid, depths, depths, ".2f", min(8, 32 / len(grid)))
         panel.set_title(wrapped(printable(item), 24, 1), size=9, parse_math=False)
     caption = (
-        f"The score of user {user} for items that they have, at each pair of depths. Stronger blue "
-        "is higher. If the panels peak in different cells, no one depth suits both items."
+        f"The score of user {user} for items that they have, at each pair of depths. The orange "
+        "frame marks the highest. If the panels peak in different cells, no one depth suits both "
+        "items."
     )
     return Picture("One user's scores by depth", figure, caption)
 
@@ -143,6 +145,9 @@ def _heat_map(
     for (user, item), score in np.ndenumerate(scores):
         colour = "white" if score > dark_from else "black"
         panel.text(user, item, format(score, form), ha="center", va="center", c=colour, size=size)
+    best = np.unravel_index(scores.argmax(), scores.shape)  # shades swap in a dark theme
+    frame = Rectangle((best[0] - 0.5, best[1] - 0.5), 1, 1, fill=False, ec=ORANGE, lw=2.5)
+    panel.add_patch(frame).set(clip_on=False, zorder=3)
     for axis, depths in ((panel.xaxis, user_depths), (panel.yaxis, item_depths)):
         axis.set_ticks(range(len(depths)), [str(depth) for depth in depths])
     panel.set(xlabel="User depth", ylabel="Item depth")

@@ -20,7 +20,7 @@ from kgrec_dpao.reports.panels import (
     plain_log_ticks,
     wrapped,
 )
-from kgrec_dpao.reports.seeds import by_seed, which_seeds
+from kgrec_dpao.reports.summaries import by_seed, which_seeds
 
 Row = Mapping[str, Any]
 STOPS = {
@@ -108,7 +108,9 @@ def learning_curves(rows: Sequence[Row], metric: str) -> list[Picture]:
         panel.set_ylabel(f"Validation {metric}")
     caption = (
         "The orange dot is the epoch whose weights were kept. A curve that still rises at its end "
-        f"was stopped too soon. {which_seeds(trained, 'Each line is one seed.')}"
+        "was stopped too soon. These scores were taken during training, on a sample of users and "
+        "before the last choices, so they can differ from this page's other validation scores. "
+        f"{which_seeds(trained, 'Each line is one seed.')}"
     )
     return [Picture("Learning curves", figure, caption)]
 

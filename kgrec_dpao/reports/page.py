@@ -26,7 +26,7 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[":
 _LATEX |= {"✓": r"$\surd$", "±": r"$\pm$", "≤": r"$\le$", "\n": " "}
 _LATEX |= {c: "\\" + c for c in "&%$#_{}"}
 # Widths in characters: of the longest cell that stays on one line, a phone, and a sheet of A4.
-_UNBROKEN, _PHONE, _PAGE = 17, 46, 116
+_UNBROKEN, _PHONE, _PAGE = 17, 36, 116
 Term = tuple[str, str]  # and its meaning
 
 

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from kgrec_dpao.data.events.types import NEGATIVE
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.inference.ids import item_name
+from kgrec_dpao.graph.events import Events
+from kgrec_dpao.inference.ids import item_name, readable
 from kgrec_dpao.scoring.ranking import NO_ITEM
 
 _ACTIVITY_QUANTILES, _NEARBY_SHARE = (0.1, 0.5, 0.9), 0.05
-_SHOWN = 10
+_SHOWN, _VALUES_SHOWN = 10, 3
 
 
 def users_by_activity(known: sparse.csr_array) -> np.ndarray:
@@ -27,22 +29,64 @@ def sample_lists(
     """Three of ``task``'s users by activity, each with the median score of those like them."""
     sizes, lists = np.diff(task.known.indptr)[task.users], lists[:, :_SHOWN]
     rows = np.arange(len(sizes)) if scores is None else _picked(sizes, scores)
-    samples = []
+    events = ckg.events and ckg.known_events(with_validation=True)
+    samples, names = [], _Names(ckg)
     for row, hits in zip(rows, task.hits(lists[rows], task.users[rows]), strict=True):
         user, is_listed = task.users[row], lists[row] != NO_ITEM
         order, history = _history(task, user)
+        own, held_out = events and events.of_users(np.array([user])), task.relevant[[user]].indices
+        disliked = own.with_role(NEGATIVE).items[::-1].tolist() if own else []
+        hits_first = sorted(held_out.tolist(), key=lambda item: item not in lists[row])
         samples.append(
             {
                 "user": ckg.users[user],
                 "history": int(sizes[row]),
                 "had_by": order,
-                "had": [item_name(ckg, item) for item in history[:_SHOWN]],
-                "recommended": [item_name(ckg, item) for item in lists[row, is_listed]],
+                "had": [names.of(item) + _what_was_done(own, item) for item in history[:_SHOWN]],
+                "disliked": [names.of(item) for item in [*dict.fromkeys(disliked)][:_SHOWN]],
+                "recommended": [names.of(item) for item in lists[row, is_listed]],
                 "hits": hits[is_listed].tolist(),
-                "held_out": int(task.relevant[[user]].nnz),
+                "held_out": len(held_out),
+                "took": [names.of(item) for item in hits_first[:_SHOWN]],
+                "relation": names.relation,
             }
         )
     return samples
+
+
+class _Names:
+    """Items' titles, each with its values of the relation that says most about the items."""
+
+    def __init__(self, ckg: CKG) -> None:
+        self._ckg, self._first_entity = ckg, len(ckg.users) + len(ckg.items)
+        heads, relations, tails = ckg.triples.T
+        is_value = (
+            (heads >= len(ckg.users)) & (heads < self._first_entity) & (tails >= self._first_entity)
+        )
+        largest = np.bincount(relations[is_value], minlength=1).argmax()
+        self._triples = ckg.triples[is_value & (relations == largest)]
+        self.relation = readable(ckg.relations[largest]) if len(self._triples) else None
+
+    def of(self, item: int) -> str:
+        tails = self._triples[self._triples[:, 0] == len(self._ckg.users) + item, 2]
+        values = [
+            readable(self._ckg.entities[x]) for x in tails[:_VALUES_SHOWN] - self._first_entity
+        ]
+        return item_name(self._ckg, item) + f" [{', '.join(values)}]" * bool(values)
+
+
+def _what_was_done(own: Events | None, item: int) -> str:
+    """Such as " · view, purchase · amount 3", as far as the log tells events apart."""
+    if not own:
+        return ""
+    events, facts = own.where(own.items == item), [""]
+    if sum(kind.role != NEGATIVE for kind in own.event_types) > 1:
+        facts.append(", ".join(own.event_types[kind].name for kind in np.unique(events.types)))
+    if len(events) > 1:
+        facts.append(f"{len(events):,} times")
+    if events.weights is not None:
+        facts.append(f"amount {events.weights.sum():,g}")
+    return " · ".join(facts)
 
 
 def _picked(sizes: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kgrec_dpao.evaluation.breakdown import breakdown
+from kgrec_dpao.evaluation.groups import repeats_and_new_items
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
 from kgrec_dpao.evaluation.significance import Difference, estimate, paired_test
 from kgrec_dpao.evaluation.splits import held_out_part
@@ -51,6 +52,15 @@ def scored(
         "curve": [[row["seconds"], row["valid"]] for row in history],
         "sample": sample_lists(ckg, test, lists, per_user[metric]),
         **breakdown(test, lists, metric),
+        "by_novelty": [
+            {
+                "kind": kind,
+                "size": len(part.users),
+                "score": float(part.scores(scorer, metric).mean()),
+            }
+            for kind, part in repeats_and_new_items(test).items()
+            if len(part.users)
+        ],
     }
     return JobResult(record, {"scores": per_user[metric].astype(np.float32)})
 
@@ -74,7 +84,9 @@ def summarise(name: str, job_results: Sequence[JobResult]) -> Row:
     for key in (*_AVERAGED, *_ALSO_AVERAGED):
         if all(record.get(key) is not None for record in records):
             row[key] = fmean(record[key] for record in records)
-    for key in ("by_activity", "by_popularity"):
+    for key in ("by_activity", "by_popularity", "by_novelty"):
+        if any(key not in record for record in records):  # an earlier release's job
+            continue
         row[key] = [
             groups[0] | {"score": fmean(group["score"] for group in groups)}
             for groups in zip(*(record[key] for record in records), strict=True)
@@ -93,8 +105,16 @@ def differences(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str,
     return {name: gap.record() for name, gap in paired_tests(pairs).items()}
 
 
-def in_words(difference: Row) -> str:
-    """Such as "+0.0040 ± 0.0021, +1.2%"."""
-    margin = "" if difference["margin"] is None else f" ± {difference['margin']:.4f}"
-    relative = "" if difference["relative"] is None else f", {difference['relative']:+.1%}"
-    return f"{difference['mean']:+.4f}{margin}{relative}"
+def by_seed(row: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
+    """What a row keeps of each seed. One of an earlier release keeps the first seed alone."""
+    return row.get("by_seed", [row])
+
+
+def which_seeds(rows: Sequence[Mapping[str, Any]], of_several: str) -> str:
+    """A caption's sentence on the seeds that a figure shows."""
+    most = max(row.get("seeds", 1) for row in rows)
+    if most == 1:
+        return ""
+    if all("by_seed" in row for row in rows):
+        return of_several
+    return f"Only the first of {most} seeds is shown."

@@ -5,7 +5,7 @@ from typing import Any
 
 from kgrec_dpao.evaluation.significance import FEWEST_USERS
 from kgrec_dpao.reports.page import Table
-from kgrec_dpao.reports.seeds import which_seeds
+from kgrec_dpao.reports.summaries import which_seeds
 from kgrec_dpao.reports.verdicts import counted
 
 Row = Mapping[str, Any]
@@ -43,7 +43,8 @@ def how_to_read(gaps: Sequence[Row | None]) -> str:
         return ""
     users, seeds = (max(gap[key] for gap in tested) for key in ("users", "seeds"))
     if all(gap["margin"] is None for gap in tested):
-        return f"With fewer than {FEWEST_USERS} users there are no intervals, and no verdicts."
+        lack = f"fewer than {FEWEST_USERS} users" if users < FEWEST_USERS else "one seed"
+        return f"With {lack} there are no intervals, and no verdicts."
     most = "up to " * (len({gap["users"] for gap in tested}) > 1)
     return (
         f"The tests pair {most}{counted(users, 'user')} and {counted(seeds, 'seed')}. "
@@ -71,10 +72,29 @@ def breakdown_tables(rows: Sequence[Row], metric: str) -> list[Table]:
         "interactions. Low figures on the left mean that rare items are seldom found."
     )
     return [
+        *_repeats_table(rows, metric),
         beyond,
         by_group("by_activity", "By user activity", "users", of_users),
         by_group("by_popularity", "By item popularity", "items", of_items),
     ]
+
+
+def _repeats_table(rows: Sequence[Row], metric: str) -> list[Table]:
+    kinds = {"repeats": "Repeats", "new_items": "New to the user"}
+    groups = rows[0].get("by_novelty")
+    if not groups:
+        return []
+    header = [f"{kinds[group['kind']]} ({counted(group['size'], 'user')})" for group in groups]
+    cells = [
+        [row["name"], *(number(group["score"]) for group in row["by_novelty"])]
+        for row in rows
+        if "by_novelty" in row
+    ]
+    caption = (
+        f"Test {metric} on the items that a user had before, and on the others. Repeats are "
+        "easier, so a model can lead overall and still find users nothing new."
+    )
+    return [Table("Repeats and new items", ["Model", *header], cells, caption)]
 
 
 def sample_table(row: Row) -> Table:
@@ -91,10 +111,17 @@ def sample_table(row: Row) -> Table:
         for one in sample
     ]
     caption = source
-    if sample[0]["held_out"]:
-        header.append("Hits")
+    if relation := sample[0].get("relation"):
+        caption += f" Square brackets hold an item's {relation}."
+    if any(one.get("disliked") for one in sample):
+        header.insert(3, "Disliked")
         for line, one in zip(cells, sample, strict=True):
-            line.append(f"{sum(one['hits'])} of {one['held_out']:,} held out")
+            line.insert(3, _lines(one["disliked"]))
+    if sample[0]["held_out"]:
+        header.append("Held out")
+        for line, one in zip(cells, sample, strict=True):
+            hits = f"{sum(one['hits'])} of {one['held_out']:,} are in the list"
+            line.append(_lines([hits, *one.get("took", ())]))
         caption += (
             " Each has the median score of users like them. A ✓ marks a hit: an item that the user "
             f"went on to take. {which_seeds([{'seeds': row.get('seeds', 1)}], '')}"

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.evaluation.significance import FEWEST_USERS, Difference
 
 VERDICT_VERSION = 2  # of the rules; a study without one was judged by uncorrected intervals
@@ -58,12 +59,16 @@ def listed(names: Iterable[str]) -> str:
 
 
 def value_text(value: Any) -> str:
-    """A setting's value, to three significant digits."""
+    """A setting's value as ``train`` takes it, to three significant digits."""
+    if isinstance(value, bool):
+        return str(value).lower()
     return f"{float(f'{value:.3g}'):g}" if isinstance(value, float) else str(value)
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={value_text(value)}" for key, value in settings.items())
+    return " ".join(
+        f"{key}={value_text(value)}" for key, value in settings.items() if value is not None
+    )
 
 
 def sample_size(*gaps: Difference) -> str:
@@ -89,8 +94,9 @@ def remedy(gaps: Iterable[Difference]) -> str:
     unsettled = [gap for gap in gaps if gap.is_open]
     if not unsettled:
         return ""
-    if any(gap.margin is None for gap in unsettled):
+    if any(gap.users < FEWEST_USERS for gap in unsettled):
         return f"A verdict needs at least {FEWEST_USERS} users with held-out items."
-    if any(gap.needs_seeds for gap in unsettled):
-        return "The seeds add more to the noise than the users do, so more --seeds would help."
+    if seeds := [gap.seeds for gap in unsettled if gap.needs_seeds]:
+        more = option("seeds", max(3, 2 * max(seeds)))
+        return f"Trainings differ from seed to seed, so {more} would tell more."
     return "More users with held-out items would narrow the intervals."

@@ -165,12 +165,13 @@ def _settings(record: RunRecord) -> Table:
     chosen = record.get("chosen_settings", {})
     values = trained_part(record)["settings"] | chosen
     cells = [
-        [key, f"{x}{' (chosen on validation)' * (key in chosen)}"]
+        [key, str(x).lower() if isinstance(x, bool) else str(x), "validation" * (key in chosen)]
         for key, x in sorted(values.items())
+        if x is not None
     ]
     owner = "the graph model" if "graph_part" in record else "this run"
-    caption = f"Every setting of {owner}, in the form that --set takes."
-    return Table("Settings", ["Setting", "Value"], cells, caption)
+    caption = f"Every setting of {owner} that has a value, in the form that train takes."
+    return Table("Settings", ["Setting", "Value", "Chosen on"], cells, caption)
 
 
 def _read_at_all_depths(run: RunState, metric: str) -> list[Picture]:

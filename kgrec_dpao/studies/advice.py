@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.evaluation.significance import TOLERANCE, Difference, Outcome, paired_test
 from kgrec_dpao.reports.verdicts import (
-    ONE_SEED,
     Verdict,
     finding,
     interval,
@@ -17,6 +17,7 @@ from kgrec_dpao.reports.verdicts import (
     sample_size,
 )
 
+_RIVALS_NAMED = 3
 _LEAST_SPEED_UP, _LEAST_SAVING = 2, 1.0  # times, and seconds: less is lost in the noise of timing
 
 
@@ -32,6 +33,7 @@ class Contender:
     test: np.ndarray
     valid: np.ndarray | None
     known_valid: float | None = None
+    draws: bool = False  # whether its training draws random numbers
 
     def is_cheaper_than(self, other: "Contender") -> bool:
         return other.seconds >= max(_LEAST_SPEED_UP * self.seconds, self.seconds + _LEAST_SAVING)
@@ -67,7 +69,11 @@ class Advice:
 def advise(contenders: Sequence[Contender], tolerance: float = TOLERANCE) -> Advice:
     choice = choose(contenders, tolerance)
     others = [one for one in contenders if one is not choice.chosen]
-    tests = (paired_test(one.test, choice.chosen.test, len(others), tolerance) for one in others)
+    chosen = choice.chosen
+    tests = (
+        paired_test(one.test, chosen.test, len(others), tolerance, one.draws or chosen.draws)
+        for one in others
+    )
     return Advice(choice, {one.name: gap for one, gap in zip(others, tests, strict=True)})
 
 
@@ -87,14 +93,16 @@ def choose(contenders: Sequence[Contender], tolerance: float = TOLERANCE) -> Cho
         if one.is_cheaper_than(leader) and {one.name, leader.name} <= tables.keys()
     ]
     gaps = {
-        one.name: paired_test(tables[one.name], tables[leader.name], len(cheap), tolerance)
+        one.name: paired_test(
+            tables[one.name], tables[leader.name], len(cheap), tolerance, one.draws or leader.draws
+        )
         for one in cheap
     }
     enough = [leader, *(one for one in cheap if gaps[one.name].loses_little)]
     return Choice(min(enough, key=lambda one: one.seconds), leader, scores, gaps)
 
 
-def in_words(advice: Advice, metric: str, simple: Collection[str], has_one_seed: bool) -> Verdict:
+def in_words(advice: Advice, metric: str, simple: Collection[str]) -> Verdict:
     """``simple`` names the baselines, of which a reader wants to know whether they suffice."""
     chosen = advice.choice.chosen
     if not advice.rivals:
@@ -110,10 +118,9 @@ def in_words(advice: Advice, metric: str, simple: Collection[str], has_one_seed:
     if unscored:
         details.append(
             f"An earlier release stored {listed(unscored)} without validation scores, which the "
-            "choice needs; --force trains all models afresh."
+            f"choice needs; {option('force', True)} trains all models afresh."
         )
-    how_sure = _how_sure(advice) + f" {ONE_SEED}" * has_one_seed
-    return Verdict(_decision(advice), how_sure, tuple(details), chosen.name)
+    return Verdict(_decision(advice), _how_sure(advice), tuple(details), chosen.name)
 
 
 def _decision(advice: Advice) -> str:
@@ -134,15 +141,21 @@ def _how_sure(advice: Advice) -> str:
         name = max(doubts, key=lambda name: (doubts[name].sign, doubts[name].mean))
         return f"Not sure: {evidence}, {name} is better ({interval(doubts[name])})."
     if doubts:
-        name = max(doubts, key=lambda name: doubts[name].largest_gain)
-        gain = doubts[name].largest_gain
-        risk = f" {name} may be up to {gain:.1%} better." if gain < 1 else ""
-        lack = _lack(doubts.values())
-        return f"Not sure: {evidence}, there are {lack} it from {listed(doubts)}.{risk}"
+        closest = sorted(doubts, key=lambda name: -doubts[name].mean)
+        told = [_standing(name, doubts[name]) for name in closest[:_RIVALS_NAMED]]
+        lack = "users" if _lack(doubts.values()) == Outcome.TOO_FEW_USERS else "seeds"
+        return f"Not sure: {evidence}, {listed(told)}. That is too few {lack} to rule out chance."
     if all(gap.sign < 0 for gap in gaps):
         return f"Sure at 95%: {evidence}, it beats every other model."
     tolerance = next(iter(gaps)).tolerance
     return f"Sure at 95%: {evidence}, no other model is more than {100 * tolerance:g}% better."
+
+
+def _standing(name: str, gap: Difference) -> str:
+    if not gap.mean:
+        return f"{name} scored the same"
+    size = f"{abs(gap.relative):.1%} " if gap.relative else ""
+    return f"{name} scored {size}{'higher' if gap.mean > 0 else 'lower'}"
 
 
 def _lack(gaps: Iterable[Difference]) -> Outcome:

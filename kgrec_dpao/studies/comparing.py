@@ -74,7 +74,7 @@ def compare(
             failure = {"name": name, "error": str(error), "test": {}}
             return failure | {"seconds": None, "peak_mb": None}, None
         row = {"peak_mb": None} | summarise(name, job_results) | tuned_row
-        return row, _contender(row, job_results)
+        return row, _contender(row, job_results, draws=not _is_exact(tuning.entry))
 
     attempts, metric = map_in_threads(attempt, tunings), tunings[0].metric
     attempts.sort(key=lambda attempt: -attempt[0].get("score", -1))
@@ -94,8 +94,7 @@ def compare(
     pairs = _all_pairs(contenders)
     for pair in pairs[: len(contenders) - 1]:
         rows[pair["a"]]["to_best"] = {key: pair[key] for key in pair if key not in ("a", "b")}
-    has_one_seed = n_seeds == 1 and not all(_is_exact(tuning.entry) for tuning in tunings)
-    verdict = in_words(advice, metric, _SIMPLE, has_one_seed)
+    verdict = in_words(advice, metric, _SIMPLE)
     verdict = replace(verdict, details=(*_caveats(list(rows.values())), *verdict.details))
     return results | verdict.record() | {"confidence": advice.confidence, "pairs": pairs}
 
@@ -124,11 +123,11 @@ def _is_exact(entry: Entry) -> bool:
     return issubclass(model, ClosedFormModel) and model.is_deterministic
 
 
-def _contender(row: Row, job_results: Sequence[JobResult]) -> Contender:
+def _contender(row: Row, job_results: Sequence[JobResult], draws: bool) -> Contender:
     has_table = all("valid_scores" in result.arrays for result in job_results)
     valid = score_table(job_results, "valid_scores") if has_table else None
     return Contender(
-        row["name"], row["seconds"], score_table(job_results), valid, row["tuned_valid"]
+        row["name"], row["seconds"], score_table(job_results), valid, row["tuned_valid"], draws
     )
 
 
@@ -136,6 +135,7 @@ def _all_pairs(ranked: Sequence[Contender]) -> list[Row]:
     """Each model less each one above it on the test part. No advice rests on these."""
     pairs = list(combinations(ranked, 2))
     return [
-        {"a": a.name, "b": b.name} | paired_test(a.test, b.test, len(pairs)).record()
+        {"a": a.name, "b": b.name}
+        | paired_test(a.test, b.test, len(pairs), draws=a.draws or b.draws).record()
         for b, a in pairs
     ]

@@ -12,8 +12,8 @@ from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.pipeline.phases import fit_model
-from kgrec_dpao.reports.summaries import JobResult, Row, differences, score_table
-from kgrec_dpao.reports.verdicts import ONE_SEED, Verdict, interval, remedy, sample_size
+from kgrec_dpao.reports.summaries import JobResult, Row, score_table
+from kgrec_dpao.reports.verdicts import Verdict, interval, remedy, sample_size
 from kgrec_dpao.studies.jobs import Entry, working
 from kgrec_dpao.studies.study import Results, Study, map_in_threads
 from kgrec_dpao.studies.workers import Setup
@@ -87,7 +87,9 @@ def graph_study(
         }
     )
     real, names = score_table(found[_REAL], "all"), study.ckg.relations
-    gaps = differences({names[r]: (real, score_table(found[r], "all")) for r in largest})
+    gaps = [
+        paired_test(real, score_table(found[r], "all"), len(largest), draws=True) for r in largest
+    ]
     return {
         "backbone": entry.name,
         "metric": entry.settings["monitor"],
@@ -95,8 +97,8 @@ def graph_study(
         **_verdict(slices, entry.name).record(),
         "slices": [one.record() for one in slices],
         "relations": [
-            {"name": name, "triples": int(counts[relation]), "gain": gap}
-            for relation, (name, gap) in zip(largest, gaps.items(), strict=True)
+            {"name": names[relation], "triples": int(counts[relation]), "gain": gap.record()}
+            for relation, gap in zip(largest, gaps, strict=True)
         ],
     }
 
@@ -179,7 +181,10 @@ def judged_slices(tables: Mapping[str, Mapping[str, np.ndarray]]) -> list[Slice]
         Slice(
             items,
             {graph: float(scores.mean(dtype=float)) for graph, scores in table.items()},
-            *(paired_test(table[_REAL], table[graph], len(tables)) for graph in (_NONE, _SHUFFLED)),
+            *(
+                paired_test(table[_REAL], table[graph], len(tables), draws=True)
+                for graph in (_NONE, _SHUFFLED)
+            ),
         )
         for items, table in tables.items()
     ]
@@ -189,6 +194,4 @@ def _verdict(slices: Sequence[Slice], model: str) -> Verdict:
     overall, *others = slices
     details = [f"{other.claim(model)} {other.evidence()}" for other in others]
     details.append(remedy([overall.over_none, overall.over_shuffled]))
-    if overall.over_none.seeds == 1:
-        details.append(ONE_SEED)
     return Verdict(overall.claim(model), overall.evidence(), tuple(details), overall.answer)

@@ -50,7 +50,7 @@ def assert_readable_in(browser_page):
     assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
     assert page.locator("b, i, script, td img").count() == 0
     assert page.locator("figure").count() == page.locator("figure figcaption").count()
-    for width in (1200, 800, 390):
+    for width in (1200, 800, 320, 390):
         page.set_viewport_size({"width": width, "height": 660})
         assert page.evaluate(_OVERFLOWING) == [], width
     how_sure = page.locator("#verdict p").nth(1).bounding_box()

@@ -91,7 +91,7 @@ def test_a_final_runs_report_gives_its_estimate_and_its_lists():
     page = kg.train(two_tastes(), "ease", final=True).report()
     assert f"{expected:.4f} before it learned its held-out events" in page.verdict[0]
     assert len(page.tables[0].rows) == 3
-    assert "Hits" not in page.tables[0].header
+    assert "Held out" not in page.tables[0].header
 
 
 def test_each_seeds_curve_marks_its_kept_epoch_and_why_it_stopped():

@@ -31,3 +31,18 @@ def test_without_times_a_sample_puts_the_odd_item_out_last():
     samples = sample_lists(ckg, test, np.zeros((len(test.users), 1), int))
     assert all(not item.startswith("a") for sample in samples for item in sample["had"][:-1])
     assert max(sample["history"] for sample in samples) > 10
+
+
+def test_a_sample_has_attributes_amounts_dislikes_and_the_held_out_item():
+    rows = [(user, f"i{n}", "buy", n + 1, n) for user in range(9) for n in range(6)]
+    rows += [(user, "i6", "hate", 1, -1) for user in range(9)]
+    log = pd.DataFrame(rows, columns=["user", "item", "event", "quantity", "time"])
+    items = pd.DataFrame({"item": [f"i{n}" for n in range(7)], "shelf": [*"aaabbbc"]})
+    roles = {"target_events": ["buy"], "negative_events": ["hate"], "weight_col": "quantity"}
+    first, *_ = samples_of(kg.build_ckg(log, items, split="leave-one-out", **roles))
+    assert first["had"][0] == "i4 [b] · amount 5"
+    assert (first["disliked"], first["took"], first["relation"]) == (
+        ["i6 [c]"],
+        ["i5 [b]"],
+        "shelf",
+    )

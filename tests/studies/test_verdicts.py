@@ -1,5 +1,8 @@
 """The verdicts on simulated studies: how often they are false, and how often they find a gap."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -74,7 +77,7 @@ def verdict_on(gains, seconds=None, users=10_000, test_gains=None):
     found = contenders(rng, gains, seconds, **condition)
     tests = simulated_scores(rng, test_gains or gains, **condition)
     found = [Contender(c.name, c.seconds, t, c.valid) for c, t in zip(found, tests, strict=True)]
-    return in_words(advise(found), "ndcg@20", {"m1"}, has_one_seed=False)
+    return in_words(advise(found), "ndcg@20", {"m1"})
 
 
 def test_a_cheaper_model_is_preferred_only_where_it_is_shown_to_lose_little():
@@ -99,8 +102,19 @@ def test_no_difference_is_told_from_too_few_users():
     assert "No difference: m" in str(many)
     assert "too few" not in str(many)
     assert few.decision.endswith("for now.")
-    assert "100 users and 1 seed, there are too few users to tell it from" in few.confidence
+    assert re.search(r"100 users and 1 seed, m. scored .* too few users to rule", few.confidence)
     assert "no difference" not in str(few).lower()
+
+
+@pytest.mark.parametrize("gain", [0, 0.03, 0.5])
+def test_one_seed_of_a_model_that_draws_is_never_sure(gain):
+    exact, trained = contenders(np.random.default_rng(5), [0, gain], users=20_000, seeds=1)
+    advice = advise([exact, replace(trained, draws=True)])
+    assert advice.confidence == "not sure"
+    assert [gap.outcome for gap in advice.rivals.values()] == ["too few seeds to tell"]
+    assert "seeds=3" in str(in_words(advice, "ndcg@20", ()))
+    tables = {"real": trained.test, "none": exact.test, "shuffled": exact.test}
+    assert judged_slices({"all": tables})[0].answer == "no evidence"
 
 
 def test_twenty_users_ship_nothing():
