@@ -21,6 +21,7 @@ import psutil
 import torch
 from tqdm import tqdm
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.errors import KgrecError, TrainingError, UsageError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.machine import peak_megabytes, reusing_memory
@@ -151,19 +152,12 @@ class _Ray:
         try:
             import ray
         except ImportError as error:
-            raise UsageError("--ray needs Ray: pip install '.[ray]' in the checkout.") from error
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        own = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-        options: dict[str, Any] = own if address == LOCAL_CLUSTER else {}
+            needs_it = f"{option('ray')} needs Ray: pip install '.[ray]' in the checkout."
+            raise UsageError(needs_it) from error
         self._is_callers = ray.is_initialized()  # a connection that we did not open stays open
         self._on_sigterm = signal.getsignal(signal.SIGTERM)
-        try:
-            if not self._is_callers:
-                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-        except (ConnectionError, ValueError) as error:
-            raise UsageError(
-                f"No Ray cluster answers at {address}; start one, or pass --ray {LOCAL_CLUSTER}."
-            ) from error
+        if not self._is_callers:
+            _connect(ray, address)
         if _in_main_thread() and not self._is_callers:
             # Ray has set a handler that kills part of the cluster before ``stop`` can end it all.
             signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -173,7 +167,7 @@ class _Ray:
         needs = {"num_cpus": min(threads, largest), "num_gpus": int(setup.device != "cpu")}
         if needs["num_gpus"] > ray.cluster_resources().get("GPU", 0):
             self._disconnect()
-            raise UsageError("The Ray cluster has no GPU; use --device cpu.")
+            raise UsageError(f"The Ray cluster has no GPU; use {option('device', 'cpu')}.")
         self._setup = ray.put(Setup(setup.ckg, threads, setup.device.partition(":")[0]))
         self._attempt = self._ray.remote(max_calls=1, max_retries=0, **needs)(_attempt_on_ray)
         self._running: set[Any] = set()
@@ -188,7 +182,9 @@ class _Ray:
         try:
             return _checked(self._ray.get(pending))
         except self._ray.exceptions.RayError as error:
-            raise KeyboardInterrupt if self._is_stopped else JobFailed(_DIED) from error
+            if self._is_stopped:
+                raise KeyboardInterrupt from error
+            raise JobFailed(_in_words(error)) from error
         finally:
             with self._stopping:
                 self._running.discard(pending)
@@ -214,6 +210,33 @@ class _Ray:
                 agent.kill()
         if _in_main_thread() and self._on_sigterm is not None:
             signal.signal(signal.SIGTERM, self._on_sigterm)
+
+
+def _connect(ray: Any, address: str) -> None:
+    """Ray runs any code that reaches its ports, so our own cluster is on loopback, with a token."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    is_own, constants = address == LOCAL_CLUSTER, ray._private.ray_constants
+    if is_own and os.environ.get("RAY_AUTH_MODE", "token").lower() != "token":
+        raise UsageError(f"{option('ray', address)} needs Ray's token; unset RAY_AUTH_MODE.")
+    options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if is_own else {}
+    # Unless this is off, Ray turns 127.0.0.1 into the machine's own address.
+    usual = constants.ENABLE_RAY_CLUSTER
+    constants.ENABLE_RAY_CLUSTER = usual and not is_own
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+    except ray.exceptions.AuthenticationError as error:
+        raise UsageError(f"The Ray cluster at {address} needs its token. {error}") from error
+    except (ConnectionError, ValueError) as error:
+        raise UsageError(f"Ray cannot use the cluster at {address}: {error}") from error
+    finally:
+        constants.ENABLE_RAY_CLUSTER = usual
+
+
+def _in_words(error: Exception) -> str:
+    """Ray's own account of a failure: the first line of its cause."""
+    cause = getattr(error, "cause", None) or error
+    first_line = str(cause).strip().partition("\n")[0]
+    return f"Ray reports {type(cause).__name__}: {first_line}"
 
 
 def _in_main_thread() -> bool:

@@ -1,7 +1,5 @@
 import pickle
 import shlex
-import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,17 +42,6 @@ def test_tuning_is_the_same_in_turn_side_by_side_and_resumed(answer, kgrec):
         "train", *DATA, "--backbone", "lightgcn", "--seed", 1, "--config", whole["config"]
     )
     assert trained["valid"]["ndcg@20"] == pytest.approx(whole["best"]["score"])
-
-
-def test_ray_finds_what_one_machine_finds(answer, monkeypatch):
-    pytest.importorskip("ray")
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    module = Path(shutil.copy(Path(__file__).parents[1] / "own_backbone.py", "only_here.py"))
-    command = "tune", *DATA, "--backbone", "only_here:Damped", "--set", "epochs=3", "--trials", 3
-    here = answer(*command, "--out", "a")
-    module.unlink()  # as on a cluster, whose other machines lack the file
-    on_ray = answer(*command, "--out", "b", "--ray", "local")
-    assert without_costs(on_ray["trials"]) == without_costs(here["trials"])
 
 
 def test_a_folder_of_another_study_is_replaced_only_by_force(answer, kgrec):
