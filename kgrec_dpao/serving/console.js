@@ -4,10 +4,27 @@ const CONTROLS = ["where", "max_per", "include_seen", "diversity", "k"];
 const DEFAULTS = { k: "10", diversity: "0", include_seen: "" };
 const HISTORY_LENGTH = 15;
 const TYPING_PAUSE_MS = 120;
-const TIMEOUT_MS = 30_000;
+const TIMEOUT_MS = 15_000;
 const OPERATORS = { "=": "is", "!=": "is not" };
 const COMPARISONS = { "<": "is below", "<=": "is at most", ">": "is above", ">=": "is at least" };
 const CAP = "cap";
+// The second stage's signals and the graph's own relations, in a merchandiser's words.
+const WORDS = {
+  blend: "the overall match",
+  closed_form: "what goes with their items",
+  random_walks: "what similar users chose",
+  graph: "links in the catalogue",
+  trending: "what is popular lately",
+  trend: "the item's recent growth",
+  buy_again: "what they choose again",
+  activity: "how active they are",
+  transitions: "what usually comes next",
+  attributes: "attributes shared with their items",
+  text: "a similar description",
+  own_events: "their past with this item",
+  similar_text: "a similar description",
+  similar_vector: "similar content",
+};
 
 const byId = (id) => document.getElementById(id);
 const state = () => new URLSearchParams(location.search);
@@ -26,15 +43,20 @@ async function ask(path, query = []) {
   let response;
   try {
     const signal = AbortSignal.timeout(TIMEOUT_MS);
-    response = await fetch(`${path}?${new URLSearchParams(query)}`, { signal });
+    const headers = sessionStorage.apiKey ? { Authorization: `Bearer ${sessionStorage.apiKey}` } : {};
+    response = await fetch(`${path}?${new URLSearchParams(query)}`, { signal, headers });
   } catch {
     const message = "The server does not answer. Check that it is running, then try again.";
     throw Object.assign(new Error(message), { mayPass: true });
   }
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) return answer;
+  if (response.status === 401) {
+    byId("key-form").hidden = false;
+    throw new Error(sessionStorage.apiKey ? "The server does not take that key." : "Enter the server's key above.");
+  }
   const message = answer?.error ?? `The server could not answer (status ${response.status}).`;
-  throw Object.assign(new Error(message), { mayPass: !answer });
+  throw Object.assign(new Error(message), { mayPass: !answer || response.status === 503 });
 }
 
 function nameOf({ item, label }) {
@@ -106,7 +128,7 @@ async function fill(panel, heading, load) {
 
 function rankedRow(row, action) {
   const rank = element("span", { className: "rank quiet" }, row.rank);
-  const score = element("span", { className: "aside quiet", title: "Score" }, row.score.toFixed(3));
+  const score = element("span", { className: "aside quiet", title: "Score" }, Number.isInteger(row.score) ? row.score.toLocaleString() : row.score.toFixed(3));
   return element("li", {}, rank, itemLink(row), score, action);
 }
 
@@ -116,6 +138,8 @@ function ranked(rows, warnings, action) {
   return { notes, rows: rows.map((row) => rankedRow(row, action(row))) };
 }
 
+const addButton = (row) => button("Add", () => pick(row), { title: "Add it to the history" });
+
 async function recommendations() {
   const answer = await ask("recommend", only("user", "history", ...CONTROLS));
   return ranked(answer.recommendations, answer.warnings, whyButton);
@@ -124,31 +148,44 @@ async function recommendations() {
 async function similarItems(item) {
   const request = ask("similar", only("item", "user", ...CONTROLS));
   const [answer, name] = await Promise.all([request, lookUpName(item)]);
-  const add = (row) => button("Add", () => pick(row), { title: "Add it to the history" });
-  const shown = ranked(answer.similar, answer.warnings, add);
+  const shown = ranked(answer.similar, answer.warnings, addButton);
   const back = link("← Back to the list", (next) => next.delete("item"));
   shown.notes.unshift(element("p", { className: "quiet" }, back));
   return { ...shown, heading: `Similar to ${name}` };
 }
 
 async function popularItems() {
-  const { items } = await ask("items");
-  const notes = [line("quiet", "Find a user, or add items for a new one. A title leads to similar items.")];
-  const add = (row) => button("Add", () => pick(row), { title: "Add it to the history" });
-  return { notes, rows: items.map((row) => element("li", {}, itemLink(row), add(row))) };
+  const answer = await ask("popular", only(...CONTROLS));
+  const shown = ranked(answer.popular, answer.warnings, addButton);
+  shown.notes.unshift(line("quiet", "Find a user, or add items for a new one. A title leads to similar items."));
+  return shown;
 }
 
-async function pastEvents(user, k) {
-  const { history: events } = await ask("history", { user, k: Math.min(k + 1, 1000) });
-  const hasKinds = events.some(({ event, role }) => event !== events[0].event || role !== "target");
-  const rows = events.slice(0, k).map((row) => {
-    const facts = [hasKinds && row.event, row.count > 1 && `×${row.count}`, row.time?.slice(0, 10)];
-    const aside = element("span", { className: "aside quiet" }, facts.filter(Boolean).join(" · "));
-    return element("li", {}, itemLink(row), aside);
-  });
-  const more = () => fill(byId("beside"), `History of ${user}`, () => pastEvents(user, 4 * k));
-  if (events.length > k) rows.push(element("li", {}, button("Show more", more)));
-  return { notes: rows.length ? [] : [line("quiet", "The run holds no event of this user.")], rows };
+function eventRow(row) {
+  const amount = row.value ?? 1;
+  const facts = [
+    row.role === "negative" ? `dislike (${row.event})` : row.event !== "interaction" && row.event,
+    row.count > 1 && `${row.count} times`,
+    amount !== 1 && amount !== row.count && `amount ${amount.toLocaleString()}`,
+    row.time?.slice(0, 10),
+  ];
+  const className = `facts ${row.role === "negative" ? "error" : "quiet"}`;
+  return element("li", {}, itemLink(row), element("span", { className }, facts.filter(Boolean).join(" · ")));
+}
+
+// Each page is longer than all before it, and ends with a button for the next.
+async function pastEvents(user, offset = 0) {
+  const k = Math.min(HISTORY_LENGTH + 3 * offset, 1000);
+  const { history: events, total } = await ask("history", { user, k, offset });
+  const [rows, end] = [events.map(eventRow), offset + events.length];
+  const last = element("li", {}, button(`Show more (${(total - end).toLocaleString()} left)`, more));
+  async function more() {
+    const next = await pastEvents(user, end).catch((error) => ({ rows: [line("error", error.message), last] }));
+    last.replaceWith(...next.rows);
+    next.rows[0]?.querySelector("a")?.focus({ preventScroll: true });
+  }
+  const count = total ? `${total.toLocaleString()} in all, the latest first.` : "The run holds no event of this user.";
+  return { notes: [line("quiet", count)], rows: end < total ? [...rows, last] : rows };
 }
 
 async function itemAttributes(item) {
@@ -179,18 +216,31 @@ function whyButton({ item }) {
   return why;
 }
 
-function explanation({ sentence, reasons, paths, summary, signals, depths, intents }) {
+const inWords = (name) => WORDS[name] ?? name.replaceAll("_", " ");
+
+function tastes(intents) {
+  const shares = new Map();
+  for (const { share, relations } of intents) {
+    for (const { name, weight } of relations) shares.set(name, (shares.get(name) ?? 0) + share * weight);
+  }
+  return [...shares].sort((a, b) => b[1] - a[1]).slice(0, 3).map(([name]) => inWords(name));
+}
+
+function explanation({ sentence, reasons, paths, signals = [], depths, intents = [] }) {
   const others = reasons.filter(({ text }) => !sentence.includes(text)).map(({ text }) => line("quiet", text));
-  const weighed = paths.map(({ text, weight }) => element("li", {}, `${text} (${weight.toPrecision(2)})`));
-  const share = (intent) => `${Math.round(100 * intent.share)}% on ${intent.intent} (mostly ${intent.relations[0]?.name})`;
+  const links = paths.map(({ text, weight }) => element("li", {}, text + (weight < 0 ? " (counts against it)" : "")));
+  const moving = (sign) => signals.filter(({ weight }) => sign * weight > 0).map(({ signal }) => inWords(signal));
+  const listed = (lead, words) => words.length && `${lead}: ${words.slice(0, 3).join(", ")}.`;
+  const steps = (count) => `${count} link${count === 1 ? "" : "s"}`;
   const facts = [
-    summary,
-    signals?.length && `Signals: ${signals.map(({ signal, weight }) => `${signal} ${weight.toPrecision(2)}`).join(", ")}.`,
-    depths && `The model looks ${depths.user} hops out from the user, and ${depths.item} from the item.`,
-    intents?.length && `The user's attention on the intents: ${intents.map(share).join(", ")}.`,
+    listed("What moves it up most", moving(1)),
+    listed("What moves it down most", moving(-1)),
+    listed("What this user goes by most", tastes(intents)),
+    depths && `The model looks up to ${steps(depths.user)} away from the user, and ${steps(depths.item)} from the item.`,
   ].filter(Boolean);
-  const details = [element("summary", {}, "Details"), element("ul", {}, ...weighed), ...facts.map((fact) => line("", fact))];
-  return [line("sentence", sentence), ...others, element("details", {}, ...details)];
+  const lead = links.length ? "How the user is linked to it, the strongest link first:" : "No short chain links the user to it.";
+  const details = [line("", lead), element("ul", {}, ...links), ...facts.map((fact) => line("", fact))];
+  return [line("sentence", sentence), ...others, element("details", {}, element("summary", {}, "Details"), ...details)];
 }
 
 // The controls
@@ -231,7 +281,7 @@ function render() {
   } else if (user || hasPicks) {
     const whom = user ? `${user}${hasPicks ? ", with this visit" : ""}` : "a new user";
     fill(results, `Recommendations for ${whom}`, recommendations);
-    if (user) fill(beside, `History of ${user}`, () => pastEvents(user, HISTORY_LENGTH));
+    if (user) fill(beside, `History of ${user}`, () => pastEvents(user));
   } else {
     fill(results, "Popular items", popularItems);
   }
@@ -246,8 +296,9 @@ function chooseUser(user) {
   go(changed((next) => (next.set("user", user), next.delete("item"), next.delete("history"))));
 }
 
-// `find` gives a name and an action for each match. Enter takes the first of them.
-function searchBox(form, what, find) {
+// `find` gives each match's name and action, and whether the text names it exactly. Enter takes a
+// match only if no other is exact too. A box with `open` acts on the text at once, and waits for nothing.
+function searchBox(form, what, find, open) {
   const [, input, matches] = form.children;
   let latest, timer;
 
@@ -258,19 +309,23 @@ function searchBox(form, what, find) {
   function take(action) {
     input.value = "";
     close();
-    document.activeElement.blur(); // which puts a phone's keyboard away
-    action();
+    if (matchMedia("(pointer: coarse)").matches) input.blur(); // which puts a phone's keyboard away
+    else input.focus({ preventScroll: true });
+    action?.();
   }
-  async function search(takesFirst) {
+  async function search(isEntered) {
     clearTimeout(timer);
     const text = input.value.trim();
+    if (isEntered && text) open?.(text);
     const request = (latest = find(text));
     const found = await request.catch((error) => error);
     if (latest !== request) return;
-    if (takesFirst && text && found.length) return take(found[0][1]);
+    const exact = found instanceof Error ? [] : found.filter((match) => match.exact);
+    if (isEntered && text && exact.length === 1) return take(open ? null : exact[0].action);
+    if (isEntered && text && open && !found.length) return close(); // the results say what is wrong
     if (found instanceof Error) matches.replaceChildren(line("error", found.message));
     else if (!found.length) matches.replaceChildren(line("quiet", `No ${what} matches “${text}”.`));
-    else matches.replaceChildren(...found.map(([name, action]) => button(name, () => take(action))));
+    else matches.replaceChildren(...found.map(({ name, action }) => button(name, () => take(action))));
     if (!text && found.length) matches.prepend(line("quiet", `Type to search, or choose one of these ${what}s.`));
     matches.hidden = false;
   }
@@ -288,6 +343,17 @@ function searchBox(form, what, find) {
   };
   document.addEventListener("pointerdown", ({ target }) => form.contains(target) || close());
   document.addEventListener("focusin", ({ target }) => form.contains(target) || close());
+}
+
+async function findUsers(search) {
+  const { users } = await ask("users", { search });
+  return users.map(({ user }) => ({ name: user, exact: user === search, action: () => chooseUser(user) }));
+}
+
+async function findItems(search) {
+  const { items } = await ask("items", { search });
+  const name = (row) => nameOf(row) + (row.label === row.item ? "" : ` · id ${row.item}`);
+  return items.map((row) => ({ name: name(row), exact: row.exact, action: () => pick(row) }));
 }
 
 const option = (value, text = value) => element("option", { value }, text);
@@ -318,12 +384,11 @@ function addCondition(event) {
 
 async function describeRun() {
   const run = await ask("health");
+  if (!run.backbone) return; // without the key, it says no more than "ok"
   const saved = run.saved_at && `saved ${new Date(run.saved_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}`;
   const size = `${run.users.toLocaleString()} users, ${run.items.toLocaleString()} items`;
   byId("about").textContent = [run.run, run.backbone, size, saved].filter(Boolean).join(" · ");
-  byId("user").placeholder = `An id, such as ${run.example_user}`;
-  const notices = [run.swap_error && `A newer run was refused. ${run.swap_error}`, run.notice].filter(Boolean);
-  Object.assign(byId("notice"), { textContent: notices.join(" "), hidden: !notices.length });
+  Object.assign(byId("notice"), { textContent: `A newer run was refused. ${run.swap_error}`, hidden: !run.swap_error });
 
   ({ attributes } = await ask("attributes"));
   byId("relation").replaceChildren(...attributes.map(({ relation }) => option(relation)));
@@ -346,14 +411,15 @@ document.addEventListener(
   },
   { capture: true },
 );
-searchBox(byId("user-search"), "user", async (search) => {
-  const { users } = await ask("users", { search });
-  return users.map(({ user }) => [user, () => chooseUser(user)]);
-});
-searchBox(byId("item-search"), "item", async (search) => {
-  const { items } = await ask("items", { search });
-  return items.map((row) => [nameOf(row), () => pick(row)]);
-});
+searchBox(byId("user-search"), "user", findUsers, chooseUser);
+searchBox(byId("item-search"), "item", findItems);
+byId("key-form").onsubmit = (event) => {
+  event.preventDefault();
+  sessionStorage.apiKey = byId("key").value.trim();
+  event.target.reset();
+  event.target.hidden = true;
+  start();
+};
 for (const [key, usual] of Object.entries(DEFAULTS)) {
   byId(key).onchange = ({ target }) => {
     if (!target.reportValidity()) return;

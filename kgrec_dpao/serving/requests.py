@@ -54,7 +54,7 @@ class ListAsked(_Asked):
         return ListControls(self.only, self.never, self.where, *rest)
 
 
-class _ListQuery(ListAsked):
+class ListQuery(ListAsked):
     only: Annotated[list[str] | None, _ONLY] = None
     never: Annotated[list[str] | None, _NEVER] = None
     where: Annotated[list[str] | None, _WHERE] = None
@@ -80,7 +80,7 @@ class _NamesSomeone(_Asked):
         return self
 
 
-class RecommendQuery(_ListQuery, _NamesSomeone):
+class RecommendQuery(ListQuery, _NamesSomeone):
     pass
 
 
@@ -105,7 +105,7 @@ class _OfItem(_Asked):
     user: str | None = Field(None, description="Who sees the list; their own items are left out.")
 
 
-class SimilarQuery(_ListQuery, _OfItem):
+class SimilarQuery(ListQuery, _OfItem):
     pass
 
 

@@ -40,6 +40,11 @@ class SimilarItems(TypedDict):
     warnings: list[str]
 
 
+class PopularItems(TypedDict):
+    popular: list[RankedItem]
+    warnings: list[str]
+
+
 class ScoredPair(TypedDict):
     """The score is null if the user or the item is unknown."""
 
@@ -111,7 +116,6 @@ class Health(TypedDict):
     backbone: str
     dataset: str | None
     final: bool
-    notice: str | None
     users: int
     items: int
     index_recall: float | None

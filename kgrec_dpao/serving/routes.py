@@ -19,6 +19,7 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.inference.explanation import Explanation
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.inference.lists import Columns, records
+from kgrec_dpao.runs.scores import holds_out
 from kgrec_dpao.serving import requests, responses
 from kgrec_dpao.serving.access import Access
 from kgrec_dpao.serving.gate import not_allowed
@@ -55,6 +56,13 @@ def add_lists(router: APIRouter, service: Service) -> None:
     def similar_from_json(asked: requests.SimilarBody) -> Response:
         """The same from JSON."""
         return _similar(service.served, asked)
+
+    @router.get("/popular", **lists | {"response_model": responses.PopularItems})
+    def popular(asked: Annotated[requests.ListQuery, Query()]) -> Response:
+        """The items that the most users have."""
+        with notes.recording() as noted:
+            table = service.served.recommender.popular(asked.k, asked.controls())
+        return JSONResponse({"popular": records(table), "warnings": noted.warnings})
 
     @router.get("/score", **scores)
     def score(user: str, item: Annotated[list[str], Query()]) -> Response:
@@ -139,8 +147,7 @@ def add_monitoring(router: APIRouter, service: Service) -> None:
             "saved_at": served.saved_at,
             "backbone": run.record["backbone"],
             "dataset": run.record.get("dataset"),
-            "final": run.held_out_notice is None,
-            "notice": run.held_out_notice,
+            "final": not holds_out(ckg),
             "users": len(ckg.users),
             "items": len(ckg.items),
             "index_recall": served.index.recall if served.index else None,

@@ -63,8 +63,6 @@ class Served:
         return nullcontext() if in_numpy else self.model_in_use
 
     def log_notices(self) -> None:
-        if notice := self.run.held_out_notice:
-            logger.info(notice)
         if self.index:
             logger.info(
                 "The index finds %.1f%% of the exact top %d, in %.1f%% of its clusters.",

@@ -16,7 +16,8 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(scope="module")
 def run():
     products = pd.read_csv(EXAMPLE / "products.csv")
-    products.loc[:2, "name"] = [MARKUP, "Misérables, Les (1998)", "Matrix, The (1999)"]
+    titles = [MARKUP, "Misérables, Les (1998)", "Matrix, The (1999)", "SKU-101 (2007)"]
+    products.loc[:5, "name"] = [*titles, "Tokyo Matrixes (2003)", "Matrix: Part II, The (1974)"]
     orders = pd.read_csv(EXAMPLE / "orders.csv").replace({"C019": "<i>C&019#"})
     return kg.train(kg.build_ckg(orders, products), "ease", final=True)
 
@@ -61,7 +62,8 @@ def test_a_user_is_found_with_history_list_and_reasons_and_items_lead_on(open_pa
     page.go_back()
     expect_list(page, f"Recommendations for {user}", own)
 
-    search(page, "#item", "onerror")
+    page.fill("#item", "onerror")
+    page.locator("#item-search .matches button").click()
     expect(page.locator("#chips")).to_contain_text(MARKUP)
     assert page.locator("img, b, i").count() == 0
 
@@ -115,7 +117,7 @@ def test_a_double_click_removes_one_pick(open_page, address):
 
 def test_a_fruitless_search_and_a_stopped_server_are_put_in_words(open_page, address):
     page = open_page(f"{address}/?user=nobody")
-    expect(page.locator("#results .error")).to_contain_text("Unknown user 'nobody'")
+    expect(page.locator("#results .error")).to_contain_text("Unknown user")
     search(page, "#item", "zzzzqq")
     expect(page.locator("#item-search .matches")).to_have_text("No item matches “zzzzqq”.")
     search(page, "#user", "")
@@ -127,6 +129,51 @@ def test_a_fruitless_search_and_a_stopped_server_are_put_in_words(open_page, add
     page.unroute("**/*")
     page.locator("#results").get_by_role("button", name="Try again").click()
     expect(page.locator("#results .name")).to_have_count(10)
+
+
+def test_enter_takes_no_guess_and_leaves_no_other_users_list(open_page, address, run):
+    page = open_page(f"{address}/?user=C027")
+    for text, suggestions in (("9999", 0), ("C02", 10)):
+        search(page, "#user", "C027")
+        expect_list(page, "Recommendations for C027", run.recommend("C027"))
+        search(page, "#user", text)
+        expect(page.locator("#results .error")).to_contain_text("Unknown user")
+        expect(page.locator("#user-search .matches button:visible")).to_have_count(suggestions)
+        assert page.locator("main .name").count() == 0
+    for text, first in (("matrix 2", "Matrix: Part II"), ("SKU-101", "id SKU-101")):
+        search(page, "#item", text)
+        expect(page.locator("#item-search .matches button").first).to_contain_text(first)
+        assert "history" not in page.url
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(page.locator("#chips .history")).to_have_count(1)
+    expect(page.locator("#item")).to_be_focused()
+
+
+def test_the_opening_list_obeys_the_controls(open_page, address):
+    camping = pd.read_csv(EXAMPLE / "products.csv").query("category == 'Camping'").iloc[:, 0]
+    page = open_page(f"{address}/?where=category%3DCamping&k=3")
+    expect(page.locator("#results .name")).to_have_count(3)
+    for link in page.locator("#results .name").all():
+        assert link.get_attribute("href").rpartition("item=")[2] in set(camping)
+
+
+def test_behind_a_key_a_long_history_is_counted_paged_and_marks_dislikes(open_page, serving):
+    rows = [("ann", f"film-{n}", 1 if n >= 78 else 5, n) for n in range(80)]
+    log = pd.DataFrame([*rows, ("bo", "film-0", 5, 0)], columns=["user", "item", "rating", "time"])
+    kg.train(kg.build_ckg(log, min_rating=3, split="none"), "pop").save("run")
+    Path("key").write_text("open-sesame")
+    with serving("run", "--api-key-file", Path("key").absolute()) as server:
+        page = open_page(f"{server.base_url}/?user=ann")
+        for key, words in (("wrong", "Enter the server's key"), ("open-sesame", "does not take")):
+            expect(page.locator("#results .error")).to_contain_text(words)
+            expect(page.locator("#beside .error")).to_contain_text(words)
+            search(page, "#key", key)
+        expect(page.locator("#beside .status")).to_contain_text("80 in all")
+        expect(page.locator("#beside li", has_text="dislike")).to_have_count(2)
+        for left in (65, 5):
+            page.get_by_role("button", name=f"Show more ({left} left)").click()
+        expect(page.locator("#beside .name")).to_have_text([f"film-{n}" for n in range(79, -1, -1)])
 
 
 def test_on_a_phone_the_result_comes_into_view(open_page, address, run):

@@ -160,11 +160,6 @@ def test_metrics_count_requests_by_route_and_status(server):
     assert after["kgrec_run_info", "kgin", "run", server.get("/health").json()["run_id"]] == 1
 
 
-def test_it_says_that_the_run_leaves_held_out_items_in(server, run):
-    assert server.process.stderr.readline().strip() == run.held_out_notice
-    assert server.get("/health").json()["notice"] == run.held_out_notice
-
-
 @pytest.mark.parametrize(
     ("method", "path", "body", "status"),
     [
