@@ -50,6 +50,8 @@ class NextState:
             chosen[pending] = self._anywhere(len(pending))
             hit = self._within(nodes[pending], chosen[pending], half_radius)
             pending = pending[~hit | (chosen[pending] == nodes[pending])]
+            if not len(pending):
+                return chosen
         chosen[pending] = self._from_listed_ball(nodes[pending], 2 * half_radius)
         return chosen
 
@@ -60,6 +62,8 @@ class NextState:
             shared = self._ball(nodes[apart], hops) * self._ball(others[apart], hops)
             near[apart] = np.diff(shared.indptr) > 0
             apart = apart[~near[apart]]
+            if not len(apart):
+                break
         return near
 
     def _from_listed_ball(self, nodes: np.ndarray, radius: int) -> np.ndarray:
