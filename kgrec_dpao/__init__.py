@@ -19,6 +19,7 @@ __all__ = [
     "kg_test",
     "load_ckg",
     "load_run",
+    "locked",
     "train",
     "tune",
 ]
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from kgrec_dpao.runs.later import evaluate
     from kgrec_dpao.runs.run import Run, load_run
     from kgrec_dpao.runs.train import train
+    from kgrec_dpao.storage.locks import locked
     from kgrec_dpao.studies.api import compare, depth_study, kg_test, tune
     from kgrec_dpao.studies.result import StudyResult
 
@@ -46,6 +48,7 @@ _HOMES = {
     "kg_test": "studies.api",
     "load_ckg": "graph.store",
     "load_run": "runs.run",
+    "locked": "storage.locks",
     "train": "runs.train",
     "tune": "studies.api",
 }

@@ -2,6 +2,8 @@
 
 import os
 import signal
+from contextlib import contextmanager
+from contextvars import Context
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -58,6 +60,17 @@ def run_command(arguments, started):
     import_module("kgrec_dpao.runs.resume")
     started.set()
     main([str(argument) for argument in arguments])
+
+
+@contextmanager
+def elsewhere(lock):
+    """Hold a lock as another thread would."""
+    context = Context()
+    context.run(lock.__enter__)
+    try:
+        yield
+    finally:
+        context.run(lock.__exit__, None, None, None)
 
 
 def die(_):

@@ -55,8 +55,8 @@ def forget(
 def _forget_in_run(folder: Path, users: list[str], out: Path, force: bool) -> Path:
     from kgrec_dpao.runs.folders import RUN_FORMAT
 
-    RUN_FORMAT.check_writable(out, force)
-    open_run(folder).forget(users).save(out, force)
+    with RUN_FORMAT.claiming(out, force):
+        open_run(folder).forget(users).save(out, force)
     return out
 
 

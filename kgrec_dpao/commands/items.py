@@ -110,10 +110,12 @@ def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) 
 @json_option
 def add_items(folder: Path, out: Path, force: bool, as_json: bool, **tables: Any) -> None:
     """Add cold-start items to a run from their attributes, without retraining."""
+    from kgrec_dpao.runs.folders import RUN_FORMAT
 
-    run = open_run(folder)
-    grown = run.with_items(**tables)
-    grown.save(out, force)
+    with RUN_FORMAT.claiming(out, force):
+        run = open_run(folder)
+        grown = run.with_items(**tables)
+        grown.save(out, force)
     count = grown.record["added_items"] - run.record.get("added_items", 0)
     if as_json:
         print_json({"run": str(out), "added_items": count})

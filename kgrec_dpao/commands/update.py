@@ -44,10 +44,9 @@ def update(folder: Path, out: Path, force: bool, as_json: bool, **options: Any) 
     from kgrec_dpao.data import notes
     from kgrec_dpao.runs.folders import RUN_FORMAT
 
-    RUN_FORMAT.check_writable(out, force)
-    with notes.recording() as noted:
+    with RUN_FORMAT.claiming(out, force), notes.recording() as noted:
         run = open_run(folder, options["device"]).update(**options)
-    run.save(out, force)
+        run.save(out, force)
     added = run.record["updates"][-1]
     if as_json:
         print_json({"run": str(out), **added, "warnings": noted.warnings})

@@ -23,7 +23,7 @@ from kgrec_dpao.graph.events import EventParts, Events
 from kgrec_dpao.graph.heterograph import typed_triples
 from kgrec_dpao.graph.schema import INTERACTS, Schema
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
-from kgrec_dpao.storage import PathLike
+from kgrec_dpao.storage import Origin, PathLike
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -81,6 +81,7 @@ class CKG:
     item_features: np.ndarray | None = None
     item_encoder: ItemEncoder | None = None  # which gives new items their features
     item_numbers: dict[str, pd.Series] = field(default_factory=dict)
+    origin: Origin | None = None  # if it was loaded, or derives from a graph that was
 
     @cached_property
     def fingerprint(self) -> str:

@@ -18,9 +18,21 @@ from kgrec_dpao.errors import DataError
 from kgrec_dpao.features.encoder import ItemEncoder
 from kgrec_dpao.graph.events import COLUMNS, EventParts, Events
 from kgrec_dpao.graph.item_numbers import numbers_from_arrays, numbers_to_arrays
-from kgrec_dpao.storage import FolderFormat, read_arrays, read_json, write_arrays, write_json
+from kgrec_dpao.storage import (
+    FolderFormat,
+    Readable,
+    read_arrays,
+    read_json,
+    write_arrays,
+    write_json,
+)
 
-CKG_FORMAT = FolderFormat("ckg", version=2, unlisted_names=r"ids\.json|arrays\.npz")
+CKG_FORMAT = FolderFormat(
+    "ckg",
+    version=2,
+    unlisted_names=r"ids\.json|(arrays|encoder)\.npz",
+    landmarks=("ids.json", "arrays.npz"),
+)
 
 _IN_MANIFEST = ("name", "test_only_users", "test_only_items", "provenance")
 _VOCABULARIES = ("users", "items", "entities", "relations")
@@ -45,7 +57,9 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
     events = fields["events"]
     manifest |= {"has_encoder": fields["item_encoder"] is not None}
     manifest |= {"repeats": fields["repeats"], "event_types": events and events.train.event_types}
-    with CKG_FORMAT.writing(folder, manifest, force or is_same) as draft:
+    with CKG_FORMAT.writing(
+        folder, manifest, force or is_same, fields["origin"], fingerprint
+    ) as draft:
         ids = {key: list(fields[key]) for key in _VOCABULARIES}
         write_json(draft / "ids.json", ids | {"item_labels": labels})
         arrays = {
@@ -56,7 +70,9 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
             write_arrays(draft / _ENCODER, encoder.to_arrays())
 
 
-def read_fields(folder: Path, manifest: Mapping[str, Any], mapped: bool = False) -> dict[str, Any]:
+def read_fields(
+    folder: Readable, manifest: Mapping[str, Any], mapped: bool = False
+) -> dict[str, Any]:
     ids, arrays = read_json(folder / "ids.json"), read_arrays(folder / "arrays.npz", mapped)
     vocabularies = {key: Vocabulary(ids[key]) for key in _VOCABULARIES}
     relations, encoder = manifest.get("item_numbers", []), None
@@ -101,7 +117,7 @@ def _events(
 def peek_manifest(folder: Path) -> dict[str, Any]:
     """The manifest, or nothing where there is no readable one."""
     try:
-        with CKG_FORMAT.reading(folder) as manifest:
+        with CKG_FORMAT.reading(folder) as (manifest, _):
             return manifest
     except (DataError, OSError):
         return {}

@@ -4,13 +4,14 @@ import logging
 import os
 from pathlib import Path
 
+from kgrec_dpao.caller import spelled
 from kgrec_dpao.data.datasets.catalogue import CATALOGUE
 from kgrec_dpao.data.datasets.demo import DEMO
 from kgrec_dpao.data.datasets.folder import data_folder, dataset_name, is_dataset_name
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT, peek_manifest, read_fields
-from kgrec_dpao.storage import PathLike, staged
+from kgrec_dpao.storage import PathLike, Readable, staged
 
 logger = logging.getLogger(__name__)
 
@@ -48,13 +49,14 @@ def load_ckg(path_or_name: PathLike) -> CKG:
     raise UsageError(f"{unknown_name('data set', text, known)} Or make it with build-ckg.")
 
 
-def read_ckg(folder: PathLike, mapped: bool = False) -> CKG:
+def read_ckg(folder: Readable, mapped: bool = False) -> CKG:
     """The graph in ``folder``, checked against its fingerprint.
 
     A run's own graph is never ``mapped``, as a server must outlive a copy over its files.
     """
-    with CKG_FORMAT.reading(Path(folder)) as manifest:
-        ckg = CKG(**read_fields(Path(folder), manifest, mapped))
+    with CKG_FORMAT.reading(folder) as (manifest, files):
+        origin = CKG_FORMAT.origin(files, manifest["fingerprint"])
+        ckg = CKG(**read_fields(files, manifest, mapped), origin=origin)
         if ckg.fingerprint != manifest["fingerprint"]:
             raise ValueError("its content does not match its fingerprint")
     return ckg
@@ -66,7 +68,11 @@ def default_ckg() -> CKG:
     if name is None:
         logger.info("No graph is built yet, so using the synthetic data set %r.", DEMO)
         return load_ckg(DEMO)
-    logger.info("Using %r, the graph built last. Choose another with --dataset.", name)
+    logger.info(
+        "Using %r, the graph built last. Choose another with %s.",
+        name,
+        spelled(python="ckg=", shell="--dataset"),
+    )
     return read_ckg(stored_folder(name), mapped=True)
 
 

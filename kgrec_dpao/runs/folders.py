@@ -9,11 +9,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from kgrec_dpao.caller import option, spelled
 from kgrec_dpao.errors import DataError, KgrecError
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT
-from kgrec_dpao.storage import FileList, FolderFormat, GrowingFolderFormat, locked, read_json
-from kgrec_dpao.storage.folders import sha256_of
-from kgrec_dpao.storage.ownership import check_free, is_inside, remove_scratch
+from kgrec_dpao.storage import FileList, FolderFormat, GrowingFolderFormat, read_json
+from kgrec_dpao.storage.files import Snapshot, make_folder, remove_dead_drafts
+from kgrec_dpao.storage.folders import sha256_of, visible_names
+from kgrec_dpao.storage.ownership import check_free, is_inside
 
 logger = logging.getLogger(__name__)
 _TRAINING_FORMAT = GrowingFolderFormat(
@@ -36,40 +38,37 @@ class _RunFormat(FolderFormat):
     def is_empty(self, folder: Path) -> bool:
         """A training that was killed as it began leaves ``unfinished`` with nothing in it."""
         work = folder / _UNFINISHED
-        if list(folder.iterdir()) == [work] and work.is_dir() and not work.is_symlink():
+        if visible_names(folder) == {_UNFINISHED} and work.is_dir() and not work.is_symlink():
             return _TRAINING_FORMAT.is_empty(work)
         return super().is_empty(folder)
 
     def check_writable(self, folder: Path, force: bool) -> None:
         if is_unfinished(folder) and not force:
+            resume = spelled(python="the same call", shell=f"--resume {shlex.quote(str(folder))}")
             raise DataError(
-                f"{folder} holds an unfinished run; go on with --resume "
-                f"{shlex.quote(str(folder))}, or pass --force to start afresh."
+                f"{folder} holds an unfinished run; go on with {resume}, or pass "
+                f"{option('force', True)} to start afresh."
             )
         super().check_writable(folder, force)
 
-    @contextmanager
-    def writing(self, folder: Path, manifest: Mapping[str, Any], force: bool) -> Iterator[Path]:
+    def write_manifest(self, folder: Path, manifest: Mapping[str, Any]) -> None:
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        with super().writing(folder, {SAVED_AT: now, **manifest}, force) as draft:
-            yield draft
-        _remove_unfinished(folder)
-        own = {name.partition("/")[0] for name in self.own_names(folder)}
-        if others := sorted(entry.name for entry in folder.iterdir() if entry.name not in own):
-            shown = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
-            logger.info("Left as it was, and no part of the new run: %s", shown)
+        super().write_manifest(folder, {SAVED_AT: now, **manifest})
 
-    def _check_content(self, folder: Path, manifest: Mapping[str, Any]) -> None:
+    def _check_content(self, files: Snapshot, manifest: Mapping[str, Any]) -> None:
         if manifest["format_version"] >= _FIRST_WITH_CHECKSUMS:
             for name, checksum in dict(manifest["files"]).items():
-                if not (folder / name).is_file():
+                if not (files / name).exists():
                     raise ValueError(f"{name} is missing")
-                if sha256_of(folder / name) != checksum:
+                if sha256_of(files / name) != checksum:
                     raise ValueError(f"{name} is not the file that was saved with it")
 
 
 RUN_FORMAT = _RunFormat(
-    "run", version=4, unlisted_names=r"(scorer|model|graph/arrays)\.npz|graph/(ckg|ids)\.json"
+    "run",
+    version=4,
+    unlisted_names=rf"(scorer|model|fold_in)\.npz|graph/(ckg\.json|{CKG_FORMAT.unlisted_names})",
+    landmarks=("scorer.npz", "graph/ckg.json", "graph/arrays.npz"),
 )
 
 
@@ -111,7 +110,7 @@ class Unfinished:
     def at(cls, folder: Path) -> "Unfinished":
         if not _TRAINING_FORMAT.holds(folder / _UNFINISHED):
             raise DataError(f"No unfinished run at {folder}; give the folder that train named.")
-        with _TRAINING_FORMAT.reading(folder / _UNFINISHED) as manifest:
+        with _TRAINING_FORMAT.reading(folder / _UNFINISHED) as (manifest, _):
             return cls(folder, Request(**manifest["request"]))
 
     @property
@@ -132,37 +131,53 @@ class Unfinished:
 @contextmanager
 def starting(folder: Path, request: Request, force: bool) -> Iterator[Unfinished]:
     """Claim ``folder``. A finished run there stays whole until the new one replaces it."""
-    RUN_FORMAT.finish_replacing(folder)
+    if is_new := not folder.is_dir():
+        RUN_FORMAT.check_writable(folder, force)
+        make_folder(folder)
+    try:
+        with RUN_FORMAT.occupying(folder), _unfinished(folder, request, force) as unfinished:
+            yield unfinished
+    except KgrecError:
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+@contextmanager
+def _unfinished(folder: Path, request: Request, force: bool) -> Iterator[Unfinished]:
     RUN_FORMAT.check_writable(folder, force)
     check_free(folder, _USUAL_NAMES, RUN_FORMAT.own_names(folder))
     if not is_unfinished(folder):
         names = "training.json", "training.files", f"{_GRAPH_COPY}/ckg.json"
         check_free(folder, [f"{_UNFINISHED}/{name}" for name in names], ())
-    work, is_new = folder / _UNFINISHED, not folder.exists()
     unfinished = Unfinished(folder, request)
-    work.mkdir(parents=True, exist_ok=True)
-    with locked(work, wait=False):
-        RUN_FORMAT.check_writable(folder, force)
-        _remove_state(folder)
-        try:
-            _TRAINING_FORMAT.write_manifest(work, {"request": asdict(request)})
-            unfinished.file_list()
-            yield unfinished
-        except KgrecError as error:
-            if isinstance(error, DataError) and any(unfinished.state.rglob("epochs.npz")):
-                raise  # the training is sound, and can be saved once the folder is put right
-            _remove_unfinished(folder)  # going on would only meet the error again
-            if is_new:
-                with suppress(OSError):
-                    folder.rmdir()
-            raise
+    _remove_state(folder)
+    try:
+        _TRAINING_FORMAT.write_manifest(folder / _UNFINISHED, {"request": asdict(request)})
+        unfinished.file_list()
+        yield unfinished
+    except KgrecError as error:
+        # After a DataError, sound epochs can be saved once the folder is put right.
+        if not (isinstance(error, DataError) and any(unfinished.state.rglob("epochs.npz"))):
+            remove_unfinished(folder)  # going on would only meet the error again
+        raise
 
 
 @contextmanager
 def resuming(folder: Path) -> Iterator[Unfinished]:
     unfinished = Unfinished.at(folder)
-    with locked(folder / _UNFINISHED, wait=False):
+    with RUN_FORMAT.occupying(folder):
         yield unfinished
+
+
+def tidy(folder: Path) -> None:
+    """After a save: remove the training that it ends or replaces, and name what else is there."""
+    remove_unfinished(folder)
+    own = {name.partition("/")[0] for name in RUN_FORMAT.own_names(folder)}
+    if others := sorted(visible_names(folder) - own):
+        shown = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
+        logger.info("Left as it was, and no part of the new run: %s", shown)
 
 
 def _remove_state(folder: Path) -> None:
@@ -176,8 +191,8 @@ def _remove_state(folder: Path) -> None:
     files = _TRAINING_FORMAT.file_list(work)
     for subfolder in {"", "state", *(str(Path(name).parent) for name in files.names())}:
         if is_inside(folder, f"{_UNFINISHED}/{subfolder}"):
-            remove_scratch(work / subfolder)
-    remove_scratch(folder)
+            remove_dead_drafts(work / subfolder)
+    remove_dead_drafts(folder)
     files.remove_below("state")
     if is_inside(work, _GRAPH_COPY):
         CKG_FORMAT.remove(work / _GRAPH_COPY)
@@ -185,7 +200,7 @@ def _remove_state(folder: Path) -> None:
         (work / "state").rmdir()
 
 
-def _remove_unfinished(folder: Path) -> None:
+def remove_unfinished(folder: Path) -> None:
     if is_unfinished(folder):
         _remove_state(folder)
         _TRAINING_FORMAT.remove(folder / _UNFINISHED)

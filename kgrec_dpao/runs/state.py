@@ -16,6 +16,7 @@ from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.record import RunRecord, trained_part
 from kgrec_dpao.scoring.base import Arrays, Scorer
 from kgrec_dpao.scoring.fold_in import FoldIn
+from kgrec_dpao.storage import Origin
 
 if TYPE_CHECKING:  # needs torch
     from kgrec_dpao.models.base import Model
@@ -32,6 +33,7 @@ class RunState:
     # "backbone.", "agents." and "weight_heads."; empty for a closed-form model.
     arrays: Arrays = field(default_factory=dict)
     own_class: type[Model] | None = None  # of a model from outside the package; never stored
+    origin: Origin | None = None  # if it was loaded, or derives from a run that was
     stored_fold_in: FoldIn | None = field(default=None, init=False)  # so no copy inherits it
 
     def with_fold_in(self, fold_in: FoldIn) -> Self:

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from kgrec_dpao.errors import DataError, needing_packages
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
-from kgrec_dpao.runs.folders import RUN_FORMAT, SAVED_AT, is_unfinished
+from kgrec_dpao.runs.folders import RUN_FORMAT, SAVED_AT, is_unfinished, tidy
 from kgrec_dpao.runs.migrations import StoredRun, migrate
 from kgrec_dpao.runs.record import checked_record, trained_part
 from kgrec_dpao.runs.scores import built_fingerprint
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.fold_in import FoldIn
 from kgrec_dpao.scoring.stored import STORED_AS_WEIGHTS, load_scorer
-from kgrec_dpao.storage import read_arrays, write_arrays
+from kgrec_dpao.storage import locked, read_arrays, write_arrays
 
 if TYPE_CHECKING:
     from kgrec_dpao.models.base import Model
@@ -28,12 +28,14 @@ _MANIFEST_ONLY = ("format", "format_version", "fingerprint", "scorer", SAVED_AT)
 
 def save_state(state: RunState, folder: Path, force: bool = False) -> None:
     manifest = {"fingerprint": state.ckg.fingerprint, "scorer": state.scorer.kind, **state.record}
-    with RUN_FORMAT.writing(folder, manifest, force) as draft:
-        state.ckg.save(draft / "graph")
-        write_arrays(draft / "scorer.npz", state.scorer.to_arrays())
-        write_arrays(draft / "model.npz", state.arrays)
-        if fold_in := state.recommender.fold_in:
-            write_arrays(draft / _FOLD_IN, fold_in.to_arrays())
+    with locked(folder):
+        with RUN_FORMAT.writing(folder, manifest, force, state.origin, state.record) as draft:
+            state.ckg.save(draft / "graph")
+            write_arrays(draft / "scorer.npz", state.scorer.to_arrays())
+            write_arrays(draft / "model.npz", state.arrays)
+            if fold_in := state.recommender.fold_in:
+                write_arrays(draft / _FOLD_IN, fold_in.to_arrays())
+        tidy(folder)
 
 
 def load_state(
@@ -47,15 +49,15 @@ def load_state(
     if is_unfinished(folder) and not RUN_FORMAT.holds(folder):
         command = shlex.join(["kgrec", "train", "--resume", str(folder)])
         raise DataError(f"The run at {folder} is unfinished; run: {command}")
-    with RUN_FORMAT.reading(folder) as manifest:
-        ckg = read_ckg(folder / "graph")
+    with RUN_FORMAT.reading(folder) as (manifest, files):
+        ckg = read_ckg(files / "graph")
         if ckg.fingerprint != manifest["fingerprint"]:
             raise DataError(f"{folder / 'graph'} is not the graph that this run was trained on.")
         stored = StoredRun(
             {key: value for key, value in manifest.items() if key not in _MANIFEST_ONLY},
             manifest["scorer"],
-            read_arrays(folder / "scorer.npz"),
-            read_arrays(folder / "model.npz"),
+            read_arrays(files / "scorer.npz"),
+            read_arrays(files / "model.npz"),
         )
         migrate(stored, manifest["format_version"])
         record, own_class = checked_record(stored.record), None
@@ -72,9 +74,11 @@ def load_state(
             scorer = model.scorer()
         else:
             scorer = load_scorer(stored.scorer_kind, stored.scorer_arrays, data.histories)
-        state = RunState(ckg, scorer, record, stored.arrays, own_class)
-        if _FOLD_IN in RUN_FORMAT.own_names(folder):
-            state = state.with_fold_in(FoldIn.from_arrays(read_arrays(folder / _FOLD_IN)))
+        state = RunState(
+            ckg, scorer, record, stored.arrays, own_class, RUN_FORMAT.origin(files, record)
+        )
+        if (files / _FOLD_IN).exists():
+            state = state.with_fold_in(FoldIn.from_arrays(read_arrays(files / _FOLD_IN)))
     expected = None, ckg.fingerprint, built_fingerprint(record, ckg)
     if ckg.name and stored_fingerprint(ckg.name) not in expected:
         logger.warning(

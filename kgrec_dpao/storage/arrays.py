@@ -12,6 +12,8 @@ from zipfile import ZIP_STORED, ZipFile, ZipInfo
 import numpy as np
 from numpy.lib import format as npy
 
+from kgrec_dpao.storage.files import Readable
+
 _WORTH_MAPPING = 1 << 26  # bytes
 _ALIGNMENT = 64  # as within a .npy file
 # A ZIP entry's local header ends with the lengths of its name and of its extra fields. See
@@ -36,7 +38,7 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
                 npy.write_array(member, np.asanyarray(array), allow_pickle=False)
 
 
-def read_arrays(path: Path, mapped: bool = False) -> dict[str, np.ndarray]:
+def read_arrays(path: Readable, mapped: bool = False) -> dict[str, np.ndarray]:
     """With ``mapped``, a large array's pages are the file's, which processes share and the system
     can drop. Writing to it changes no file. It skips the archive's checksums.
     """

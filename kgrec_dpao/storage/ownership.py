@@ -5,14 +5,13 @@ link, and whatever lies behind one, is always the user's.
 """
 
 import os
-import shutil
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from kgrec_dpao.errors import DataError
-from kgrec_dpao.storage.files import SCRATCH_PREFIX
+from kgrec_dpao.storage.files import flush
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class FileList:
         if name not in names:
             with self.path.open("a", encoding="utf-8") as file:
                 file.write(f"{name}\n")
+            flush(self.path)
         return path
 
     def remove_below(self, subfolder: str) -> None:
@@ -76,9 +76,3 @@ def remove_files(folder: Path, names: Iterable[str]) -> None:
             with suppress(OSError):
                 for parent in Path(name).parents[:-1]:
                     (folder / parent).rmdir()
-
-
-def remove_scratch(folder: Path) -> None:
-    """Remove the drafts that killed writers left in a folder. The caller must hold its lock."""
-    for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):
-        shutil.rmtree(scratch, ignore_errors=True)  # which refuses a link

@@ -19,7 +19,6 @@ from kgrec_dpao.storage import (
     FileList,
     GrowingFolderFormat,
     json_array,
-    locked,
     read_arrays,
     read_json,
     staged,
@@ -101,13 +100,10 @@ def open_study(
     if not ray_address:
         find_device(setup.device)
     asked = json.loads(json.dumps({"study": kind, "graph": setup.ckg.fingerprint, **question}))
-    if STUDY_FORMAT.holds(folder):
-        with locked(folder, wait=False):
-            pass  # not even --force takes a folder from under a running study
     if force or not STUDY_FORMAT.is_ours(folder):
         with STUDY_FORMAT.writing(folder, {"question": asked}, force):
             pass
-    with STUDY_FORMAT.reading(folder) as manifest:
+    with STUDY_FORMAT.reading(folder) as (manifest, _):
         stored = manifest["question"]
     if changed := [key for key in asked if stored.get(key) != asked[key]]:
         raise DataError(
@@ -115,7 +111,7 @@ def open_study(
             "--out, or pass --force to start afresh."
         )
     with (
-        locked(folder, wait=False),
+        STUDY_FORMAT.occupying(folder),
         started(setup, jobs, ray_address) as workers,
         progress_bar(kind, bar_format="{desc}: {n} trainings done [{elapsed}]") as bar,
     ):

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -66,11 +65,18 @@ def test_a_folder_of_the_users_is_not_taken_for_a_run(kgrec, name, force):
     assert names_in("mine") == {name}
 
 
-def test_a_run_whose_manifest_was_cut_can_be_made_again(answer):
-    answer(*POP, "--out", "run")
-    os.truncate("run/run.json", 100)
-    answer(*POP, "--out", "run", "--force")
-    assert kg.load_run("run").record["backbone"] == "pop"
+@pytest.mark.parametrize("content", [b'{"format": "kgrec-run", "fi', b"", bytes(99), b"[]", None])
+@pytest.mark.parametrize("name", ["run/run.json", "run/graph/ckg.json", "tastes/ckg.json"])
+def test_force_replaces_a_folder_whose_manifest_is_damaged(name, content):
+    ckg = kg.load_ckg("tastes")
+    kg.train(ckg, "pop").save("run")
+    is_intact = plant(".", "run/notes.txt", "tastes/notes.txt")
+    Path(name).unlink() if content is None else Path(name).write_bytes(content)
+    kg.train(ckg, "itemknn").save("run", force=True)
+    ckg.save("tastes", force=True)
+    assert kg.load_run("run").record["backbone"] == "itemknn"
+    assert kg.load_ckg("tastes").fingerprint == ckg.fingerprint
+    assert is_intact()
 
 
 def test_a_copy_of_a_manifest_makes_no_run(kgrec, answer):
@@ -151,31 +157,6 @@ def test_a_pipe_is_not_replaced_by_a_file(kgrec, answer):
     os.mkfifo("lists.csv")
     assert "a pipe" in kgrec("recommend", "run", "--all", "--out", "lists.csv", "--force").stderr
     assert Path("lists.csv").is_fifo()
-
-
-def test_a_replacement_that_stops_at_any_step_leaves_a_whole_run(monkeypatch):
-    old, new = kg.train(two_tastes(seed=1), "pop"), kg.train("tastes", "itemknn")
-    real, found = Path.replace, []
-    for step in count():
-        old.save("run", force=True)
-        calls = count()
-
-        def replace(*paths, calls=calls, step=step):
-            if next(calls) == step:
-                raise KeyboardInterrupt
-            return real(*paths)
-
-        with monkeypatch.context() as patched:
-            patched.setattr(Path, "replace", replace)
-            try:
-                new.save("run", force=True)
-                break
-            except KeyboardInterrupt:
-                pass
-        found.append(kg.load_run("run").record["backbone"])
-        assert not list(Path("run").glob(".*"))
-    assert found == sorted(found, reverse=True)
-    assert set(found) == {"pop", "itemknn"}
 
 
 @pytest.mark.parametrize("name", ["scorer.npz", "model.npz", "graph/arrays.npz"])

@@ -192,7 +192,7 @@ def test_a_wrong_spec_is_refused(nightly, old, new, message):
 def test_no_flag_is_ignored_beside_a_spec_and_no_other_file_is_replaced(nightly):
     with pytest.raises(UsageError, match="--user-col"):
         build_ckg(spec="shop.yaml", user_col="sku")
-    with pytest.raises(DataError, match="--force"):
+    with pytest.raises(DataError, match="force=True"):
         build_ckg("orders.csv", save_spec="shop.yaml")
     with pytest.raises(DataError, match="not a spec"):
         build_ckg("orders.csv", save_spec="orders.csv", force=True)

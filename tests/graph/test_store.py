@@ -26,7 +26,7 @@ def test_only_a_different_graph_needs_force():
     tiny().save("graph")
     tiny().save("graph")
     for other in (tiny("b"), replace(tiny(), item_labels=("Other",))):
-        with pytest.raises(DataError, match="--force"):
+        with pytest.raises(DataError, match="force=True"):
             other.save("graph")
     tiny("b").save("graph", force=True)
     assert list(load_ckg("graph").items) == ["b"]

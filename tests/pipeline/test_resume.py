@@ -17,10 +17,10 @@ import torch
 import kgrec_dpao as kg
 from kgrec_dpao.graph.builders import demo_ckg
 from kgrec_dpao.runs.folders import is_unfinished
-from kgrec_dpao.storage import locked
+from kgrec_dpao.storage.locks import occupied
 from kgrec_dpao.training import checkpoints
 from kgrec_dpao.training.trainer import Trainer
-from tests.support import QUICK_DPAO, TRAINED, run_command, two_tastes
+from tests.support import QUICK_DPAO, TRAINED, elsewhere, run_command, two_tastes
 
 ROOT = Path(__file__).resolve().parents[2]
 DPAO = ["--dpao", *(f"--set={key}={value}" for key, value in QUICK_DPAO.items())]
@@ -163,7 +163,7 @@ def test_a_file_that_appears_in_the_folder_costs_neither_it_nor_the_run(answer, 
 
 
 def test_two_commands_cannot_write_one_run(broken, kgrec):
-    with locked(broken):
+    with elsewhere(occupied(Path("run"))):
         for command in (["train", "--resume", "run"], [*TRAIN, "--out", "run", "--force"]):
             assert "Another command is writing" in kgrec(*command).stderr
     assert (broken / "state/fit/epochs.npz").exists()

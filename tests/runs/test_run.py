@@ -64,7 +64,7 @@ def test_unfinished_runs_and_studies_of_every_released_format_open(answer):
 
 def test_another_run_is_replaced_only_by_force(folder):
     other = kg.train(two_tastes(), "pop")
-    with pytest.raises(DataError, match="--force"):
+    with pytest.raises(DataError, match="force=True"):
         other.save(folder)
     other.save(folder, force=True)
     assert kg.load_run(folder).record["backbone"] == "pop"
