@@ -30,6 +30,7 @@ from kgrec_dpao.data.splits.parts import (
 from kgrec_dpao.errors import DataError, UsageError
 
 GIVEN, BY_DATE = "given", "by date"
+_MANY_REPEATS = 0.1
 TABLES_READ = "tables_read"  # in a graph's provenance: the digests of tables without times
 
 
@@ -90,8 +91,26 @@ def prepare(
     settings = _settings(method, options) | {"event_rules": asdict(rules)}
     if "time" not in log and "basket" not in log:
         settings[TABLES_READ] = [digest_of(log)]
+    _report_repeats_and_guests(split.train, guests["train"], bool(options.repeats))
     guests_split = _split_guests(guests, split, method)
     return Prepared(split, guests_split, triples, np.concatenate(receipts), settings)
+
+
+def _report_repeats_and_guests(log: pd.DataFrame, guests: pd.DataFrame, repeats: bool) -> None:
+    if len(guests):
+        notes.chose(
+            f"{len(guests):,} events in {guests['basket'].nunique():,} baskets have no user. They "
+            "are kept as guests' baskets, which say what sells and what goes together."
+        )
+    occasions = log[has_role(log, TARGET)].filter(["user", "item", "time", "basket"])
+    if occasions.shape[1] > 2:
+        occasions = occasions.drop_duplicates()
+    share = occasions.duplicated(["user", "item"]).mean()
+    if share >= _MANY_REPEATS and not repeats:
+        notes.chose(
+            f"{share:.0%} of the events repeat an item that the user had before. Lists will leave "
+            f"such items out; to recommend and score them too, pass {option('repeats', True)}."
+        )
 
 
 def _is_by_date(options: BuildOptions) -> bool:

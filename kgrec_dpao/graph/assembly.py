@@ -7,6 +7,7 @@ import pandas as pd
 
 from kgrec_dpao.data import limits, notes
 from kgrec_dpao.data.attributes.triples import ENDS, NODE_TYPES, ids_of_type, join_triples
+from kgrec_dpao.data.events.identity import as_baskets
 from kgrec_dpao.data.events.roles import as_times, has_role, types_of_rows
 from kgrec_dpao.data.events.types import MAX_EVENT_TYPES, NEGATIVE, ROLES, TARGET, EventType
 from kgrec_dpao.data.ids import as_text, distinct_ids, positions_in
@@ -15,7 +16,7 @@ from kgrec_dpao.data.splits.parts import Split
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.events import EventParts, Events
+from kgrec_dpao.graph.events import DETAILS, GAPS, EventParts, Events
 
 
 def assemble(
@@ -25,11 +26,13 @@ def assemble(
     labels: Mapping[str, str] | None = None,
     name: str | None = None,
     repeats: bool = False,
+    guests: Split | None = None,
 ) -> CKG:
     """The CKG of a split and any number of tables of triples.
 
-    The parts' rows may repeat a pair, and have the columns ``time``, ``weight``, ``event`` and
-    ``role``. A held-out pair that an earlier part has is scored only with ``repeats``.
+    The parts' rows may repeat a pair, and have the columns ``time``, ``weight``, ``basket``,
+    ``value``, ``event`` and ``role``. A held-out pair that an earlier part has is scored only with
+    ``repeats``. ``guests`` has the purchases in baskets without a user.
     ``items`` adds items that may have neither interactions nor triples; ``labels`` gives items
     titles. Ids are numbered in the order of their text, those of the test part alone last.
 
@@ -44,6 +47,9 @@ def assemble(
     ids, test_only = {}, {}
     for kind in listed:
         *earlier, in_test = (rows[kind][~has_role(rows, NEGATIVE)] for rows in split)
+        if kind == "item" and guests is not None:
+            earlier += [guests.train["item"], guests.valid["item"]]
+            in_test = distinct_ids([in_test, guests.test["item"]]).to_series()
         known = distinct_ids([*earlier, ids_of_type(all_triples, kind), listed[kind]])
         test_only[kind] = distinct_ids([in_test]).difference(known)
         ids[kind] = known.append(test_only[kind])
@@ -73,7 +79,24 @@ def assemble(
         item_labels=tuple(as_text(pd.Series(labels).reindex(ids["item"]))) if labels else None,
         events=None if is_plain else events,
         repeats=repeats,
+        guests=_number_guests(guests, ids["item"]),
     )
+
+
+def guest_events(rows: pd.DataFrame, items: pd.Index) -> Events:
+    """Guests' purchases as those of a single user."""
+    details = {column: rows[name] for name, column in DETAILS.items() if name in rows}
+    places = positions_in(items, rows["item"])
+    return Events.of(
+        np.zeros(len(rows)), places, 1, len(items), pair_hash=lambda _, items: items, **details
+    )
+
+
+def _number_guests(guests: Split | None, items: pd.Index) -> EventParts | None:
+    if guests is None or not any(map(len, guests)):
+        return None
+    columns = guests.train.columns
+    return EventParts(*(guest_events(rows.reindex(columns=columns), items) for rows in guests))
 
 
 def _number_events(split: Split, users: pd.Index, items: pd.Index) -> EventParts:
@@ -87,10 +110,10 @@ def _number_events(split: Split, users: pd.Index, items: pd.Index) -> EventParts
         }
         if "time" in split.train and not pd.api.types.is_string_dtype(split.train["time"]):
             columns["times"] = _times(rows, split.train["time"])
-        if "weight" in split.train:
-            columns["weights"] = (
-                rows["weight"].to_numpy() if "weight" in rows else np.ones(len(rows))
-            )
+        for name, column in DETAILS.items():
+            if column in GAPS and name in split.train:
+                given = rows[name] if name in rows else pd.Series(GAPS[column], rows.index)
+                columns[column] = (as_baskets(given) if name == "basket" else given).to_numpy()
         # A negative event alone does not bring its user or its item into the graph.
         if not (inside := (columns["users"] >= 0) & (columns["items"] >= 0)).all():
             columns = {name: column[inside] for name, column in columns.items()}

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from kgrec_dpao.data.attributes.triples import NODE_TYPES
 from kgrec_dpao.data.events.ordering import packed, run_starts
@@ -39,8 +40,12 @@ class CKG:
     ``train``, ``valid`` and ``test`` are sorted int32 arrays of the distinct ``(user, item)``
     positions of each part's target events. They are disjoint, unless ``repeats`` is set: then a
     held-out pair counts even if an earlier part has it, and lists may hold a user's past items.
-    ``events`` has every event of each part, or is None for a log without times, types, weights or
-    repeats.
+    ``events`` has every event of each part, or is None for a log of plain pairs. ``guests`` has
+    the purchases in baskets without a user, as those of a single user, or is None.
+
+    ``receipts`` has a row, the hashes of a user and of an event, for each row of the log that is
+    settled and so no event: a return, and the purchase that it undid. By them an update knows
+    those rows again.
 
     ``triples`` is a sorted int32 array of distinct ``(head, relation, tail)`` rows without
     inverses; its heads and tails count through the users, then the items, then the entities.
@@ -81,6 +86,8 @@ class CKG:
     item_features: np.ndarray | None = None
     item_encoder: ItemEncoder | None = None  # which gives new items their features
     item_numbers: dict[str, pd.Series] = field(default_factory=dict)
+    guests: EventParts | None = None
+    receipts: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), dtype=np.int64))
     origin: Origin | None = None  # if it was loaded, or derives from a graph that was
 
     @cached_property
@@ -98,7 +105,7 @@ class CKG:
         digest = hashlib.sha256(json.dumps([sizes, *map(list, vocabularies)]).encode())
         for array in arrays:
             digest.update(np.ascontiguousarray(array, dtype="<i4").tobytes())
-        for events in self.events or ():
+        for events in (*(self.events or ()), *(self.guests or ())):
             digest.update(json.dumps([len(events), events.event_types]).encode())
             for name, array in events.columns().items():
                 digest.update(f"{name} {array.dtype}".encode())
@@ -135,6 +142,24 @@ class CKG:
             return Events.from_matrix(pairs)
         return self._events_before_test(self.events, with_validation).matching(pairs)
 
+    def baskets(self, with_validation: bool = False) -> sparse.csr_array:
+        """The binary basket × item matrix behind ``known_events``, followed by the guests' baskets.
+
+        Where the log names no baskets, what a user bought at one moment is one; without times, all
+        that they bought. ``unsplit().baskets()`` has the held-out baskets too.
+
+        >>> import kgrec_dpao as kg, pandas as pd
+        >>> log = pd.DataFrame({"order": [1, 1, 2], "user": ["bo", "bo", ""], "item": [*"abb"]})
+        >>> kg.build_ckg(log, split="none").baskets().toarray().tolist()
+        [[1.0, 1.0], [0.0, 1.0]]
+        """
+        logs = self.known_events(with_validation).by_basket(), self._guests(with_validation)
+        return sparse.vstack([log.binary for log in logs if log is not None], format="csr")
+
+    def _guests(self, with_validation: bool) -> Events | None:
+        parts = self.guests and self.guests[: 1 + with_validation]
+        return EventParts.unsplit(*parts).train.by_basket() if parts else None
+
     def unsplit(self) -> CKG:
         """The same graph with every event in its training part.
 
@@ -143,17 +168,13 @@ class CKG:
         >>> len(ckg.unsplit().test)
         0
         """
-        events = None
-        if self.events is not None:
-            train, valid, test = self.events
-            nothing = test.where(np.arange(0))
-            events = EventParts(train.followed_by(valid).followed_by(test), nothing, nothing)
         return replace(
             self,
             train=_distinct(np.concatenate([self.train, self.valid, self.test])),
             valid=self.valid[:0],
             test=self.test[:0],
-            events=events,
+            events=self.events and EventParts.unsplit(*self.events),
+            guests=self.guests and EventParts.unsplit(*self.guests),
             test_only_users=0,
             test_only_items=0,
             provenance=self.provenance | {"split": "none"},
@@ -192,7 +213,7 @@ class CKG:
             nodes >= first_entity
         )
         events = self.events and self._events_before_test(self.events, with_validation)
-        n_items = len(self.items) - self.test_only_items
+        n_items, guests = len(self.items) - self.test_only_items, self._guests(with_validation)
         return TrainingGraph(
             n_users=len(self.users) - self.test_only_users,
             n_items=n_items,
@@ -204,6 +225,7 @@ class CKG:
             item_features=None if self.item_features is None else self.item_features[:n_items],
             relations=tuple(self.relations),
             repeats=self.repeats,
+            guests=guests.limited_to(n_items) if guests else None,
         )
 
     @cached_property

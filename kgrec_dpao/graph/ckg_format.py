@@ -2,6 +2,7 @@
 
 Format 2 added the events, as arrays such as ``train_times``, ``repeats`` and the items' features,
 whose encoder is in ``encoder.npz``; and the true numbers behind the items' bins.
+Format 3 added the events' baskets and values, the guests' events and the receipts.
 """
 
 import hashlib
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kgrec_dpao.data.events.types import EventType
+from kgrec_dpao.data.events.types import INTERACTION, EventType
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.features.encoder import ItemEncoder
@@ -29,7 +30,7 @@ from kgrec_dpao.storage import (
 
 CKG_FORMAT = FolderFormat(
     "ckg",
-    version=2,
+    version=3,
     unlisted_names=r"ids\.json|(arrays|encoder)\.npz",
     landmarks=("ids.json", "arrays.npz"),
 )
@@ -37,6 +38,7 @@ CKG_FORMAT = FolderFormat(
 _IN_MANIFEST = ("name", "test_only_users", "test_only_items", "provenance")
 _VOCABULARIES = ("users", "items", "entities", "relations")
 _ENCODER = "encoder.npz"
+_GUESTS = "guests_"
 _ARRAYS = ("train", "valid", "test", "triples")
 
 
@@ -63,9 +65,12 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
         ids = {key: list(fields[key]) for key in _VOCABULARIES}
         write_json(draft / "ids.json", ids | {"item_labels": labels})
         arrays = {
-            key: fields[key] for key in (*_ARRAYS, "item_features") if fields[key] is not None
+            key: fields[key]
+            for key in (*_ARRAYS, "item_features", "receipts")
+            if fields[key] is not None
         }
-        write_arrays(draft / "arrays.npz", arrays | _columns(events) | numbers)
+        arrays |= _columns(events) | _columns(fields["guests"], _GUESTS)
+        write_arrays(draft / "arrays.npz", arrays | numbers)
         if encoder := fields["item_encoder"]:
             write_arrays(draft / _ENCODER, encoder.to_arrays())
 
@@ -78,6 +83,7 @@ def read_fields(
     relations, encoder = manifest.get("item_numbers", []), None
     if manifest.get("has_encoder"):
         encoder = ItemEncoder.from_arrays(read_arrays(folder / _ENCODER))
+    kinds = tuple(EventType(*kind) for kind in manifest.get("event_types") or ())
     return {
         **{key: manifest[key] for key in _IN_MANIFEST},
         **vocabularies,
@@ -87,28 +93,33 @@ def read_fields(
         "item_encoder": encoder,
         "item_numbers": numbers_from_arrays(vocabularies["items"], relations, arrays),
         "repeats": manifest.get("repeats", False),
-        "events": _events(manifest, arrays, len(ids["users"]), len(ids["items"])),
+        "events": _events(arrays, kinds, len(ids["users"]), len(ids["items"])),
+        "guests": _events(arrays, (INTERACTION,), 1, len(ids["items"]), _GUESTS),
+        "receipts": arrays.get("receipts", np.zeros((0, 2), dtype=np.int64)),
     }
 
 
-def _columns(parts: EventParts | None) -> dict[str, np.ndarray]:
+def _columns(parts: EventParts | None, prefix: str = "") -> dict[str, np.ndarray]:
     return {
-        f"{part}_{name}": array
+        f"{prefix}{part}_{name}": array
         for part, events in (parts._asdict() if parts else {}).items()
         for name, array in events.columns().items()
     }
 
 
 def _events(
-    manifest: Mapping[str, Any], arrays: Mapping[str, np.ndarray], n_users: int, n_items: int
+    arrays: Mapping[str, np.ndarray],
+    kinds: tuple[EventType, ...],
+    n_users: int,
+    n_items: int,
+    prefix: str = "",
 ) -> EventParts | None:
-    if not manifest.get("event_types"):
+    if f"{prefix}train_users" not in arrays:
         return None
-    kinds = tuple(EventType(*kind) for kind in manifest["event_types"])
     parts = []
     for part in EventParts._fields:
         columns: dict[str, Any] = {
-            name: arrays[key] for name in COLUMNS if (key := f"{part}_{name}") in arrays
+            name: arrays[key] for name in COLUMNS if (key := f"{prefix}{part}_{name}") in arrays
         }
         parts.append(Events(n_users, n_items, event_types=kinds, **columns))
     return EventParts(*parts)

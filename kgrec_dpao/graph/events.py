@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
+from kgrec_dpao.data.events.identity import NO_BASKET
 from kgrec_dpao.data.events.ordering import dense_ranks, packed, run_starts, sort_order
 from kgrec_dpao.data.events.types import INTERACTION, NEGATIVE, TARGET, EventRole, EventType
 
-COLUMNS = ("users", "items", "types", "times", "weights")
+# The arrays that a log may lack, by the name of the table's column that each comes from.
+DETAILS = {"time": "times", "weight": "weights", "basket": "baskets", "value": "values"}
+COLUMNS = ("users", "items", "types", *DETAILS.values())
+GAPS = {"weights": np.float32(1), "baskets": np.int64(NO_BASKET), "values": np.float32("nan")}
 
 
 class EventEdges(NamedTuple):
@@ -37,6 +41,9 @@ class Events:
         types: uint8 positions in ``event_types``.
         times: ``datetime64`` if they are real dates, numbers if they only give an order, or None.
         weights: Positive float32 amounts, such as quantities, or None.
+        baskets: An int64 that a user's events of one order or session share, or None. It is
+            ``NO_BASKET`` for an event outside any.
+        values: What each event was worth, as float32 with NaN where that is unknown, or None.
         are_weights_given: Whether a caller chose the weights, so that a scorer takes them as they
             are. Amounts from a log count only as far as validation found them to help.
 
@@ -55,6 +62,8 @@ class Events:
     event_types: tuple[EventType, ...] = (INTERACTION,)
     are_weights_given: bool = False
     known_users: np.ndarray | None = None  # for a scorer: each history's user in its own model
+    baskets: np.ndarray | None = None
+    values: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -67,6 +76,8 @@ class Events:
         types: np.typing.ArrayLike | None = None,
         times: np.typing.ArrayLike | None = None,
         weights: np.typing.ArrayLike | None = None,
+        baskets: np.typing.ArrayLike | None = None,
+        values: np.typing.ArrayLike | None = None,
         event_types: tuple[EventType, ...] = (INTERACTION,),
         pair_hash: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
     ) -> Self:
@@ -85,6 +96,8 @@ class Events:
             None if times is None else np.asarray(times),
             None if weights is None else np.asarray(weights, dtype=np.float32),
             event_types,
+            baskets=None if baskets is None else np.asarray(baskets, dtype=np.int64),
+            values=None if values is None else np.asarray(values, dtype=np.float32),
         )
         return events.where(events._order(pair_hash))
 
@@ -111,7 +124,7 @@ class Events:
     @cached_property
     def is_plain(self) -> bool:
         """Whether the events say no more than their distinct pairs do."""
-        if self.times is not None or self.weights is not None:
+        if self.columns().keys() & DETAILS.values():
             return False
         is_one_type = self.has_role(TARGET).all() and (self.types == self.types[:1]).all()
         return bool(is_one_type and self.matrix().nnz == len(self))
@@ -198,11 +211,11 @@ class Events:
         return moved.where(np.argsort(moved.users, kind="stable"))
 
     def followed_by(self, later: Self) -> Self:
-        """Both logs as one. They have the same columns, and number ids and types alike."""
+        """Both logs as one. They number ids and types alike, and both have times or neither."""
         if not len(later):
             return self
-        theirs = later.columns()
-        both = {name: np.concatenate([own, theirs[name]]) for name, own in self.columns().items()}
+        names = self.columns() | {name: x for name, x in later.columns().items() if name in GAPS}
+        both = {name: np.concatenate([self._filled(name), later._filled(name)]) for name in names}
         joined = replace(self, **both)  # type: ignore[arg-type]
         return joined.where(joined._order())
 
@@ -213,6 +226,22 @@ class Events:
         matrix = sparse.csr_array((data, self.items.copy(), offsets), (self.n_users, self.n_items))
         matrix.sum_duplicates()
         return matrix
+
+    def by_basket(self) -> Self:
+        """The target events with each basket as a user, so that ``binary`` is basket × item.
+
+        Events that name no basket are one if they share a user and, given times, a moment.
+
+        >>> Events.of([0, 0, 0], [2, 1, 2], 1, 3, baskets=[5, 5, 8]).by_basket().sizes.tolist()
+        [2, 1]
+        """
+        events = self.with_role(TARGET)
+        named = events._filled("baskets")
+        moments = 0 if events.times is None else dense_ranks(events.times)
+        keys = packed(events.users, dense_ranks(np.where(named == NO_BASKET, moments, named)))
+        distinct, rows = np.unique(keys, return_inverse=True)
+        baskets = replace(events, n_users=len(distinct), users=rows.astype(np.int32))
+        return baskets.where(baskets._order())
 
     def pairs(self) -> np.ndarray:
         """The sorted distinct ``(user, item)`` rows, as int32."""
@@ -258,13 +287,15 @@ class Events:
         if self.times is not None:
             oldest = self.times.min() if len(self) else np.zeros((), self.times.dtype)
             added = replace(added, times=np.full(len(added), oldest))
-        if self.weights is not None:
-            added = replace(added, weights=np.ones(len(added), dtype=np.float32))
         return added.followed_by(kept) if len(added) else kept
 
     def columns(self) -> dict[str, np.ndarray]:
         """The arrays that these events have, by name."""
         return {name: array for name in COLUMNS if (array := getattr(self, name)) is not None}
+
+    def _filled(self, name: str) -> np.ndarray:
+        column = getattr(self, name)
+        return np.full(len(self), GAPS[name]) if column is None else column
 
     def _order(
         self, pair_hash: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
@@ -272,7 +303,7 @@ class Events:
         keys = self.users if self.times is None else packed(self.users, dense_ranks(self.times))
         if pair_hash is None:
             return np.argsort(keys, kind="stable")
-        rest = [array for array in (self.items, self.types, self.weights) if array is not None]
+        rest = [array for name, array in self.columns().items() if name not in ("users", "times")]
         return sort_order(
             keys,
             lambda rows: pair_hash(self.users[rows], self.items[rows]),
@@ -286,3 +317,9 @@ class EventParts(NamedTuple):
     train: Events
     valid: Events
     test: Events
+
+    @classmethod
+    def unsplit(cls, first: Events, *others: Events) -> Self:
+        """All these events as the training part."""
+        nothing = first.where(np.arange(0))
+        return cls(reduce(Events.followed_by, others, first), nothing, nothing)

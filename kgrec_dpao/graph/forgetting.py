@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from kgrec_dpao.data.events.identity import text_hashes
 from kgrec_dpao.data.ids import cell_text
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, UnknownId, UsageError
@@ -56,6 +58,7 @@ def without_users(ckg: CKG, users: str | Iterable[str]) -> CKG:
         test=kept(ckg.test),
         triples=triples,
         events=events,
+        receipts=ckg.receipts[~np.isin(ckg.receipts[:, 0], text_hashes(pd.Index(ids)))],
         test_only_users=int((others >= n_users - ckg.test_only_users).sum()),
         provenance=_without_mentions(ckg.provenance, ids),
     )

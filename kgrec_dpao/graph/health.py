@@ -40,6 +40,7 @@ def health_report(ckg: CKG) -> dict[str, Any]:
         "interactions": parts,
         "events": sum(n for kind, n in per_type.items() if kind.role != NEGATIVE),
         "event_types": [kind._asdict() | {"events": n} for kind, n in per_type.items()],
+        "guest_events": sum(map(len, ckg.guests or ())),
         "times": _time_spans(ckg),
         "repeats": ckg.repeats,
         "split": ckg.provenance.get("split"),

@@ -49,6 +49,7 @@ class TrainingGraph:
     item_features: np.ndarray | None = None  # (n_items, d) float32, centred; zeros without text
     relations: tuple[str, ...] = ()  # their names; by default they go by their numbers
     repeats: bool = False  # whether a user's next target may be an item that they have had
+    guests: Events | None = None  # the baskets without a user, each numbered as a user would be
 
     def __post_init__(self) -> None:
         if self.events is not None:
@@ -82,7 +83,10 @@ class TrainingGraph:
     def without_items(self, hidden: np.ndarray) -> Self:
         """A copy in which the marked items keep their triples, but have no pair and no event."""
         events = None if self.events is None else self.events.where(~hidden[self.events.items])
-        return replace(self, pairs=self.pairs[~hidden[self.pairs[:, 1]]], events=events)
+        guests = None if self.guests is None else self.guests.where(~hidden[self.guests.items])
+        return replace(
+            self, pairs=self.pairs[~hidden[self.pairs[:, 1]]], events=events, guests=guests
+        )
 
     def with_evidence_as_pairs(self) -> Self:
         """A copy for a model that knows only pairs, in which a view counts as a purchase does."""

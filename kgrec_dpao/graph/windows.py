@@ -4,12 +4,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from kgrec_dpao.caller import option
+from kgrec_dpao.data.events.identity import basket_times
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.assembly import target_pairs
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.events import EventParts
+from kgrec_dpao.graph.events import EventParts, Events
 
 
 class Window(NamedTuple):
@@ -27,7 +29,7 @@ def rolling_windows(ckg: CKG, count: int) -> list[Window]:
         raise DataError(
             f"{option('windows')} needs dates; build the graph from a log that has them."
         )
-    train, valid, test = (np.asarray(part.times) for part in parts)
+    train, valid, test = map(_basket_times, parts)
     if train.max() > valid.min() or valid.max() > test.min():
         raise DataError(
             f"{option('windows')} needs one date for all users; build with "
@@ -44,9 +46,18 @@ def rolling_windows(ckg: CKG, count: int) -> list[Window]:
 def in_window(ckg: CKG, window: Window) -> CKG:
     """The graph split at ``window``, without later events. Its ids and triples stay as they are."""
     assert ckg.events is not None
-    log = ckg.events.train.followed_by(ckg.events.valid).followed_by(ckg.events.test)
-    assert log.times is not None
-    places = np.searchsorted(np.array(window), log.times, side="right")
-    events = EventParts(*(log.where(places == part) for part in range(3)))
+    events = _split_at(ckg.events, window)
     train, valid, test = target_pairs(events, ckg.repeats)
-    return replace(ckg, train=train, valid=valid, test=test, events=events)
+    guests = ckg.guests and _split_at(ckg.guests, window)
+    return replace(ckg, train=train, valid=valid, test=test, events=events, guests=guests)
+
+
+def _split_at(parts: EventParts, window: Window) -> EventParts:
+    log = EventParts.unsplit(*parts).train
+    places = np.searchsorted(np.array(window), _basket_times(log), side="right")
+    return EventParts(*(log.where(places == part) for part in range(3)))
+
+
+def _basket_times(log: Events) -> np.ndarray:
+    rows = {"user": log.users, "time": log.times, "basket": log.baskets}
+    return basket_times(pd.DataFrame(rows).dropna(axis=1)).to_numpy()

@@ -7,6 +7,7 @@ import kgrec_dpao as kg
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.builders import split_events
 from kgrec_dpao.graph.health import health_report
+from tests.data.logs import log_of
 from tests.support import drifting_log
 
 METHODS = ["random", "temporal", "user-temporal", "leave-one-out", "cold-item"]
@@ -101,12 +102,12 @@ def test_validation_is_by_time_where_a_given_test_part_is_later():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"test_from": "2030-01-01"}, DataError, "nothing to predict from --test-from"),
-        ({"test_from": "2020-01-01"}, DataError, "nothing to predict before --test-from"),
-        ({"valid_from": "2024-03-01", "test_from": "2024-02-01"}, DataError, "--valid-from"),
+        ({"test_from": "2030-01-01"}, DataError, "nothing to predict from test_from"),
+        ({"test_from": "2020-01-01"}, DataError, "nothing to predict before test_from"),
+        ({"valid_from": "2024-03-01", "test_from": "2024-02-01"}, DataError, "valid_from"),
         ({"test_from": "soon"}, UsageError, "not a date"),
-        ({"test_from": "2024-03-01", "split": "random"}, UsageError, "leave out --split"),
-        ({"test_from": "2024-03-01", "test": drifting_log(2)}, UsageError, "leave out --test-from"),
+        ({"test_from": "2024-03-01", "split": "random"}, UsageError, "leave out split"),
+        ({"test_from": "2024-03-01", "test": drifting_log(2)}, UsageError, "leave out test_from"),
     ],
 )
 def test_dates_that_cannot_split_are_refused(options, error, message):
@@ -114,11 +115,63 @@ def test_dates_that_cannot_split_are_refused(options, error, message):
         kg.build_ckg(drifting_log(3), **options)
 
 
-def test_only_a_random_split_of_a_timed_log_is_said_to_flatter():
-    def flatters(log, **options):
-        return "flatters" in str(health_report(kg.build_ckg(log, **options))["warnings"])
+def test_a_log_with_times_is_split_by_time():
+    def method(log, **options):
+        report = health_report(kg.build_ckg(log, **options))
+        assert report["warnings"] == []
+        return report["split"]
 
+    log = drifting_log(30)
+    assert method(log) == "temporal"
+    assert method(log.drop(columns="time")) == "random"
+    assert method(log.assign(time=range(len(log)))) == "user-temporal"
+    # Each user comes and goes before the next, so the latest tenth holds only strangers.
+    in_turn = log.assign(time=pd.date_range("2024-01-01", periods=len(log), freq="h"))
+    assert method(in_turn) == "user-temporal"
+    assert method(in_turn, repeats=True) == "leave-one-out"
+
+
+@given(
+    st.lists(st.integers(0, 4), min_size=41, max_size=41),
+    LOGS,
+    st.sampled_from(METHODS[:-1]),
+    st.booleans(),
+)
+def test_no_split_cuts_a_basket(baskets, rows, method, repeats):
+    log = table(rows).assign(basket=baskets[: len(rows)])
+    parts = split_events(log, method, repeats=repeats)
+    named = [{(row[0], row[4]) for row in rows_of(part) if row[4]} for part in parts]
+    assert sum(map(len, named)) == len(set().union(*named))
+    assert sum(map(len, parts)) == len(log)
+    backwards = split_events(log[::-1], method, repeats=repeats)
+    assert [*map(rows_of, parts)] == [*map(rows_of, backwards)]
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        ("item day invoice_no", {"split": "leave-one-out"}),
+        ("item day session_id", {"valid_from": "2024-03-03", "test_from": "2024-03-06"}),
+        ("item x order_number", {}),
+    ],
+)
+def test_the_last_basket_is_held_out_whole(header, options):
+    ckg = kg.build_ckg(log_of(header, "a,1,1 b,1,1 c,2,2 d,3,2 e,5,3 f,6,3 g,6,3"), **options)
+    found = ["".join(sorted(ckg.items.ids(p[:, 1]))) for p in (ckg.train, ckg.valid, ckg.test)]
+    assert found == ["ab", "cd", "efg"]
+
+
+def test_validation_is_the_basket_before_a_given_last_one():
+    log = log_of("user item order_number", "u,a,1 u,b,2 u,c,2 v,a,7 v,c,8 v,b,8")
+    ckg = kg.build_ckg(log, test=log_of("user item order_number", "u,a,3 v,a,9"), repeats=True)
+    assert named(ckg, ckg.train) == {("u", "a"), ("v", "a")}
+
+
+@pytest.mark.parametrize("year", [2025, 2042, 2101])
+def test_one_wrong_date_does_not_move_the_end_of_the_log(year):
     log = drifting_log(5)
-    assert flatters(log)
-    assert not flatters(log, split="temporal")
-    assert not flatters(log.drop(columns="time"))
+    end = log["time"][1:].max()
+    log.loc[0, "time"] = log["time"][0].replace(year=year)
+    ckg = kg.build_ckg(log, split="none")
+    assert (ckg.events.train.times.max(), len(ckg.events.train)) == (end, len(log))
+    assert f"such as {year}" in str(ckg.provenance["warnings"])

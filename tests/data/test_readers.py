@@ -172,7 +172,7 @@ def test_headers_are_recognised_and_reported(header):
 def test_a_first_row_that_is_plainly_data_needs_no_header():
     assert rows(read_interactions(saved("ann,sku-1\nbo,sku-2\n")))[0] == ["ann", "sku-1"]
     assert rows(read_interactions(saved("ann x 4.5 99\n"), with_rating=True)) == [["ann", "x", 4.5]]
-    with pytest.raises(DataError, match="--user-col"):
+    with pytest.raises(DataError, match="user_col="):
         read_interactions(saved("col1,col2\nu1,i1\n"))
 
 
@@ -189,8 +189,8 @@ def test_columns_can_be_chosen_by_name_or_position():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("who,what\nu,i\n", "no recognisable user column.*'who', 'what'.*--user-col"),
-        ("user,sku,product_id\nu,a,b\n", "'sku' or 'product_id'.*--item-col"),
+        ("who,what\nu,i\n", "no recognisable user column.*'who', 'what'.*user_col="),
+        ("user,sku,product_id\nu,a,b\n", "'sku' or 'product_id'.*item_col="),
         ('Title\n\nuser,item,note\nu,a,"x\ny"\n\nv,,z\n', "line 7: the item id is empty"),
         ("user,item\nu,a\nv\n", "line 3: the item id is empty"),
         ("user,item\nu,a,b\nv,c\n", "line 2: more cells"),

@@ -36,16 +36,18 @@ def test_movielens_tables_need_no_flag(shared_data, kgrec):
     folder = shared_data / "ml-latest-small"
     tables = "--interactions", folder / "ratings.csv", "--items", folder / "movies.csv"
     report = json.loads(kgrec("build-ckg", "--dataset", "ml", *tables, "--json").stdout)
-    assert (report["users"], report["items"], report["distinct_pairs"]) == (610, 9_742, 100_836)
+    assert (report["users"], report["items"], report["distinct_pairs"]) == (609, 9_742, 81_763)
+    assert (report["split"], report["warnings"]) == ("user-temporal", [])
     ckg = load_ckg("ml")
     assert ckg.item_labels[ckg.items.positions(["1"])[0]] == "Toy Story (1995)"
-    assert build_ckg(source=folder).fingerprint == ckg.fingerprint
+    as_published = build_ckg(*tables[1::2], split="random", min_rating=0)
+    assert build_ckg(source=folder).fingerprint == as_published.fingerprint
 
 
 def test_invoices_build_as_they_are(shared_data):
-    ckg = build_ckg(shared_data / "online-retail" / "invoices.csv.gz", skip_bad_rows=True)
-    dropped = ckg.provenance["dropped"]
-    assert dropped["rows without a user"] == 135_080
-    assert [n for what, n in dropped.items() if what.startswith("returns")] == [8_905]
+    ckg = build_ckg(shared_data / "online-retail" / "invoices.csv.gz")
+    assert ckg.provenance["dropped"]["returns"] == 10_626  # two have a negative price
+    assert (ckg.provenance["split"], ckg.provenance["warnings"]) == ("temporal", [])
+    assert sum(map(len, ckg.guests)) > 130_000
     assert "unitprice" in ckg.relations
     assert "country" not in ckg.relations

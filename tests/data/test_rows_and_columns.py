@@ -28,16 +28,10 @@ def test_guests_are_counted_whether_refused_or_skipped(read):
     }
 
 
-def test_null_among_numbered_customers_is_a_guest(read):
-    text = "customer,sku\n7,a\nNULL,b\nNULL,c\n"
-    assert "--skip-bad-rows" in read(text).warnings
-    assert read(text, skip_bad_rows=True).pairs == [["7", "a"]]
-
-
-def test_an_unreadable_time_is_a_bad_row_only_where_times_are_needed(read):
+def test_an_unreadable_time_is_a_bad_row(read):
     text = "user,item,ts\nu,a,1700000000000000001\nu,b,?\nu,c,1700000000000000002\n"
-    assert "time" not in (unneeded := read(text, skip_bad_rows=True)).log
-    assert "line 3" in unneeded.warnings
+    with pytest.raises(DataError, match="line 3"):
+        read(text)
     times = read(text, needs_time=True, skip_bad_rows=True).log["time"]
     assert times.astype("int64").tolist() == [1700000000000000001, 1700000000000000002]
 
@@ -48,19 +42,6 @@ def test_an_unreadable_time_is_a_bad_row_only_where_times_are_needed(read):
 def test_a_return_or_a_zero_label_is_no_positive(file, name, cells):
     ckg = build_ckg(file(f"user,item,{name}\nu,a,{cells[0]}\nu,b,{cells[1]}\n"), split="none")
     assert list(ckg.items.ids(ckg.train[:, 1])) == ["a"]
-
-
-@pytest.mark.parametrize(
-    ("name", "cells", "flag"),
-    [("order_status", ("paid", "Refunded"), "--event-col"), ("amount", (5, -5), "--weight-col")],
-)
-def test_a_return_in_an_ignored_column_gets_a_warning(read, name, cells, flag):
-    warnings = read(f"user,item,{name}\nu,a,{cells[0]}\nu,b,{cells[1]}\n").warnings
-    assert f"{flag} {name!r}" in warnings
-
-
-def test_thumbs_down_get_a_warning(read):
-    assert "--min-rating 1" in read("user,item,rating\nu,a,1\nu,b,-1\n").warnings
 
 
 def test_a_poor_join_is_counted_from_the_side_of_the_log(read):
@@ -93,7 +74,7 @@ def test_a_history_in_one_cell_is_several_items(read, cells):
 
 def test_a_basket_of_words_asks_and_a_title_does_not(read):
     text = 'user,item\nu,"milk,tea"\nv,"tea,jam"\n'
-    assert "--item-sep ','" in read(text).warnings
+    assert "item_sep=','" in read(text).warnings
     assert len(read(text, item_sep=",").pairs) == 4
     assert not read(text, item_sep="none").warnings
     assert not read("user,item\nu,Toy Story\nv,Love Story\nw,Story Time\n").warnings
@@ -201,7 +182,7 @@ def test_exports_that_were_joined_with_their_columns_in_another_order(read):
 
 
 def test_a_repeated_name_gets_a_warning(read):
-    assert "--user-col" in read("user,item,user\n1,a,u\n2,b,v\n").warnings
+    assert "user_col=" in read("user,item,user\n1,a,u\n2,b,v\n").warnings
 
 
 @pytest.mark.parametrize("cell", ["4E+12", "1.23e+11", "9,78E+12"])
@@ -262,19 +243,19 @@ def test_several_files_for_one_flag(kgrec, file, answer):
 
 def test_logs_that_differ_in_their_columns(read):
     logs = ["user,item,qty,date\nu,a,2,2024-01-02\n", "user,item\nv,b\n"]
-    result = read(logs)
-    assert result.log["weight"].fillna(-1).tolist() == [2, -1]
-    assert "No time is read" in result.warnings
+    with pytest.raises(DataError, match="times of one kind"):
+        read(logs)
+    assert read(logs, time_col="none").log["weight"].fillna(-1).tolist() == [2, -1]
     mixed = read([logs[0], "user,item,ts\nv,b,1704240000\n"], needs_time=True)
     assert mixed.log["time"].tolist() == list(pd.to_datetime(["2024-01-02", "2024-01-03"]))
 
 
 def test_build_ckg_shows_what_it_read(kgrec, file):
-    log = file("order,user,item,date\n1,u,a,2024-01-02\n2,v,b,2024-03-04\n")
+    log = file("shop,user,item,date\n1,u,a,2024-01-02\n2,v,b,2024-03-04\n")
     flags = "--interactions", log, "--items", file("sku,colour\na,red\n")
     shown = kgrec("build-ckg", "--dataset", "a", *flags).stderr
     for part in (
-        "Ignored: 'order'",
+        "Ignored: 'shop'",
         "from 2024-01-02",
         "1 of the 2 items",
         "'colour' has 1",

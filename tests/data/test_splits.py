@@ -88,7 +88,7 @@ def test_the_core_is_what_repeated_pruning_leaves(events, k):
     if expected:
         assert set(pairs(filter_core(table(events), k))) == expected
     else:
-        with pytest.raises(DataError, match="Lower --core"):
+        with pytest.raises(DataError, match="Lower core="):
             filter_core(table(events), k)
 
 

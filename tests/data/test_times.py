@@ -89,10 +89,10 @@ def test_positions_are_no_dates(times):
     assert not has_dates(times(1, 2, 30))
 
 
-def test_an_ambiguous_time_that_is_not_needed_is_left_out_with_a_warning(read):
-    result = read(log("01/02/2024"))
-    assert "time" not in result.log
-    assert "--date-order" in result.warnings
+def test_an_ambiguous_time_is_asked_about(read):
+    with pytest.raises(DataError, match="dmy or mdy"):
+        read(log("01/02/2024"))
+    assert "time" not in read(log("01/02/2024"), time_col="none").log
     assert "time" not in read("user,item,watch_time\nu,a,30\n").log
 
 

@@ -1,7 +1,5 @@
 """The cells of a log's columns as values. A row with a cell that is none is a bad row."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,10 +10,9 @@ from kgrec_dpao.data.events.identity import NO_BASKET, text_hashes
 from kgrec_dpao.data.events.times import has_dates
 from kgrec_dpao.data.events.types import GUEST
 from kgrec_dpao.data.events.words import is_good_status, meaning_of
-from kgrec_dpao.data.guess.roles import BINARY_LABEL, is_flag
+from kgrec_dpao.data.guess.roles import is_flag, is_label
 from kgrec_dpao.data.ids import as_ids, codes_of
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, commonest_spellings, is_missing
-from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import parse_clocks, parse_dates, parse_serial, parse_unix, unix_units
 from kgrec_dpao.data.io.numbers import parse_integers, parse_numbers
 from kgrec_dpao.data.io.table import Table
@@ -110,7 +107,7 @@ def parse_status(column: ColumnSpec, table: Table) -> pd.Series:
 
 
 def _is_label(column: ColumnSpec, weights: pd.Series) -> bool:
-    is_named = re.fullmatch(BINARY_LABEL, name_key(column.name)) is not None
+    is_named = is_label(column.name)
     others = (weights.notna() & ~weights.isin([-1, 0, 1])).mean()
     return bool((is_named and others < 0.2) or (others == 0 and (weights == 0).mean() > 0.2))
 

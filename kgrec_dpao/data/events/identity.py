@@ -18,6 +18,11 @@ def text_hashes(cells: pd.Series | pd.Index) -> np.ndarray:
     return pd.util.hash_array(ids.cat.categories.to_numpy(object)).view(np.int64)[codes_of(ids)]
 
 
+def as_baskets(ids: pd.Series) -> pd.Series:
+    """Integers for the baskets of a table that was made by hand."""
+    return ids if ids.dtype.kind in "iu" else pd.Series(text_hashes(ids), ids.index)
+
+
 def row_hashes(rows: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
     """An int64 for each row, from those of these columns that the table has."""
     columns = {name: _comparable(rows[name]) for name in names if name in rows}

@@ -93,7 +93,7 @@ def join_logs(logs: Sequence[Log]) -> pd.DataFrame:
         gap = _GAPS.get(name, np.nan)
         parts = [rows[name] if name in rows else pd.Series(gap, rows.index) for rows in tables]
         if name in ("user", "item", "event"):
-            ids = [as_ids(part) for part in parts if len(part)]
+            ids = [as_ids(part) for part in parts]
             joined[name] = union_categoricals(ids, sort_categories=True)
         else:
             joined[name] = pd.concat(parts, ignore_index=True)

@@ -26,7 +26,6 @@ from kgrec_dpao.data.events.types import (
     ROLES,
     TARGET,
     VOID,
-    EventRole,
     EventType,
 )
 from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
@@ -97,7 +96,7 @@ class EventRules:
     def _by_type(self, rows: pd.DataFrame) -> pd.DataFrame:
         targets = (name for name, role in self.roles.items() if role == TARGET)
         usual = min(targets, default=INTERACTION.name)  # for a table that names no types
-        types = as_ids(_typed(rows)["event"])
+        types = as_ids(typed(rows)["event"])
         if INTERACTION.name not in self.roles:
             types = as_ids(types.map(lambda name: usual if name == INTERACTION.name else name))
         names = list(types.cat.categories)
@@ -140,7 +139,7 @@ class EventRules:
         return _as_negatives(rows, low, LOW_RATING, f"rated below {minimum:g}")
 
 
-def has_role(rows: pd.DataFrame, role: EventRole) -> np.ndarray:
+def has_role(rows: pd.DataFrame, role: str) -> np.ndarray:
     """Mark the rows that have this role."""
     if "role" not in rows:
         return np.full(len(rows), role == TARGET)
@@ -204,8 +203,8 @@ def _roles_of_types(logs: Collection[pd.DataFrame], named: NamedTypes) -> dict[s
     names = list(dict.fromkeys(name for own in found for name in own))
     limits.check_limit("The column of event types", len(names), MAX_EVENT_TYPES, "event types")
     given: dict[str, str] = {}
-    for role, typed in named.items():
-        for name in _resolve(typed, names, option(f"{role}_events")):
+    for role, words in named.items():
+        for name in _resolve(words, names, option(f"{role}_events")):
             if given.setdefault(name, role) != role:
                 raise UsageError(f"The event type {name!r} has two roles; give it one.")
     if not names:
@@ -247,9 +246,9 @@ def _likely_targets(candidates: list[str], names: list[str], other_role: str) ->
     return targets
 
 
-def _resolve(typed: Iterable[str] | str | None, names: list[str], flag: str) -> list[str]:
+def _resolve(given: Iterable[str] | str | None, names: list[str], flag: str) -> list[str]:
     """The types that a flag's values mean, in any case. A value may list several with commas."""
-    values = [typed] if isinstance(typed, str | int) else list(typed or ())
+    values = [given] if isinstance(given, str | int) else list(given or ())
     if values and not names:
         raise UsageError(
             f"{flag} needs a column of event types; name it with {option('event_col')}."
@@ -280,7 +279,8 @@ def _is_label(weights: pd.Series) -> bool:
     return bool(weights.dropna().isin([0, 1]).all())
 
 
-def _typed(rows: pd.DataFrame) -> pd.DataFrame:
+def typed(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with the columns ``event`` and ``role``."""
     if "event" in rows:
         return rows
     zeros = np.zeros(len(rows), dtype=np.int8)
@@ -293,7 +293,7 @@ def _typed(rows: pd.DataFrame) -> pd.DataFrame:
 def _with_role(rows: pd.DataFrame, marked: np.ndarray, role: str) -> pd.DataFrame:
     if not marked.any():
         return rows
-    rows = _typed(rows)
+    rows = typed(rows)
     return rows.assign(role=rows["role"].mask(marked, role))
 
 

@@ -98,7 +98,7 @@ def with_sound_dates(rows: pd.DataFrame, earlier: np.ndarray | None = None) -> p
         f"Rows dated long after all others, such as {pd.Timestamp(times[is_stray][0])}: "
         f"{is_stray.sum():,}. They count as of {pd.Timestamp(latest)}; correct their dates."
     )
-    return rows.assign(time=np.minimum(times, latest))
+    return rows.assign(time=np.where(is_stray, latest, rows["time"].to_numpy()))
 
 
 def _latest_sound_date(times: np.ndarray, users: pd.Series, known: np.ndarray) -> np.datetime64:

@@ -22,7 +22,8 @@ def with_last_opinions(rows: pd.DataFrame) -> pd.DataFrame:
     if "role" not in rows or not (rows["role"] == NEGATIVE).any():
         return rows
     pairs = _pairs(rows)
-    places = _in_order(rows, pd.Index(pairs).isin(pairs[(rows["role"] == NEGATIVE).to_numpy()]))
+    disliked = pairs[(rows["role"] == NEGATIVE) & (rows["user"] != GUEST)]
+    places = _in_order(rows, pd.Index(pairs).isin(disliked))
     own, pairs = rows.iloc[places], pairs[places]
     is_target, is_negative = ((own["role"] == role).to_numpy() for role in (TARGET, NEGATIVE))
     is_mild = _of_types(own, lambda name: name == LABEL_ZERO or meaning_of(name) == "skip")

@@ -1,6 +1,5 @@
 """Which columns of a log hold the user, the item, and what else is known of each event."""
 
-import re
 from collections.abc import Callable, Mapping
 
 import pandas as pd
@@ -12,7 +11,6 @@ from kgrec_dpao.data.guess.headers import is_data
 from kgrec_dpao.data.guess.layout import Layout
 from kgrec_dpao.data.guess.roles import (
     BASKET,
-    BINARY_LABEL,
     ITEM,
     PRICE,
     ROW_TYPE,
@@ -20,6 +18,7 @@ from kgrec_dpao.data.guess.roles import (
     TIME,
     Role,
     is_flag,
+    is_label,
 )
 from kgrec_dpao.data.guess.values import guess_decimal, guess_time, parts_recur
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, is_missing
@@ -171,7 +170,7 @@ def guess_detail(
         if is_given or (len(values) <= MOST_EVENT_TYPES and not is_genre):
             return column.but(ignore_case=True)
         return column.ignored("no event types")
-    if column.role == "weight" and re.fullmatch(BINARY_LABEL, key) and not (is_given or is_binary):
+    if column.role == "weight" and is_label(column.name) and not (is_given or is_binary):
         return column.ignored("not 0 and 1")
     return column.but(type="number", decimal=guess_decimal(values, table))
 

@@ -18,12 +18,15 @@ def with_placeholders(column: ColumnSpec, table: Table) -> ColumnSpec:
     """The column with its marks for no id. A word such as "null" is one only among numbered ids."""
     ids = table.distinct(column.name)
     ids = ids[ids != ""]
-    is_certain = is_missing(ids) & ids.str.fullmatch(_NEVER_AN_ID)
     is_mark = is_missing(ids) | (ids.str.lower().isin(_GUESTS) & (column.role == "user"))
+    if not is_mark.any():
+        return column
+    is_certain = is_mark & ids.str.fullmatch(_NEVER_AN_ID)
     # R writes NA for a gap, but beside 007 or u7 it may well be somebody's initials.
     if not ids[~is_mark].str.fullmatch(r"(0|[1-9]\d*)(\.0)?").all():
         is_mark &= ids != "NA"
-    if is_mark.all() or not ids[~is_mark].str.contains(r"[\d@]").all():
+    others = ids[~is_mark]
+    if others.empty or not others.str.contains(r"[\d@]").all() or _are_words(others):
         is_mark = is_certain
     return column.but(missing=tuple(sorted({*column.missing, *ids[is_mark]})))
 
@@ -51,3 +54,9 @@ def with_guest_zero(column: ColumnSpec, table: Table, has_baskets: bool) -> Colu
             f"{option('guest_id', 'none')}."
         )
     return column
+
+
+def _are_words(ids: pd.Series) -> bool:
+    """Where 7 and 007 are two ids, they are no numbers."""
+    numbers = pd.to_numeric(ids[ids.str.len() < 15], errors="coerce")
+    return bool(numbers.dropna().duplicated().any())

@@ -56,7 +56,7 @@ _OTHER_TIME = (
 _DEED = "(order|purchase|event|invoice|transaction|review|rating)"
 _ENTITY = "(entity|node|kg|kgentity|freebase|dbpedia|wikidata)"
 
-BINARY_LABEL = "label|target|y|(is|has)?(click|clicked|like|liked|purchased|bought)"
+_BINARY_LABEL = "label|target|y|(is|has)?(click|clicked|like|liked|purchased|bought)"
 
 USER = Role(
     "user",
@@ -100,7 +100,7 @@ WEIGHT = Role(
     (
         "(item|lineitem|order)?(quantity|qty)(ordered|sold)?|units|(play|view|click)?count|plays",
         "weight",
-        BINARY_LABEL,
+        _BINARY_LABEL,
     ),
 )
 BASKET = Role(
@@ -170,3 +170,8 @@ ENTITY = Role("entity", (f"{_ENTITY}({_ID}|uri|url|name)?|uri|iri|qid",))
 def is_flag(name: str) -> bool:
     """Whether a status column says yes or no, as ``refunded`` and ``cancelled at`` do."""
     return re.fullmatch(_FLAG, name_key(name)) is not None
+
+
+def is_label(name: str) -> bool:
+    """Whether a weight column is named like one of 0 and 1."""
+    return re.fullmatch(_BINARY_LABEL, name_key(name)) is not None
