@@ -37,7 +37,7 @@ def test_only_a_different_graph_needs_force():
     [
         ("ids.json", b"007", b"008", "damaged"),
         ("arrays.npz", b"PK", b"XX", "damaged"),
-        ("ckg.json", b'"format_version": 2', b'"format_version": 3', "upgrade"),
+        ("ckg.json", b'"format_version": 3', b'"format_version": 4', "upgrade"),
     ],
 )
 def test_a_changed_file_is_noticed(name, old, new, message):
