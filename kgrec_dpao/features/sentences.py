@@ -24,7 +24,7 @@ from kgrec_dpao.storage import json_array
 
 logger = logging.getLogger(__name__)
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-_REVISIONS = {DEFAULT_MODEL: "c9745ed1d9f207416be6d2e6f8de32d1f16199bf"}
+_REVISIONS = {DEFAULT_MODEL: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"}
 CACHE_FILE = "text-cache.sqlite"
 _FIRST_SAFE_VERSION = 6  # earlier ones run the code in a local folder, whatever they are told
 _PROBE = "A red kettle that holds two litres."
