@@ -25,7 +25,7 @@ seed_option = click.option(
     help="Seed of every random choice.",
 )
 threads_option = click.option(
-    "--threads", type=click.IntRange(1, 1024), help="CPU threads.  [default: every core]"
+    "--threads", type=click.IntRange(1, 1024), help="CPU threads.  [default: every usable core]"
 )
 device_option = click.option(
     "--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N."
