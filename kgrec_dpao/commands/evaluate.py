@@ -9,6 +9,7 @@ from click.core import ParameterSource
 
 from kgrec_dpao.commands.options import (
     compute_options,
+    force_option,
     json_option,
     open_run,
     own_backbone_option,
@@ -35,6 +36,12 @@ REFUSED = 3  # the exit status where a run is worse than the first
     help="List length; may be repeated.  [default: 10, 20]",
 )
 @click.option("--max-users", type=click.IntRange(1), help="Score a fixed sample of the users.")
+@click.option(
+    "--lists",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Write the lists that were scored on the test part, at the largest k.",
+)
 @sources_option("--interactions", "Later events to score on: files, or a database as URL#TABLE.")
 @click.option("--metric", metavar="NAME@K", help="To compare by.  [default: ndcg at the largest k]")
 @click.option(
@@ -46,11 +53,14 @@ REFUSED = 3  # the exit status where a run is worse than the first
 @later_log_options
 @own_backbone_option
 @compute_options
+@force_option
 @json_option
 def evaluate(
     folder: list[Path],
     cutoffs: list[int],
     max_users: int | None,
+    lists: Path | None,
+    force: bool,
     seed: int,
     threads: int | None,
     device: str,
@@ -63,6 +73,9 @@ def evaluate(
     one is significantly worse.
     """
     _check_flags(len(folder), later)
+    if lists and later["interactions"]:
+        raise click.UsageError("--lists writes the test part's lists; leave out --interactions.")
+    from kgrec_dpao.inference.export import write_tables
     from kgrec_dpao.machine import reusing_memory, using_threads
 
     with using_threads(threads), reusing_memory():
@@ -70,6 +83,9 @@ def evaluate(
         if later["interactions"]:
             return _on_later_events([*map(str, folder)], runs, cutoffs, max_users, as_json, later)
         results = runs[str(folder[0])].evaluate(cutoffs, max_users)
+        if lists:
+            write_tables([runs[str(folder[0])].scored_lists(max(cutoffs), max_users)], lists, force)
+            click.echo(f"Wrote {lists}", err=True)
     if max_users and results.get("estimated"):
         logger.warning("This run keeps its scores as estimates, so --max-users has no effect.")
     if as_json:

@@ -71,13 +71,8 @@ def list_controls(ckg: "CKG", options: Mapping[str, Any]) -> dict[str, Any]:
         if path is None:
             controls[name] = ids or None
             continue
-        from kgrec_dpao.inference.filter_tables import read_filter
+        from kgrec_dpao.inference.given_tables import read_filter
 
-        listed = read_filter(path, ckg, options["encoding"])
-        if isinstance(listed, list):
-            controls[name] = ids + listed
-        elif name == "never":
-            controls[name] = {None: ids, **listed}
-        else:
-            controls[name] = {user: ids + items for user, items in listed.items()}
+        listed = read_filter(path, ckg.items, name == "only", options["encoding"])
+        controls[name] = ids + listed if isinstance(listed, list) else {None: ids, **listed}
     return controls

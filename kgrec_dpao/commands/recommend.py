@@ -67,11 +67,9 @@ def recommend(
             click.echo(f"Wrote {out}", err=True)
         else:
             table = run.recommend(**asked)
-    if run.held_out_notice:  # only now, so that an error is the one line that it prints
-        click.echo(run.held_out_notice, err=True)
     if out:
         if options["as_json"]:
-            print_json({"out": str(out)})
+            print_json({"out": str(out), "warnings": noted.warnings})
     elif options["as_json"]:
         print_json({"recommendations": table.to_dict("records"), "warnings": noted.warnings})
     else:

@@ -10,7 +10,8 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes.log_catalogue import attribute_columns, catalogue_of
+from kgrec_dpao.data.attributes.known_values import Today, values_at_build
+from kgrec_dpao.data.attributes.log_catalogue import attribute_columns, catalogue_of, latest_of
 from kgrec_dpao.data.attributes.relations import (
     Attributes,
     attributes_of,
@@ -45,7 +46,7 @@ class Inputs(NamedTuple):
     listed_items: pd.Index  # those that the items table or the links name
     labels: dict[str, str]
     texts: Mapping[str, pd.Series]  # by column, the text of each item
-    numbers: Mapping[str, pd.Series]  # by relation, each item's value before it was put in a bin
+    today: Today  # what filters and labels read, where the triples and ``labels`` differ
     spec: BuildSpec  # by which all this was read
 
 
@@ -81,8 +82,9 @@ def read_inputs(options: BuildOptions, needs_time: bool = False) -> Inputs:
     )
     linked, listed = _read_knowledge(tables, pairs, listed, reading)
     triples = join_triples([linked, *(sheet.triples for sheet in (items, users) if sheet)])
-    described = (items.labels, items.texts, items.numbers) if items else ({}, {}, {})
-    return Inputs(pairs, held_out, triples, listed, *described, reading.build_spec())
+    described = (items.labels, items.texts) if items else ({}, {})
+    today = values_at_build(items.sheets if items else ())
+    return Inputs(pairs, held_out, triples, listed, *described, today, reading.build_spec())
 
 
 def item_rows(options: BuildOptions, spec: BuildSpec) -> pd.Series | None:
@@ -180,6 +182,7 @@ def _read_main_log(
         report_columns(log.table.name, spec, LOG_ROLES)
     if sheet is not None:
         items = to_attributes([sheet], "item", distinct_ids([sheet.ids]))
+        items.sheets = [latest_of(sheet, logs, pairs)]
     elif is_asked:
         notes.warn(
             "No column of the log depends on the item; name one with --item-attr COLUMN=KIND."

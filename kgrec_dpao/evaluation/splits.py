@@ -65,7 +65,7 @@ class HeldOut:
 
     def lists(self, scorer: Scorer, k: int) -> np.ndarray:
         """(users, k): each one's best items."""
-        return np.concatenate([lists.items for lists in self._ranked(scorer, k)])
+        return np.concatenate([lists.items for lists in self.ranked(scorer, k)])
 
     def hits(self, lists: np.ndarray, users: np.ndarray | None = None) -> np.ndarray:
         """Which entries of the lists of ``users``, by default all, were to be found."""
@@ -84,7 +84,7 @@ class HeldOut:
         """Every metric at every cutoff, with an entry for each of ``users``."""
         if len(self.users) == 0:
             return {f"{metric}@{k}": np.empty(0) for k in ks for metric in METRICS}
-        chunks = self._ranked(scorer, max(ks))
+        chunks = self.ranked(scorer, max(ks))
         parts = [self.metrics(lists.items, ks, lists.users) for lists in chunks]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
@@ -109,7 +109,8 @@ class HeldOut:
             "pairs_with_cold_items": int(cold_items[self.relevant[self.users].indices].sum()),
         }
 
-    def _ranked(self, scorer: Scorer, k: int) -> Iterator[Lists]:
+    def ranked(self, scorer: Scorer, k: int) -> Iterator[Lists]:
+        """The lists that are scored, in chunks."""
         scorer = with_histories(scorer, self.histories)
         return ranked_lists(scorer, self.users, self.seen, k, allowed=self.allowed)
 

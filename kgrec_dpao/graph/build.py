@@ -20,7 +20,7 @@ from kgrec_dpao.features.vectors import read_vectors
 from kgrec_dpao.graph.assembly import assemble
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.item_features import with_features
-from kgrec_dpao.graph.item_numbers import numbers_of
+from kgrec_dpao.graph.new_items import refreshed
 
 
 def build_ckg(
@@ -72,7 +72,7 @@ def _build(options: BuildOptions) -> CKG:
     if options.item_vectors is not None:
         row_ids = partial(item_rows, options, inputs.spec)
         content = content._replace(vectors=read_vectors(options.item_vectors, row_ids))
-    numbers = inputs.numbers
+    today = inputs.today
     settings = prepared.settings | log_format(inputs.spec, options)
     del inputs  # a large log would be in memory twice
     ckg = assemble(
@@ -83,9 +83,8 @@ def _build(options: BuildOptions) -> CKG:
         name=options.name,
         repeats=bool(options.repeats),
     )
-    ckg = replace(ckg, item_numbers=numbers_of(ckg.items, numbers))
     ckg = with_features(ckg, content, options.text_encoder, options.titles_as_text)
-    return replace(ckg, provenance=settings)
+    return replace(refreshed(ckg, today), provenance=settings)
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
+from kgrec_dpao.data.attributes.catalogue import Catalogue
 from kgrec_dpao.data.attributes.triples import NODE_TYPES
 from kgrec_dpao.data.events.ordering import packed, run_starts
 from kgrec_dpao.data.vocabulary import Vocabulary
@@ -53,8 +53,8 @@ class CKG:
     ``item_features`` has a float32 row for each item, from its text or the user's own vectors, or
     is None. The rows are centred, with a mean squared length of 1; an item without any has zeros.
 
-    ``item_numbers`` has the true values behind each relation of bins, such as prices, as a Series
-    by item id. Filters compare them. Like the labels, they are not part of the fingerprint.
+    ``catalogue`` has today's values, such as true prices, which filters read in place of the
+    triples. Like the labels, no model learns from it, and it is not part of the fingerprint.
 
     The last ``test_only_users`` users and ``test_only_items`` items occur in the test part alone.
     They stand last so that the test part cannot move any other id.
@@ -85,7 +85,7 @@ class CKG:
     repeats: bool = False
     item_features: np.ndarray | None = None
     item_encoder: ItemEncoder | None = None  # which gives new items their features
-    item_numbers: dict[str, pd.Series] = field(default_factory=dict)
+    catalogue: Catalogue = field(default_factory=Catalogue)
     guests: EventParts | None = None
     receipts: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), dtype=np.int64))
     origin: Origin | None = None  # if it was loaded, or derives from a graph that was

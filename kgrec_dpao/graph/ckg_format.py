@@ -1,7 +1,8 @@
 """A CKG on disk: ``ckg.json``, the ids in ``ids.json`` and the numbers in ``arrays.npz``.
 
 Format 2 added the events, as arrays such as ``train_times``, ``repeats`` and the items' features,
-whose encoder is in ``encoder.npz``; and the true numbers behind the items' bins.
+whose encoder is in ``encoder.npz``; and the true numbers behind the items' bins. Format 3 has
+the catalogue in place of those numbers.
 Format 3 added the events' baskets and values, the guests' events and the receipts.
 """
 
@@ -13,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from kgrec_dpao.data.attributes.catalogue import Catalogue
 from kgrec_dpao.data.events.types import INTERACTION, EventType
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.features.encoder import ItemEncoder
 from kgrec_dpao.graph.events import COLUMNS, EventParts, Events
-from kgrec_dpao.graph.item_numbers import numbers_from_arrays, numbers_to_arrays
 from kgrec_dpao.storage import (
     FolderFormat,
     Readable,
@@ -51,10 +52,10 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
     }
     stored = peek_manifest(folder)
     is_same = all(stored.get(key) == value for key, value in identity.items())
-    numbers = numbers_to_arrays(fields["items"], fields["item_numbers"])
-    digest = hashlib.sha256(b"".join(array.tobytes() for array in numbers.values())).hexdigest()
-    is_same &= stored.get("numbers_sha256", digest) == digest  # format 1 kept no numbers
-    identity |= {"numbers_sha256": digest, "item_numbers": [*fields["item_numbers"]]}
+    catalogue, values = fields["catalogue"].stored(fields["items"])
+    content = [json.dumps(catalogue["values"]).encode(), *(x.tobytes() for x in values.values())]
+    identity["catalogue_sha256"] = digest = hashlib.sha256(b"".join(content)).hexdigest()
+    is_same &= stored.get("catalogue_sha256", digest) == digest  # earlier formats have none
     manifest = identity | {key: fields[key] for key in _IN_MANIFEST}
     events = fields["events"]
     manifest |= {"has_encoder": fields["item_encoder"] is not None}
@@ -63,14 +64,14 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
         folder, manifest, force or is_same, fields["origin"], fingerprint
     ) as draft:
         ids = {key: list(fields[key]) for key in _VOCABULARIES}
-        write_json(draft / "ids.json", ids | {"item_labels": labels})
+        write_json(draft / "ids.json", ids | {"item_labels": labels, "catalogue": catalogue})
         arrays = {
             key: fields[key]
             for key in (*_ARRAYS, "item_features", "receipts")
             if fields[key] is not None
         }
         arrays |= _columns(events) | _columns(fields["guests"], _GUESTS)
-        write_arrays(draft / "arrays.npz", arrays | numbers)
+        write_arrays(draft / "arrays.npz", arrays | values)
         if encoder := fields["item_encoder"]:
             write_arrays(draft / _ENCODER, encoder.to_arrays())
 
@@ -80,7 +81,11 @@ def read_fields(
 ) -> dict[str, Any]:
     ids, arrays = read_json(folder / "ids.json"), read_arrays(folder / "arrays.npz", mapped)
     vocabularies = {key: Vocabulary(ids[key]) for key in _VOCABULARIES}
-    relations, encoder = manifest.get("item_numbers", []), None
+    items, encoder = vocabularies["items"], None
+    if "catalogue" in ids:
+        catalogue = Catalogue.from_stored(items, ids["catalogue"], arrays)
+    else:
+        catalogue = Catalogue.from_format_2(items, manifest, arrays)
     if manifest.get("has_encoder"):
         encoder = ItemEncoder.from_arrays(read_arrays(folder / _ENCODER))
     kinds = tuple(EventType(*kind) for kind in manifest.get("event_types") or ())
@@ -91,7 +96,7 @@ def read_fields(
         "item_labels": ids["item_labels"] and tuple(ids["item_labels"]),
         "item_features": arrays.get("item_features"),
         "item_encoder": encoder,
-        "item_numbers": numbers_from_arrays(vocabularies["items"], relations, arrays),
+        "catalogue": catalogue,
         "repeats": manifest.get("repeats", False),
         "events": _events(arrays, kinds, len(ids["users"]), len(ids["items"])),
         "guests": _events(arrays, (INTERACTION,), 1, len(ids["items"]), _GUESTS),

@@ -1,17 +1,26 @@
-"""Items that arrive after a graph is built, joined to the nodes that it has."""
+"""Later tables of items: today's values for all, and a place in the graph for the new."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes.known_values import match_sheets
-from kgrec_dpao.data.attributes.relations import open_sheets, titles_among
+from kgrec_dpao.data.attributes.catalogue import readable
+from kgrec_dpao.data.attributes.known_values import Today, later_values, nearest_known
+from kgrec_dpao.data.attributes.relations import open_sheets
 from kgrec_dpao.data.attributes.sheet import Sheet
-from kgrec_dpao.data.attributes.triples import ENDS, NODE_TYPES, join_triples, link_items
+from kgrec_dpao.data.attributes.triples import (
+    ENDS,
+    NODE_TYPES,
+    join_triples,
+    link_items,
+    make_triples,
+)
+from kgrec_dpao.data.guess.attributes import parse_kinds
 from kgrec_dpao.data.ids import as_text, distinct_ids
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.readers import links_of, triples_of
@@ -23,15 +32,13 @@ from kgrec_dpao.features.vectors import VectorSource, read_vectors
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import EventParts
 from kgrec_dpao.graph.item_features import encode_new_items
-from kgrec_dpao.graph.item_numbers import Numbers, numbers_of
 
 
 class NewItems(NamedTuple):
     ids: pd.Index
     triples: pd.DataFrame  # each between a new item and a known node, under a known relation
-    labels: Mapping[str, str]
+    today: Today  # of every item in the tables
     features: pd.DataFrame | None = None  # by id, for those that have any
-    numbers: Numbers | None = None
 
     @property
     def described(self) -> pd.Index:
@@ -71,7 +78,7 @@ class ItemTables(NamedTuple):
 def read_new_items(ckg: CKG, tables: ItemTables, encoding: Encoding) -> NewItems:
     """The items that the graph lacks, less those that nothing joins to it."""
     if tables.are_absent:
-        raise UsageError("Nothing to add; give --items FILE or --triples FILE.")
+        raise UsageError(f"Nothing to add; give {option('items')} or {option('triples')}.")
     new = read_descriptions(ckg, tables, Reading(encoding), _trained_items(ckg))
     if new.ids.empty:
         raise DataError("The run has all of these items already; give items with new ids.")
@@ -86,30 +93,30 @@ def read_new_items(ckg: CKG, tables: ItemTables, encoding: Encoding) -> NewItems
 def read_descriptions(
     ckg: CKG, tables: ItemTables, reading: Reading, settled: pd.Index, in_log: Sheet | None = None
 ) -> NewItems:
-    """What the tables say about the items outside ``settled``. ``in_log`` stands in for a sheet.
+    """What the tables say, with the items outside ``settled`` as the new ones.
 
-    Those are the sheet's and the links' items; given neither, the unknown heads of the triples; and
-    given only vectors, their ids.
+    Those are the sheets' and the links' items; given neither, the unknown heads of the triples; and
+    given only vectors, their ids. ``in_log`` is a sheet that the tables overrule.
     """
     if tables.links is not None and tables.triples is None:
-        raise UsageError("--links needs --triples; give both or neither.")
-    known, sheets = _trained_items(ckg), [] if in_log is None else [in_log]
+        raise UsageError(f"{option('links')} needs {option('triples')}; give both or neither.")
+    known, sheets, kinds = _trained_items(ckg), [], parse_kinds(tables.kinds)
     if tables.items is not None:
-        sheets = open_sheets(tables.items, "item", tables.kinds, known[:0], reading)
+        sheets = open_sheets(tables.items, "item", kinds, known, reading)
         if reading.spec is not None:
             sheets = [replace(s, kinds={c.name: c.role for c in s.spec.columns}) for s in sheets]
-    sheets = [sheet.without(settled) for sheet in sheets]
-    parts, named, labels, numbers = [], [], {}, {}
-    texts = _texts(ckg, sheets)
-    if sheets:
-        sheet = match_sheets(
-            sheets,
-            _tails_by_relation(ckg),
-            dict.fromkeys(_item_relations(ckg), known),
-            ckg.item_numbers,
-        )
-        parts, named, numbers = [sheet.triples], [sheet.ids], sheet.numbers
-        labels = sheet.labels or titles_among(texts if ckg.item_labels else {})
+            kinds = {name: role for sheet in sheets for name, role in sheet.kinds.items()}
+    entities, to_items = _entities_by_relation(ckg), _item_relations(ckg)
+    values = entities | {r: pd.concat([entities.get(r), known.to_series()]) for r in to_items}
+    links = {relation: {"role": "items"} for relation in to_items}
+    earlier = replace(ckg.catalogue, columns={**links, **ckg.catalogue.columns})
+    today = later_values(sheets, earlier, values, kinds, reading.date_order)
+    if in_log is not None:
+        logged = later_values([in_log], earlier, values, in_log.kinds, reading.date_order)
+        today = logged.overruled_by(today)
+    every_sheet = [*sheets, *([] if in_log is None else [in_log])]
+    named = [sheet.ids for sheet in every_sheet]
+    parts = [*_known_triples(today, settled, entities, dict.fromkeys(to_items, known))]
     if tables.triples is not None:
         rows = triples_of(tables.triples, reading)
         linked = None if tables.links is None else links_of(tables.links, reading)
@@ -119,7 +126,8 @@ def read_descriptions(
             heads = distinct_ids([rows["head"]])
             named.append(heads[ckg.entities.positions(heads) < 0])
         parts.append(link_items(rows, distinct_ids([known, *named]), linked))
-    content = Content(texts, labels)
+        today = Today(_values_in(parts[-1])).overruled_by(today)
+    content = Content(_texts(ckg, [sheet.without(settled) for sheet in every_sheet]), today.titles)
     if tables.vectors is not None:
         found = read_vectors(
             tables.vectors,
@@ -127,10 +135,8 @@ def read_descriptions(
         )
         content, named = content._replace(vectors=found), named or [found.ids]
     ids = distinct_ids(named).difference(settled)
-    if not tables.are_absent:
-        notes.dropped(len(distinct_ids(named)) - len(ids), "items that the run has already")
     if ids.empty:
-        return NewItems(ids, join_triples([]), {})
+        return NewItems(ids, join_triples([]), today)
 
     features, similar = encode_new_items(ckg, content, ids)
     typed = join_triples([*parts, similar])
@@ -138,8 +144,20 @@ def read_descriptions(
     is_known = [_nodes(ckg, typed, end) >= 0 for end in ENDS]
     usable = (is_new[0] & is_known[1] & ~is_new[1]) | (is_new[1] & is_known[0] & ~is_new[0])
     usable &= ckg.relations.positions(as_text(typed["relation"])) >= 0
-    notes.dropped((~usable).sum(), "triples that do not join a new item to what the model knows")
-    return NewItems(ids, typed[usable], labels, features, numbers_of(Vocabulary(ids), numbers))
+    n_unusable = ((is_new[0] | is_new[1]) & ~usable).sum()
+    notes.dropped(n_unusable, "triples that do not join a new item to what the model knows")
+    return NewItems(ids, typed[usable], today, features)
+
+
+def refreshed(ckg: CKG, today: Today) -> CKG:
+    """The graph with today's values and titles for its items. What models learn from stays."""
+    own = {name: x[ckg.items.positions(x.index) >= 0] for name, x in today.values.items()}
+    labels = ckg.item_labels
+    if today.titles:
+        earlier = zip(ckg.items, labels or [""] * len(ckg.items), strict=True)
+        labels = tuple(today.titles.get(item, title) for item, title in earlier)
+    catalogue = replace(today, values=own).applied_to(ckg.catalogue)
+    return replace(ckg, catalogue=catalogue, item_labels=labels)
 
 
 def extended(ckg: CKG, new: NewItems) -> CKG:
@@ -158,9 +176,7 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
             for part in ckg.events
         )
     )
-    titles = dict(zip(old, ckg.item_labels or (), strict=False)) | {
-        item: title for item, title in new.labels.items() if item in new.ids
-    }
+    titles = dict(zip(old, ckg.item_labels or (), strict=False))
     features = None
     if ckg.item_features is not None:
         features = np.zeros((len(items), ckg.item_features.shape[1]), dtype=np.float32)
@@ -173,7 +189,7 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
         test=np.unique(test, axis=0),
         events=events,
         item_features=features,
-        item_numbers=numbers_of(items, ckg.item_numbers, new.numbers or {}),
+        catalogue=replace(ckg.catalogue, arrivals=ckg.catalogue.arrivals.union(new.ids)),
         test_only_items=len(test_only),
         item_labels=tuple(titles.get(item, "") for item in items) if titles else None,
         name=None,  # it is no longer the graph that is stored under that name
@@ -182,7 +198,8 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
     added = np.column_stack(
         [_nodes(grown, new.triples, "head"), relations, _nodes(grown, new.triples, "tail")]
     )
-    return replace(grown, triples=np.unique(np.vstack([triples, added]), axis=0).astype(np.int32))
+    triples = np.unique(np.vstack([triples, added]), axis=0).astype(np.int32)
+    return refreshed(replace(grown, triples=triples), new.today)
 
 
 def _trained_items(ckg: CKG) -> pd.Index:
@@ -227,7 +244,42 @@ def _item_relations(ckg: CKG) -> list[str]:
     return list(ckg.relations.ids(np.unique(ckg.triples[to_items, 1])))
 
 
-def _tails_by_relation(ckg: CKG) -> dict[str, pd.Series]:
-    rows = pd.DataFrame(ckg.triples[:, 1:] - [0, len(ckg.users) + len(ckg.items)]).drop_duplicates()
-    groups = rows[rows[1] >= 0].groupby(0)[1]
-    return {ckg.relations[r]: pd.Series(ckg.entities.ids(tails.to_numpy())) for r, tails in groups}
+def _entities_by_relation(ckg: CKG) -> dict[str, pd.Series]:
+    """The values of the items' relations, by their entities' ids."""
+    first_item, first_entity = len(ckg.users), len(ckg.users) + len(ckg.items)
+    heads, _, tails = ckg.triples.T
+    of_items = ckg.triples[(heads >= first_item) & (heads < first_entity) & (tails >= first_entity)]
+    found = {}
+    for number, nodes in pd.Series(of_items[:, 2]).groupby(of_items[:, 1]):
+        relation, ids = ckg.relations[number], ckg.entities.ids(nodes.unique() - first_entity)
+        found[relation] = pd.Series(ids.str.removeprefix(f"{relation}="), ids)
+    return found
+
+
+def _known_triples(
+    today: Today,
+    settled: pd.Index,
+    entities: Mapping[str, pd.Series],
+    items: Mapping[str, pd.Index],
+) -> Iterator[pd.DataFrame]:
+    """The new items' values that the model knows. Filters alone read the others."""
+    for relation, values in today.values.items():
+        values = values[~values.index.isin(settled)]
+        is_item = values.isin(items.get(relation, ()))
+        yield make_triples("item", values.index[is_item], relation, "item", values[is_item].array)
+        if relation in entities:
+            rest = values[~is_item]
+            found = nearest_known(rest.reset_index(drop=True), entities[relation]).astype("str")
+            yield make_triples("item", rest.index[found.index], relation, "entity", found.array)
+
+
+def _values_in(typed: pd.DataFrame) -> dict[str, pd.Series]:
+    """What triples say of their items. A triple between two items describes its head."""
+    is_head = (typed["head_type"] == "item").to_numpy()
+    heads, tails = (as_text(typed[end]) for end in ENDS)
+    values = tails.where(is_head, heads)
+    names = values.map({name: readable(name) for name in values.unique()})
+    values = values.where((typed["tail_type"] == "item") & is_head, names)
+    rows = is_head | (typed["tail_type"] == "item").to_numpy()
+    by_item = values.set_axis(heads.where(is_head, tails))[rows]
+    return dict([*by_item.groupby(as_text(typed["relation"]).to_numpy()[rows])])

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.inference.content import item_content
-from kgrec_dpao.inference.item_attributes import Values, row_of
+from kgrec_dpao.inference.ids import row_of
 from kgrec_dpao.scoring.ranking import NO_ITEM, top_k
 
 LONGEST_DIVERSE_LIST = 1000  # MMR compares every two items of its pool
@@ -60,8 +60,8 @@ class Diversifier:
     comes from the rank, so that λ means the same for models whose scores have different scales.
     """
 
-    values: Values
-    caps: np.ndarray | None  # for each value, how many items of a list may have it; 0 for any
+    # Item × value, and how many items of a list may have each value.
+    caps: tuple[sparse.csr_array, np.ndarray] | None
     diversity: float
     similarity: ItemSimilarity
 
@@ -98,8 +98,13 @@ class Diversifier:
         is_open[item] = False
         if self.caps is None:
             return
-        own = row_of(self.values.of_items, item)
-        for value in own[self.caps[own] > 0].tolist():
+        values, caps = self.caps
+        for value in row_of(values, item).tolist():
             taken[value] += 1
-            if taken[value] == self.caps[value]:
-                is_open[row_of(self.values.holders, value)] = False
+            if taken[value] == caps[value]:
+                is_open[row_of(self._holders, value)] = False
+
+    @cached_property
+    def _holders(self) -> sparse.csr_array:
+        assert self.caps is not None
+        return self.caps[0].T.tocsr()

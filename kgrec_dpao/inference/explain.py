@@ -6,6 +6,7 @@ from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.events import Events
@@ -21,18 +22,21 @@ from kgrec_dpao.inference.explanation import (
     Signal,
 )
 from kgrec_dpao.inference.ids import IdResolver, item_name
-from kgrec_dpao.inference.item_attributes import ItemAttributes
 from kgrec_dpao.inference.path_text import PathDescriber
 from kgrec_dpao.inference.paths import PathFinder, Paths, mean_edges
-from kgrec_dpao.inference.reasons import Case, Reasons
+from kgrec_dpao.inference.reasons import FEWEST_USERS, Case, Reasons
 from kgrec_dpao.inference.wording import Verbs
 from kgrec_dpao.scoring.base import Attributes, Attribution, Query
 from kgrec_dpao.scoring.reranking import WeighsSignals
 
 NO_REASON = "Nothing in your history points to this item."
-NO_PATH = "There is no path of two or three training edges from this user to this item."
+NO_PATH = (
+    "There is no path of two or three training edges from this user to this item, but for any "
+    "that would single out other people."
+)
 _RERANKED = " The paths explain the first stage's blend, and the signals explain the final order."
 _NOT_RERANKED = " The item is not among the second stage's candidates, so it ranks below them."
+_LATER_MEANING = "the cosines of the items that the user had after the model was fitted"
 _PATHS_PER_NODE, _MOST_CONSIDERED = 2, 5000
 _LEADING_RELATIONS = 3
 
@@ -55,18 +59,18 @@ class Explainer:
     shown more than twice.
     """
 
-    def __init__(self, ids: IdResolver, attributes: ItemAttributes, model: ExplainedModel) -> None:
+    def __init__(self, ids: IdResolver, model: ExplainedModel) -> None:
         self._ids, self._ckg, self._model = ids, ids.ckg, model
         self._data, self._scorer, self.finder = model.data, model.scorer, model.finder
         self._edge_types = model.data.schema.edge_type_ids
-        self._reasons = Reasons(ids, attributes, model)
+        self._reasons = Reasons(ids, model)
         is_all_targets = self._data.histories.has_role(TARGET).all()
         self._others_event = self._reasons.target if is_all_targets else None
 
-    def known_user(self, user: int) -> Query:
+    def known_user(self, user: int | None) -> Query:
         """The query for the user at that position. One who only occurs in the test has no edges."""
         data, edges = self._data, self.finder.edges
-        if user >= data.n_users:
+        if user is None or user >= data.n_users:
             return self.new_user(Events.single(np.zeros(0), data.n_items))
         own, history = self.finder.edges_into(user), data.histories.of_users(np.array([user]))
         return Query(user, history, edges.src[own] - data.n_users, edges.etypes[own])
@@ -77,22 +81,39 @@ class Explainer:
         items = history.binary.indices
         return Query(None, history, items, np.full(len(items), self._edge_types[INTERACTED_BY]))
 
-    def explain(self, reader: Reader, query: Query, item: int, k: int) -> Explanation:
-        """The JSON answer, with up to ``k`` paths."""
+    def caught_up(
+        self, user: int, history: Events, later: np.ndarray, gains: np.ndarray
+    ) -> tuple[Query, Attribution]:
+        """A known user with an edge from each ``later`` item, and ``gains`` as an attribution."""
+        own, etype = self.known_user(user), self._edge_types[INTERACTED_BY]
+        sources = np.append(own.sources, np.setdiff1d(later, own.sources))
+        etypes = np.append(own.etypes, np.full(len(sources) - len(own.sources), etype))
+        values = pd.Series(gains, later).reindex(sources, fill_value=0).to_numpy()
+        attribution = Attribution(values * (etypes == etype), _LATER_MEANING, "interactions")
+        return Query(own.user, history, sources, etypes), attribution
+
+    def explain(
+        self, reader: Reader, query: Query, item: int, k: int, later: Attribution | None = None
+    ) -> Explanation:
+        """The JSON answer, with up to ``k`` paths. ``later`` is that of ``caught_up``."""
         verbs, scorer = Verbs(self._ckg.provenance, reader.verb), self._scorer
         case = Case(query, item, [], {}, verbs, reader.position)
         paths, summary, details = list[Path](), NO_PATH, Details()
         if item < self._data.n_items and len(query.sources):
-            case = case._replace(attributions=self.attributions(query, item))
+            own = query if later is None else self.known_user(reader.position)
+            parts = self.attributions(own, item) if len(own.sources) else []
+            padding = 0, len(query.sources) - len(own.sources)
+            parts = [part._replace(values=np.pad(part.values, padding)) for part in parts]
+            case = case._replace(attributions=parts if later is None else [*parts, later])
             paths, summary = self._described_paths(reader, case, k)
             if item in query.sources:
                 summary += " The user has this item already."
-            if isinstance(scorer, WeighsSignals):
-                case = case._replace(signals=scorer.signals(query, item))
+            if isinstance(scorer, WeighsSignals) and len(own.sources):
+                case = case._replace(signals=scorer.signals(own, item))
                 by_size = sorted(case.signals.items(), key=lambda signal: -abs(signal[1]))
                 details["signals"] = [Signal(signal=name, weight=x) for name, x in by_size]
                 summary += _RERANKED if by_size else _NOT_RERANKED
-            details |= self._depths_and_intents(query, item)
+            details |= self._depths_and_intents(own, item) if len(own.sources) else Details()
         reasons = self._reasons.of(case)
         return {
             "user": reader.name,
@@ -169,16 +190,29 @@ class Explainer:
         weights: np.ndarray,
         k: int,
     ) -> list[Path]:
-        """The top ``k`` paths. Those that differ only in the other user are merged into one."""
+        """The top ``k`` paths. Those that differ only in other users are merged into one.
+
+        Unless users may be named, none stands for one other person, and one that tells of their
+        profile or their ties stands for ``FEWEST_USERS``.
+        """
         edges, by_flow = finder.edges, np.argsort(-paths.flows, kind="stable")
-        over_users = edges.etypes[paths.middles] == self._edge_types[INTERACTS]
-        over_users &= edges.etypes[paths.ends] == self._edge_types[INTERACTED_BY]
-        keys = np.where(over_users, -1 - paths.starts, np.arange(len(weights)))[by_flow]
-        _, firsts, groups, sizes = np.unique(keys, True, True, True)
+        starts, middles, ends = (column[by_flow] for column in paths[:3])
+        stops = np.column_stack([query.sources[starts] + self._data.n_users, edges.src[middles]])
+        kinds = np.column_stack([query.etypes[starts], edges.etypes[middles], edges.etypes[ends]])
+        kinds[ends < 0, 2] = -1
+        is_user = stops < self._data.n_users
+        keys = np.hstack([np.where(is_user, -1, stops), kinds])
+        _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        people = pd.DataFrame(stops).where(is_user).groupby(groups).nunique()
+        sizes = people.where(people > 0).min(axis=1).to_numpy()  # NaN without users
+        co_purchase = [self._edge_types[name] for name in (INTERACTED_BY, INTERACTS, INTERACTED_BY)]
+        fewest = np.where((kinds[firsts] == co_purchase).all(axis=1), 2, FEWEST_USERS)
+        is_private = (sizes < fewest) & (not describer.name_users)
         totals = np.bincount(groups, weights[by_flow], len(firsts))
         best: list[Path] = []
         uses = Counter[int]()
-        for group in np.lexsort([firsts, -totals])[:_MOST_CONSIDERED]:
+        order = np.lexsort([firsts, -totals])
+        for group in order[~is_private[order]][:_MOST_CONSIDERED]:
             if len(best) == k:
                 break
             start, *steps = (int(column[by_flow[firsts[group]]]) for column in paths[:3])
@@ -187,7 +221,7 @@ class Explainer:
             between = nodes[:-1].tolist()
             if all(uses[node] < _PATHS_PER_NODE for node in between):
                 etypes = [int(query.etypes[start]), *edges.etypes[steps].tolist()]
-                count, weight = int(sizes[group]), float(totals[group])
+                count, weight = int(np.nan_to_num(sizes[group])), float(totals[group])
                 path = describer.describe(nodes.tolist(), etypes, count, weight)
                 # Freebase states each fact twice, once from either end.
                 if not any(_reads_the_same(path, other) for other in best):

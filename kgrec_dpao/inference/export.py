@@ -10,8 +10,10 @@ from kgrec_dpao.errors import UsageError
 from kgrec_dpao.storage import new_file
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_FORMULA = r"[=+\-@\t\r]"
-_SIGNED_NUMBER = r"[+-]\d+(\.\d+)?%?"
+# Leading apostrophes get one more, so that our readers can always take one off.
+_FORMULA = r"'*[=+\-@\t\r]"
+# A signed number or one word, such as the id -Xa1 or @home, calls nothing and links to nothing.
+_HARMLESS = r"[+-]\d+(\.\d+)?%?|[+\-@][0-9A-Za-z_-]*"
 
 
 def write_tables(tables: Iterable[pd.DataFrame], path: Path, force: bool = False) -> None:
@@ -55,4 +57,4 @@ def inert(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _inert(text: pd.Series) -> pd.Series:
-    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_SIGNED_NUMBER), "'" + text)
+    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_HARMLESS), "'" + text)

@@ -1,4 +1,4 @@
-"""Reading histories from a list, a mapping, a table or a file."""
+"""Histories: read from a list, a mapping, a table or a file, and shown to a person."""
 
 import math
 import os
@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.events.ordering import dense_ranks
@@ -20,11 +21,44 @@ from kgrec_dpao.data.ids import as_text
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.inference.ids import Ids, as_id, as_id_list, positions_of
+from kgrec_dpao.inference.ids import Ids, as_id, as_id_list, item_name, positions_of
 
 OneHistory: TypeAlias = Ids | Mapping[str, float]
 HistorySource: TypeAlias = Ids | Mapping[str, OneHistory] | pd.DataFrame | os.PathLike[str]
 NEW_USER = "new"
+
+
+class PastEvent(TypedDict):
+    """All of a user's events of one type with one item."""
+
+    item: str
+    label: str
+    event: str  # the type's name in the log
+    role: str  # target, evidence or negative
+    count: int
+    value: float | None  # their total amount, such as a quantity, if the log has amounts
+    time: str | None  # of the last one, in ISO 8601 and UTC, if the log has dates
+
+
+def past_events(ckg: CKG, history: Events, k: int) -> list[PastEvent]:
+    """The latest ``k`` of one user's ``history``."""
+    edges, found = history.edges(), []
+    for row in np.argsort(-edges.last)[:k].tolist():
+        item, kind, time = int(edges.items[row]), history.event_types[edges.types[row]], None
+        if history.is_dated and edges.times is not None:
+            time = str(np.datetime_as_string(edges.times[row], "s", "UTC"))
+        found.append(
+            PastEvent(
+                item=ckg.items[item],
+                label=item_name(ckg, item),
+                event=kind.name,
+                role=kind.role,
+                count=int(edges.counts[row]),
+                value=None if history.weights is None else float(edges.weights[row]),
+                time=time,
+            )
+        )
+    return found
 
 
 def read_histories(
@@ -36,7 +70,7 @@ def read_histories(
     weight of 0 or less marks a dislike. A table is read as the graph's own log was; without a
     column of times, its rows are in no order.
 
-    A user whom the graph knows keeps their training and validation events, before the given ones.
+    A user whom the graph knows keeps all of their events, before the given ones.
     ``known_events`` gives those events of all users, for a caller who keeps them between requests.
     """
     if isinstance(history, pd.DataFrame | os.PathLike):
@@ -51,7 +85,7 @@ def read_histories(
     positions = positions_of(ckg.users, list(users))
     if (positions < 0).all():
         return users, given
-    log = known_events() if known_events else ckg.known_events(with_validation=True)
+    log = known_events() if known_events else ckg.unsplit().known_events()
     return users, replace(_after_known_events(ckg, log, positions, given), known_users=positions)
 
 
@@ -103,8 +137,6 @@ def _after_known_events(ckg: CKG, log: Events, positions: np.ndarray, given: Eve
     """Put the graph's events of these users first. Only with ``repeats`` does a target repeat."""
     rows = np.flatnonzero(positions >= 0)
     past = replace(log.of_users(positions[rows]), event_types=given.event_types)
-    if ckg.events is not None:  # a dislike holds for good, even one that is held out
-        past = past.followed_by(ckg.events.test.of_users(positions[rows]).with_role(NEGATIVE))
     past = past.renumbered(rows, np.arange(given.n_items), given.n_users, given.n_items)
     if given.are_weights_given:  # they replace what the log says about those items
         past = past.where(past.has_role(NEGATIVE) | ~past.is_among(given.binary))

@@ -4,11 +4,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
-from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from kgrec_dpao.data.attributes.catalogue import readable
 from kgrec_dpao.data.ids import cell_text
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import UnknownId, UsageError
@@ -42,21 +43,38 @@ def positions_of(vocabulary: Vocabulary, ids: Sequence[str]) -> np.ndarray:
 
 
 def _respelled(id_: str) -> str:
+    if id_ != (plain := unescaped(id_)):
+        return plain
     whole = re.fullmatch(r"(-?[0-9]+)(\.0)?", id_)
     return id_ if not whole else whole[1] if whole[2] else f"{id_}.0"
+
+
+def unescaped(id_: str) -> str:
+    """Without the apostrophe that our exports put before what a spreadsheet would run."""
+    return id_[1:] if re.match(r"'+[=+@-]", id_) else id_
 
 
 def item_name(ckg: CKG, item: int) -> str:
     return (ckg.item_labels and ckg.item_labels[item]) or ckg.items[item]
 
 
-def readable(name: str) -> str:
-    """The last part of an IRI, a literal, or the value of ``column=value``; else the name."""
-    if re.match(r"https?://", name):
-        return unquote(re.split("[/#]", name.rstrip("/"))[-1]).replace("_", " ")
-    if literal := re.fullmatch('"([^"]+)"', name):  # of RDF
-        return literal[1]
-    return name.partition("=")[2] or name
+def look_alikes(vocabulary: Vocabulary, ids: list[str]) -> pd.Series:
+    """The positions of the ids that differ from one of ``ids`` only in case and leading zeros.
+
+    The index is the place in ``ids``.
+    """
+    if not ids:
+        return pd.Series([], dtype=np.int64)
+    given, known = (
+        pd.Series([id_.casefold().lstrip("0") for id_ in each], name="key").reset_index()
+        for each in (ids, vocabulary)
+    )
+    return given.merge(known, on="key").set_index("index_x")["index_y"]
+
+
+def row_of(matrix: sparse.csr_array, row: int) -> np.ndarray:
+    """The columns of a row's entries, without the cost of SciPy's indexing."""
+    return matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
 
 
 class IdResolver:
@@ -73,8 +91,7 @@ class IdResolver:
         positions = positions_of(self.ckg.users, ids)
         if (positions < 0).any():
             raise UnknownId(
-                f"Unknown user {ids[positions.argmin()]!r}; give an id as it is written in the "
-                f"data, such as {self.ckg.users[0]!r}."
+                f"Unknown user {ids[positions.argmin()]!r}; give an id as the data has it."
             )
         return positions
 

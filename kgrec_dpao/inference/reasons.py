@@ -1,20 +1,22 @@
 """Plain reasons for a recommendation, each of which the model's own attribution supports."""
 
+import re
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from kgrec_dpao.data.events.types import INTERACTION, TARGET, EventType
 from kgrec_dpao.features.encoder import SIMILAR_TEXT, SIMILAR_VECTOR
+from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.schema import INTERACTED_BY
-from kgrec_dpao.inference.cooccurrence import FEWEST_USERS, Cooccurrences
+from kgrec_dpao.inference.attributes import BIN
 from kgrec_dpao.inference.explained_model import ExplainedModel
-from kgrec_dpao.inference.explanation import Reason, SharedValue
-from kgrec_dpao.inference.ids import IdResolver, item_name
-from kgrec_dpao.inference.item_attributes import ItemAttributes, row_of
+from kgrec_dpao.inference.explanation import Cooccurrence, Reason, SharedValue
+from kgrec_dpao.inference.ids import IdResolver, item_name, row_of
 from kgrec_dpao.inference.wording import (
     Verbs,
     in_common,
@@ -22,10 +24,12 @@ from kgrec_dpao.inference.wording import (
     relation_words,
     spoken_title,
 )
-from kgrec_dpao.scoring.base import Attribution, Query
+from kgrec_dpao.scoring.base import Attribution, Query, ScoresHistories
 from kgrec_dpao.scoring.candidates import BLEND
 from kgrec_dpao.scoring.embeddings import HasEmbeddings
 
+FEWEST_USERS = 5  # a share of fewer is chance, and tells too much about each of them
+_LEAST_LIFT = 1.2
 _MOST_REASONS, _EDGES_CONSIDERED = 3, 8
 _LEAST_WEIGHT = 0.25  # of the strongest edge's
 _LEAST_SHARE = 0.1  # for a blend's part, or a second stage's signal, to count as a cause
@@ -57,15 +61,69 @@ def event_with(history: Events, item: int) -> EventType:
     return min(kinds, key=lambda kind: kind.role != TARGET, default=INTERACTION)
 
 
+class _Values(NamedTuple):
+    """The values that the model learned from: each a node at the other end of an item's triple."""
+
+    of_items: sparse.csr_array  # item × value
+    holders: sparse.csr_array  # value × item
+    relations: np.ndarray
+    nodes: np.ndarray
+
+    @classmethod
+    def of(cls, ckg: CKG) -> "_Values":
+        triples = ckg.triples.astype(np.int64)
+        items = np.concatenate([triples[:, 2], triples[:, 0]]) - len(ckg.users)
+        sides = np.concatenate([2 * triples[:, 1], 2 * triples[:, 1] + 1])
+        keys = sides << 32 | np.concatenate([triples[:, 0], triples[:, 2]])
+        is_item = (items >= 0) & (items < len(ckg.items))
+        keys, columns = np.unique(keys[is_item], return_inverse=True)
+        entries = np.ones(len(columns), dtype=bool), (items[is_item], columns)
+        of_items = sparse.csr_array(entries, shape=(len(ckg.items), len(keys)))
+        return cls(of_items, of_items.T.tocsr(), keys >> 33, keys & 0xFFFFFFFF)
+
+
+class _Cooccurrences:
+    """Counts over the histories that the model was fitted on."""
+
+    def __init__(self, histories: Events) -> None:
+        self._histories, self._is_active = histories, histories.sizes > 0
+        self._targets = histories.with_role(TARGET).binary.T.tocsr()
+        self._users_by_item = cache(self._find_users_by_item)
+        self.counts = np.diff(self._targets.indptr)  # each item's users with a target event
+
+    def between(
+        self, past: int, event: EventType, item: int, user: int | None
+    ) -> Cooccurrence | None:
+        """Among all but ``user``, how many with that event on ``past`` had ``item``, if notably."""
+        before, after = (
+            users[users != user]
+            for users in (row_of(self._users_by_item(event), past), row_of(self._targets, item))
+        )
+        both = len(np.intersect1d(before, after, assume_unique=True))
+        if both < FEWEST_USERS:
+            return None
+        everyone = int(self._is_active.sum()) - (user is not None and bool(self._is_active[user]))
+        share, overall = both / len(before), len(after) / everyone
+        if share < _LEAST_LIFT * overall:
+            return None
+        return Cooccurrence(users=both, share=share, overall_share=overall, lift=share / overall)
+
+    def _find_users_by_item(self, event: EventType) -> sparse.csr_array:
+        if event.role == TARGET:
+            return self._targets
+        is_type = np.array([kind == event for kind in self._histories.event_types])
+        return self._histories.where(is_type[self._histories.types]).binary.T.tocsr()
+
+
 class Reasons:
     """Names the past items that add most to a score, and says what ties each to the item.
 
     A tie from the knowledge graph is given only if the model draws on it; see ``_shared``.
     """
 
-    def __init__(self, ids: IdResolver, attributes: ItemAttributes, model: ExplainedModel) -> None:
-        self._ids, self._ckg, self._attributes, self._model = ids, ids.ckg, attributes, model
-        self._data, self._cooccurrences = model.data, Cooccurrences(model.data.histories)
+    def __init__(self, ids: IdResolver, model: ExplainedModel) -> None:
+        self._ids, self._ckg, self._model = ids, ids.ckg, model
+        self._data, self._cooccurrences = model.data, _Cooccurrences(model.data.histories)
         targets = [kind for kind in model.data.histories.event_types if kind.role == TARGET]
         self.target = targets[0] if len(targets) == 1 else INTERACTION
 
@@ -126,11 +184,11 @@ class Reasons:
         by_attributes, by_text = case.is_raised_by("attributes"), case.is_raised_by("text")
         if not (is_read or by_attributes or by_text):
             return None
-        values, past = self._attributes.values, int(case.query.sources[edge])
+        values, past = self._values, int(case.query.sources[edge])
         own, first_item = row_of(values.of_items, case.item), len(self._ckg.users)
         links = own[values.nodes[own] == first_item + past]
         relations = sorted(
-            map(self._attributes.relation_of, links), key=self._likeness.__contains__
+            self._ckg.relations.ids(values.relations[links]), key=self._likeness.__contains__
         )
         if relations and (is_read or by_attributes or relations[0] in self._likeness):
             phrase = self._likeness.get(relations[0], "a related item")
@@ -139,13 +197,16 @@ class Reasons:
             return None
         both = np.intersect1d(own, row_of(values.of_items, past))
         both = both[values.nodes[both] >= first_item + len(self._ckg.items)]
-        both = both[self._attributes.counts[both] <= max(_COMMON_SHARE * self._data.n_items, 2)]
+        both = both[
+            np.diff(values.holders.indptr)[both] <= max(_COMMON_SHARE * self._data.n_items, 2)
+        ]
         means = [self._mean_without(affinities, column, case.item) for column in both]
         if max(means, default=0) <= _LEAST_AFFINITY:
             return None
         best = both[np.argmax(means)]
-        relation, value = self._attributes.relation_of(best), self._attributes.label_of(best)
-        phrase = in_common(relation, value, self._attributes.is_range(best))
+        relation = self._ckg.relations[values.relations[best]]
+        value = self._ids.node(int(values.nodes[best]))[2]
+        phrase = in_common(relation, value, bool(re.fullmatch(BIN, value)))
         return SharedValue(relation=relation, value=value), phrase
 
     def _affinities(self, case: Case) -> np.ndarray | None:
@@ -154,11 +215,13 @@ class Reasons:
         if not (self._model.reads_triples or case.signals):
             return None
         part = scorer.embeddings() if isinstance(scorer, HasEmbeddings) else scorer
+        if case.query.user is None and not isinstance(part, ScoresHistories):
+            return None
         scores = case.query.scores_by(part)[0]
         return (scores - scores.mean()) / max(scores.std(), 1e-9)
 
     def _mean_without(self, affinities: np.ndarray, column: int, item: int) -> float:
-        holders = row_of(self._attributes.values.holders, column)
+        holders = row_of(self._values.holders, column)
         return float(affinities[holders[holders != item]].mean())
 
     def _repeat(self, case: Case, strongest: float) -> Iterator[Reason]:
@@ -199,6 +262,10 @@ class Reasons:
                 text = f"{start}: {count:,} people {case.verbs.did(_THIS, self.target)}{end}."
                 yield Reason(kind="popular", text=text)
                 return
+
+    @cached_property
+    def _values(self) -> _Values:
+        return _Values.of(self._ckg)
 
     @cached_property
     def _recent_counts(self) -> np.ndarray:

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.util import find_spec
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -16,32 +18,46 @@ import pandas as pd
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.errors import UsageError, needing_packages
-from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.inference.controls import ListControls
-from kgrec_dpao.inference.diversity import LONGEST_DIVERSE_LIST, Diversifier, ItemSimilarity
+from kgrec_dpao.inference.attributes import ItemAttributes
+from kgrec_dpao.inference.audiences import AHEAD, POPULAR, Audiences
+from kgrec_dpao.inference.controls import ListControls, ListRules
+from kgrec_dpao.inference.diversity import ItemSimilarity
 from kgrec_dpao.inference.explain import Explainer, Reader
 from kgrec_dpao.inference.explained_model import from_arrays
 from kgrec_dpao.inference.explanation import Explanation
-from kgrec_dpao.inference.filters import allowed_items
-from kgrec_dpao.inference.histories import NEW_USER, HistorySource, read_histories, read_history
+from kgrec_dpao.inference.histories import (
+    NEW_USER,
+    HistorySource,
+    PastEvent,
+    past_events,
+    read_histories,
+    read_history,
+)
 from kgrec_dpao.inference.ids import IdResolver, Ids, as_id, as_id_list, positions_of
-from kgrec_dpao.inference.item_attributes import ItemAttributes
-from kgrec_dpao.inference.lists import Columns, ListBuilder, ListRules
+from kgrec_dpao.inference.lists import Columns, ListBuilder
 from kgrec_dpao.inference.model_spec import ModelSpec
-from kgrec_dpao.inference.past_events import PastEvent, past_events
 from kgrec_dpao.inference.search import Search
 from kgrec_dpao.scoring.approximate import ItemIndex
-from kgrec_dpao.scoring.base import Arrays, FindsSimilar, Query, Scorer, ScoresHistories
+from kgrec_dpao.scoring.base import (
+    Arrays,
+    Attribution,
+    FindsSimilar,
+    Query,
+    Scorer,
+    ScoresHistories,
+)
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer, HasEmbeddings
 from kgrec_dpao.scoring.fold_in import FoldIn
 from kgrec_dpao.scoring.histories import scores_histories
+from kgrec_dpao.scoring.neighbours import CaughtUp
 
 if TYPE_CHECKING:
     from kgrec_dpao.inference.stored_model import StoredModel
     from kgrec_dpao.models.base import Model
+
+_SOURCES = pd.array(["popular", "model"], dtype="str")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +70,7 @@ class Recommender:
     spec: ModelSpec  # of the model whose weights are in ``arrays``
     arrays: Arrays
     refit: bool
-    past: HeldOut  # the test part's task: each user's history, and what their list leaves out
+    past: object
     stored_fold_in: FoldIn | None = None
     own_class: type[Model] | None = None  # see StoredModel
 
@@ -73,31 +89,47 @@ class Recommender:
         if users is not None and history is not None:
             history = self._visit(users, history)
         if history is None:
-            return self._lists.for_users(self.ids.users(users), k, rules)
-        self.check_takes("users")
-        names, histories = read_histories(self.ckg, history, lambda: self._known_events)
-        return self._lists.for_histories(names, histories, self.inductive_scorer, k, rules)
+            audience, rows = self.audiences.known(rules.include_seen), self.ids.users(users)
+            self._tell_of_cold(rows, are_named=users is not None)
+        else:
+            self.check_takes("users")
+            names, events = read_histories(self.ckg, history, lambda: self.audiences.events)
+            audience = self.audiences.given(
+                names, events, self.inductive_scorer, rules.include_seen
+            )
+            rows = np.arange(len(names))
+            if count := (audience.scored_by == POPULAR).sum():
+                notes.warn(
+                    f"{count:,} of the histories have no usable item, and get popular items."
+                )
+        if rules.is_by_user:
+            rules.check_users(audience.names(rows), self.ckg.users)
+
+        def table(owners: np.ndarray, columns: Columns) -> Columns:
+            source = {} if history is None else {"source": _SOURCES[audience.scored_by[owners]]}
+            return {"user": audience.names(owners)} | columns | source
+
+        return starmap(table, self.lists.lists(audience, rows, k, rules))
 
     def build_index(self) -> ItemIndex:
         """From now on, known users' unfiltered lists come from an approximate index."""
-        self._lists.index = index = ItemIndex.of(self.scorer)
+        self.lists.index = index = ItemIndex.of(self.scorer)
         return index
 
     def similar(
         self, item: str, k: int, controls: ListControls | None = None, user: str | None = None
     ) -> Columns:
         """A ``user`` changes no similarity; their own items and their filters are applied."""
-        position, rules = self.ids.item(item, among=self.data.n_items), self._rules(controls, k)
+        position = self.ids.item(item, among=self.data.n_items)
         if not isinstance(self.scorer, FindsSimilar):
             raise UsageError(
                 f"{self.name} does not compare items; train another model, such as ease."
             )
-        if user is None and rules.allowed and rules.allowed.is_by_user:
-            raise UsageError("These filters are by user, so name the user who sees the list.")
-        if user is None and rules.include_seen is not None:
-            notes.warn("No user is named, so no item counts as seen.")
-        viewer = None if user is None else int(self.ids.users([user])[0])
-        return self._lists.similar(position, self.scorer.similarities(position), viewer, k, rules)
+        return self._for_viewer(self.scorer.similarities(position), [position], k, controls, user)
+
+    def popular(self, k: int, controls: ListControls | None = None) -> Columns:
+        """The items that most users have had, whatever the model."""
+        return self._for_viewer(self.audiences.popular.scores, [], k, controls, None)
 
     def score(self, users: Ids, items: Ids) -> Columns:
         """The user, item and score of each pair. An unknown id gives NaN, and a warning."""
@@ -112,12 +144,14 @@ class Recommender:
                 notes.warn(f"{count:,} pairs have no score, as their {kind} is unknown: {first!r}.")
         is_known = np.minimum(*positions) >= 0
         scores = np.full(len(is_known), np.nan, dtype=np.float32)
-        scores[is_known] = self._lists.scores(*(found[is_known] for found in positions))
+        rows, columns = (found[is_known] for found in positions)
+        self._tell_of_cold(np.unique(rows), are_named=True)
+        scores[is_known] = self.lists.scores(self.audiences.known(None), rows, columns)
         return {kind: pd.array(own, dtype="str") for kind, own in ids.items()} | {"score": scores}
 
     def history(self, user: str, k: int) -> list[PastEvent]:
         """The last ``k`` distinct events of a known user that the run holds, the latest first."""
-        return past_events(self.ckg, self._known_events.of_users(self.ids.users([user])), k)
+        return past_events(self.ckg, self.audiences.events.of_users(self.ids.users([user])), k)
 
     def explain(
         self,
@@ -135,9 +169,10 @@ class Recommender:
         if user is not None:
             name, position = as_id(user), int(positions_of(self.ckg.users, [as_id(user)])[0])
             name = self.ckg.users[position] if position >= 0 else name
-        query = self._query(user, history)
+        query, later = self._query(user, history, target)
         in_model = position if 0 <= position < self.data.n_users else None
-        return self.explainer.explain(Reader(name, in_model, verb, name_users), query, target, k)
+        reader = Reader(name, in_model, verb, name_users)
+        return self.explainer.explain(reader, query, target, k, later)
 
     def embeddings(self) -> pd.DataFrame:
         if not isinstance(self.scorer, HasEmbeddings):
@@ -177,6 +212,17 @@ class Recommender:
     @cached_property
     def attributes(self) -> ItemAttributes:
         return ItemAttributes(self.ids)
+
+    @cached_property
+    def audiences(self) -> Audiences:
+        settings = self.spec["settings"]
+        cold_start = bool(settings.get("cold_start")) and not settings.get("sequential")
+        fitted = self.data.histories
+        return Audiences(self.ckg, self.scorer, fitted, self._history_reader, cold_start)
+
+    @cached_property
+    def lists(self) -> ListBuilder:
+        return ListBuilder(self.ckg)
 
     @property
     def search(self) -> Search:
@@ -225,7 +271,7 @@ class Recommender:
                 from kgrec_dpao.inference.explained_layers import from_layers
 
             model = from_layers(self.stored, self.layered_scorer)
-        return Explainer(self.ids, self.attributes, model)
+        return Explainer(self.ids, model)
 
     @property
     def _embeddings(self) -> EmbeddingScorer:
@@ -233,16 +279,35 @@ class Recommender:
         return self.scorer.embeddings()
 
     def _rules(self, controls: ListControls | None, k: int) -> ListRules:
-        if controls is None or controls.is_plain:
-            return ListRules()
-        if controls.diversity and min(k, len(self.ckg.items)) > LONGEST_DIVERSE_LIST:
-            raise UsageError(f"With diversity, k is at most {LONGEST_DIVERSE_LIST:,}.")
-        allowed, diversifier = allowed_items(controls, self.ckg.items, self.attributes), None
-        if controls.caps or controls.diversity:
-            caps = self.attributes.caps(controls.caps) if controls.caps else None
-            values = self.attributes.values
-            diversifier = Diversifier(values, caps, controls.diversity, self._similarity)
-        return ListRules(allowed, controls.include_seen, diversifier)
+        return ListRules.of(controls, k, self.ckg.items, self.attributes, self._similarity)
+
+    def _for_viewer(
+        self,
+        scores: np.ndarray,
+        hidden: list[int],
+        k: int,
+        controls: ListControls | None,
+        user: str | None,
+    ) -> Columns:
+        rules = self._rules(controls, k)
+        if user is None and rules.is_by_user:
+            raise UsageError("These filters are by user, so name the user who sees the list.")
+        if user is None and rules.include_seen is not None:
+            notes.warn("No user is named, so no item counts as seen.")
+        viewer, row = None if user is None else int(self.ids.users([user])[0]), np.zeros(1, int)
+        audience = self.audiences.viewer(scores, hidden, viewer, rules.include_seen)
+        rules.check_users(audience.names(row), self.ckg.users)
+        [(_, columns)] = self.lists.lists(audience, row, k, rules)
+        return columns
+
+    def _tell_of_cold(self, users: np.ndarray, are_named: bool) -> None:
+        """Among all users, some without events are usual."""
+        if len(cold := users[self.audiences.scored_by[users] == POPULAR]):
+            example = f", such as {self.ckg.users[cold[0]]!r}," if are_named else ""
+            (notes.warn if are_named else notes.chose)(
+                f"{len(cold):,} of these users{example} have no usable history and get popular "
+                "items."
+            )
 
     def _visit(self, users: Ids, items: Any) -> HistorySource | None:
         """One user's further items, as ``read_histories`` takes them; None if they add nothing."""
@@ -259,31 +324,40 @@ class Recommender:
             return None
         return {ids[0]: items}
 
-    def _query(self, user: str | None, history: Ids | None) -> Query:
-        """The user as the list saw them."""
+    def _query(
+        self, user: str | None, history: Ids | None, item: int
+    ) -> tuple[Query, Attribution | None]:
+        """The user as the list saw them, and what any events add that the model cannot read."""
+        audiences, explainer = self.audiences, self.explainer
         visit = None if user is None or history is None else self._visit(user, history)
         if user is None or visit is not None:
             self.check_takes("users")
             if visit is None:
                 events = read_history(self.ckg, () if history is None else history)
             else:
-                events = read_histories(self.ckg, visit, lambda: self._known_events)[1]
-            return self.explainer.new_user(events.positive())
-        [position] = self.ids.users([user]).tolist()
-        if self.ckg.events is not None and scores_histories(self.scorer):
-            histories = self.past.histories or self.data.histories
-            if position < histories.n_users:
-                query = self.explainer.new_user(histories.of_users(np.array([position])))
-                return query._replace(user=position if position < self.data.n_users else None)
-        return self.explainer.known_user(position)
+                events = read_histories(self.ckg, visit, lambda: audiences.events)[1]
+            return explainer.new_user(events.positive()), None
+        users = self.ids.users([user])
+        events = replace(audiences.histories.of_users(users), known_users=users)
+        if audiences.scored_by[users[0]] != AHEAD:
+            query = explainer.known_user(int(users[0]))
+            if query.user is not None and scores_histories(self.scorer):
+                query = explainer.new_user(events)._replace(user=query.user)
+            return query, None
+        if isinstance(ahead := audiences.ahead, CaughtUp) and item < self.data.n_items:
+            return explainer.caught_up(int(users[0]), events, *ahead.gains(int(users[0]), item))
+        return explainer.new_user(events), None
 
-    @cached_property
-    def _known_events(self) -> Events:
-        return self.ckg.known_events(with_validation=True)
+    def _history_reader(self) -> Scorer | None:
+        """The scorer as one that reads histories in NumPy, so that a server gives the same list."""
+        if scores_histories(self.scorer):
+            return self.scorer
+        has_fold_in = self.stored_fold_in or (find_spec("torch") and self.fold_in)
+        return self.inductive_scorer if has_fold_in else None
 
     @cached_property
     def _similarity(self) -> ItemSimilarity:
-        return ItemSimilarity(self.ckg, self.past.known)
+        return ItemSimilarity(self.ckg, self.audiences.targets)
 
     @cached_property
     def _needs_layers(self) -> bool:
@@ -292,9 +366,3 @@ class Recommender:
         return isinstance(scorer, HasEmbeddings) and not isinstance(
             scorer.embeddings(), ScoresHistories
         )
-
-    @cached_property
-    def _lists(self) -> ListBuilder:
-        settings = self.spec["settings"]
-        cold_start = bool(settings.get("cold_start")) and not settings.get("sequential")
-        return ListBuilder(self.ckg, self.scorer, self.past, cold_start)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from kgrec_dpao.data.attributes.catalogue import readable
 from kgrec_dpao.data.events.types import INTERACTION, TARGET, EventType
 from kgrec_dpao.errors import UsageError
-from kgrec_dpao.inference.ids import readable
 
 _PURCHASE = "purchas|buy|bought|order|invoice|transaction|sale|quantity|qty"
 # The first pattern that occurs in an event type's name gives its verb. "{}" marks the item's place.
@@ -72,7 +72,7 @@ def _verb_of_log(provenance: Mapping[str, Any]) -> str:
     """A rating counts as liking only if the low ones were set apart."""
     described = provenance.get("log_format", {}).get("columns", [])
     columns = {c["role"]: c["name"] for c in described if c.get("role") in _TELLING_ROLES}
-    if provenance.get("event_rules", provenance).get("min_rating") is not None:
+    if provenance.get("event_rules", provenance).get("min_rating"):
         return "liked"
     if re.search(_PURCHASE, " ".join(columns.values()).casefold()):
         return "bought"

@@ -1,13 +1,14 @@
 """``evaluate --interactions``: runs side by side on events that none of them has seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.events.roles import as_times, has_role
 from kgrec_dpao.data.events.types import TARGET
@@ -15,14 +16,16 @@ from kgrec_dpao.data.later import LaterOptions, read_later
 from kgrec_dpao.data.tables import TableSources
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.metrics import cutoff_of, metric_name, user_metrics
-from kgrec_dpao.evaluation.significance import TOLERANCE, paired_test
+from kgrec_dpao.evaluation.significance import FEWEST_USERS, LEVEL, TOLERANCE, Outcome, paired_test
 from kgrec_dpao.graph.later_events import has_times, is_known
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.runs.scores import cutoffs
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.runs.store import load_state
-from kgrec_dpao.scoring.ranking import top_k
 from kgrec_dpao.storage import PathLike
+
+_UNCLEAR = "no clear difference"
+_FLIPS = 20_000
 
 
 def evaluate(
@@ -64,19 +67,34 @@ def evaluate(
         raise UsageError("Give at least one run, and a tolerance from 0 to 1.")
     loaded = [run.state if isinstance(run, Run) else load_state(Path(run)) for run in given]
     task = _Task.of(loaded, interactions, LaterOptions(**reading), max_users)
-    scores = [task.per_user(run, sorted({*ks, cutoff_of(metric)})) for run in loaded]
+    scores = [task.per_user(run, sorted({*ks, cutoff_of(metric)})) for run in task.runs]
 
     results: list[dict[str, Any]] = []
     for source, own in zip(given, scores, strict=True):
         means = {name: float(values.mean()) for name, values in own.items()}
         result: dict[str, Any] = {"run": str(source), "test": means}
         if results:
-            gap = paired_test(own[metric], scores[0][metric], len(given) - 1, tolerance)
-            is_refused = gap.sign < 0 and -gap.mean > tolerance * gap.base
-            result |= {"difference": gap.record(), "refused": is_refused}
+            gap = _difference(own[metric], scores[0][metric], len(given) - 1, tolerance)
+            is_refused = gap["sign"] < 0 and -gap["mean"] > tolerance * gap["base"]
+            result |= {"difference": gap, "refused": is_refused}
         results.append(result)
     is_any_refused = any(result.get("refused") for result in results)
     return {"runs": results, "metric": metric, "counts": task.counts, "refused": is_any_refused}
+
+
+def _difference(
+    own: np.ndarray, first: np.ndarray, comparisons: int, tolerance: float
+) -> dict[str, Any]:
+    """Too few users for an interval still show a clear gap, by a test that flips the signs."""
+    gap = paired_test(own, first, comparisons, tolerance)
+    if len(own) >= FEWEST_USERS:
+        return gap.record() | ({"outcome": _UNCLEAR} if gap.is_open else {})
+    gaps = own.astype(np.float64) - first
+    flips = np.random.default_rng(0).choice([-1, 1], (_FLIPS, len(gaps)))
+    p = comparisons * float((abs(flips @ gaps) >= abs(gaps.sum()) - 1e-9).mean())
+    if p < LEVEL:
+        gap = replace(gap, p=p, outcome=Outcome.BETTER if gap.mean > 0 else Outcome.WORSE)
+    return gap.record()
 
 
 def _checked_metric(metric: str) -> str:
@@ -90,6 +108,7 @@ def _checked_metric(metric: str) -> str:
 class _Task:
     """The pairs to be found, by id, since each run numbers its users and items in its own way."""
 
+    runs: list[RunState]  # without the events that are to be found
     pairs: pd.DataFrame
     counts: dict[str, int]
 
@@ -105,13 +124,14 @@ class _Task:
         if any(run.ckg.repeats != first.repeats for run in runs):
             raise UsageError(
                 "Only some of these runs count repeats, so they answer different questions; build "
-                "all of their graphs with --repeats, or none."
+                f"all of their graphs with {option('repeats', True)}, or none."
             )
         rows = read_later(source, first.provenance, has_times(first), options).rows
         rows = rows[has_role(rows, TARGET)]
         is_seen = np.any([is_known(run.ckg, rows) for run in runs], axis=0)
         notes.dropped(is_seen.sum(), "events that a run has seen")
         rows = rows[~is_seen]
+        runs = [_blind_to(rows, run) for run in runs]
         _warn_of_earlier_events(runs, rows)
 
         pairs = rows[["user", "item"]].drop_duplicates()
@@ -135,15 +155,14 @@ class _Task:
             "skipped_seen_events": int(is_seen.sum()),
             "skipped_repeats": int(is_repeat.sum()),
         }
-        return cls(pairs, counts)
+        return cls(runs, pairs, counts)
 
     def per_user(self, run: RunState, ks: list[int]) -> dict[str, np.ndarray]:
         """Each metric for each user. One whom this run lacks gets its most popular items."""
         sizes, items = self.pairs.groupby("user").size(), run.ckg.items
         users, k = sizes.index, min(ks[-1], len(items))
         is_own = run.ckg.users.positions(users) >= 0
-        popular = items.ids(top_k(run.test.known.sum(axis=0)[None], k)[1][0])
-        ranking = pd.DataFrame({"item": popular, "rank": np.arange(1, k + 1)})
+        ranking = pd.DataFrame(run.recommender.popular(k))[["item", "rank"]]
         hits = np.zeros((len(users), k), dtype=bool)
         found = [self.pairs[self.pairs["user"].isin(users[~is_own])].merge(ranking)]
         if is_own.any():
@@ -154,17 +173,26 @@ class _Task:
         return {name: x for k in ks for name, x in user_metrics(hits, sizes.to_numpy(), k).items()}
 
 
+def _blind_to(rows: pd.DataFrame, run: RunState) -> RunState:
+    """A run that holds some of ``rows`` in its test part makes its lists without that part."""
+    ckg = run.ckg
+    if not (len(ckg.test) and is_known(ckg.unsplit(), rows).any()):
+        return run
+    events = ckg.events and ckg.events._replace(test=ckg.events.test.where(np.arange(0)))
+    return replace(run, ckg=replace(ckg, test=ckg.test[:0], events=events))
+
+
 def _past(run: RunState, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """For each pair, whether the run has a target of the user's, and whether it has this one."""
     users, items = run.ckg.users.positions(pairs["user"]), run.ckg.items.positions(pairs["item"])
-    known, is_repeat = run.test.known, np.zeros(len(pairs), dtype=bool)
+    known, is_repeat = run.recommender.audiences.targets, np.zeros(len(pairs), dtype=bool)
     if (inside := (users >= 0) & (items >= 0)).any():
         is_repeat[inside] = known[users[inside], items[inside]] > 0
     return (users >= 0) & (np.diff(known.indptr)[users] > 0), is_repeat
 
 
 def _warn_of_earlier_events(runs: list[RunState], rows: pd.DataFrame) -> None:
-    logs = [run.ckg.known_events(with_validation=True) for run in runs if "time" in rows]
+    logs = [run.recommender.audiences.events for run in runs if "time" in rows]
     ends = [log.times.max() for log in logs if log.is_dated and log.times is not None]
     if ends and (count := (as_times(rows["time"]) < max(ends)).sum()):
         notes.warn(

@@ -22,7 +22,6 @@ from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, wi
 from kgrec_dpao.reports.verdicts import Verdict, counted, finding, listed
 from kgrec_dpao.runs import auto_page
 from kgrec_dpao.runs.record import RunRecord, trained_part
-from kgrec_dpao.runs.scores import HELD_OUT_NOTICE, holds_out
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.training.trainers import make_trainer
@@ -65,7 +64,6 @@ def run_page(run: RunState) -> Page:
         describe_readout(record["readout_check"]) if "readout_check" in record else "",
         _training_in_words(record),
         _changes_in_words(record),
-        HELD_OUT_NOTICE * holds_out(run.ckg),
         "Whether another model would do as well is for kgrec compare to say.",
     ]
     lines = replace(verdict, details=tuple(details)).lines

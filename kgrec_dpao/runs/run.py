@@ -14,12 +14,12 @@ from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.inference.controls import Caps, ItemSelection, ListControls, Where
 from kgrec_dpao.inference.explanation import Explanation
+from kgrec_dpao.inference.given_tables import PairSource, read_pairs
 from kgrec_dpao.inference.histories import HistorySource
 from kgrec_dpao.inference.ids import Ids
-from kgrec_dpao.inference.pairs import PairSource, read_pairs
 from kgrec_dpao.runs.display import run_html
 from kgrec_dpao.runs.record import RunRecord
-from kgrec_dpao.runs.scores import HELD_OUT_NOTICE, cutoff, evaluated, holds_out
+from kgrec_dpao.runs.scores import cutoff, evaluated, scored_lists
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.runs.store import load_state, save_state
 from kgrec_dpao.scoring.base import Scorer
@@ -102,16 +102,6 @@ class Run:
             page.write_html(Path(path), force)
         return page
 
-    @property
-    def held_out_notice(self) -> str | None:
-        """A sentence for whoever serves this run's lists, if it has not learned all of its events.
-
-        >>> import kgrec_dpao as kg
-        >>> kg.train("demo", "pop", final=True).held_out_notice is None
-        True
-        """
-        return HELD_OUT_NOTICE if holds_out(self.ckg) else None
-
     def evaluate(self, k: int | Sequence[int] = 20, max_users: int | None = None) -> dict[str, Any]:
         """Score the model on the validation and the test part, ranking all items.
 
@@ -134,6 +124,18 @@ class Run:
         """
         return evaluated(self.state, k, max_users)
 
+    def scored_lists(self, k: int = 20, max_users: int | None = None) -> pd.DataFrame:
+        """The lists that ``evaluate`` scores on the test part: user, item, rank and score.
+
+        Unlike ``recommend``'s, they know nothing of a user's test events, and may hold those items.
+
+        >>> import kgrec_dpao as kg
+        >>> kg.train("demo", "ease").scored_lists(k=5, max_users=3).shape
+        (15, 4)
+        """
+        tables = map(pd.DataFrame, scored_lists(self.state, k, max_users))
+        return pd.concat(tables, ignore_index=True)
+
     def recommend(
         self,
         users: Ids | None = None,
@@ -149,9 +151,9 @@ class Run:
     ) -> pd.DataFrame:
         """Recommend the top ``k`` items to each of ``users``, by default to all users.
 
-        The columns are user, item, rank and score, then label where items have titles. A user's
-        training and validation items are left out, unless the graph has ``repeats``; test items
-        are not. A disliked item is never listed.
+        The columns are user, item, rank and score, then label where items have titles. All of a
+        user's events are their history, held out or not. What they have had is left out, unless
+        the graph has ``repeats``. A disliked item is never listed.
 
         Args:
             history: A new user's items, or beside one user those of their current visit; or the
@@ -159,7 +161,8 @@ class Run:
                 The column source then says "model" or "popular".
                 A known user's past is merged with the items given. A list is oldest first, a
                 user's mapping of items to numbers gives weights, and a table may have times.
-            only: The items that may be listed; or each user's, as a mapping or a table.
+            only: The items that may be listed; or each user's, as a mapping or a table. A user
+                whom that lacks gets an empty list.
             never: Items to exclude, in the same forms. A mapping's key None means every user.
             where: Attributes that an item must have, such as ``{"genre": ["Comedy", "Drama"]}``;
                 or conditions, such as ``["price<20", "genre!=Horror"]``.

@@ -5,7 +5,7 @@ in its record, as an estimate of how good it is.
 """
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -15,15 +15,13 @@ from kgrec_dpao.evaluation.groups import new_users, repeats_and_new_items
 from kgrec_dpao.evaluation.metrics import cutoff_of
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.inference.lists import Columns
 from kgrec_dpao.runs.record import RunRecord, with_metrics
 from kgrec_dpao.runs.state import RunState
+from kgrec_dpao.scoring.ranking import Lists
 
 logger = logging.getLogger(__name__)
 ESTIMATED_CUTOFFS = (5, 10, 20, 50)
-HELD_OUT_NOTICE = (
-    "This run has not learned its held-out events, so its lists may offer items that users "
-    "already have; train with --final for a run to ship."
-)
 
 
 def evaluated(
@@ -49,6 +47,23 @@ def evaluated(
     results["test"] = parts["test"].evaluate(state.scorer, ks)
     groups = _groups(state, parts["test"], ks, max_users)
     return results | {"counts": counts} | ({"groups": groups} if groups else {})
+
+
+def scored_lists(state: RunState, k: int, max_users: int | None = None) -> Iterator[Columns]:
+    """See ``Run.scored_lists``."""
+    test = state.test if max_users is None else state.test.sample(cutoff(max_users, "max_users"))
+    if len(test.users) == 0:
+        raise UsageError(
+            "This run holds no test part out, so no list was scored on one; score it on later "
+            f"events with {spelled(python='kg.evaluate', shell='--interactions')}."
+        )
+
+    def table(lists: Lists) -> Columns:
+        owners, columns = state.recommender.lists.named(lists.items, lists.scores)
+        columns.pop("label", None)
+        return {"user": state.ckg.users.ids(lists.users[owners])} | columns
+
+    return map(table, test.ranked(state.scorer, cutoff(k)))
 
 
 def _groups(

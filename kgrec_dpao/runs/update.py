@@ -6,15 +6,25 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.attributes.sheet import Sheet
+from kgrec_dpao.data.events.roles import as_times
 from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.later import LaterLog, LaterOptions, read_later
 from kgrec_dpao.data.tables import Encoding, TableSources
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
+from kgrec_dpao.features.sentences import encoding_on
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.later_events import has_times, is_known, with_events
-from kgrec_dpao.graph.new_items import ItemTables, extended, read_descriptions, read_new_items
+from kgrec_dpao.graph.new_items import (
+    ItemTables,
+    extended,
+    read_descriptions,
+    read_new_items,
+    refreshed,
+)
 from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.inference.new_items import with_new_items
 from kgrec_dpao.machine import computing, find_device
@@ -22,7 +32,6 @@ from kgrec_dpao.runs.carrying import carried_over
 from kgrec_dpao.runs.record import RunRecord, UpdateLog
 from kgrec_dpao.runs.scores import built_fingerprint, holds_out, with_estimates
 from kgrec_dpao.runs.state import RunState
-from kgrec_dpao.scoring.linear import LinearScorer
 from kgrec_dpao.scoring.reranking import ReadsContent
 from kgrec_dpao.training.clock import Deadline, check_budget
 from kgrec_dpao.training.job import Job
@@ -43,25 +52,31 @@ def updated(
     """See ``Run.update``."""
     check_budget(time_budget)
     if interactions is None and tables.are_absent:
-        raise UsageError("Nothing to update with; give --interactions, --items or --triples.")
-    place, record, whole = find_device(device), run.record, run.ckg
-    if holds_out(run.ckg):
-        logger.info(
-            "The run's held-out events join its histories, and its scores become estimates."
+        raise UsageError(
+            f"Nothing to update with; give {option('interactions')}, {option('items')} or "
+            f"{option('triples')}."
         )
-        record, whole = _with_stored_scores(run), run.ckg.unsplit()
+    place, record, whole = find_device(device), run.record, run.ckg
+    whole = whole.unsplit() if holds_out(whole) else whole
     later = LaterLog.empty()
     if interactions is not None:
         later = read_later(interactions, whole.provenance, has_times(whole), options)
     known = is_known(whole, later.rows)
     notes.dropped(known.sum(), "events that the run has already")
     rows = later.rows[~known]
-    ckg = with_events(_with_items(whole, later._replace(rows=rows), tables, options), rows)
+    with encoding_on(device):
+        ckg = with_events(_with_items(whole, later._replace(rows=rows), tables, options), rows)
 
-    with computing(seed, threads, place):
-        job = Job(place, Deadline.after(time_budget))
-        result, epochs = carried_over(run, ckg, job, trains=time_budget is not None)
-    _warn_of_unscored_items(result, np.arange(len(whole.items), len(ckg.items)))
+    if interactions is None and time_budget is None and ckg.fingerprint == whole.fingerprint:
+        today = {"catalogue": ckg.catalogue, "item_labels": ckg.item_labels}
+        result, epochs = replace(run, ckg=replace(run.ckg, **today)), 0  # type: ignore[arg-type]
+    else:
+        if holds_out(run.ckg):
+            logger.info("The model takes in the held-out events, and its scores become estimates.")
+            record = _with_stored_scores(run)
+        with computing(seed, threads, place):
+            job = Job(place, Deadline.after(time_budget))
+            result, epochs = carried_over(run, ckg, job, trains=time_budget is not None)
     entry: UpdateLog = {
         "events": len(rows),
         "users": len(ckg.users) - len(whole.users),
@@ -86,18 +101,6 @@ def with_cold_items(run: RunState, tables: ItemTables, encoding: Encoding) -> Ru
     return replace(run, ckg=ckg, scorer=scorer, record=record, arrays=arrays)
 
 
-def _warn_of_unscored_items(run: RunState, new_items: np.ndarray) -> None:
-    """A large item × item matrix is not solved again, and so has no weights for new items."""
-    if not isinstance(run.scorer, LinearScorer):
-        return
-    bought = new_items[run.scorer.histories.binary.sum(axis=0)[new_items] > 0]
-    if len(bought) and not any(run.scorer.similarities(item).any() for item in bought[:10]):
-        notes.warn(
-            f"The model has no weights for the {len(new_items):,} new items, which score zero; "
-            "with --time-budget it is solved again."
-        )
-
-
 def _with_stored_scores(run: RunState) -> RunRecord:
     """The record with the scores that ``train`` stored. Measuring them now could take minutes."""
     metrics, most = run.record["metrics"], affordable_users(run.scorer, len(run.ckg.items))
@@ -109,23 +112,34 @@ def _with_stored_scores(run: RunState) -> RunRecord:
 
 
 def _with_items(ckg: CKG, later: LaterLog, tables: ItemTables, options: LaterOptions) -> CKG:
-    """The graph with the items that are new, and the descriptions of those that lacked one."""
+    """The graph with today's catalogue, and with triples for the items that had none."""
     ids, described = ckg.items.ids(np.arange(len(ckg.items))), _described_items(ckg)
     reading = options.reading(ckg.provenance)
-    new = read_descriptions(ckg, tables, reading, described, later.catalogue)
+    new = read_descriptions(ckg, tables, reading, described, _up_to_date(ckg, later))
     named = distinct_ids([later.rows["item"]]).difference(ids)
     if ckg.provenance.get("core") is not None:  # as in the build, the catalogue adds no item
         listed, new = len(new.ids), new.among(ids.append(named))
-        notes.dropped(listed - len(new.ids), "items without events, as the graph has a --core")
+        notes.dropped(listed - len(new.ids), "items without events, as the graph is a k-core")
     bare = named.difference(new.described)
     if len(bare) and len(described):
-        notes.warn(
+        notes.chose(
             f"{len(bare):,} of the new items, such as {bare[0]!r}, have no attribute that the "
-            "graph knows, and are placed by their events alone; --items can describe them."
+            "model knows, and are placed by their events alone."
         )
     if new.ids.union(named).empty:
-        return ckg
+        return refreshed(ckg, new.today)
     return replace(extended(ckg, new._replace(ids=new.ids.union(named))), name=ckg.name)
+
+
+def _up_to_date(ckg: CKG, later: LaterLog) -> Sheet | None:
+    """What the log says of the items whose latest event it has. An old export changes nothing."""
+    sheet, rows, log = later.catalogue, later.rows, ckg.known_events()
+    if sheet is None or log.times is None or "time" not in rows:
+        return sheet
+    latest = pd.Series(log.times).groupby(log.items).max()
+    earlier = latest.reindex(ckg.items.positions(rows["item"])).to_numpy()
+    current = rows["item"][~(as_times(rows["time"]) < earlier)]
+    return sheet.without(distinct_ids([sheet.ids]).difference(distinct_ids([current])))
 
 
 def _described_items(ckg: CKG) -> pd.Index:

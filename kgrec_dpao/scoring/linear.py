@@ -10,6 +10,7 @@ from scipy import sparse
 
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Attribution, Query
+from kgrec_dpao.scoring.neighbours import stand_in_weights
 from kgrec_dpao.scoring.products import times_dense
 from kgrec_dpao.scoring.updated import updated_inverse, with_rows
 
@@ -71,8 +72,10 @@ class DenseItemScorer(LinearScorer):
         return self.weights[sources, item]
 
     def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
-        added = histories.n_items - len(self.weights)
-        weights = np.pad(self.weights, (0, added)) if added else self.weights
+        is_renewed, added = stand_in_weights(self.weights, self.histories.binary, histories.binary)
+        weights = np.pad(self.weights, (0, histories.n_items - len(self.weights)))
+        weights[is_renewed], weights[:, is_renewed] = 0, 0
+        weights[added.coords] = added.data
         return replace(self, histories=histories, weights=weights)
 
     def to_arrays(self) -> Arrays:
@@ -94,8 +97,10 @@ class SparseItemScorer(LinearScorer):
         return times_dense(rows, self.weights)
 
     def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
+        is_renewed, added = stand_in_weights(self.weights, self.histories.binary, histories.binary)
         weights = self.weights.copy()
         weights.resize(histories.n_items, histories.n_items)
+        weights = (weights * ~is_renewed * ~is_renewed[:, None] + added).tocsr()
         return replace(self, histories=histories, weights=weights)
 
     def to_arrays(self) -> Arrays:

@@ -5,7 +5,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from kgrec_dpao.inference.past_events import PastEvent
+from kgrec_dpao.inference.histories import PastEvent
 
 
 class Error(TypedDict):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
+from kgrec_dpao.data.attributes.catalogue import Catalogue
 from kgrec_dpao.errors import DataError, UnknownId, UsageError
 from tests.support import build, drifting_log
 
@@ -137,11 +138,11 @@ def test_numbers_are_stored_and_guard_against_overwriting(run):
     assert kg.load_run("run").recommend(**where).equals(run.recommend(**where))
     run.ckg.save("graph")
     run.ckg.save("graph")
-    dearer = {name: x + 0.01 if name == "price" else x for name, x in run.ckg.item_numbers.items()}
+    dearer = run.ckg.catalogue.refreshed({"price": pd.Series({"item-0": "99"})})
     with pytest.raises(DataError, match="force"):
-        replace(run.ckg, item_numbers=dearer).save("graph")
+        replace(run.ckg, catalogue=dearer).save("graph")
     with pytest.raises(DataError, match="only in bins"):
-        kg.Run(replace(run.state, ckg=replace(run.ckg, item_numbers={}))).recommend(
+        kg.Run(replace(run.state, ckg=replace(run.ckg, catalogue=Catalogue()))).recommend(
             where="price<20"
         )
 

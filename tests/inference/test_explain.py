@@ -3,6 +3,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
@@ -35,20 +36,21 @@ def test_the_one_path_is_found_or_said_to_be_missing(name):
 
 
 @pytest.mark.parametrize("name", ["kgin", "kgat", "lightgcn", "bpr", "auto"])
-def test_paths_run_over_training_edges_alone(name):
+def test_paths_run_from_the_users_events_over_training_edges_alone(name):
     ckg = demo_ckg()
     run = kg.train(
         ckg, name, epochs=1, **(QUICK_DPAO | {"temperature": 0.2} if name == "auto" else {})
     )
     known = replace(ckg, train=np.concatenate([ckg.train, ckg.valid])) if name == "auto" else ckg
-    graph = known.to_networkx().to_undirected()
+    graph, whole = (each.to_networkx().to_undirected() for each in (known, ckg.unsplit()))
     for user, item in ckg.test[::150]:
         paths = run.explain(ckg.users[user], ckg.items[item], k=20, name_users=True)["paths"]
         assert paths == sorted(paths, key=lambda path: -path["weight"])
         for path in paths:
             nodes = list(zip(path["types"], path["nodes"], strict=True))
             assert len(set(nodes)) == len(nodes)
-            assert all(graph.has_edge(*edge) for edge in pairwise(nodes))
+            assert whole.has_edge(*nodes[:2])
+            assert all(graph.has_edge(*edge) for edge in pairwise(nodes[1:]))
 
 
 def test_eases_paths_carry_its_item_weights():
@@ -84,3 +86,15 @@ def test_the_command_shows_depths_intents_and_a_picture(kgrec, answer):
     assert f"to depth {run.depths()['depth'][0]} for this user" in text
     assert text.count("attention is on intent") == 4
     assert "<img" not in Path("why.svg").read_text()
+
+
+def test_no_path_describes_one_other_person():
+    pairs = [("u", "a"), ("v", "a"), ("v", "b"), *((w, item) for w in "wxy" for item in "ac")]
+    log = pd.DataFrame(pairs, columns=["user", "item"])
+    ages = pd.DataFrame({"user": [*"uvwxy"], "age": ["young"] * 3 + ["old"] * 2})
+    run = kg.train(kg.build_ckg(log, users=ages, split="none"), "kgat", epochs=1, dim=8)
+    assert run.explain("u", "b")["paths"] == []
+    [path] = run.explain("u", "c")["paths"]
+    assert "3 other people" in path["text"]
+    named = run.explain("u", "b", name_users=True)["paths"]
+    assert {path["nodes"][1] for path in named} == {"a", "age=young"}

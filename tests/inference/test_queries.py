@@ -51,7 +51,7 @@ def test_filters_by_user_equal_one_request_for_each(run, caplog):
     plain = lists(run.recommend(users, 4))
     chosen = {user: plain[user][1:3] for user in users[:2]}
     for name in ("never", "only"):
-        alone = [run.recommend(user, 4, **{name: chosen.get(user)}) for user in users]
+        alone = [run.recommend(user, 4, **{name: chosen.get(user, [])}) for user in users]
         table = pd.DataFrame(chosen).melt(var_name="user", value_name="item")
         for given in (chosen, table):
             assert lists(run.recommend(users, 4, **{name: given})) == lists(pd.concat(alone))
@@ -84,9 +84,6 @@ def test_filter_files(run, answer):
     Path("none.csv").write_text("sku\n")
     assert lists(answer(*ask, "--never-from", "none.csv")["recommendations"]) == plain
 
-    Path("stock.csv").write_text(f"sku,stock\n{one[0]},0\n{three[0]},5\n")
-    assert "'stock'" in answer(*ask, "--only-from", "stock.csv")["warnings"][0]
-
     Path("own.csv").write_text(f"user,item\nuser-1,{one[1]}\nuser-3,{three[0]}\n")
     kept = answer(*ask, "--only-from", "own.csv")
     assert lists(kept["recommendations"]) == {"user-1": one[1:], "user-3": three[:1]}
@@ -99,7 +96,7 @@ def test_filter_files(run, answer):
 def test_a_known_users_past_is_merged_with_their_new_history(run, answer):
     run.save("run")
     ckg = run.ckg
-    pairs = np.concatenate([ckg.train, ckg.valid])
+    pairs = ckg.unsplit().train
     past = list(ckg.items.ids(pairs[pairs[:, 0] == ckg.users.positions(["user-1"]), 1]))
     Path("new.csv").write_text(f"user,item\nann,item-2\nuser-1,item-2\nuser-1,{past[0]}\n")
     found = lists(answer("recommend", "run", "--histories", "new.csv")["recommendations"])

@@ -83,8 +83,9 @@ def test_nor_in_the_picture_or_through_a_triple(kgrec):
     ckg = two_tastes()
     friends = np.array([[user, 0, (user + 2) % 80] for user in range(80)], dtype=np.int32)
     run = kg.train(replace(ckg, triples=np.vstack([friends, ckg.triples])), "kgat", epochs=1)
-    answers = explained(run, 8, k=50)
-    assert any(path["types"][1] == "user" for answer in answers for path in answer["paths"])
+    answers, named = (explained(run, 8, k=50, name_users=asked) for asked in (False, True))
+    assert any(path["types"][1] == "user" for answer in named for path in answer["paths"])
+    assert not any(path["types"][1] == "user" for answer in answers for path in answer["paths"])
     assert not any("user-" in json.dumps(a).replace(f'"{a["user"]}"', "") for a in answers)
 
 
@@ -97,7 +98,7 @@ def test_numpy_explains_as_the_layers_in_torch_do(name):
         own = replace(own, arrays={**own.arrays, "layer_weights": weights})
     explainers = (
         own.explainer,
-        Explainer(own.ids, own.attributes, from_layers(own.stored, own.layered_scorer)),
+        Explainer(own.ids, from_layers(own.stored, own.layered_scorer)),
     )
     for fast, plain in zip(*(explainer.finder.edges for explainer in explainers), strict=True):
         np.testing.assert_allclose(fast, plain, rtol=1e-5)
@@ -141,7 +142,7 @@ def test_a_visit_is_among_the_reasons():
     ("columns", "options", "start"),
     [
         ({}, {}, "Because you chose a:"),
-        ({"rating": 2}, {}, "Because you rated a:"),
+        ({"rating": 2}, {"min_rating": 0}, "Because you rated a:"),
         ({"rating": 5}, {"min_rating": 4}, "Because you liked a:"),
         ({"quantity": 3}, {}, "Because you bought a:"),
         (

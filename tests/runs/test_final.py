@@ -38,11 +38,9 @@ def test_a_final_run_offers_nothing_that_a_user_has(backbone, options):
     assert ckg.test_only_users == ckg.test_only_items == 1
     usual, final = (kg.train(ckg, backbone, final=flag, **options) for flag in (False, True))
     assert offered_again(usual, LOG) > 0
-    assert "--final" in usual.held_out_notice
     final.save("final")
     final = kg.load_run("final")
     assert offered_again(final, LOG) == 0
-    assert final.held_out_notice is None
     assert final.scorer.score(np.arange(31)).shape == (31, 41)
     assert final.evaluate([10, 20]) == usual.evaluate([10, 20]) | {"estimated": True}
 

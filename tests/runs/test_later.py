@@ -33,7 +33,7 @@ def test_what_any_run_has_seen_is_left_out_for_all():
     assert both["runs"][0]["test"] == kg.evaluate(old, LATER[~seen])["runs"][0]["test"]
     with pytest.raises(DataError, match="None of these events is new"):
         kg.evaluate([old, trained(LOG)], LATER)
-    with pytest.raises(UsageError, match="--repeats"):
+    with pytest.raises(UsageError, match="repeats=True"):
         kg.evaluate([old, trained(EARLY, repeats=True)], LATER)
 
 
@@ -60,3 +60,21 @@ def test_the_exit_status_refuses_a_worse_run(kgrec, answer):
     assert answer("evaluate", "good", *later, "--max-users", 9)["counts"]["evaluated_users"] == 9
     for flags in (["poor"], ["--user-col", "user"], [*later, "--tolerance", 1]):
         assert kgrec("evaluate", "good", *flags).exit_code == 2
+
+
+@pytest.mark.parametrize(("n_users", "outcome"), [(29, "worse"), (8, "worse"), (3, "too few")])
+def test_a_clearly_worse_run_is_refused_on_few_users(n_users, outcome):
+    def run_that_offers(item):
+        pairs = [(f"u{n}", "start") for n in range(n_users)] + [("v", "a"), ("v", "b"), ("w", item)]
+        log = pd.DataFrame(pairs, columns=["user", "item"])
+        return kg.train(kg.build_ckg(log, split="none"), "pop")
+
+    later = pd.DataFrame({"user": [f"u{n}" for n in range(n_users)], "item": "a"})
+    result = kg.evaluate([run_that_offers("a"), run_that_offers("b")], later, k=1)
+    assert result["runs"][1]["difference"]["outcome"].startswith(outcome)
+    assert result["refused"] == (outcome == "worse")
+
+
+def test_enough_users_are_never_called_too_few():
+    result = kg.evaluate([trained(EARLY)] * 2, LATER, k=1)
+    assert result["runs"][1]["difference"]["outcome"] == "no clear difference"

@@ -115,7 +115,7 @@ def test_a_new_user_gets_their_own_taste(backbone):
     assert [int(item[1:]) % 2 for item in lists["item"]] == [1, 1, 1, 0, 0, 0]
 
 
-def test_a_time_budget_trains_on_from_the_old_weights(ckg, monkeypatch, caplog):
+def test_a_time_budget_trains_on_from_the_old_weights(ckg, monkeypatch):
     monkeypatch.setattr(carrying, "_SMALL_CATALOGUE", 0)
     run = kg.train(ckg, "kgin", epochs=3, final=True, sequential=False)
     plain, trained = run.update(LATER), run.update(LATER, time_budget=60)
@@ -126,11 +126,22 @@ def test_a_time_budget_trains_on_from_the_old_weights(ckg, monkeypatch, caplog):
 
     linear = kg.train(ckg, "ease", weigh_history=False)
     solved = linear.update(LATER, time_budget=60)
-    assert "score zero" not in caplog.text
-    assert not scores(linear.update(LATER))["a-novel"].any()
-    assert "score zero" in caplog.text
     again = kg.train(kg.build_ckg(EVERYTHING, split="none"), "ease")
     pd.testing.assert_frame_equal(scores(solved), scores(again), atol=1e-6)
+
+
+@pytest.mark.parametrize("backbone", ["ease", "sparse-ease", "itemknn", "rp3beta"])
+def test_a_matrix_that_is_not_solved_again_lists_a_new_item(backbone, monkeypatch):
+    monkeypatch.setattr(carrying, "_SMALL_CATALOGUE", 0)
+    log = drifting_log(n_users=200, n_items=60, per_user=8)
+    run = kg.train(kg.build_ckg(log, split="none"), backbone, weigh_history=False)
+    twin = log[log["item"] == "item-7"].assign(item="twin")
+    updated = run.update(twin)
+    assert "twin" in set(updated.recommend(history=["item-7"], k=5)["item"])
+    assert "item-7" in set(updated.recommend(history=["twin"], k=5)["item"])
+    assert scores(updated)["twin"].max() < 3 * scores(updated)["item-7"].max()
+    old = list(run.ckg.items)
+    assert updated.similar("item-30", only=old).equals(run.similar("item-30"))
 
 
 def test_events_that_the_run_has_are_not_counted_twice():

@@ -1,130 +1,265 @@
-"""Further rows of a table of items, read in the terms that the first rows gave a graph."""
+"""Tables of items as today's values, read in the terms that the first table gave a graph."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes.relations import Attributes, as_quantities
+from kgrec_dpao.data.attributes.catalogue import NO_VALUE, Catalogue, quantity_texts
+from kgrec_dpao.data.attributes.relations import as_quantities, titles_among
 from kgrec_dpao.data.attributes.sheet import Sheet
-from kgrec_dpao.data.attributes.triples import join_triples, make_triples
-from kgrec_dpao.data.guess.values import MOSTLY, guess_date_order, guess_decimal
-from kgrec_dpao.data.ids import distinct_ids
-from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, folded
+from kgrec_dpao.data.guess.attributes import guess_attributes
+from kgrec_dpao.data.guess.values import MOSTLY, guess_date_order
+from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, commonest_spellings, folded
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import is_date
 from kgrec_dpao.data.io.lists import parse_lists
-from kgrec_dpao.data.io.table import Table
+from kgrec_dpao.data.io.numbers import parse_price
 from kgrec_dpao.data.spec import ColumnSpec
 
+_CODES = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR"}
+_CURRENCY_COLUMNS = ("currency", "currencycode", "pricecurrency")
+_NOTHING = pd.Series([], dtype="str")
 
-def match_sheets(
+
+@dataclass
+class Today:
+    """What some tables say of their items. Each Series is by item id."""
+
+    values: dict[str, pd.Series] = field(default_factory=dict)  # as in ``Catalogue``
+    columns: dict[str, dict[str, Any]] = field(default_factory=dict)  # likewise
+    titles: dict[str, str] = field(default_factory=dict)
+    texts: dict[str, pd.Series] = field(default_factory=dict)
+
+    def overruled_by(self, other: "Today") -> "Today":
+        values = Catalogue(self.values).refreshed(other.values).values
+        rest = self.columns | other.columns, self.titles | other.titles, self.texts | other.texts
+        return Today(dict(values), *rest)
+
+    def applied_to(self, catalogue: Catalogue) -> Catalogue:
+        columns = {**catalogue.columns, **self.columns}
+        return replace(catalogue.refreshed(self.values), columns=columns)
+
+
+def values_at_build(sheets: Sequence[Sheet]) -> Today:
+    """The values that a new graph's triples lack: true numbers, and all of a log's latest."""
+    today, parts = Today(), list[tuple[str, pd.Series]]()
+    for sheet in sheets:
+        for name in sheet.columns:
+            column = sheet.role_of(name)
+            if column is None or column.note == "empty":
+                continue
+            today.columns[name] = _remembered(column)
+            if column.role == "bins" or _is_log(sheet):
+                parts += _read(today, sheet, name, column, None)
+    return _finished(today, parts)
+
+
+def later_values(
     sheets: Sequence[Sheet],
-    tails: Mapping[str, pd.Series],
-    items: Mapping[str, pd.Index],
-    known_numbers: Mapping[str, pd.Series],
-) -> Attributes:
-    """A cell names one of its relation's ``tails``, lists some, or is in a bin.
-
-    ``items`` has the ids that a cell may name, for each relation that joins items. Columns that
-    are no relation come back as ``texts``, and those that have ``known_numbers`` as ``numbers``.
-    """
-    relations = {name_key(name): name for name in (*tails, *items)}
-    triples = []
-    labels: dict[str, str] = {}
-    texts: dict[str, pd.Series] = {}
-    numbers: dict[str, pd.Series] = {}
+    catalogue: Catalogue,
+    known: Mapping[str, pd.Series],
+    given: Mapping[str, str],
+    date_order: str | None,
+) -> Today:
+    """``known`` has the graph's values by relation, and ``given`` the caller's kinds."""
+    today, parts = Today(), list[tuple[str, pd.Series]]()
+    earlier = {name_key(name): (name, spec) for name, spec in catalogue.columns.items()}
+    relations = {name_key(name): name for name in known}
+    kinds = {name_key(name): kind for name, kind in given.items()}
     for sheet in sheets:
         for name, cells in sheet.columns.items():
-            relation, kind = relations.get(name_key(name)), sheet.kinds.get(name)
-            if kind == "label":
-                labels |= cells.groupby(sheet.ids).min().to_dict()
-            elif relation is None or kind in ("ignore", "text"):
-                if kind != "text":
-                    notes.chose(f"{sheet.table.name}: {name!r} is no relation of the graph.")
-                if kind != "ignore":
-                    by_id = cells.groupby(sheet.ids).min()
-                    texts[name] = by_id.combine_first(texts[name]) if name in texts else by_id
-            elif len(cells):
-                entities = tails.get(relation, pd.Series([], dtype="str"))
-                quantities = None
-                if relation in known_numbers:
-                    are_dates = known_numbers[relation].dtype.kind == "M"
-                    quantities = _quantities(cells, are_dates, sheet.table)
-                    by_id = quantities.set_axis(sheet.ids[quantities.index])
-                    numbers[relation] = pd.concat([numbers.get(relation), by_id])
-                found = _matched(
-                    cells, quantities, relation, entities, items.get(relation), sheet.table
-                )
-                triples += [
-                    make_triples("item", sheet.ids[ids.index].array, relation, tail_type, ids.array)
-                    for tail_type, ids in found.items()
-                ]
-    every_id = distinct_ids(sheet.ids for sheet in sheets)
-    return Attributes(join_triples(triples), every_id, labels, texts, numbers)
+            key = name_key(name)
+            own_name, fields = earlier.get(key, (relations.get(key, name), {}))
+            if key in relations and fields.get("role", "ignore") == "ignore":
+                fields = _fields_of(known[relations[key]])
+            if not fields or kinds.get(key, fields["role"]) != fields["role"]:
+                fields = _guessed(sheet, name, date_order)
+            if fields["role"] == "ignore":
+                notes.chose(f"{sheet.table.name}: {name!r} is ignored.")
+            if cells.empty and key not in {*earlier, *relations}:
+                continue
+            today.columns[own_name] = dict(fields)
+            spelling = {k: v for k, v in fields.items() if k != "currency"}
+            column = ColumnSpec(name=own_name, **spelling)
+            if column.role == "bins":
+                column = _as_spelled(column, cells, sheet, date_order)
+            relation = relations.get(key, own_name.lower())
+            values = pd.concat([known.get(relation), catalogue.values.get(relation), _NOTHING])
+            parts += ((relation, x) for _, x in _read(today, sheet, name, column, values))
+    today = _finished(today, parts)
+    if any(spec["role"] == "label" for spec in catalogue.columns.values()):
+        has_titles = any(spec["role"] == "label" for spec in today.columns.values())
+        today.titles = today.titles if has_titles else {}  # a description replaces no title
+    return today
 
 
-def _matched(
-    cells: pd.Series,
-    quantities: pd.Series | None,
-    relation: str,
-    known: pd.Series,
-    items: pd.Index | None,
-    table: Table,
-) -> dict[str, pd.Series]:
-    """The entities and the items that the cells name, by row."""
-    values = known.str.removeprefix(f"{relation}=")
-    by_spelling = dict(zip(folded(values), known, strict=True))
-    if list(values) == ["1"]:  # a one-hot column
-        cells = cells[~cells.str.lower().isin(FALSE_MARKS)]
-        by_spelling = dict.fromkeys(TRUE_MARKS, known.iloc[0])
-    whole = folded(cells).map(by_spelling)
-    binned = _in_bins(cells[whole.isna()], quantities, values, table).map(known)
-    found, rest = [whole.dropna(), binned], cells[whole.isna()].drop(binned.index)
-    linked = [cells[:0]]
-    for separator in (None, "|", ";", ",", *([] if items is None else " ")):
-        if len(rest):
-            parts = parse_lists(rest, separator)
-            tails = folded(parts).map(by_spelling)
-            is_item = parts.isin([] if items is None else items).to_numpy()
-            found.append(tails[~is_item].dropna())
-            linked.append(parts[is_item])
-            rest = parts[tails.isna().to_numpy() & ~is_item]
-    if len(rest):
-        notes.warn(
-            f"{table.place(rest.index[0])}: the model has never seen {rest.iloc[0][:60]!r} as a "
-            f"{relation}; {len(rest):,} such values are left out."
-        )
-    return {"entity": pd.concat(found).astype("str"), "item": pd.concat(linked)}
-
-
-def _quantities(cells: pd.Series, are_dates: bool, table: Table) -> pd.Series:
-    """The graph says which they are, so a stray cell costs only itself, however few the cells."""
-    kind = ColumnSpec(name="", role="bins", type="date" if are_dates else "number")
-    if are_dates:
-        kind = kind.but(date_order=guess_date_order(cells, table, None))
-    else:
-        kind = kind.but(decimal=guess_decimal(cells, table))
-    return as_quantities(cells, kind).dropna()
-
-
-def _in_bins(
-    cells: pd.Series, quantities: pd.Series | None, bins: pd.Series, table: Table
-) -> pd.Series:
-    """For each number or date, the label in ``bins`` of the range that is nearest to it."""
-    nothing = pd.Series([], dtype="int64")
-    if cells.empty or not bins.str.contains(" to ", regex=False).any():
-        return nothing
-    ends = bins.str.partition(" to ")
-    kind = ColumnSpec(name="", role="bins", type="date" if is_date(bins).any() else "number")
-    lows = as_quantities(ends[0], kind).dropna()
-    if len(lows) < MOSTLY * len(bins):
-        return nothing
-    highs = as_quantities(ends[2].where(ends[1] != "", ends[0])[lows.index], kind).fillna(lows)
-    if quantities is None:
-        quantities = _quantities(cells, kind.type == "date", table)
-    quantities = quantities[quantities.index.isin(cells.index)]
+def nearest_known(values: pd.Series, known: pd.Series) -> pd.Series:
+    """The label in ``known`` of the value that each of ``values`` is, or of its nearest bin."""
+    values = values[values != NO_VALUE]
+    found = folded(values).map(dict(zip(folded(known), known.index, strict=True)))
+    rest, found = values[found.isna()], found.dropna()
+    if (bins := _bins(known)) is None:
+        return found
+    kind, lows, highs = bins
+    quantities = as_quantities(rest[rest.str.fullmatch(r"[-+.e0-9]+")], kind).dropna()
     column = quantities.to_numpy()[:, None]
     gaps = np.maximum(lows.to_numpy() - column, column - highs.to_numpy())
-    return pd.Series(lows.index[gaps.argmin(1)], quantities.index)
+    return pd.concat([found, pd.Series(lows.index[gaps.argmin(1)], quantities.index)])
+
+
+def _is_log(sheet: Sheet) -> bool:
+    return sheet.spec.column("id") is None
+
+
+def _remembered(column: ColumnSpec) -> dict[str, Any]:
+    return column.model_dump(mode="json", exclude={"name", "note"}, exclude_defaults=True)
+
+
+def _guessed(sheet: Sheet, name: str, date_order: str | None) -> dict[str, Any]:
+    alone = replace(sheet, columns={name: sheet.columns[name]})
+    [alone] = guess_attributes([alone], "item", pd.Index([], dtype="str"), date_order)
+    return _remembered(alone.role_of(name) or ColumnSpec(name=name, role="ignore"))
+
+
+def _fields_of(known: pd.Series) -> dict[str, Any]:
+    """How to read a relation of which only the graph's values tell."""
+    if bins := _bins(known):
+        return _remembered(bins[0])
+    return {"role": "flag" if list(known) == ["1"] else "category"}
+
+
+def _bins(known: pd.Series) -> tuple[ColumnSpec, pd.Series, pd.Series] | None:
+    """The kind and both ends of values such as ``10 to 20``, if they are such."""
+    if not known.str.contains(" to ", regex=False).any():
+        return None
+    ends = known.str.partition(" to ")
+    kind = ColumnSpec(name="", role="bins", type="date" if is_date(ends[0]).any() else "number")
+    lows = as_quantities(ends[0], kind).dropna()
+    if len(lows) < MOSTLY * len(known):
+        return None
+    return kind, lows, as_quantities(ends[2][lows.index], kind).fillna(lows)
+
+
+def _as_spelled(
+    column: ColumnSpec, cells: pd.Series, sheet: Sheet, order: str | None
+) -> ColumnSpec:
+    """The earlier spelling, unless another fits more cells. So a stray cell costs only itself."""
+    if column.type == "number":
+        other = column.but(decimal="," if column.decimal == "." else ".")
+    else:
+        order = guess_date_order(cells, sheet.table, order or column.date_order)
+        column = column.but(date_order=order)
+        other = column.but(type="date", date_format=None)
+    return max(column, other, key=lambda spelling: as_quantities(cells, spelling).count())
+
+
+def _read(
+    today: Today, sheet: Sheet, name: str, column: ColumnSpec, known: pd.Series | None
+) -> Iterator[tuple[str, pd.Series]]:
+    """A column's values under its relation. A title or a text goes straight into ``today``."""
+    cells = sheet.columns[name]
+    if column.role in ("label", "text"):
+        by_id = cells.groupby(sheet.ids).min()
+        if column.role == "label":
+            today.titles |= by_id.to_dict()
+        else:
+            today.texts[column.name] = by_id.combine_first(today.texts.get(column.name, by_id))
+        return
+    if column.role == "ignore":
+        return
+    if column.role == "flag":
+        marks = dict.fromkeys(TRUE_MARKS, "1") | dict.fromkeys(FALSE_MARKS, "0")
+        values = cells.str.lower().map(marks).fillna(cells)
+    elif column.role == "bins":
+        values = _quantities(sheet, name, column, today.columns[column.name])
+    else:
+        values = _names(cells, column, known)
+    relation = column.name.lower()
+    yield relation, values.astype("str").set_axis(sheet.ids[values.index])
+    if name in sheet.spec.names and not _is_log(sheet):  # where an empty cell means none
+        yield relation, pd.Series(NO_VALUE, sheet.ids.unique(), dtype="str")
+
+
+def _finished(today: Today, parts: list[tuple[str, pd.Series]]) -> Today:
+    for relation in dict(parts):
+        today.values[relation] = pd.concat(values for name, values in parts if name == relation)
+    today.titles = today.titles or titles_among(today.texts)
+    return today
+
+
+def _quantities(sheet: Sheet, name: str, column: ColumnSpec, fields: dict[str, Any]) -> pd.Series:
+    """Plain numbers or dates. Any other cell stays text, as does an amount in another currency."""
+    cells = sheet.columns[name]
+    if column.type == "list":
+        cells = parse_lists(cells, column.separator)
+    quantities = as_quantities(cells, column)
+    is_quantity = quantities.notna()
+    if column.type == "number":
+        currencies = _currencies(sheet, cells, column)[is_quantity]
+        if own := fields.get("currency") or _main_currency(currencies):
+            fields["currency"] = own
+        others = currencies[~currencies.isin(["", own])]
+        if len(others):
+            notes.warn(
+                f"{sheet.table.place(others.index[0])}: {name!r} is in {others.iloc[0]}, unlike "
+                f"the rest. {len(others):,} such amounts pass no comparison; convert them."
+            )
+            cells = cells.copy()
+            cells[others.index] = quantity_texts(quantities[others.index]) + " " + others
+            is_quantity[others.index] = False
+    return pd.concat([quantity_texts(quantities[is_quantity]), cells[~is_quantity]])
+
+
+def _currencies(sheet: Sheet, cells: pd.Series, column: ColumnSpec) -> pd.Series:
+    """Each cell's, or for a price the one in a column of currencies; empty where it has none."""
+    marked = cells[cells.str.contains(r"[^-+.,0-9]")].unique()
+    found = cells.map({cell: parse_price(cell, column.decimal)[1] for cell in marked}).astype("str")
+    for name, codes in sheet.columns.items():
+        if name_key(name) in _CURRENCY_COLUMNS and "price" in name_key(column.name):
+            found = found.where(
+                found.notna(), codes[~codes.index.duplicated()].reindex(cells.index)
+            )
+    return found.fillna("").str.upper().replace(_CODES)
+
+
+def _main_currency(currencies: pd.Series) -> str:
+    """The commonest. Bare amounts may be in any usual one, but not in a stray ``KWD``."""
+    counts = Counter(sorted(currencies))
+    bare = counts.pop("", 0)
+    code, count = next(iter(counts.most_common(1)), ("", 0))
+    return code if count >= bare or code in _CODES.values() else ""
+
+
+def _names(cells: pd.Series, column: ColumnSpec, known: pd.Series | None) -> pd.Series:
+    """The values in each cell, spelled as the ``known`` ones are."""
+    values = parse_lists(cells, column.separator) if column.type == "list" else cells
+    if known is None:
+        is_folded = column.ignore_case and len(values)
+        return values.map(commonest_spellings(values.value_counts())) if is_folded else values
+    known = known.drop_duplicates()
+    spellings = dict(zip(folded(known), known, strict=True))
+    rows, values = values.index, values.reset_index(drop=True)
+    for mark in (None, "|", ";", ",", *([" "] if column.role == "items" else [])):
+        values = _split(values, mark, pd.Index([*spellings], dtype="str"))
+    if column.role != "items":
+        values = folded(values).map(spellings).fillna(values)
+    return values.set_axis(rows[values.index])
+
+
+def _split(values: pd.Series, mark: str | None, known: pd.Index) -> pd.Series:
+    """A new value is a list, whatever the first table's were, if it has a bar or a known part.
+
+    If another part is new, so may the whole be, and a filter must find either.
+    """
+    owners, values = values.index, values.reset_index(drop=True)
+    parts = parse_lists(values[~folded(values).isin(known)], mark)
+    is_known = folded(parts).isin(known).groupby(level=0)
+    is_sure = is_known.all() | (mark in (None, "|"))
+    lists = is_sure.index[is_sure | is_known.any()]
+    values = pd.concat([values.drop(is_sure.index[is_sure]), parts[parts.index.isin(lists)]])
+    return values.set_axis(owners[values.index])

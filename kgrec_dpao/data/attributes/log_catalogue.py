@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data.attributes.relations import check_kinds
 from kgrec_dpao.data.attributes.sheet import Sheet, filled
 from kgrec_dpao.data.events.logs import Log
 from kgrec_dpao.data.guess.attributes import guess_attributes, with_title
 from kgrec_dpao.data.guess.catalogue import candidate_columns, describes_items
-from kgrec_dpao.data.ids import as_text, codes_of, distinct_ids
+from kgrec_dpao.data.ids import as_ids, as_text, codes_of, distinct_ids
 from kgrec_dpao.data.io.cells import cells_as_text
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.table import Table
@@ -53,7 +54,7 @@ def catalogue_of(
     )
     for name, kind in kinds.items():
         if kind == "id" and name_key(name) != name_key(logs[0].spec.name_of("item")):
-            raise UsageError(f"In a log, choose the column of ids with --item-col {name!r}.")
+            raise UsageError(f"In a log, choose the column of ids with {option('item_col', name)}.")
     if not _may_describe(logs):
         return None
     table = _joined(logs)
@@ -71,7 +72,7 @@ def catalogue_of(
         users, items = codes_of(owners["user"]), codes_of(owners["item"])
         is_chosen = reading.spec is not None or name in own
         if len(values) and (is_chosen or describes_items(values, users, items, is_asked)):
-            columns[name] = _earliest(values, items, owners.get("time"))
+            columns[name] = _at_end("min", values, items, owners.get("time"))
     if not columns:
         return None
     used = np.unique(np.concatenate([values.index for values in columns.values()]))
@@ -86,10 +87,18 @@ def catalogue_of(
     return sheet if any(column.role in ATTRIBUTE_ROLES for column in sheet.spec.columns) else None
 
 
+def latest_of(sheet: Sheet, logs: Sequence[Log], rows: pd.DataFrame) -> Sheet:
+    """The ``catalogue_of`` these logs, with each item's latest values in place of its earliest."""
+    kinds = {c.name: c.role for c in sheet.spec.columns if c.role in ATTRIBUTE_ROLES}
+    latest = later_catalogue(logs, rows.reset_index(drop=True), kinds)
+    assert latest is not None
+    return replace(latest, spec=sheet.spec)
+
+
 def later_catalogue(
     logs: Sequence[Log], rows: pd.DataFrame, kinds: Mapping[str, str]
 ) -> Sheet | None:
-    """The same for a later log, in the columns that ``kinds`` says described the graph's items.
+    """The attributes in each item's latest row, returns aside, in the columns of ``kinds``.
 
     ``rows`` are some of those of ``join_logs``.
     """
@@ -97,11 +106,14 @@ def later_catalogue(
         return None
     table, columns = _joined(logs), {}
     rows = rows.set_axis(table.cells.index[rows.index])
-    for name in table.cells:
+    if "weight" in rows:
+        rows = rows[~(rows["weight"] < 0)]
+    for name in table.cells.columns.intersection([*kinds]):
         values = filled(cells_as_text(table.cells[name][rows.index]))
         owners = rows.loc[values.index]
-        columns[name] = _earliest(values, codes_of(owners["item"]), owners.get("time"))
-    return Sheet(table, logs[0].spec, as_text(rows["item"]), columns, dict(kinds))
+        columns[name] = _at_end("max", values, codes_of(as_ids(owners["item"])), owners.get("time"))
+    used = np.unique([row for values in columns.values() for row in values.index])
+    return Sheet(table, logs[0].spec, as_text(rows["item"].loc[used]), columns, dict(kinds))
 
 
 def _may_describe(logs: Sequence[Log]) -> bool:
@@ -122,11 +134,11 @@ def _joined(logs: Sequence[Log]) -> Table:
     )
 
 
-def _earliest(values: pd.Series, items: np.ndarray, times: pd.Series | None) -> pd.Series:
-    """Each item's first value. Among ties the commonest wins, whatever the order of the rows."""
+def _at_end(end: str, values: pd.Series, items: np.ndarray, times: pd.Series | None) -> pd.Series:
+    """Each item's value at its "min" or "max" time. Among ties the commonest wins."""
     rows = pd.DataFrame({"item": items, "value": values})
     if times is not None:
-        rows = rows[times == times.groupby(items).transform("min")]
+        rows = rows[times == times.groupby(items).transform(end)]
     rows["rarity"] = -rows.groupby(["item", "value"]).transform("size")
     rows = rows.drop_duplicates().sort_values(["rarity", "value"]).drop_duplicates("item")
     return rows["value"].sort_index().rename(values.name)

@@ -40,11 +40,11 @@ class Attributes(_Fields):
     """The ``triples``, ``ids``, ``labels`` and ``texts`` of a table of items or users.
 
     It unpacks to the first three. ``texts`` has a Series by id for each column of free text, and
-    ``numbers`` one for each relation whose numbers or dates were put in bins.
+    ``sheets`` are the cells as they are today, which filters read.
     """
 
     texts: dict[str, pd.Series]
-    numbers: dict[str, pd.Series]
+    sheets: Sequence[Sheet]
 
     def __new__(
         cls,
@@ -52,10 +52,10 @@ class Attributes(_Fields):
         ids: pd.Index,
         labels: dict[str, str],
         texts: Mapping[str, pd.Series] | None = None,
-        numbers: Mapping[str, pd.Series] | None = None,
+        sheets: Sequence[Sheet] = (),
     ) -> "Attributes":
         attributes = super().__new__(cls, triples, ids, labels)
-        attributes.texts, attributes.numbers = dict(texts or {}), dict(numbers or {})
+        attributes.texts, attributes.sheets = dict(texts or {}), sheets
         return attributes
 
 
@@ -161,7 +161,7 @@ def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
 
 def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attributes:
     """Use each column as its sheet's spec says, and report what came of it."""
-    triples, texts, numbers = [], {}, {}
+    triples, texts = [], {}
     labels: dict[str, str] = {}
     uses: dict[tuple[int, str], str] = {}
     for names in same_columns(sheets):
@@ -192,14 +192,12 @@ def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attri
             triples.append(
                 _triples(rows, of, relation, every_id if column.role == "items" else None)
             )
-            if column.role == "bins":
-                numbers[relation] = rows.set_index("id")["quantity"].dropna()
         uses |= dict.fromkeys(names.items(), use)
     for n, sheet in enumerate(sheets):
         _report(sheet, {name: use for (m, name), use in uses.items() if m == n}, of)
     labels = labels or titles_among(texts)
     ids = distinct_ids(sheet.ids for sheet in sheets)
-    return Attributes(join_triples(triples), ids, labels, texts, numbers)
+    return Attributes(join_triples(triples), ids, labels, texts, sheets)
 
 
 def titles_among(texts: Mapping[str, pd.Series]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import SHORT_DATE, is_date, parse_dates, unix_units
 from kgrec_dpao.data.io.lists import parse_lists
-from kgrec_dpao.data.io.numbers import parse_numbers, parse_price
+from kgrec_dpao.data.io.numbers import parse_numbers
 from kgrec_dpao.data.io.table import Table
 from kgrec_dpao.data.spec import ColumnSpec
 
@@ -45,12 +45,6 @@ def guess_quantity(
         return dates
     if max(parse_numbers(sample, mark).notna().mean() for mark in ".,") < share:
         return None
-    currencies = sorted({parse_price(cell, ".")[1] or "" for cell in sample.unique()} - {""})
-    if len(currencies) > 1:
-        notes.warn(
-            f"{table.name}: {column.name!r} mixes {' and '.join(currencies[:4])}, "
-            "whose amounts are compared as they are; convert them to one currency."
-        )
     return column.but(type="number", decimal=guess_decimal(text, table))
 
 
