@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 from threadpoolctl import threadpool_info
 
 import kgrec_dpao as kg
@@ -63,6 +64,40 @@ def test_missing_files_and_fields_are_no_failure(system):
     system({"status": "Name: python"})
     assert machine.available_memory() == FREE
     assert machine.peak_megabytes() > 1
+
+
+@pytest.mark.parametrize(
+    ("quota", "cores"),
+    [
+        ({"v2/job/cpu.max": "max 100000", "v1/cpu.cfs_quota_us": -1, "v1/cpu.cfs_period_us": 9}, 6),
+        ({"v2/job/cpu.max": "400000 100000", "v2/cpu.max": "250000 100000"}, 3),
+        ({"v1/cpu.cfs_quota_us": 50000, "v1/cpu.cfs_period_us": 100000}, 1),
+    ],
+)
+def test_the_cores_follow_the_affinity_and_the_tightest_quota(system, monkeypatch, quota, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
+    mounts = "3 2 0:2 / HERE/v2 rw - cgroup2 x rw\n4 2 0:3 / HERE/v1 rw - cgroup x rw,cpu,cpuacct"
+    system({"cgroup": "5:cpu,cpuacct:/\n0::/job", "mountinfo": mounts} | quota)
+    assert machine.usable_cores() == cores
+
+
+@pytest.mark.parametrize(("hosts", "cores", "used"), [(2, 1, 1), (1, 2, 1)])
+def test_default_threads_exceed_neither_the_cores_nor_the_hosts(monkeypatch, hosts, cores, used):
+    monkeypatch.setattr(machine, "usable_cores", lambda: cores)
+    with machine.using_threads(hosts):
+        assert kg.train(two_tastes(), "pop").record["threads"] == used
+        assert torch.get_num_threads() == hosts
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"),
+    [({}, "10000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, None)],
+)
+def test_spinning_is_brief_unless_the_user_has_chosen(monkeypatch, given, spins):
+    monkeypatch.setattr(os, "environ", dict(given))
+    with machine.spinning_briefly():
+        assert os.environ.get("GOMP_SPINCOUNT") == spins
+    assert os.environ == given
 
 
 def test_threads_reach_every_library_and_are_given_back():

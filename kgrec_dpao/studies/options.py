@@ -14,6 +14,7 @@ from pydantic import Field, PositiveFloat, field_validator
 from kgrec_dpao.evaluation.metrics import metric_name
 from kgrec_dpao.evaluation.significance import TOLERANCE
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.machine import usable_cores
 from kgrec_dpao.settings import Settings
 from kgrec_dpao.studies.study import Study, open_study
 from kgrec_dpao.studies.workers import Setup
@@ -55,7 +56,7 @@ class StudyOptions(Settings):
     @contextmanager
     def opened(self, kind: str, ckg: CKG, question: Mapping[str, Any]) -> Iterator[Study]:
         """Start or resume the study that ``question`` describes."""
-        threads = self.threads or max(torch.get_num_threads() // self.jobs, 1)
+        threads = self.threads or max(min(torch.get_num_threads(), usable_cores()) // self.jobs, 1)
         setup, where = Setup(ckg, threads, self.device), (self.jobs, self.ray)
         with ExitStack() as stack:
             if self.is_temporary:

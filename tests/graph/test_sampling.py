@@ -26,6 +26,19 @@ def test_a_seed_is_expanded_only_as_far_as_its_depth():
     assert [block.num_edges() for block in blocks] == [4, 2, 1]
 
 
+def test_blocks_and_their_data_go_to_the_output_device():
+    sampler = DepthSampler(2, output_device="meta")
+    inputs, _, blocks = sampler.sample_blocks(dgl.graph(([1, 2], [0, 1])), torch.tensor([0]))
+    places = [inputs, *blocks, *(block.edata[dgl.EID] for block in blocks)]
+    assert {place.device.type for place in places} == {"meta"}
+
+
+def test_the_negative_sampler_knows_its_pairs():
+    pairs = NegativeSampler(torch.tensor([0, 0, 2]), torch.tensor([0, 2, 0]), 3)
+    rows, columns = torch.cartesian_prod(torch.arange(3), torch.arange(3)).T
+    assert pairs.is_paired(rows, columns).nonzero().flatten().tolist() == [0, 2, 6]
+
+
 def test_a_fanout_bounds_the_edges_into_a_node():
     star = dgl.graph((torch.arange(1, 50), torch.zeros(49).long()))
     _, _, [block] = DepthSampler(torch.ones(50).long(), [7]).sample_blocks(star, torch.tensor([0]))
