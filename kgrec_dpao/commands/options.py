@@ -76,9 +76,14 @@ def named_backbone() -> str | None:
 
 
 def open_run(folder: Path, device: str = "cpu") -> "Run":
+    from kgrec_dpao.graph.forgotten import note_place
     from kgrec_dpao.runs.run import load_run
 
-    return load_run(folder, device, named_backbone())
+    run, given = load_run(folder, device, named_backbone()), click.get_current_context().params
+    for path in map(given.get, ("out", "lists", "tables")):
+        if isinstance(path, Path):
+            note_place(run.ckg.name, path)  # so that forget finds what this command writes
+    return run
 
 
 def compute_options(command: Command) -> Command:

@@ -11,20 +11,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.catalogue import Catalogue
 from kgrec_dpao.data.attributes.triples import NODE_TYPES
 from kgrec_dpao.data.events.ordering import packed, run_starts
 from kgrec_dpao.data.vocabulary import Vocabulary
+from kgrec_dpao.errors import UnknownId
 from kgrec_dpao.features.encoder import ItemEncoder
-from kgrec_dpao.graph.ckg_format import write_fields
-from kgrec_dpao.graph.display import graph_html
+from kgrec_dpao.graph.ckg_format import forgotten_at, write_fields
 from kgrec_dpao.graph.events import EventParts, Events
+from kgrec_dpao.graph.forgetting import fields_without, user_ids
+from kgrec_dpao.graph.forgotten import (
+    Forgotten,
+    forgotten_under,
+    is_stored_at,
+    keep_out_under,
+    note_place,
+)
 from kgrec_dpao.graph.heterograph import typed_triples
 from kgrec_dpao.graph.schema import INTERACTS, Schema
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
-from kgrec_dpao.storage import Origin, PathLike
+from kgrec_dpao.notebook import card, one_row
+from kgrec_dpao.storage import Origin, PathLike, locked
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -88,6 +99,7 @@ class CKG:
     catalogue: Catalogue = field(default_factory=Catalogue)
     guests: EventParts | None = None
     receipts: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), dtype=np.int64))
+    forgotten: Forgotten = field(default_factory=Forgotten)  # who is to be kept out
     origin: Origin | None = None  # if it was loaded, or derives from a graph that was
 
     @cached_property
@@ -183,13 +195,32 @@ class CKG:
     def forget(self, users: str | Iterable[str]) -> CKG:
         """A copy without these users' ids, events and triples. The split stays as it is.
 
+        The copy, and the runs that are trained on it, keep them out of later updates.
+
         >>> import kgrec_dpao as kg
         >>> "alice" in kg.load_ckg("demo").forget("alice").users
         False
         """
-        from kgrec_dpao.graph.forgetting import without_users  # which imports this module
+        ids = user_ids(users)
+        if unknown := [i for i in ids if i not in self.users and not self.forgotten.covers([i])[0]]:
+            raise UnknownId(f"There is no user {unknown[0]!r}; check the id. Nobody was forgotten.")
+        return self.keeping_out((self.forgotten | forgotten_under(self.name)).deciding(ids))
 
-        return without_users(self, users)
+    def keeping_out(self, others: Forgotten | None = None) -> CKG:
+        """The graph without the users who have been forgotten under its name, and ``others``.
+
+        >>> import kgrec_dpao as kg
+        >>> ckg = kg.load_ckg("demo")
+        >>> ckg.keeping_out() is ckg
+        True
+        """
+        forgotten = self.forgotten | forgotten_under(self.name) | (others or Forgotten())
+        if forgotten == self.forgotten:
+            return self
+        places = np.flatnonzero(forgotten.covers(self.users))
+        notes.dropped(len(places), "forgotten users")
+        changes = fields_without(self, places) if len(places) else {}
+        return replace(self, forgotten=forgotten, **changes)
 
     @staticmethod
     def _events_before_test(parts: EventParts, with_validation: bool) -> Events:
@@ -301,20 +332,46 @@ class CKG:
     def save(self, path: PathLike, force: bool = False) -> None:
         """Store the graph in the folder ``path``. Replacing a different graph needs ``force``.
 
+        Users who were forgotten in the graph that it replaces, or under its name, are left out.
+
         >>> import kgrec_dpao as kg
         >>> ckg = kg.load_ckg("demo")
         >>> ckg.save("copies/demo")
         >>> kg.load_ckg("copies/demo").fingerprint == ckg.fingerprint
         True
         """
-        write_fields(Path(path), vars(self), self.fingerprint, force)
+        folder = Path(path)
+        note_place(self.name, folder)
+        with locked(folder):
+            ckg = self.keeping_out(forgotten_at(folder, self.name))
+            write_fields(folder, vars(ckg), ckg.fingerprint, force)
+        if is_stored_at(self.name, folder):
+            keep_out_under(self.name, ckg.forgotten)
+        if (later := ckg.keeping_out()) is not ckg:  # a forget has passed meanwhile
+            later.save(folder, force=True)
 
     @property
     def _sizes(self) -> tuple[int, int, int]:
         return len(self.users), len(self.items), len(self.entities)
 
     def _repr_html_(self) -> str:
-        return graph_html(self)
+        counts = {
+            "users": len(self.users),
+            "items": len(self.items),
+            "entities": len(self.entities),
+            "triples": len(self.triples),
+            "train pairs": len(self.train),
+            "valid pairs": len(self.valid),
+            "test pairs": len(self.test),
+        }
+        sizes = np.bincount(self.triples[:, 1], minlength=len(self.relations))
+        relations = pd.DataFrame({"relation": list(self.relations), "triples": sizes})
+        largest_first = relations.sort_values("triples", ascending=False, kind="stable")
+        lines = [
+            "A repeated purchase counts as a hit, and lists may hold past items."
+        ] * self.repeats
+        title = f"Graph {self.name}" if self.name else "Graph"
+        return card(title, lines, one_row(counts), largest_first)
 
     def __repr__(self) -> str:
         name = f"{self.name!r}: " if self.name else ""

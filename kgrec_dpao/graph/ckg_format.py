@@ -2,8 +2,8 @@
 
 Format 2 added the events, as arrays such as ``train_times``, ``repeats`` and the items' features,
 whose encoder is in ``encoder.npz``; and the true numbers behind the items' bins. Format 3 has
-the catalogue in place of those numbers.
-Format 3 added the events' baskets and values, the guests' events and the receipts.
+the catalogue in place of those numbers, and added the events' baskets and values, the guests'
+events, the receipts and the list of forgotten users.
 """
 
 import hashlib
@@ -14,12 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.catalogue import Catalogue
 from kgrec_dpao.data.events.types import INTERACTION, EventType
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.features.encoder import ItemEncoder
 from kgrec_dpao.graph.events import COLUMNS, EventParts, Events
+from kgrec_dpao.graph.forgotten import Forgotten, forgotten_under
 from kgrec_dpao.storage import (
     FolderFormat,
     Readable,
@@ -60,6 +62,7 @@ def write_fields(folder: Path, fields: Mapping[str, Any], fingerprint: str, forc
     events = fields["events"]
     manifest |= {"has_encoder": fields["item_encoder"] is not None}
     manifest |= {"repeats": fields["repeats"], "event_types": events and events.train.event_types}
+    manifest |= {"forgotten": fields["forgotten"].decisions}
     with CKG_FORMAT.writing(
         folder, manifest, force or is_same, fields["origin"], fingerprint
     ) as draft:
@@ -92,6 +95,7 @@ def read_fields(
     return {
         **{key: manifest[key] for key in _IN_MANIFEST},
         **vocabularies,
+        "forgotten": Forgotten.from_json(manifest.get("forgotten", {})),
         **{key: arrays[key] for key in _ARRAYS},
         "item_labels": ids["item_labels"] and tuple(ids["item_labels"]),
         "item_features": arrays.get("item_features"),
@@ -137,3 +141,17 @@ def peek_manifest(folder: Path) -> dict[str, Any]:
             return manifest
     except (DataError, OSError):
         return {}
+
+
+def forgotten_at(folder: Path, name: str | None) -> Forgotten:
+    """The list that a graph of this name inherits from the one in ``folder`` by replacing it."""
+    stored = peek_manifest(folder)
+    forgotten = Forgotten.from_json(stored.get("forgotten", {}))
+    if not name or (stored.get("name") or name).lower() == name.lower():
+        return forgotten
+    if forgotten.decisions and not forgotten_under(name).includes(forgotten):
+        notes.warn(
+            f"{folder} kept out the forgotten users of {stored['name']!r}. Those of {name!r} may "
+            "be other people; if they are the same, forget them there too."
+        )
+    return Forgotten()

@@ -1,7 +1,6 @@
 """A graph without some of its users."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,27 +9,30 @@ import pandas as pd
 from kgrec_dpao.data.events.identity import text_hashes
 from kgrec_dpao.data.ids import cell_text
 from kgrec_dpao.data.vocabulary import Vocabulary
-from kgrec_dpao.errors import DataError, UnknownId, UsageError
-from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.events import EventParts
 
+_EARLIER = "earlier_fingerprints"  # in a provenance: the graph's, before each time it lost users
 
-def without_users(ckg: CKG, users: str | Iterable[str]) -> CKG:
-    """Without their ids, events and triples, and the entities that only those triples name."""
-    ids = [
-        *map(
-            cell_text,
-            users if isinstance(users, Iterable) and not isinstance(users, str) else [users],
-        )
-    ]
-    if not ids:
+
+def user_ids(users: str | Iterable[str]) -> list[str]:
+    given = users if isinstance(users, Iterable) and not isinstance(users, str) else [users]
+    if not (ids := [*map(cell_text, given)]):
         raise UsageError("Nobody to forget; give at least one user.")
-    places = ckg.users.positions(ids)
-    if (places < 0).any():
-        raise UnknownId(
-            f"There is no user {ids[int(places.argmin())]!r}; check the id. Nobody was forgotten."
-        )
+    return ids
 
+
+def fingerprints_in(fields: Mapping[str, Any]) -> set[str]:
+    """A graph's fingerprint and its earlier ones, from its manifest."""
+    return {fields["fingerprint"], *fields["provenance"].get(_EARLIER, ())} if fields else set()
+
+
+def fields_without(ckg: Any, places: np.ndarray) -> dict[str, Any]:
+    """What changes in a ``CKG`` that loses the users at ``places``.
+
+    Their ids, events and triples go, and the entities that only those triples name.
+    """
+    ids = list(ckg.users.ids(places))
     n_users, n_items = len(ckg.users), len(ckg.items)
     stays = np.ones(n_users + n_items + len(ckg.entities), dtype=bool)
     stays[places] = False
@@ -49,19 +51,19 @@ def without_users(ckg: CKG, users: str | Iterable[str]) -> CKG:
         raise DataError("No interactions would be left to train on; delete the folder instead.")
     others = np.flatnonzero(stays[:n_users])
     events = ckg.events and EventParts(*(part.of_users(others) for part in ckg.events))
-    return replace(
-        ckg,
-        users=Vocabulary(ckg.users.ids(others)),
-        entities=Vocabulary(ckg.entities.ids(np.flatnonzero(stays[n_users + n_items :]))),
-        train=kept(ckg.train),
-        valid=kept(ckg.valid),
-        test=kept(ckg.test),
-        triples=triples,
-        events=events,
-        receipts=ckg.receipts[~np.isin(ckg.receipts[:, 0], text_hashes(pd.Index(ids)))],
-        test_only_users=int((others >= n_users - ckg.test_only_users).sum()),
-        provenance=_without_mentions(ckg.provenance, ids),
-    )
+    earlier = [*ckg.provenance.get(_EARLIER, ()), ckg.fingerprint]
+    return {
+        "users": Vocabulary(ckg.users.ids(others)),
+        "entities": Vocabulary(ckg.entities.ids(np.flatnonzero(stays[n_users + n_items :]))),
+        "train": kept(ckg.train),
+        "valid": kept(ckg.valid),
+        "test": kept(ckg.test),
+        "triples": triples,
+        "events": events,
+        "receipts": ckg.receipts[~np.isin(ckg.receipts[:, 0], text_hashes(pd.Index(ids)))],
+        "test_only_users": int((others >= n_users - ckg.test_only_users).sum()),
+        "provenance": _without_mentions(ckg.provenance, ids) | {_EARLIER: earlier},
+    }
 
 
 def _without_mentions(provenance: dict[str, Any], ids: list[str]) -> dict[str, Any]:

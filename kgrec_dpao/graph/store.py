@@ -11,6 +11,7 @@ from kgrec_dpao.data.datasets.folder import data_folder, dataset_name, is_datase
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT, peek_manifest, read_fields
+from kgrec_dpao.graph.forgetting import fingerprints_in
 from kgrec_dpao.storage import PathLike, Readable, staged
 
 logger = logging.getLogger(__name__)
@@ -29,20 +30,23 @@ def load_ckg(path_or_name: PathLike) -> CKG:
     >>> len(ckg.users), len(ckg.items)
     (600, 400)
     """
+    return read_ckg(graph_folder(path_or_name), mapped=True).keeping_out()
+
+
+def graph_folder(path_or_name: PathLike) -> Path:
     path, text = Path(path_or_name), os.fspath(path_or_name)
     if CKG_FORMAT.holds(path) or not is_dataset_name(text):
         beside = Path(f"{path}{_SUFFIX}")
         is_beside = not CKG_FORMAT.holds(path) and beside.is_dir()
-        return read_ckg(beside if is_beside else path, mapped=True)
+        return beside if is_beside else path
     name = dataset_name(text)
     if CKG_FORMAT.holds(stored_folder(name)):
-        return read_ckg(stored_folder(name), mapped=True)
+        return stored_folder(name)
     if name == DEMO:
         from kgrec_dpao.graph.build import demo_ckg  # needs Arrow
 
-        demo = demo_ckg()
-        demo.save(stored_folder(DEMO))
-        return demo
+        demo_ckg().save(stored_folder(DEMO))
+        return stored_folder(DEMO)
     if name in CATALOGUE:
         raise DataError(f"{name} is not built yet; run: kgrec build-ckg --dataset {name}")
     known = {*stored_names(), *CATALOGUE, DEMO}
@@ -73,7 +77,7 @@ def default_ckg() -> CKG:
         name,
         spelled(python="ckg=", shell="--dataset"),
     )
-    return read_ckg(stored_folder(name), mapped=True)
+    return load_ckg(stored_folder(name))
 
 
 def store_ckg(ckg: CKG, name: str, force: bool = False) -> Path:
@@ -94,9 +98,13 @@ def stored_names() -> list[str]:
     return sorted(n for n in names if is_dataset_name(n) and CKG_FORMAT.holds(stored_folder(n)))
 
 
-def stored_fingerprint(name: str) -> str | None:
-    """The fingerprint of the graph now stored under ``name``, if there is a readable one."""
-    return peek_manifest(stored_folder(name)).get("fingerprint") if is_dataset_name(name) else None
+def has_been_rebuilt(ckg: CKG, *fingerprints: str) -> bool:
+    """Whether the graph stored under its name is another, and not just one with fewer users."""
+    if not ckg.name or not is_dataset_name(ckg.name):
+        return False
+    stored = fingerprints_in(peek_manifest(stored_folder(ckg.name)))
+    own = fingerprints_in({"fingerprint": ckg.fingerprint, "provenance": ckg.provenance})
+    return bool(stored) and stored.isdisjoint({*own, *fingerprints})
 
 
 def last_built() -> str | None:
@@ -105,3 +113,7 @@ def last_built() -> str | None:
     if marked in names:
         return marked
     return max(names, key=lambda name: stored_folder(name).stat().st_mtime, default=None)
+
+
+def stored_fingerprint(name: str) -> str | None:
+    return peek_manifest(stored_folder(name)).get("fingerprint") if is_dataset_name(name) else None

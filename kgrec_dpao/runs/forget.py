@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import torch
 
-from kgrec_dpao.graph.forgetting import without_users
 from kgrec_dpao.machine import computing
 from kgrec_dpao.runs.carrying import carried_over
 from kgrec_dpao.runs.record import RunRecord
@@ -16,7 +15,7 @@ from kgrec_dpao.training.job import Job
 
 def run_without_users(run: RunState, users: str | Iterable[str]) -> RunState:
     """See ``Run.forget``."""
-    ckg, job = without_users(run.ckg, users), Job(torch.device("cpu"))
+    ckg, job = run.ckg.forget(users), Job(torch.device("cpu"))
     with computing(0, None, job.device):
         result, _ = carried_over(run, ckg, job)
     count = run.record.get("forgotten_users", 0) + len(run.ckg.users) - len(ckg.users)
