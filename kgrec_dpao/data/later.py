@@ -1,18 +1,24 @@
 """Events that come after a graph is built, read as its own log was."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.log_catalogue import later_catalogue
 from kgrec_dpao.data.attributes.sheet import Sheet
-from kgrec_dpao.data.events.logs import NONE, LogOptions, Need, join_logs, read_logs
-from kgrec_dpao.data.events.roles import EventRules
-from kgrec_dpao.data.ids import as_text
-from kgrec_dpao.data.options import Column, TableOptions
+from kgrec_dpao.data.events.identity import digest_of, rows_seen
+from kgrec_dpao.data.events.logs import DETAILS, NONE, Log, LogOptions, Need, join_logs, read_logs
+from kgrec_dpao.data.events.roles import EventRules, has_role
+from kgrec_dpao.data.events.types import GUEST, RETURN, TARGET
+from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
+from kgrec_dpao.data.guess.roles import is_label
+from kgrec_dpao.data.ids import as_ids, as_text, codes_of
+from kgrec_dpao.data.options import TableOptions
+from kgrec_dpao.data.preparation import TABLES_READ
 from kgrec_dpao.data.spec import (
     ATTRIBUTE_ROLES,
     LOG_ROLES,
@@ -21,11 +27,12 @@ from kgrec_dpao.data.spec import (
     TableSpec,
     load_spec,
 )
-from kgrec_dpao.data.tables import Encoding, Reading, TableSources, report_columns
-from kgrec_dpao.errors import EmptyTable, UsageError
-from kgrec_dpao.storage import PathLike
+from kgrec_dpao.data.tables import Reading, TableSources, report_columns
+from kgrec_dpao.errors import DataError, EmptyTable, UsageError
 
 _FORMAT = "log_format"  # in a graph's provenance
+_FLOAT = r"\d+\.0"
+_MANY_IDS = 20  # if not one of so many is known, they are ids of another kind
 
 
 def log_format(spec: BuildSpec, options: TableOptions) -> dict[str, Any]:
@@ -44,92 +51,181 @@ def log_format(spec: BuildSpec, options: TableOptions) -> dict[str, Any]:
     }
 
 
-def _stored(column: ColumnSpec) -> dict[str, Any]:
-    return column.model_dump(mode="json", exclude_defaults=True)
+def earlier_ids(provenance: Mapping[str, Any]) -> dict[str, str]:
+    """The names of the "user" and the "item" column in a graph's own log, if it recorded them."""
+    columns = provenance.get(_FORMAT, {}).get("columns", ())
+    return {c["role"]: c["name"] for c in columns if c["role"] in ("user", "item")}
 
 
-@dataclass(frozen=True)
-class LaterOptions:
-    """The flags of ``build-ckg`` that a later table needs where it differs from the graph's log."""
+def later_reading(options: TableOptions, provenance: Mapping[str, Any]) -> Reading:
+    """Bad rows are skipped here if they were when the graph was built."""
+    skips = options.skip_bad_rows or provenance.get(_FORMAT, {}).get("skip_bad_rows", False)
+    if options.spec is None:
+        return Reading(options.encoding, options.date_order, skips)
+    guides = (*options.columns.values(), options.guest_id, options.date_order)
+    if any(guide is not None for guide in guides) or options.encoding != "utf-8":
+        raise UsageError(
+            f"{option('spec')} says how the tables are read; leave out the other such options."
+        )
+    spec = load_spec(options.spec)
+    return Reading(skip_bad_rows=skips or spec.skip_bad_rows, spec=spec)
 
-    user_col: Column = None
-    item_col: Column = None
-    rating_col: Column = None
-    time_col: Column = None
-    event_col: Column = None
-    weight_col: Column = None
-    basket_col: Column = None
-    value_col: Column = None
-    guest_id: str | None = None
-    date_order: str | None = None
-    encoding: Encoding = "utf-8"
-    skip_bad_rows: bool = False
-    spec: PathLike | None = None
 
-    @property
-    def columns(self) -> dict[str, Column]:
-        """By role."""
-        fields = vars(self).items()
-        return {name.removesuffix("_col"): value for name, value in fields if "_col" in name}
+class EarlierLog(NamedTuple):
+    """What a graph knows of its own log."""
 
-    def reading(self, provenance: Mapping[str, Any]) -> Reading:
-        """Bad rows are skipped here if they were when the graph was built."""
-        skips = self.skip_bad_rows or provenance.get(_FORMAT, {}).get("skip_bad_rows", False)
-        if self.spec is None:
-            return Reading(self.encoding, self.date_order, skips)
-        if any(self.columns.values()) or self.date_order or self.encoding != "utf-8":
-            raise UsageError("--spec says how the tables are read; leave out the other such flags.")
-        spec = load_spec(self.spec)
-        return Reading(skip_bad_rows=skips or spec.skip_bad_rows, spec=spec)
+    provenance: Mapping[str, Any]
+    details: Collection[str]  # which of time, weight, basket and value its events have
+    users: pd.Index
+    items: pd.Index
 
 
 class LaterLog(NamedTuple):
-    rows: pd.DataFrame  # user and item as text, and any of time, weight, event and role
+    rows: pd.DataFrame  # user and item as text, with the roles of ``EventRules.with_roles``
     catalogue: Sheet | None = None  # what the log says about its items, if the graph's own did
+    digests: Sequence[list[int]] = ()  # of its tables without times
 
     @classmethod
     def empty(cls) -> "LaterLog":
         return cls(pd.DataFrame({"user": [], "item": []}, dtype="str"))
 
+    @property
+    def targets(self) -> pd.DataFrame:
+        """The users' target events that the table itself does not undo."""
+        rows = after_returns(self.rows)[0]
+        return rows[has_role(rows, TARGET) & (rows["user"] != GUEST)]
 
-def read_later(
-    sources: TableSources, provenance: Mapping[str, Any], has_times: bool, options: LaterOptions
-) -> LaterLog:
+
+def read_later(sources: TableSources, graph: EarlierLog, options: TableOptions) -> LaterLog:
     """The rows with the roles that the graph's rules give them. A table may have no rows."""
-    rules, reading = EventRules.stored_in(provenance), options.reading(provenance)
-    earlier = [ColumnSpec(**column) for column in provenance.get(_FORMAT, {}).get("columns", ())]
+    rules, stored = EventRules.stored_in(graph.provenance), graph.provenance.get(_FORMAT, {})
+    earlier = [ColumnSpec(**column) for column in stored.get("columns", ())]
     kinds = {column.name: column.role for column in earlier if column.role in ATTRIBUTE_ROLES}
-    needs: dict[str, Need] = {"event": "if present", "weight": "if present"}
-    for role, is_used in {"time": has_times, "rating": rules.min_rating is not None}.items():
-        if is_used:
-            needs[role] = "if present"
-        elif options.columns[role] is not None:
-            raise UsageError(f"The graph was built without {role}s; leave out --{role}-col.")
+    unused = {"time", "basket", "value"}.difference(graph.details)
+    for role in sorted(unused | ({"rating"} if rules.min_rating is None else set())):
+        if options.columns[role] not in (None, NONE):
+            raise UsageError(
+                f"The graph was built without {role}s; leave out {option(f'{role}_col')}."
+            )
+    needs: dict[str, Need] = {role: "if present" for role in DETAILS if role not in unused}
+    by_role = {column.role: column for column in earlier if column.role in LOG_ROLES}
+    by_role |= {"value": ColumnSpec(**stored["value"])} if stored.get("value") else {}
+    given = {role: name for role, name in options.columns.items() if name is not None}
+    named = dict.fromkeys(stored.get("unread", ()), NONE) | given
 
     def attribute_columns(spec: TableSpec) -> list[str]:
-        unused = (column.name for column in spec.columns if column.role not in LOG_ROLES)
-        return [name for name in unused if name in kinds]
+        others = (column.name for column in spec.columns if column.role not in LOG_ROLES)
+        return [name for name in others if name in kinds]
 
-    how = LogOptions(
-        options.columns,
-        needs,
-        other_columns=attribute_columns,
-        earlier={column.role: column for column in earlier if column.role in LOG_ROLES},
-    )
+    guest_id = named.get("guest") if options.guest_id is None else options.guest_id
+    how = LogOptions(named, needs, None, guest_id, other_columns=attribute_columns, earlier=by_role)
     try:
-        logs = read_logs("interactions", sources, how, reading)
+        logs = read_logs("interactions", sources, how, later_reading(options, graph.provenance))
     except EmptyTable as error:
         notes.warn(str(error))
         return LaterLog.empty()
     for log in logs:
         described = (ColumnSpec(name=name, role=kinds[name]) for name in log.table.cells)
         report_columns(log.table.name, log.spec.with_columns(described), LOG_ROLES)
-    rows = join_logs(logs)
-    for role in (column.role for column in earlier):
-        if role in needs.keys() - {"time", *rows}:
-            notes.warn(
-                f"Unlike the graph's log, this one has no {role}s; name them with --{role}-col."
+        if options.spec is None:
+            _check_columns(log, earlier, needs.keys() - named.keys(), rules)
+    logs = [_with_known_ids(log, graph, is_named={"user", "item"} <= given.keys()) for log in logs]
+    logs = [log._replace(rows=log.rows.drop(columns=[*unused], errors="ignore")) for log in logs]
+    logs, digests = _without_tables_read(logs, graph.provenance.get(TABLES_READ, ()))
+    rows = with_last_opinions(rules.with_roles(join_logs(logs)))
+    catalogue = later_catalogue(logs, rows[~has_role(rows, RETURN)], kinds)
+    rows = rows.assign(user=as_text(rows["user"]), item=as_text(rows["item"]))
+    return LaterLog(rows, catalogue, digests)
+
+
+def _stored(column: ColumnSpec) -> dict[str, Any]:
+    return column.model_dump(mode="json", exclude_defaults=True)
+
+
+def _check_columns(
+    log: Log, earlier: list[ColumnSpec], roles: Collection[str], rules: EventRules
+) -> None:
+    """Refuse a table that lacks a column without which its rows would be misread."""
+    familiar = {column.name for column in earlier}
+    unknown = [c.name for c in log.spec.columns if c.role == "ignore" and c.name not in familiar]
+    is_vital = {
+        "event": bool({*rules.roles.values()} - {TARGET}),
+        "rating": rules.lowest_rating is None and (rules.min_rating or 0) > 0,
+        "weight": rules.is_label and any(c.role == "weight" and is_label(c.name) for c in earlier),
+    }
+    for column in earlier:
+        role = "event" if column.role == "status" else column.role
+        is_read = log.spec.column(column.role) or (role == "event" and "event" in log.rows)
+        if role not in roles or is_read or (role == "rating" and not rules.min_rating):
+            continue
+        lacks = (
+            f"{log.table.name} lacks the {column.role} column {column.name!r} of the graph's log"
+        )
+        keyword = f"{role}_col"
+        if unknown or is_vital.get(column.role):
+            others = f", and has the unknown {', '.join(map(repr, unknown[:10]))}" * bool(unknown)
+            raise DataError(
+                f"{lacks}{others}. Add it, name the column that holds it with {option(keyword)}, "
+                f"or pass {option(keyword, NONE)} to do without."
             )
-    rows = rules.apply(rows if has_times else rows.drop(columns="time", errors="ignore"))
-    catalogue = later_catalogue(logs, rows, kinds)
-    return LaterLog(rows.assign(user=as_text(rows["user"]), item=as_text(rows["item"])), catalogue)
+        effect = "they follow the graph's last" if role == "time" else "they are ordinary targets"
+        (notes.chose if role in ("rating", "basket") else notes.warn)(f"{lacks}, so {effect}.")
+
+
+def _with_known_ids(log: Log, graph: EarlierLog, is_named: bool) -> Log:
+    """The log with its ids spelled as the graph's. Unless ``is_named``, its columns are doubted."""
+    known = {"user": graph.users, "item": graph.items}
+    rows = log.rows.assign(**{of: _respelled(log.rows[of], ids) for of, ids in known.items()})
+    users, items = (rows[of].cat.categories.drop(GUEST, errors="ignore") for of in known)
+    if is_named or users.empty:
+        return log._replace(rows=rows)
+    straight = users.isin(graph.users).mean() + items.isin(graph.items).mean()
+    swapped = users.isin(graph.items).mean() + items.isin(graph.users).mean()
+    remedy = f"name the right columns with {option('user_col')} and {option('item_col')}"
+    if swapped > straight + 0.4 and (len(rows) > 1 or swapped == 2):
+        raise DataError(
+            f"{log.table.name}: the users and the items seem to be swapped, as "
+            f"{log.spec.name_of('user')!r} holds the graph's items; {remedy}."
+        )
+    if straight == 0 and min(len(users), len(items)) >= _MANY_IDS:
+        raise DataError(
+            f"{log.table.name}: the graph knows none of its users and none of its items, such as "
+            f"{items[0]!r} beside the graph's {graph.items[0]!r}; spell the ids alike, or {remedy}."
+        )
+    return log._replace(rows=rows)
+
+
+def _respelled(ids: pd.Series, known: pd.Index) -> pd.Series:
+    """Undo what another export does to ids: 17850.0 for 17850, 123 for 00123, or capitals."""
+    ids = as_ids(ids)
+    own = ids.cat.categories
+    if (is_new := ~own.isin(known) & (own != GUEST)).any():
+        bare = own.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+        if not known.str.fullmatch(_FLOAT).any():
+            own = bare
+        elif not known.str.fullmatch(r"\d+").any():
+            own = own.where(~bare.str.fullmatch(r"\d+"), bare + ".0")
+        if known.str.fullmatch(rf"\d{{{len(known[0])}}}").all() and known.str.startswith("0").any():
+            own = own.where(~own.str.fullmatch(r"\d+"), own.str.zfill(len(known[0])))
+        for cased in (own.str.upper(), own.str.lower()):
+            is_match = is_new & cased.isin(known) & ~own.isin(known)
+            if is_match.sum() > own.isin(known).sum():
+                own = own.where(~is_new, cased)
+    if n_changed := (own != ids.cat.categories).sum():
+        notes.chose(f"Ids that are read as the graph spells them: {n_changed:,}.")
+    return as_ids(pd.Series(own.take(codes_of(ids)), ids.index))
+
+
+def _without_tables_read(
+    logs: list[Log], known: Sequence[list[int]]
+) -> tuple[list[Log], list[list[int]]]:
+    """Events without a time or a basket can only be known again by the table that they came in."""
+    kept, digests = [], []
+    for log in logs:
+        if "time" not in log.rows and "basket" not in log.rows:
+            n_seen = rows_seen(log.rows, known)
+            notes.dropped(n_seen, "rows of a table that the run has read already")
+            digests += [digest_of(log.rows)] * (n_seen < len(log.rows))
+            log = log.without(np.arange(len(log.rows)) < n_seen)
+        kept.append(log)
+    return kept, digests

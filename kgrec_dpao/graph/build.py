@@ -82,9 +82,10 @@ def _build(options: BuildOptions) -> CKG:
         labels=labels,
         name=options.name,
         repeats=bool(options.repeats),
+        guests=prepared.guests,
     )
     ckg = with_features(ckg, content, options.text_encoder, options.titles_as_text)
-    return replace(refreshed(ckg, today), provenance=settings)
+    return replace(refreshed(ckg, today), provenance=settings, receipts=prepared.receipts)
 
 
 @contextmanager

@@ -323,3 +323,8 @@ class EventParts(NamedTuple):
         """All these events as the training part."""
         nothing = first.where(np.arange(0))
         return cls(reduce(Events.followed_by, others, first), nothing, nothing)
+
+    def with_items(self, places: np.ndarray, n_items: int) -> Self:
+        """The same events with item i at ``places[i]``."""
+        users = np.arange(self.train.n_users)
+        return self._make(part.renumbered(users, places, len(users), n_items) for part in self)

@@ -1,80 +1,224 @@
 """A graph that takes in later events. Its users and items keep their positions."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import limits, notes
-from kgrec_dpao.data.events.roles import as_times, types_of_rows
-from kgrec_dpao.data.events.times import has_dates
-from kgrec_dpao.data.events.types import MAX_EVENT_TYPES, TARGET, EventType
+from kgrec_dpao.data.events.identity import are_among, event_keys, receipts_of, row_hashes
+from kgrec_dpao.data.events.roles import has_role, typed, types_of_rows
+from kgrec_dpao.data.events.times import has_dates, with_sound_dates
+from kgrec_dpao.data.events.types import GUEST, MAX_EVENT_TYPES, RETURN, TARGET, VOID, EventType
+from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
 from kgrec_dpao.data.ids import distinct_ids
+from kgrec_dpao.data.later import EarlierLog, LaterLog, read_later
+from kgrec_dpao.data.options import TableOptions
+from kgrec_dpao.data.preparation import TABLES_READ
 from kgrec_dpao.data.splits.hashing import PairHasher
+from kgrec_dpao.data.tables import TableSources
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
+from kgrec_dpao.graph.assembly import guest_events
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.events import EventParts, Events
+from kgrec_dpao.graph.events import DETAILS, EventParts, Events
+
+_PAIR = ("user", "item")
 
 
-def has_times(ckg: CKG) -> bool:
-    return ckg.events is not None and ckg.events.train.times is not None
+class Change(NamedTuple):
+    """What a later log does to a graph's own."""
+
+    later: LaterLog  # with only the rows that are new and that stand
+    users: Events  # the graph's events, less those that are undone
+    guests: Events | None
+    receipts: np.ndarray
+
+
+def read_events(ckg: CKG, sources: TableSources | None, options: TableOptions) -> LaterLog:
+    """The rows of later tables, read by the graph's own rules and spelled as its ids are."""
+    if sources is None:
+        return LaterLog.empty()
+    log = ckg.events and ckg.events.train
+    details = [name for name, column in DETAILS.items() if getattr(log, column, None) is not None]
+    later = read_later(sources, EarlierLog(ckg.provenance, details, *_ids(ckg)), options)
+    if log is not None and "time" in later.rows and has_dates(later.rows["time"]) != log.is_dated:
+        own, other = ("dates", "numbers") if log.is_dated else ("numbers", "dates")
+        raise DataError(
+            f"The graph's times are {own}, but those of the new events are {other}; export them "
+            f"alike, or choose another column with {option('time_col')}."
+        )
+    is_forgotten = ckg.forgotten.covers(later.rows["user"])
+    notes.dropped(is_forgotten.sum(), "events of forgotten users")
+    return later._replace(rows=later.rows[~is_forgotten])
 
 
 def is_known(ckg: CKG, rows: pd.DataFrame) -> np.ndarray:
-    """Mark the rows that are among the graph's training and validation events.
+    """Mark the rows that are among the graph's training and validation events, or its receipts.
 
-    An event is known by its user, item, type and time. Equal rows are known only as often as the
-    graph has them. Without times, every repeat is known, unless the graph was built to count them.
+    An event is known by its user, item and type, and by its time and basket. Equal rows are known
+    only as often as the graph has them. With neither, every repeat is known, unless the graph was
+    built to count them.
     """
-    log = ckg.known_events(with_validation=True)
-    keys = {"users": ckg.users.positions(rows["user"]), "items": ckg.items.positions(rows["item"])}
-    keys["types"] = _types(ckg, log, rows)[1]
-    if log.times is not None and "time" in rows:
-        keys["times"] = _times(log, rows)
-    elif ckg.repeats:
-        return np.zeros(len(rows), dtype=bool)
-    log = log.where(np.isin(log.users, keys["users"]))
-    held = pd.DataFrame({name: getattr(log, name) for name in keys})
-    both = pd.concat([held, pd.DataFrame(keys)], ignore_index=True)
-    events = both.groupby(list(keys)).ngroup().to_numpy()
-    given = pd.Series(events[len(held) :])
-    counts = np.bincount(events[: len(held)], minlength=len(both))[given]
-    return counts > (given.groupby(given).cumcount().to_numpy() if "times" in keys else 0)
+    return _is_known(ckg, rows, _held(ckg, ckg.known_events(with_validation=True), rows))
 
 
-def with_events(ckg: CKG, rows: pd.DataFrame) -> CKG:
-    """A graph that holds nothing out, with ``rows`` added. It must have their items already."""
+def change_of(ckg: CKG, later: LaterLog) -> Change:
+    """Settle later rows against the events of a graph that holds nothing out."""
+    log, guests, rows = ckg.known_events(), ckg.guests and ckg.guests.train, later.rows
     if rows.empty:
-        return ckg
-    old_users = ckg.users.ids(np.arange(len(ckg.users)))
+        return Change(later, log, guests, ckg.receipts)
+    rows, held = typed(rows), _held(ckg, log, rows)
+    known = _is_known(ckg, rows, held)
+    if "time" in rows or "basket" in rows:  # the status of an order that the graph has is new
+        voided = event_keys(rows[known & has_role(rows, VOID)])
+        is_undone = are_among(_keys_like(held, rows), voided)
+    else:
+        known, is_undone = _restated(rows, known, held, ckg.repeats)
+    notes.dropped((known & ~has_role(rows, VOID)).sum(), "events that the run has already")
+    rows = rows[~known]
+    dated = with_sound_dates(rows, log.times)
+    if log.times is not None and "time" not in rows:
+        dated = rows.assign(time=log.times.max() + 1)
+
+    # The graph's own rows get negative labels, to be told from the new ones afterwards.
+    both = pd.concat([held[~is_undone].rename(index=lambda row: -1 - row), dated])
+    both = with_last_opinions(both.fillna({"weight": 1}) if "weight" in both else both)
+    standing, spent = after_returns(both)
+    receipts = [receipts_of(rows, dated, np.arange(0))]
+    if log.times is None or "time" in rows:
+        receipts.append(receipts_of(both, both, spent))
+    kept = standing[standing.index < 0].rename(index=lambda label: -1 - label)
+    if n_undone := len(held) - len(kept):
+        notes.chose(f"Earlier events that a return, a status or a rating undoes: {n_undone:,}.")
+    return Change(
+        later._replace(rows=standing[standing.index >= 0]),
+        _amended(log, 0, held, kept),
+        None if guests is None else _amended(guests, len(log), held, kept),
+        np.concatenate([ckg.receipts, *receipts]),
+    )
+
+
+def with_events(ckg: CKG, change: Change) -> CKG:
+    """The graph after ``change``. It must have the new events' items already."""
+    rows, (old_users, items) = change.later.rows, _ids(ckg)
+    if change.later.digests:
+        digests = [*ckg.provenance.get(TABLES_READ, ()), *change.later.digests]
+        ckg = replace(ckg, provenance=ckg.provenance | {TABLES_READ: digests})
+    is_guest = (rows["user"] == GUEST).to_numpy() & ("basket" in rows)
+    guests = None if change.guests is None else change.guests.resized(1, len(items))
+    if len(added := guest_events(rows[is_guest & has_role(rows, TARGET)], items)):
+        guests = added if guests is None else guests.followed_by(added)
+
+    rows, log = rows[~is_guest], change.users
     users = old_users.append(distinct_ids([rows["user"]]).difference(old_users))
-    items, log = ckg.items.ids(np.arange(len(ckg.items))), ckg.known_events()
     kinds, types = _types(ckg, log, rows)
-    weights = rows["weight"] if "weight" in rows else np.ones(len(rows))
+    is_weighted = log.weights is not None or ("weight" in rows and (rows["weight"] != 1).any())
     added = Events.of(
         users.get_indexer(rows["user"]),
         items.get_indexer(rows["item"]),
         len(users),
         len(items),
         types=types,
-        times=None if log.times is None else _times(log, rows),
-        weights=None if log.weights is None else weights,
         event_types=kinds,
         pair_hash=PairHasher(users, items, "ties"),
+        **{DETAILS[n]: rows[n] for n in DETAILS if n in rows and (n != "weight" or is_weighted)},
     )
-    log = replace(log, n_users=len(users), event_types=kinds).followed_by(added)
-    triples, nothing = ckg.triples.copy(), log.where(np.arange(0))
+    log = replace(log, n_users=len(users), n_items=len(items), event_types=kinds).followed_by(added)
+    if not log.has_role(TARGET).any():
+        raise DataError("These rows undo every event of the run; build a new graph instead.")
+    triples = ckg.triples.copy()
     nodes = triples[:, ::2]
     nodes[nodes >= len(old_users)] += len(users) - len(old_users)
-    is_plain = ckg.events is None and len(kinds) == 1 and not ckg.repeats
+    is_plain = ckg.events is None and len(kinds) == 1 and not is_weighted
+    is_plain = is_plain and not (ckg.repeats and len(added))
     return replace(
         ckg,
         users=Vocabulary(users),
         train=log.with_role(TARGET).pairs(),
         triples=triples,
-        events=None if is_plain else EventParts(log, nothing, nothing),
+        events=None if is_plain else EventParts.unsplit(log),
+        guests=None if guests is None else EventParts.unsplit(guests),
+        receipts=change.receipts,
     )
+
+
+def _ids(ckg: CKG) -> tuple[pd.Index, pd.Index]:
+    return ckg.users.ids(np.arange(len(ckg.users))), ckg.items.ids(np.arange(len(ckg.items)))
+
+
+def _held(ckg: CKG, log: Events, rows: pd.DataFrame) -> pd.DataFrame:
+    """The graph's events on the pairs that ``rows`` name, by position; the guests' follow."""
+    users, items = ckg.users.positions(rows["user"]), ckg.items.positions(rows["item"])
+    pairs = log.users.astype(np.int64) << 32 | log.items
+    places = np.flatnonzero(pd.Index(pairs).isin(users.astype(np.int64) << 32 | items))
+    held = _as_rows(log.where(places), ckg.users.ids(log.users[places]), ckg).set_axis(places)
+    if ckg.guests is None or "basket" not in rows:
+        return held
+    guests = ckg.guests.train
+    places = np.flatnonzero(pd.Index(guests.baskets).isin(rows["basket"]))
+    return pd.concat([held, _as_rows(guests.where(places), GUEST, ckg).set_axis(places + len(log))])
+
+
+def _as_rows(events: Events, users: pd.Index | str, ckg: CKG) -> pd.DataFrame:
+    names, roles = (
+        np.array(column)[events.types] for column in zip(*events.event_types, strict=True)
+    )
+    columns = events.columns()
+    details = {name: columns[column] for name, column in DETAILS.items() if column in columns}
+    ids = {"user": users, "item": ckg.items.ids(events.items)}
+    return pd.DataFrame(ids | {"event": names, "role": roles} | details)
+
+
+def _keys_like(held: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
+    return event_keys(
+        held.drop(columns=[n for n in ("time", "basket") if n in held and n not in rows])
+    )
+
+
+def _is_known(ckg: CKG, rows: pd.DataFrame, held: pd.DataFrame) -> np.ndarray:
+    keys = event_keys(
+        rows.drop(columns=[n for n in ("time", "basket") if n in rows and n not in held])
+    )
+    known = _keys_like(held, rows)
+    if not any(name in rows and name in held for name in ("time", "basket")):
+        return np.isin(keys, known) & (not ckg.repeats)
+    # A void row is only the event that no standing row accounts for.
+    order, marks = np.argsort(has_role(rows, VOID), kind="stable"), np.empty(len(rows), dtype=bool)
+    marks[order] = are_among(keys[order], np.concatenate([known, ckg.receipts[:, 1]]))
+    return marks
+
+
+def _restated(
+    rows: pd.DataFrame, known: np.ndarray, held: pd.DataFrame, repeats: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Without times, a table that mostly repeats the graph is an export of the whole log.
+
+    What it says of a pair with a return or a failure replaces what the graph has. Gives the rows
+    that are still known, and the held events that are replaced.
+    """
+    is_target = has_role(rows, TARGET)
+    if repeats or 2 * known[is_target].sum() <= is_target.sum():
+        return known, np.zeros(len(held), dtype=bool)
+    pairs = row_hashes(rows, _PAIR)
+    returned = np.intersect1d(pairs[has_role(rows, RETURN)], pairs[is_target])
+    restated = np.union1d(returned, pairs[has_role(rows, VOID)])
+    is_replaced = np.isin(row_hashes(held, _PAIR), restated) & has_role(held, TARGET)
+    return known & ~(np.isin(pairs, restated) & is_target), is_replaced
+
+
+def _amended(log: Events, first: int, held: pd.DataFrame, kept: pd.DataFrame) -> Events:
+    """``log``, whose events are labelled from ``first``, with ``kept`` in place of ``held``."""
+    labels = pd.RangeIndex(first, first + len(log))
+    kept = kept[kept.index.isin(labels)]
+    for name in ("weight", "value"):
+        if (column := getattr(log, DETAILS[name])) is not None:
+            column = column.copy()
+            column[kept.index - first] = kept[name]
+            log = replace(log, **{DETAILS[name]: column})
+    return log.where(~labels.isin(held.index.difference(kept.index)))
 
 
 def _types(ckg: CKG, log: Events, rows: pd.DataFrame) -> tuple[tuple[EventType, ...], np.ndarray]:
@@ -94,17 +238,3 @@ def _types(ckg: CKG, log: Events, rows: pd.DataFrame) -> tuple[tuple[EventType, 
         places.append(kinds.index(kind if kind in kinds else alike[0]))
     limits.check_limit("The column of event types", len(kinds), MAX_EVENT_TYPES, "event types")
     return tuple(kinds), np.array(places, dtype=np.uint8)[codes]
-
-
-def _times(log: Events, rows: pd.DataFrame) -> np.ndarray:
-    assert log.times is not None
-    if "time" not in rows:
-        notes.warn("The new events have no times, so they count as following the graph's last.")
-        return np.full(len(rows), log.times.max() + 1)
-    if has_dates(rows["time"]) != log.is_dated:
-        own, other = ("dates", "numbers") if log.is_dated else ("numbers", "dates")
-        raise DataError(
-            f"The graph's times are {own}, but those of the new events are {other}; export them "
-            "alike, or choose another column with --time-col."
-        )
-    return as_times(rows["time"])

@@ -30,7 +30,6 @@ from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.features.encoder import Content
 from kgrec_dpao.features.vectors import VectorSource, read_vectors
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.events import EventParts
 from kgrec_dpao.graph.item_features import encode_new_items
 
 
@@ -169,12 +168,9 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
     nodes = triples[:, ::2]
     nodes[nodes >= len(ckg.users) + len(old)] += len(items) - len(old)
     test[:, 1] = items.positions(old)[test[:, 1]]
-    same_users, n_users = np.arange(len(ckg.users)), len(ckg.users)
-    events = ckg.events and EventParts(
-        *(
-            part.renumbered(same_users, items.positions(old), n_users, len(items))
-            for part in ckg.events
-        )
+    moves = items.positions(old)
+    events, guests = (
+        parts and parts.with_items(moves, len(items)) for parts in (ckg.events, ckg.guests)
     )
     titles = dict(zip(old, ckg.item_labels or (), strict=False))
     features = None
@@ -188,6 +184,7 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
         items=items,
         test=np.unique(test, axis=0),
         events=events,
+        guests=guests,
         item_features=features,
         catalogue=replace(ckg.catalogue, arrivals=ckg.catalogue.arrivals.union(new.ids)),
         test_only_items=len(test_only),

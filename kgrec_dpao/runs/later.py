@@ -10,14 +10,13 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.events.roles import as_times, has_role
-from kgrec_dpao.data.events.types import TARGET
-from kgrec_dpao.data.later import LaterOptions, read_later
+from kgrec_dpao.data.events.roles import as_times
+from kgrec_dpao.data.options import TableOptions
 from kgrec_dpao.data.tables import TableSources
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.metrics import cutoff_of, metric_name, user_metrics
 from kgrec_dpao.evaluation.significance import FEWEST_USERS, LEVEL, TOLERANCE, Outcome, paired_test
-from kgrec_dpao.graph.later_events import has_times, is_known
+from kgrec_dpao.graph.later_events import is_known, read_events
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.runs.scores import cutoffs
 from kgrec_dpao.runs.state import RunState
@@ -66,7 +65,7 @@ def evaluate(
     if not given or not 0 <= tolerance <= 1:
         raise UsageError("Give at least one run, and a tolerance from 0 to 1.")
     loaded = [run.state if isinstance(run, Run) else load_state(Path(run)) for run in given]
-    task = _Task.of(loaded, interactions, LaterOptions(**reading), max_users)
+    task = _Task.of(loaded, interactions, TableOptions.of(**reading), max_users)
     scores = [task.per_user(run, sorted({*ks, cutoff_of(metric)})) for run in task.runs]
 
     results: list[dict[str, Any]] = []
@@ -117,7 +116,7 @@ class _Task:
         cls,
         runs: list[RunState],
         source: TableSources,
-        options: LaterOptions,
+        options: TableOptions,
         max_users: int | None,
     ) -> "_Task":
         first = runs[0].ckg
@@ -126,8 +125,7 @@ class _Task:
                 "Only some of these runs count repeats, so they answer different questions; build "
                 f"all of their graphs with {option('repeats', True)}, or none."
             )
-        rows = read_later(source, first.provenance, has_times(first), options).rows
-        rows = rows[has_role(rows, TARGET)]
+        rows = read_events(first, source, options).targets
         is_seen = np.any([is_known(run.ckg, rows) for run in runs], axis=0)
         notes.dropped(is_seen.sum(), "events that a run has seen")
         rows = rows[~is_seen]

@@ -349,12 +349,12 @@ class Run:
         >>> len(run.update(today).recommend("newcomer", k=3))
         3
         """
-        from kgrec_dpao.data.later import LaterOptions
+        from kgrec_dpao.data.options import TableOptions
         from kgrec_dpao.graph.new_items import ItemTables
         from kgrec_dpao.runs.update import updated  # needs torch
 
         tables = ItemTables(items, triples, links, item_attrs, item_vectors)
-        options = LaterOptions(**reading)
+        options = TableOptions.of(**reading)
         return Run(
             updated(self.state, interactions, tables, options, time_budget, seed, threads, device)
         )

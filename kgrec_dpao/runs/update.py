@@ -11,13 +11,14 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.sheet import Sheet
 from kgrec_dpao.data.events.roles import as_times
 from kgrec_dpao.data.ids import distinct_ids
-from kgrec_dpao.data.later import LaterLog, LaterOptions, read_later
+from kgrec_dpao.data.later import LaterLog, later_reading
+from kgrec_dpao.data.options import TableOptions
 from kgrec_dpao.data.tables import Encoding, TableSources
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.features.sentences import encoding_on
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.later_events import has_times, is_known, with_events
+from kgrec_dpao.graph.later_events import change_of, read_events, with_events
 from kgrec_dpao.graph.new_items import (
     ItemTables,
     extended,
@@ -43,7 +44,7 @@ def updated(
     run: RunState,
     interactions: TableSources | None,
     tables: ItemTables,
-    options: LaterOptions,
+    options: TableOptions,
     time_budget: float | None,
     seed: int,
     threads: int | None,
@@ -58,14 +59,9 @@ def updated(
         )
     place, record, whole = find_device(device), run.record, run.ckg
     whole = whole.unsplit() if holds_out(whole) else whole
-    later = LaterLog.empty()
-    if interactions is not None:
-        later = read_later(interactions, whole.provenance, has_times(whole), options)
-    known = is_known(whole, later.rows)
-    notes.dropped(known.sum(), "events that the run has already")
-    rows = later.rows[~known]
+    change = change_of(whole, read_events(whole, interactions, options))
     with encoding_on(device):
-        ckg = with_events(_with_items(whole, later._replace(rows=rows), tables, options), rows)
+        ckg = with_events(_with_items(whole, change.later, tables, options), change)
 
     if interactions is None and time_budget is None and ckg.fingerprint == whole.fingerprint:
         today = {"catalogue": ckg.catalogue, "item_labels": ckg.item_labels}
@@ -78,7 +74,7 @@ def updated(
             job = Job(place, Deadline.after(time_budget))
             result, epochs = carried_over(run, ckg, job, trains=time_budget is not None)
     entry: UpdateLog = {
-        "events": len(rows),
+        "events": len(change.later.rows),
         "users": len(ckg.users) - len(whole.users),
         "items": len(ckg.items) - len(whole.items),
         "trained": time_budget is not None,
@@ -111,10 +107,10 @@ def _with_stored_scores(run: RunState) -> RunRecord:
     return with_estimates(run.record, run.ckg, scores | {"counts": counts})
 
 
-def _with_items(ckg: CKG, later: LaterLog, tables: ItemTables, options: LaterOptions) -> CKG:
+def _with_items(ckg: CKG, later: LaterLog, tables: ItemTables, options: TableOptions) -> CKG:
     """The graph with today's catalogue, and with triples for the items that had none."""
     ids, described = ckg.items.ids(np.arange(len(ckg.items))), _described_items(ckg)
-    reading = options.reading(ckg.provenance)
+    reading = later_reading(options, ckg.provenance)
     new = read_descriptions(ckg, tables, reading, described, _up_to_date(ckg, later))
     named = distinct_ids([later.rows["item"]]).difference(ids)
     if ckg.provenance.get("core") is not None:  # as in the build, the catalogue adds no item

@@ -10,6 +10,7 @@ from kgrec_dpao.caller import option
 from kgrec_dpao.data.attributes.relations import check_kinds
 from kgrec_dpao.data.attributes.sheet import Sheet, filled
 from kgrec_dpao.data.events.logs import Log
+from kgrec_dpao.data.events.types import GUEST
 from kgrec_dpao.data.guess.attributes import guess_attributes, with_title
 from kgrec_dpao.data.guess.catalogue import candidate_columns, describes_items
 from kgrec_dpao.data.ids import as_ids, as_text, codes_of, distinct_ids
@@ -71,7 +72,9 @@ def catalogue_of(
         owners = rows.loc[values.index]
         users, items = codes_of(owners["user"]), codes_of(owners["item"])
         is_chosen = reading.spec is not None or name in own
-        if len(values) and (is_chosen or describes_items(values, users, items, is_asked)):
+        named = (owners["user"] != GUEST).to_numpy()  # guests may pay other prices
+        sample = values[named], users[named], items[named]
+        if len(values) and (is_chosen or (named.any() and describes_items(*sample, is_asked))):
             columns[name] = _at_end("min", values, items, owners.get("time"))
     if not columns:
         return None
@@ -108,6 +111,8 @@ def later_catalogue(
     rows = rows.set_axis(table.cells.index[rows.index])
     if "weight" in rows:
         rows = rows[~(rows["weight"] < 0)]
+    is_named = rows["user"] != GUEST  # guests may pay other prices
+    rows = rows[is_named | ~rows["item"].isin(rows["item"][is_named].unique())]
     for name in table.cells.columns.intersection([*kinds]):
         values = filled(cells_as_text(table.cells[name][rows.index]))
         owners = rows.loc[values.index]

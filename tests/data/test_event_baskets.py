@@ -1,0 +1,66 @@
+"""Baskets, guests and money."""
+
+import pandas as pd
+import pytest
+
+import kgrec_dpao as kg
+from kgrec_dpao.errors import DataError
+from tests.data.logs import log_of
+
+HEADER = "user item day order_id qty price"
+LOG = log_of(
+    HEADER,
+    "ann,tea,1,A,2,3 ann,jam,1,A,1,4 ann,oil,2,B,1,9 ,pen,1,C,1,1 ,ink,1,C,5,2 "
+    "ann,rye,3,D,1,2 ann,fig,3,D,1,6 ,fig,3,E,1,6 ,nut,3,E,1,1",
+)
+
+
+def baskets(ckg):
+    return sorted(
+        " ".join(sorted(ckg.items.ids(row.nonzero()[0]))) for row in ckg.baskets().toarray()
+    )
+
+
+def test_a_graph_keeps_baskets_guests_and_values():
+    kg.build_ckg(LOG, split="none", save_spec="spec.yaml").save("shop")
+    ckg = kg.load_ckg("shop")
+    assert list(ckg.users) == ["ann"]
+    assert baskets(ckg) == ["fig nut", "fig rye", "ink pen", "jam tea", "oil"]
+    assert (ckg.events.train.values.sum(), ckg.guests.train.values.sum()) == (27, 18)
+    assert ckg.provenance["warnings"] == []
+    assert kg.build_ckg(LOG, split="none", spec="spec.yaml").fingerprint == ckg.fingerprint
+
+
+def test_guests_of_the_held_out_days_are_held_out():
+    ckg = kg.build_ckg(LOG, valid_from="2024-03-02", test_from="2024-03-03")
+    assert baskets(ckg) == ["ink pen", "jam tea"]
+    assert ckg.training_graph().guests.binary.shape == (1, 5)
+    assert len(baskets(ckg.unsplit())) == 5
+
+
+def test_an_update_takes_baskets_and_guests_once():
+    day = log_of(HEADER, "bo,tea,4,F,1,3 bo,oat,4,F,1,1 ,oat,4,G,1,1 ,soy,4,G,1,2 ,nut,4,E,-1,1")
+    run = kg.train(kg.build_ckg(LOG, split="none"), "itemknn").update(day).update(day)
+    assert list(run.ckg.users) == ["ann", "bo"]
+    assert baskets(run.ckg) == ["fig", "fig rye", "ink pen", "jam tea", "oat soy", "oat tea", "oil"]
+    assert set(run.recommend(k=1)["user"]) == {"ann", "bo"}
+
+
+def test_a_row_without_a_user_needs_a_basket_of_its_own():
+    for log in (LOG.drop(columns="order_id"), LOG.replace({"order_id": {"C": "A"}})):
+        with pytest.raises(DataError, match="row 4"):
+            kg.build_ckg(log)
+
+
+def test_customer_zero_may_stand_for_guests():
+    log = log_of("user item order_id", "0,a,1 0,b,2 0,c,3 1,a,4 1,b,4 2,a,5")
+    assert "guest_id=0" in kg.build_ckg(log, split="none").provenance["warnings"][0]
+    assert list(kg.build_ckg(log, split="none", guest_id=0).users) == ["1", "2"]
+    assert kg.build_ckg(log, split="none", guest_id="none").provenance["warnings"] == []
+    many = pd.concat([log, log[:3].assign(order_id="9")])
+    assert list(kg.build_ckg(many, split="none").users) == ["1", "2"]
+
+
+def test_without_a_column_a_moment_is_a_basket():
+    ckg = kg.build_ckg(LOG[LOG["user"] != ""].drop(columns="order_id"), split="none")
+    assert baskets(ckg) == ["fig rye", "jam tea", "oil"]
