@@ -55,14 +55,16 @@ def against_its_target(name: str, data: Path) -> list[object]:
     case, ckg = CASES[name], graph_of(name, data)
     recall, ndcg = f"recall@{case.k}", f"ndcg@{case.k}"
     run = kg.train(ckg, "auto", time_budget=case.seconds)
-    logging.info("%s %s", run.record["blend"]["valid"], run.record.get("second_stage"))
+    logging.info("%s %s", run.record["selection"], run.record.get("second_stage"))
     test = held_out_part(ckg, "test")
     per_user = test.per_user(run.scorer, [case.k])
     sample = test.sample(TEST_USERS)
     own = per_user[ndcg][np.isin(test.users, sample.users)]
-    is_reranked = run.record.get("second_stage", {}).get("kept", False)
-    blend = run.scorer.first_stage.blend if is_reranked else run.scorer
-    parts = [sample.scores(part, ndcg) for part in (blend.linear, blend.graph, blend)]
+    is_reranked = run.record["selection"]["chosen"] == "second stage"
+    blend = run.scorer.first_stage if is_reranked else run.scorer
+    parts = [
+        sample.scores(x, ndcg) for x in (blend.parts["closed_form"], blend.parts["graph"], blend)
+    ]
     gains = [(estimate(own - part), part.mean()) for part in parts]
     return [
         *(f"{name} @{case.k}", f"{run.record['seconds']:.0f} of {case.seconds}"),

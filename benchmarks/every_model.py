@@ -27,10 +27,10 @@ def measure(graph: str, seconds: str, threads: str, users: str, name: str, *pair
     import kgrec_dpao as kg
     from kgrec_dpao.evaluation.splits import held_out_part
     from kgrec_dpao.machine import computing, find_device, reusing_memory
-    from kgrec_dpao.pipeline.phases import Fitted, fit_model, refit_model
     from kgrec_dpao.pipeline.plan import make_plan
     from kgrec_dpao.training.clock import Deadline
     from kgrec_dpao.training.job import Job
+    from kgrec_dpao.training.trained import Fitted
 
     settings, ckg, device = (
         dict(pair.split("=") for pair in pairs),
@@ -43,8 +43,8 @@ def measure(graph: str, seconds: str, threads: str, users: str, name: str, *pair
     with computing(0, int(threads), device), reusing_memory():
         job, plan = Job(device, Deadline.after(budget)), make_plan(name, False, settings)
         plan = plan.sized_for(data, valid)
-        fitted = fit_model(plan, data, valid, job.share(0.5))[1] if plan.training else Fitted({})
-        scorer, fitted = refit_model(plan, ckg.training_graph(with_validation=True), fitted, job)
+        fitted = plan.fit_on(data, valid, job.share(0.5))[1] if plan.training else Fitted({})
+        scorer, fitted = plan.refit(ckg.training_graph(with_validation=True), fitted, job)
         record = {**fitted.record, "seconds": job.deadline.elapsed, "budget": budget}
         test, start = held_out_part(ckg, "test").sample(int(users)), time.perf_counter()
         scores = test.evaluate(scorer, [20])

@@ -43,6 +43,13 @@ def rank() -> int:
     return dist.get_rank() if world_size() > 1 else 0
 
 
+def is_first() -> bool:
+    """Whether this process is the one that writes and prints, also before it joins the others."""
+    if world_size() > 1 or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return rank() == 0
+    return os.environ.get("RANK") == "0"
+
+
 def local_world_size() -> int:
     """How many ranks share this machine."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if world_size() > 1 else 1

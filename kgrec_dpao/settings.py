@@ -1,6 +1,7 @@
 """Typed settings: how they are declared, read from a file and checked."""
 
 import json
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,7 +11,6 @@ import numpy as np
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from kgrec_dpao.aliases import renamed_settings
 from kgrec_dpao.errors import DataError, UsageError
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -56,7 +56,6 @@ class Settings(BaseModel):
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
         """Build from those of ``values`` that belong to this group."""
-        values = renamed_settings(values, cls.model_fields)
         try:
             return cls(**{key: values[key] for key in cls.model_fields if key in values})
         except ValidationError as error:
@@ -87,4 +86,6 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise DataError(f"Cannot read {path}: {error}. Correct it and try again.") from error
     if not isinstance(content, dict | None):
         raise DataError(f"{path} must map settings to values, such as dim to 64.")
+    if code := re.search(r"[\"',]\s*([A-Za-z_][\w.]*:[A-Za-z_][\w.]*)\s*[\"',]", str(content)):
+        raise UsageError(f"{path} names the class {code[1]}, and a file never imports code.")
     return {str(key): value for key, value in (content or {}).items()}

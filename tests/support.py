@@ -57,7 +57,7 @@ def tastes_run(name):
 def run_command(arguments, started):
     """The target of a child process."""
     os.environ["KGREC_DATA_DIR"] = "datasets"
-    import_module("kgrec_dpao.runs.resume")
+    import_module("kgrec_dpao.runs.train")
     started.set()
     main([str(argument) for argument in arguments])
 

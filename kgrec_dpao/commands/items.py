@@ -85,7 +85,7 @@ def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) 
     run = open_run(folder)
     table = run.embeddings()
     table = table[table["type"] + "s" == of] if of else table
-    if "blend" in run.record:
+    if "parts" in run.record:
         logger.warning(
             "These vectors cover only the graph model, so their ranking differs from this run's."
         )

@@ -13,7 +13,7 @@ from kgrec_dpao.commands.printing import print_table
 def models(as_json: bool) -> None:
     """List the models, with their papers and what each supports."""
     from kgrec_dpao.models.lookup import installed_backbones
-    from kgrec_dpao.models.registry import AUTO, MODELS
+    from kgrec_dpao.models.registry import MODELS
 
     rows: list[dict[str, Any]] = [
         {
@@ -26,8 +26,6 @@ def models(as_json: bool) -> None:
         }
         for name, model in MODELS.items()
     ]
-    blend = {"name": AUTO, "kg": "uses", "paper": "A blend of tuned models, reranked by LightGBM"}
-    rows.append(next(row for row in rows if row["name"] == "kgin") | blend)
     installed = {name: point.value for name, point in installed_backbones().items()}
     if as_json:
         print_json({"models": rows, "installed": installed})

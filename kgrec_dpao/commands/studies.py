@@ -119,8 +119,8 @@ def tune(
     from kgrec_dpao.studies import kinds
 
     options = _options(flags)
-    entry = kinds.entry_for(backbone, dpao, overrides, options)
-    _print(kinds.tune(flags["dataset"], entry, options, trackers(tensorboard, mlflow)), flags)
+    plan = kinds.plan_for(backbone, dpao, overrides, options)
+    _print(kinds.tune(flags["dataset"], plan, options, trackers(tensorboard, mlflow)), flags)
 
 
 @click.command()
@@ -184,8 +184,8 @@ def kg_test(
     from kgrec_dpao.studies import kinds
 
     options = _options(flags)
-    entry = kinds.entry_for(backbone, dpao, overrides, options)
-    _print(kinds.kg_test(flags["dataset"], entry, by_relation, options), flags)
+    plan = kinds.plan_for(backbone, dpao, overrides, options)
+    _print(kinds.kg_test(flags["dataset"], plan, by_relation, options), flags)
 
 
 @click.command("depth-study")
@@ -204,8 +204,8 @@ def depth_study(backbone: str, overrides: dict[str, str], arms: str, **flags: An
     from kgrec_dpao.studies import kinds
 
     options = _options(flags)
-    entry = kinds.entry_for(backbone, True, overrides, options)
-    _print(kinds.depth_study(flags["dataset"], entry, arms.split(","), options), flags)
+    plan = kinds.plan_for(backbone, True, overrides, options)
+    _print(kinds.depth_study(flags["dataset"], plan, arms.split(","), options), flags)
 
 
 def _options(flags: Mapping[str, Any]) -> "StudyOptions":

@@ -1,11 +1,8 @@
 """``kgrec train``"""
 
+import inspect
 import logging
-import os
 import re
-import shlex
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,24 +22,15 @@ from kgrec_dpao.commands.options import (
 )
 from kgrec_dpao.commands.printing import print_metrics, print_table
 from kgrec_dpao.commands.trackers import tracker_options, trackers
-from kgrec_dpao.errors import TrainingError
 
 if TYPE_CHECKING:
-    from kgrec_dpao.callbacks import Callback
-    from kgrec_dpao.runs.folders import Request, Unfinished
     from kgrec_dpao.runs.run import Run
 
 logger = logging.getLogger(__name__)
 _BESIDE_RESUME = ("resume", "backbone", "tensorboard", "mlflow", "as_json", "debug")
-_SUMMARY_KEYS = ("dataset", "backbone", "final", "epochs", "seconds", "seconds_per_epoch")
-_LAYERED_KEYS = (
-    "best_epoch",
-    "stopped_by",
-    "depths",
-    "depth_check",
-    "readout_check",
-    "blend",
-    "second_stage",
+_SUMMARY_KEYS = (
+    *("dataset", "backbone", "final", "epochs", "seconds", "seconds_per_epoch", "best_epoch"),
+    *("stopped_by", "depths", "depth_check", "readout_check", "selection", "blend", "second_stage"),
 )
 
 
@@ -106,35 +94,30 @@ def train(
     resume: Path | None,
     tensorboard: Path | None,
     mlflow: str | None,
-    force: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Train a model, score it and save the run."""
-    from kgrec_dpao.runs import folders
+    from kgrec_dpao import distributed
+    from kgrec_dpao.machine import reusing_memory
+    from kgrec_dpao.runs import train as library
 
-    is_first = os.environ.get("RANK", "0") == "0"  # of torchrun's processes; it alone writes
-    claim: AbstractContextManager[Unfinished]
-    named = options["backbone"]
-    if resume:
-        _refuse_other_flags()
-        named = named if _is_given("backbone") else None
-        if folders.RUN_FORMAT.holds(resume) and not folders.is_unfinished(resume):
-            return _report_finished(resume, named, as_json) if is_first else None
-        claim = folders.resuming(resume) if is_first else nullcontext(folders.Unfinished.at(resume))
-    else:
-        flags = {key: value for key, value in {"epochs": epochs, "depth": depth}.items() if value}
-        for key in flags.keys() & overrides.keys():
-            logger.warning("Both --%s and --set %s were given; --%s is used.", key, key, key)
-        request = _request(config, overrides | flags, options)
-        folder = out or _new_folder(request)
-        others = nullcontext(folders.Unfinished(folder, request))
-        claim = folders.starting(folder, request, force) if is_first else others
-    with claim as unfinished:
-        from kgrec_dpao.machine import reusing_memory  # imports torch, so after the claim
-
-        with reusing_memory():
-            _train_and_save(unfinished, named, trackers(tensorboard, mlflow), is_first, as_json)
+    if not distributed.is_first():
+        logging.getLogger("kgrec_dpao").setLevel(logging.ERROR)
+    callbacks, dataset = trackers(tensorboard, mlflow), options.pop("dataset")
+    with reusing_memory():
+        if folder := resume:
+            _refuse_other_flags()
+            named = options["backbone"] if _is_given("backbone") else None
+            run = library.resume(folder, named, callbacks)
+        else:
+            settings = _settings(options["backbone"], config, overrides, epochs=epochs, depth=depth)
+            for name in settings.keys() & inspect.signature(library.train).parameters.keys():
+                raise click.UsageError(f"{name} is no setting of a model; see the flags in --help.")
+            folder = out or _new_folder(dataset, options["backbone"], options["dpao"])
+            run = library.train(dataset, out=folder, callbacks=callbacks, **options, **settings)
+    if distributed.is_first():
+        _report(run, folder, as_json)
 
 
 def _is_given(name: str) -> bool:
@@ -149,104 +132,49 @@ def _refuse_other_flags() -> None:
             )
 
 
-def _request(config: Path | None, settings: dict[str, Any], options: dict[str, Any]) -> "Request":
-    from kgrec_dpao.runs.folders import Request
-    from kgrec_dpao.settings import plain_settings, read_settings
+def _settings(
+    backbone: str, config: Path | None, overrides: dict[str, str], **flags: int | None
+) -> dict[str, Any]:
+    from kgrec_dpao.settings import read_settings
+    from kgrec_dpao.storage.renames import current_settings
 
-    dataset = options["dataset"]
-    if dataset and Path(dataset, "ckg.json").exists():  # it may be resumed from another folder
-        options = options | {"dataset": str(Path(dataset).resolve())}
-    given = (read_settings(config) if config else {}) | settings
-    return Request(settings=plain_settings(given), **options)
-
-
-def _train_and_save(
-    unfinished: "Unfinished",
-    named: str | None,
-    callbacks: list["Callback"],
-    is_first: bool,
-    as_json: bool,
-) -> None:
-    from kgrec_dpao.models.lookup import is_built_in
-    from kgrec_dpao.runs.folders import RUN_FORMAT
-    from kgrec_dpao.runs.record import with_metrics
-    from kgrec_dpao.runs.resume import finish_training
-    from kgrec_dpao.runs.run import Run
-    from kgrec_dpao.runs.train import Diverged
-
-    folder = unfinished.folder
-    try:
-        run = finish_training(unfinished, named, callbacks)
-    except Diverged as error:
-        if RUN_FORMAT.holds(folder):  # never in place of a finished run, even with --force
-            folder = _new_folder(unfinished.request)
-        if is_first:
-            error.run.save(folder, force=True)
-        raise TrainingError(f"{error} The best epoch before it is saved in {folder}.") from error
-    except (KeyboardInterrupt, OSError):
-        flag = f" --backbone {named}" if named and not is_built_in(named) else ""
-        logger.info("To resume: kgrec train --resume %s%s", shlex.quote(str(folder)), flag)
-        raise
-    if is_first:
-        results = _evaluated(run)
-        run = Run(replace(run.state, record=with_metrics(run.record, results)))
-        run.save(folder, force=True)  # the folder has been ours since the start
-        _report(run, results, folder, as_json)
+    given = {key: value for key, value in flags.items() if value}
+    for key in given.keys() & overrides.keys():
+        logger.warning("Both --%s and --set %s were given; --%s is used.", key, key, key)
+    stored = read_settings(config) if config else {}
+    if (
+        config and config.name == "best.json"
+    ):  # a study's, which an earlier release may have written
+        stored = current_settings(stored, backbone.lower())
+    return stored | overrides | given
 
 
-def _evaluated(run: "Run") -> dict[str, Any]:
-    from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
-    from kgrec_dpao.evaluation.splits import affordable_users
-    from kgrec_dpao.machine import using_threads
-
-    with using_threads(run.record["threads"]):
-        return run.evaluate(REPORTED_CUTOFFS, affordable_users(run.scorer, len(run.ckg.items)))
-
-
-def _report_finished(folder: Path, named: str | None, as_json: bool) -> None:
-    from kgrec_dpao.runs.run import load_run
-
-    logger.info("That run is finished.")
-    run = load_run(folder, backbone=named)
-    _report(run, _evaluated(run), folder, as_json)
-
-
-def _report(run: "Run", results: dict[str, Any], folder: Path, as_json: bool) -> None:
-    summary = {
-        key: run.record.get(key) for key in _SUMMARY_KEYS + _LAYERED_KEYS if key in run.record
-    }
-    if as_json:
-        print_json({"run": str(folder)} | summary | results)
-    else:
-        _print_summary(summary, results, folder)
-
-
-def _new_folder(request: "Request") -> Path:
+def _new_folder(dataset: str | None, backbone: str, dpao: bool) -> Path:
     from kgrec_dpao.graph.store import last_built
 
-    dataset = Path(request.dataset or last_built() or "demo").name.removesuffix(".ckg")
-    name = re.sub(r"[^\w.-]", "", f"{dataset}-{request.backbone}{'-dpao' * request.dpao}".lower())
+    graph = Path(dataset or last_built() or "demo").name.removesuffix(".ckg")
+    name = re.sub(r"[^\w.-]", "", f"{graph}-{backbone}{'-dpao' * dpao}".lower())
     return Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:4]}")
 
 
-def _print_summary(summary: dict[str, Any], results: dict[str, Any], folder: Path) -> None:
+def _report(run: "Run", folder: Path, as_json: bool) -> None:
+    from kgrec_dpao.auto.logs import in_words
+    from kgrec_dpao.runs.train import stored_scores
+
+    summary: dict[str, Any] = {
+        key: run.record.get(key) for key in _SUMMARY_KEYS if key in run.record
+    }
+    results = stored_scores(run.state)
+    if as_json:
+        print_json({"run": str(folder)} | summary | results)
+        return
     click.echo("Trained {backbone} in {seconds:.1f} s.".format(**summary))
     if summary["epochs"]:
         click.echo(
             "Kept epoch {best_epoch} of {epochs}; stopped by {stopped_by}.".format(**summary)
         )
-    if blend := summary.get("blend"):
-        click.echo(
-            "Validation {metric}: {closed_form:.4f} for the closed-form model, {graph:.4f} for the "
-            "graph model, {chosen:.4f} for their blend.".format(**blend, **blend["valid"])
-        )
-    if stage := summary.get("second_stage"):
-        click.echo(
-            "The second stage is {}: {score:.4f} against the blend's {blend_score:.4f} on "
-            "{held_back_users:,} held-back users.".format(
-                "kept" if stage["kept"] else "dropped", **stage
-            )
-        )
+    if "selection" in summary:
+        click.echo("\n".join(in_words(summary["selection"])))
     if depths := summary.get("depths"):
         click.echo()
         rows = (

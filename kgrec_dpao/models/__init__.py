@@ -1,6 +1,7 @@
 """Every model, a file each, and what a model from outside the package builds on."""
 
 from kgrec_dpao.graph.views import message_graph
+from kgrec_dpao.models.auto import Auto
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import BackboneConfig
 from kgrec_dpao.models.cf.bpr import BPR
@@ -54,6 +55,7 @@ __all__ = [
     "NFM",
     "NGCF",
     "SGL",
+    "Auto",
     "BackboneConfig",
     "BuyAgain",
     "ChebyCF",

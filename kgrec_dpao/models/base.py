@@ -1,4 +1,4 @@
-"""What every model declares, and the two kinds: closed-form and trained."""
+"""What every model declares, and the three kinds: closed-form, trained and composite."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -45,6 +45,9 @@ class Model:
     dpao_depth: ClassVar[int] = 4  # the most that it may give a node, unless the user says
     takes_new_users: ClassVar[bool] = False  # cold start: from a history, without retraining
     takes_new_items: ClassVar[bool] = False  # from their triples
+    # It chooses its own settings on validation, and ends by learning those pairs too.
+    tunes_itself: ClassVar[bool] = False
+    part_settings: ClassVar[tuple[str, ...]] = ()  # those of its settings that name other models
     # Values for the model's and the trainer's settings, by the name of the recipe.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     search: ClassVar[Search] = {}  # the hyperparameters that ``tune`` varies
@@ -71,6 +74,12 @@ class ClosedFormModel(Model, ABC):
 
     @abstractmethod
     def fit(self, data: TrainingGraph, device: torch.device) -> Scorer: ...
+
+
+class CompositeModel(Model):
+    """A model that is made of other models."""
+
+    tunes_itself = True
 
 
 class EmbeddingConfig(Settings):

@@ -7,14 +7,15 @@ import importlib
 import inspect
 import pkgutil
 import sys
+from collections.abc import Sequence
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from kgrec_dpao.caller import spelled
 from kgrec_dpao.errors import UsageError, unknown_name
-from kgrec_dpao.models.base import ClosedFormModel, Model, TrainedModel
-from kgrec_dpao.models.registry import AUTO, MODELS
+from kgrec_dpao.models.base import ClosedFormModel, CompositeModel, Model, TrainedModel
+from kgrec_dpao.models.registry import MODELS
 
 ENTRY_POINT_GROUP = "kgrec_dpao.backbones"
 
@@ -35,13 +36,11 @@ def find_model(backbone: Backbone) -> NamedModel:
         return backbone
     if not isinstance(backbone, str):
         return NamedModel(_name_of(_checked(backbone, repr(backbone))), backbone)
-    if _letters(backbone) == AUTO:
-        raise UsageError("auto is a blend that tunes itself; use it with train or compare.")
     if name := _registered(backbone):
         return NamedModel(name, MODELS[name])
     if ":" in backbone or backbone.lower() in installed_backbones():
         raise UsageError(needs_code(backbone))
-    raise UsageError(unknown_name("backbone", backbone, [*MODELS, AUTO, *installed_backbones()]))
+    raise UsageError(unknown_name("backbone", backbone, [*MODELS, *installed_backbones()]))
 
 
 def named_by_user(backbone: Backbone) -> Backbone:
@@ -63,16 +62,17 @@ def installed_backbones() -> dict[str, EntryPoint]:
 
 
 def is_built_in(name: str) -> bool:
-    return _letters(name) == AUTO or _registered(name) is not None
+    return _registered(name) is not None
 
 
-def class_for(recorded: str, backbone: Backbone) -> type[Model]:
-    """The class that the user names for a stored run. Its module may have moved since."""
+def class_for(recorded: Sequence[str], backbone: Backbone) -> NamedModel:
+    """The class that the user names for one of a stored run's models. Its module may have moved."""
     name, model = find_model(named_by_user(backbone))
-    same = {name.lower(), model.__name__.lower()} & {recorded.rpartition(":")[2].lower()}
-    if not same or is_built_in(recorded) != is_built_in(name):
-        raise UsageError(f"The run was trained with {recorded}, not with {name}.")
-    return model
+    for own in recorded:
+        is_same = own.rpartition(":")[2].lower() in (name.lower(), model.__name__.lower())
+        if is_same and is_built_in(own) == is_built_in(name):
+            return NamedModel(own, model)
+    raise UsageError(f"The run was trained with {', '.join(recorded)}, not with {name}.")
 
 
 def needs_code(name: str) -> str:
@@ -106,7 +106,10 @@ def _imported(reference: str) -> type[Model]:
 
 
 def _checked(found: object, shown: str) -> type[Model]:
-    if not (isinstance(found, type) and issubclass(found, TrainedModel | ClosedFormModel)):
+    if not (
+        isinstance(found, type)
+        and issubclass(found, TrainedModel | ClosedFormModel | CompositeModel)
+    ):
         raise UsageError(f"{shown} is not a subclass of kgrec_dpao.models.LayeredBackbone.")
     if inspect.isabstract(found):
         missing = " and ".join(sorted(found.__abstractmethods__))

@@ -21,30 +21,32 @@ _PACKAGE = __name__.partition(".")[0]
 
 
 class PortableModel:
-    """A class as it is now, which workers can use without its file or its notebook.
+    """A class that workers can use without its file or its notebook.
 
     It is pickled only on its way to this program's own workers, and is never stored.
     """
 
     def __init__(self, model: type[Model]) -> None:
-        code = _Code(model)
-        self.digest, self._pickled = code.digest, _pickled(model, code.modules)
         vars(self)["model"] = model
 
     @cached_property
     def model(self) -> type[Model]:
         return pickle.loads(self._pickled)
 
+    @cached_property
+    def digest(self) -> str:
+        """A hash that changes with the class, and with the user's functions and constants in it.
+
+        It reads bytecode, because a class from a notebook has no source file.
+        """
+        return _Code(self.model).digest
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return _pickled(self.model, _Code(self.model).modules)
+
     def __getstate__(self) -> dict[str, Any]:
         return {"digest": self.digest, "_pickled": self._pickled}
-
-
-def code_digest(model: type[Model]) -> str:
-    """A hash that changes with the class, and with the user's functions and constants that it uses.
-
-    It reads bytecode, because a class from a notebook has no source file.
-    """
-    return _Code(model).digest
 
 
 def _pickled(model: type[Model], modules: set[str]) -> bytes:

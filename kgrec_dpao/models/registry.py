@@ -1,5 +1,6 @@
 """The models, by the names that ``--backbone`` takes."""
 
+from kgrec_dpao.models.auto import Auto
 from kgrec_dpao.models.base import Model
 from kgrec_dpao.models.cf.bpr import BPR
 from kgrec_dpao.models.cf.dgcf import DGCF
@@ -30,7 +31,6 @@ from kgrec_dpao.models.linear.recent import BuyAgain, Trending
 from kgrec_dpao.models.linear.rp3beta import RP3beta
 from kgrec_dpao.models.linear.sparse_ease import SparseEASE
 
-AUTO = "auto"  # not one model, but a blend of several
 MODELS: dict[str, type[Model]] = {
     "pop": Pop,
     "trending": Trending,
@@ -61,4 +61,5 @@ MODELS: dict[str, type[Model]] = {
     "kgin": KGIN,
     "kgpolicy": KGPolicy,
     "cgkr": CGKR,
+    "auto": Auto,
 }

@@ -1,1 +1,1 @@
-"""Training from start to end: the plan, its phases, ``auto``, and resuming after a stop."""
+"""The plan of a training, and how each kind of model is fitted by it."""

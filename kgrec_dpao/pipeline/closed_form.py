@@ -13,12 +13,14 @@ from kgrec_dpao.data.events.types import EVIDENCE
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.linear.weighting import WeightingConfig, weighted
-from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.scoring.linear import LinearScorer
 from kgrec_dpao.training.coordinate_search import CoordinateSearch, Values
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.logs import TrainingLog
+from kgrec_dpao.training.trained import Fitted
 
 logger = logging.getLogger(__name__)
 
@@ -37,37 +39,40 @@ class HasOpenSettings(Protocol):
 
 
 def fit_closed_form(
-    plan: Plan, data: TrainingGraph, valid: HeldOut, job: Job
-) -> tuple[Scorer, Values]:
-    """The scorer, and the settings that validation chose for it."""
-    build, model = _builder(plan, data, job), plan.model(plan.config)  # type: ignore[call-arg]
+    model: ClosedFormModel, weighs: bool, data: TrainingGraph, valid: HeldOut, job: Job
+) -> tuple[Scorer, Fitted]:
+    """Unless it ``weighs`` histories, the model is as its paper has it."""
+    began, build = job.deadline.elapsed, _builder(model, data, job)
+    seconds = job.deadline.elapsed - began
     size = int(np.clip(_SCORES_PER_TRY // data.n_items, _FEWEST_USERS, _MOST_USERS))
     search = CoordinateSearch.on(build, valid.sample(size), job, _METRIC)
     if isinstance(model, HasOpenSettings):
         for name, values in model.open_settings(data).items():
             search.chosen[name] = values[0]
             search.try_each([{name: value} for value in values[1:]])
-    elif data.events and getattr(plan.config, "weigh_history", False) and plan.recipe != "paper":
-        given = plan.config.model_dump(exclude_none=True)
+    elif weighs and data.events and getattr(model.config, "weigh_history", False):
+        given = model.config.model_dump(exclude_none=True)
         for changes in _weightings(data.histories, valid.repeats, given, search):
             search.try_each([change for change in changes if not change.keys() & given.keys()])
     if search.chosen and len(valid.users) > 1:
         shown = ", ".join(f"{name}={value}" for name, value in search.chosen.items())
-        logger.info("Chosen on validation for %s: %s.", plan.backbone, shown)
-    return build(search.chosen), search.chosen
+        logger.info("Chosen on validation for %s: %s.", type(model).__name__, shown)
+    began, scorer = job.deadline.elapsed, build(search.chosen)
+    record: TrainingLog = {"epochs": 0, "seconds_per_epoch": 0.0, "chosen_settings": search.chosen}
+    return scorer, Fitted(record, solving_seconds=seconds + job.deadline.elapsed - began)
 
 
-def refit_closed_form(plan: Plan, data: TrainingGraph, chosen: Values, job: Job) -> Scorer:
-    """Fit on ``data`` with the settings that were ``chosen`` before."""
-    return _builder(plan, data, job)(chosen)
+def refit_closed_form(
+    model: ClosedFormModel, data: TrainingGraph, chosen: Fitted, job: Job
+) -> Scorer:
+    return _builder(model, data, job)(chosen.record.get("chosen_settings", {}))
 
 
-def _builder(plan: Plan, data: TrainingGraph, job: Job) -> Callable[[Values], Scorer]:
-    kind: Any = plan.model
-    config = plan.config
+def _builder(model: ClosedFormModel, data: TrainingGraph, job: Job) -> Callable[[Values], Scorer]:
+    config = model.config
     if not isinstance(config, WeightingConfig):
-        return lambda values: kind(config.model_copy(update=values)).fit(data, job.device)
-    scorer = kind(config).fit(data.with_evidence_as_pairs(), job.device)
+        return lambda values: type(model)(config.model_copy(update=values)).fit(data, job.device)
+    scorer = model.fit(data.with_evidence_as_pairs(), job.device)
     assert isinstance(scorer, LinearScorer)
     return lambda values: weighted(scorer, data.histories, config.model_copy(update=values))
 

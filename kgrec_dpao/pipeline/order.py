@@ -6,16 +6,50 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.evaluation.significance import estimate
+from kgrec_dpao.caller import option, setting
+from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.prefixes import Prefixes
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.models.base import Model
+from kgrec_dpao.models.sequential import SequentialBackbone, SequentialConfig
 from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.settings import Settings
+from kgrec_dpao.training.config import TrainerConfig
+from kgrec_dpao.training.coordinate_search import gains
 
 logger = logging.getLogger(__name__)
 _USERS, _NEIGHBOUR_EVENTS = 4000, 500_000
 _METRIC = "ndcg@20"
+
+
+def with_order_decided(
+    model: type[Model],
+    config: Settings,
+    training: TrainerConfig,
+    data: TrainingGraph,
+    valid: HeldOut | None,
+) -> Settings:
+    """Settle ``sequential=auto``. A user's attributes and BPR need a node for each user."""
+    if not isinstance(config, SequentialConfig) or config.sequential is False:
+        return config
+    is_softmax = getattr(training, "loss", None) == "softmax"
+    is_mirrored = issubclass(model, SequentialBackbone) and model.is_mirrored()
+    if config.sequential == "auto":
+        is_possible = is_mirrored and is_softmax and not (data.triples[:, ::2] < data.n_users).any()
+        helps = is_possible and valid is not None and order_helps(data, valid)
+        return config.model_copy(update={"sequential": helps})
+    asked = setting("sequential", True)
+    if data.histories.times is None:
+        raise DataError(f"{asked} needs times; build the graph with {option('time_col')}.")
+    if not is_softmax:
+        raise UsageError(f"{asked} trains by sampled softmax; leave out {setting('loss', 'bpr')}.")
+    if not is_mirrored:
+        raise UsageError(
+            f"{model.__name__} changes its layers, so {asked} needs its own user_layers."
+        )
+    return config
 
 
 def order_helps(data: TrainingGraph, valid: HeldOut) -> bool:
@@ -34,15 +68,14 @@ def order_helps(data: TrainingGraph, valid: HeldOut) -> bool:
         sample.scores(_Neighbourhood(histories, neighbours), _METRIC)
         for histories in (events.matrix(1 / (1 + events.ages())), events.matrix())
     )
-    gain = estimate(by_recency - alike)
-    helps = gain.margin is not None and gain.mean > gain.margin / 2  # a standard error
+    helps = gains(by_recency, alike)
     logger.info(
         "On validation, histories score %.4f by recency and %.4f without, so the model is "
-        "%s. Override with --set sequential=%s.",
+        "%s. Override with %s.",
         by_recency.mean(),
         alike.mean(),
         "sequential" if helps else "not sequential",
-        "false" if helps else "true",
+        setting("sequential", not helps),
     )
     return helps
 

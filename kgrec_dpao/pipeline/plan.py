@@ -1,99 +1,189 @@
-"""Turning a backbone's name and settings into a validated plan."""
+"""A model with its settings, checked and ready to fit."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from kgrec_dpao import distributed
-from kgrec_dpao.aliases import renamed_settings
+from kgrec_dpao.auto import selection
+from kgrec_dpao.caller import option
 from kgrec_dpao.dpao.config import DPAO_RECIPES, DPAOConfig
+from kgrec_dpao.dpao.phases import fit_with_dpao
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
-from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
+from kgrec_dpao.evaluation.splits import HeldOut, affordable_users, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.backbone import LayeredBackbone
-from kgrec_dpao.models.base import BackboneConfig, Model, TrainedModel, is_sequential
+from kgrec_dpao.models.base import (
+    BackboneConfig,
+    ClosedFormModel,
+    CompositeModel,
+    Model,
+    TrainedModel,
+    is_sequential,
+)
 from kgrec_dpao.models.cold_start import ColdStartConfig
-from kgrec_dpao.models.lookup import Backbone, NamedModel, find_model, is_built_in
-from kgrec_dpao.models.sequential import SequentialConfig
-from kgrec_dpao.pipeline.order import order_helps
-from kgrec_dpao.settings import Search, Settings
+from kgrec_dpao.models.lookup import (
+    Backbone,
+    NamedModel,
+    find_model,
+    is_built_in,
+    named_by_user,
+    needs_code,
+)
+from kgrec_dpao.models.own_code import PortableModel
+from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
+from kgrec_dpao.pipeline.order import with_order_decided
+from kgrec_dpao.pipeline.refit import refit_trained
+from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.settings import Search, Settings, plain_settings
 from kgrec_dpao.training.config import (
     TRAINING_RECIPES,
     BackboneTrainerConfig,
     PairTrainerConfig,
     TrainerConfig,
 )
+from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.memory import Footprint, check_room
+from kgrec_dpao.training.trained import Fitted, fit_at_depths
 from kgrec_dpao.training.trainer import Trainer
 from kgrec_dpao.training.trainers import make_trainer
 
 logger = logging.getLogger(__name__)
 _ROUNDS_PER_EPOCH = 2
+_BEFORE_REFIT_SHARE = 0.5  # of a time budget, at most
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Every training, study and update starts from one of these. ``make_plan`` makes it."""
+
     backbone: str
     model: type[Model]
     recipe: str
     config: Settings
-    training: TrainerConfig | None  # None for a model without epochs
+    training: TrainerConfig | None  # None for a model without epochs of its own
     dpao: DPAOConfig | None
+    asked: Mapping[str, Any]  # the settings that were given, as JSON values
+    own: Mapping[str, PortableModel]  # the classes from outside the package, by their names
+
+    def fit(self, ckg: CKG, job: Job, refit: bool = False) -> tuple[Scorer, Fitted]:
+        """Fit on the training part and choose on validation; with ``refit``, then learn both.
+
+        The record also has what ``spec`` says, ``refit``, and the ``metrics`` from before a refit.
+        """
+        data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
+        self.check_suits(data)
+        if not len(ckg.valid) and not self.model.tunes_itself:
+            logger.warning("This graph has no validation part, so nothing is validated or chosen.")
+        plan, metrics = self.sized_once(data, valid, job), {}
+        first = (
+            job if self.model.tunes_itself else job.part("fit", _BEFORE_REFIT_SHARE if refit else 1)
+        )
+        scorer, fitted = plan.fit_on(data, valid, first)
+        if refit := bool(refit or self.model.tunes_itself) and not fitted.problem:
+            sample = valid.sample(affordable_users(scorer, len(ckg.items)))
+            metrics["valid"] = fitted.valid_metrics or sample.evaluate(scorer, REPORTED_CUTOFFS)
+            del scorer, data  # two of EASE's matrices may not fit in memory
+            both = ckg.training_graph(with_validation=True)
+            scorer, fitted = plan.refit(both, fitted, job.part("refit"), may_continue=True)
+        record: Any = {**plan.spec(), "refit": refit, "metrics": metrics, **fitted.record}
+        return scorer, replace(fitted, record=record)
+
+    def fit_on(self, data: TrainingGraph, valid: HeldOut, job: Job) -> tuple[Scorer, Fitted]:
+        """The first half of ``fit``, for a plan that is sized."""
+        if issubclass(self.model, CompositeModel):
+            return selection.fit(self, data, valid, job)
+        if issubclass(self.model, ClosedFormModel):
+            return fit_closed_form(
+                self.model(self.config), self.recipe != "paper", data, valid, job
+            )
+        if self.dpao:
+            return fit_with_dpao(self, data, valid, job)
+        return fit_at_depths(self.trainer(data, job.device), None, data, valid, job).finished()
+
+    def refit(
+        self, data: TrainingGraph, fitted: Fitted, job: Job, may_continue: bool = False
+    ) -> tuple[Scorer, Fitted]:
+        """Fit on other ``data``, with what validation chose for ``fitted``."""
+        if issubclass(self.model, CompositeModel):
+            return selection.refit(data, fitted, job, may_continue)
+        if issubclass(self.model, ClosedFormModel):
+            return refit_closed_form(self.model(self.config), data, fitted, job), fitted
+        return refit_trained(self, data, fitted, job, may_continue)
 
     @property
-    def own_class(self) -> type[Model] | None:
-        """The model, if it comes from outside the package, so that its name does not find it."""
-        return None if is_built_in(self.backbone) else self.model
+    def name(self) -> str:
+        return self.backbone + "+dpao" * bool(self.dpao)
+
+    @property
+    def code(self) -> str | None:
+        """A digest of the user's classes, so that an edited one reuses no result or checkpoint."""
+        return "-".join(self.own[name].digest for name in sorted(self.own)) or None
 
     def settings(self) -> dict[str, Any]:
         """Every setting, in the form that ``make_plan`` takes."""
         groups = filter(None, (self.config, self.training, self.dpao))
         values = {key: value for group in groups for key, value in group.model_dump().items()}
-        return {"recipe": self.recipe} | values
+        return {**self.asked, "recipe": self.recipe, **values}
 
     def spec(self) -> ModelSpec:
-        """What a run's record needs to make this plan again."""
-        return {
-            "backbone": self.backbone,
-            "dpao": bool(self.dpao),
-            "settings": self.settings(),
-        }
+        """The plan as a run stores it."""
+        return {"backbone": self.backbone, "dpao": bool(self.dpao), "settings": self.settings()}
 
-    def space(self, fixed: Collection[str] = ()) -> Search:
-        """The model's search space without ``fixed`` settings. DPAO chooses the depth itself."""
-        excluded = {*fixed, *(["depth"] if self.dpao else [])}
-        return {key: values for key, values in self.model.search.items() if key not in excluded}
+    def question(self) -> dict[str, Any]:
+        """The plan as it was asked for, which is how studies and unfinished runs store it."""
+        return {**self.spec(), "settings": dict(self.asked)} | (
+            {"code": self.code} if self.own else {}
+        )
+
+    def space(self) -> Search:
+        """The model's search space without the settings that were given. DPAO chooses the depth."""
+        fixed = {*self.asked, *(["depth"] if self.dpao else [])}
+        return {key: values for key, values in self.model.search.items() if key not in fixed}
 
     def given(self, settings: Mapping[str, Any]) -> "Plan":
         """This plan with some settings changed."""
-        backbone = NamedModel(self.backbone, self.model)
-        return make_plan(backbone, bool(self.dpao), {**self.settings(), **settings})
+        return self.part(self.backbone, {**self.asked, **settings}, bool(self.dpao))
 
-    def check_suits(self, ckg: CKG) -> None:
-        if getattr(self.model, "needs_repeats", False) and not ckg.repeats:
+    def part(self, name: str, settings: Mapping[str, Any], dpao: bool = False) -> "Plan":
+        """The plan of another model, which may be among this one's ``own``."""
+        return make_plan(name, dpao, settings, self.own)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker makes the plan again, since it may not be able to import the user's classes."""
+        return make_plan, (self.backbone, bool(self.dpao), self.asked, self.own)
+
+    def check_suits(self, data: TrainingGraph | CKG) -> None:
+        if self.model.needs_repeats and not data.repeats:
             logger.warning(
                 "Lists leave out a user's past items, so %s can offer only popular ones; build the "
-                "graph with --repeats.",
+                "graph with %s.",
                 self.backbone,
+                option("repeats", True),
             )
-        if self.model.needs_triples and len(ckg.triples) == 0:
+        if self.model.needs_triples and len(data.triples) == 0:
             raise DataError(
                 f"{self.backbone} needs a knowledge graph and this data has no triples; build it "
-                "with --items or --triples, or use --backbone lightgcn."
+                f"with {option('items')} or {option('triples')}, or use "
+                f"{option('backbone', 'lightgcn')}."
             )
 
-    def sized_for(self, data: TrainingGraph, valid: HeldOut | None = None) -> Self:
+    def sized_for(self, data: TrainingGraph, valid: HeldOut | None = None) -> "Plan":
         """Fill in the settings that follow the data, and the memory that is free."""
-        training, config = self.training, self.adapted_to(data, valid).config
-        if training is None or not issubclass(self.model, TrainedModel):
+        if self.training is None or not issubclass(self.model, TrainedModel):
             return self
+        training = self.training
+        config = with_order_decided(self.model, self.config, training, data, valid)
+        if isinstance(config, ColdStartConfig) and valid is not None:
+            config = config.sized_for(data, valid.relevant.indices)
         if isinstance(training, BackboneTrainerConfig) and isinstance(config, BackboneConfig):
             assert issubclass(self.model, LayeredBackbone)
             footprint = Footprint(data, self.model, config, bool(self.dpao))
@@ -101,32 +191,17 @@ class Plan:
         if training.kernels == "auto":
             kernels = self.model.default_kernels(data, config)
             training = training.model_copy(update={"kernels": kernels})
-        return replace(
-            self, config=config, training=training.sized_for(data, is_sequential(config))
-        )
+        training = training.sized_for(data, is_sequential(config))
+        sized = replace(self, config=config, training=training)
+        return replace(sized, asked=sized.settings())
 
-    def adapted_to(self, data: TrainingGraph, valid: HeldOut | None) -> Self:
-        """Fill in the model's own settings that follow the validation part."""
-        plan = self._with_order_decided(data, valid)
-        if isinstance(plan.config, ColdStartConfig) and valid is not None:
-            return replace(plan, config=plan.config.sized_for(data, valid.relevant.indices))
-        return plan
-
-    def _with_order_decided(self, data: TrainingGraph, valid: HeldOut | None) -> Self:
-        """Settle ``sequential=auto``. A user's attributes and BPR need a node for each user."""
-        config = self.config
-        if not isinstance(config, SequentialConfig) or config.sequential is False:
+    def sized_once(self, data: TrainingGraph, valid: HeldOut, job: Job) -> "Plan":
+        """``sized_for``. A resumed run keeps its trainer's settings, whatever memory is free."""
+        if self.training is None:
             return self
-        is_softmax = self.settings()["loss"] == "softmax"
-        if config.sequential is True:
-            if data.histories.times is None:
-                raise DataError("sequential=true needs times; build the graph with --time-col.")
-            if not is_softmax:
-                raise UsageError("sequential=true trains by sampled softmax; leave out loss=bpr.")
-            return self
-        is_possible = is_softmax and not (data.triples[:, ::2] < data.n_users).any()
-        helps = is_possible and valid is not None and order_helps(data, valid)
-        return replace(self, config=config.model_copy(update={"sequential": helps}))
+        sized = self.sized_for(data, valid)
+        training = cast(TrainerConfig, sized.training).model_dump()
+        return sized.given(job.once("sizes", lambda: {"training": training})["training"])
 
     def trainer(
         self, data: TrainingGraph, device: torch.device, weights: Mapping[str, Tensor] | None = None
@@ -147,13 +222,77 @@ class Plan:
         return model
 
 
-def make_plan(backbone: Backbone, dpao: bool, settings: Mapping[str, Any]) -> Plan:
-    """Lay the given settings over the recipe's, and those over the defaults."""
-    name, model = find_model(backbone)
+def named_plan(backbone: Backbone, dpao: bool, settings: Mapping[str, Any]) -> Plan:
+    """``make_plan`` for a caller's own arguments, whose ``MODULE:CLASS`` names are imported."""
+    return make_plan(backbone, dpao, settings, imported=named_by_user)
+
+
+def stored_plan(spec: ModelSpec, own_classes: Mapping[str, type[Model]]) -> Plan:
+    """``make_plan`` for what a run stores. A class that only the run names is refused."""
+    if not (is_built_in(spec["backbone"]) or spec["backbone"] in own_classes):
+        raise UsageError(needs_code(spec["backbone"]))
+    own = {name: PortableModel(model) for name, model in own_classes.items()}
+    return make_plan(spec["backbone"], spec["dpao"], spec["settings"], own)
+
+
+def make_plan(
+    backbone: Backbone,
+    dpao: bool,
+    settings: Mapping[str, Any],
+    own: Mapping[str, PortableModel] | None = None,
+    imported: Callable[[Backbone], Backbone] = lambda backbone: backbone,
+) -> Plan:
+    """Lay the given settings over the recipe's, and those over the defaults. It imports nothing."""
+    known, used = own or {}, dict[str, PortableModel]()
+
+    def found(backbone: Backbone) -> NamedModel:
+        if isinstance(backbone, str) and backbone in known:
+            used[backbone] = known[backbone]
+            return NamedModel(backbone, known[backbone].model)
+        named = find_model(imported(backbone))
+        if not is_built_in(named.name):
+            used[named.name] = PortableModel(named.model)
+        return named
+
+    name, model = found(backbone)
     if dpao and not model.depth_sides:
-        raise UsageError(f"{name} has no layers for DPAO to choose from; leave out --dpao.")
-    given = tidy_keys(settings, model.Config.model_fields)
-    recipe = str(given.pop("recipe", "default")).lower()
+        raise UsageError(
+            f"{name} has no layers for DPAO to choose from; leave out {option('dpao', True)}."
+        )
+    given = {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
+    for key in (key for key in model.part_settings if given.get(key)):
+        value = given[key]
+        if isinstance(model.Config.model_fields[key].default, list):
+            several = value.split(",") if isinstance(value, str) else value
+            given[key] = [
+                found(part).name
+                for part in (several if isinstance(several, list | tuple) else [value])
+            ]
+        else:
+            given[key] = found(value).name
+    given = plain_settings(given)
+    if not issubclass(model, CompositeModel):
+        return _single_plan(name, model, dpao, given, used)
+    policy = DPAOConfig.pick(given) if dpao or given.keys() & DPAOConfig.model_fields else None
+    recipe = str(given.get("recipe", "default"))
+    plan = Plan(name, model, recipe, model.Config.pick(given), None, policy, given, used)
+    selection.check(plan)  # the other settings are for one of its parts
+    return plan
+
+
+def setting_groups(model: type[Model], dpao: bool) -> list[type[Settings]]:
+    """Those that declare the settings which a plan for ``model`` takes."""
+    return [*filter(None, [model.Config, _schedule_of(model), DPAOConfig if dpao else None])]
+
+
+def _single_plan(
+    name: str,
+    model: type[Model],
+    dpao: bool,
+    given: dict[str, Any],
+    own: Mapping[str, PortableModel],
+) -> Plan:
+    recipe = str(given.get("recipe", "default")).lower()
     if recipe not in TRAINING_RECIPES:
         raise UsageError(unknown_name("recipe", recipe, TRAINING_RECIPES))
     schedule = _schedule_of(model)
@@ -162,17 +301,19 @@ def make_plan(backbone: Backbone, dpao: bool, settings: Mapping[str, Any]) -> Pl
     if not model.depth_sides and given.pop("depth", None):
         logger.warning("%s has no layers and ignores depth.", name)
 
-    groups: list[type[Settings] | None] = [model.Config, schedule, DPAOConfig if dpao else None]
-    known = {"recipe", *(key for group in groups if group for key in group.model_fields)}
+    known = {
+        "recipe",
+        *(key for group in setting_groups(model, dpao) for key in group.model_fields),
+    }
     for key in sorted(given.keys() - known):
         if model.depth_sides and key in DPAOConfig.model_fields:
-            raise UsageError(f"The setting {key!r} belongs to DPAO; add --dpao.")
+            raise UsageError(f"The setting {key!r} belongs to DPAO; add {option('dpao', True)}.")
         raise UsageError(unknown_name(f"{name} setting", key, known))
 
     values = {
         **({"init": "xavier"} if recipe == "paper" and schedule is PairTrainerConfig else {}),
         **(TRAINING_RECIPES[recipe] if schedule else {}),
-        **tidy_keys(model.recipes.get(recipe, {}), model.Config.model_fields),
+        **model.recipes.get(recipe, {}),
         **({"depth": model.dpao_depth} | DPAO_RECIPES[recipe] if dpao else {}),
         **given,
     }
@@ -182,12 +323,7 @@ def make_plan(backbone: Backbone, dpao: bool, settings: Mapping[str, Any]) -> Pl
             "rounds", min(DPAOConfig.pick({}).rounds, _ROUNDS_PER_EPOCH * training.epochs)
         )
     policy = DPAOConfig.pick(values) if dpao else None
-    return Plan(name, model, recipe, model.Config.pick(values), training, policy)
-
-
-def tidy_keys(settings: Mapping[str, Any], declared: Collection[str] = ()) -> dict[str, Any]:
-    tidy = {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
-    return renamed_settings(tidy, declared)
+    return Plan(name, model, recipe, model.Config.pick(values), training, policy, given, own)
 
 
 def _free_memory() -> float:

@@ -12,20 +12,21 @@ from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.renumbering import NEW, Renumbering
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
+from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.inference.model_spec import ModelSpec
 from kgrec_dpao.models.base import SIDES, ClosedFormModel, TrainedModel
-from kgrec_dpao.pipeline.closed_form import refit_closed_form
-from kgrec_dpao.pipeline.plan import Plan, make_plan
-from kgrec_dpao.runs.parts import MAIN, Composition, parts_of
+from kgrec_dpao.pipeline.plan import Plan, stored_plan
+from kgrec_dpao.runs.record import trained_part
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.runs.weights import folded_in, moved_weights
-from kgrec_dpao.scoring.base import Scorer, prefixed, unprefixed
+from kgrec_dpao.scoring.base import HasParts, Scorer, prefixed, unprefixed
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
+from kgrec_dpao.scoring.reranking import ReadsContent
 from kgrec_dpao.scoring.updated import Updatable
 from kgrec_dpao.training.epochs import fit
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.priors import with_priors
-from kgrec_dpao.training.trained import Trained
+from kgrec_dpao.training.trained import Fitted, Trained
 from kgrec_dpao.training.trainers import make_trainer
 
 # Nothing is held out to stop on, so training on is kept short and gentle.
@@ -39,12 +40,15 @@ def carried_over(run: RunState, ckg: CKG, job: Job, trains: bool = False) -> tup
 
     With ``trains``, closed-form models are solved again and the others train on until the deadline.
     """
-    carrier, composition = _Carrier(run, ckg, job, trains), Composition.of(run)
-    earlier = parts_of(run.scorer)
-    parts = {
-        name: carrier.part(name, spec, earlier[name]) for name, spec in composition.specs.items()
-    }
-    scorer = composition.joined(parts, carrier.data)
+    carrier, scorer = _Carrier(run, ckg, job, trains), run.scorer
+    if isinstance(scorer, HasParts):
+        specs = run.record["parts"]
+        parts = {name: carrier.part(specs[name], part) for name, part in scorer.parts.items()}
+        scorer = scorer.with_parts(parts, carrier.data.histories)
+    else:
+        scorer = carrier.part(run.record, scorer)
+    if isinstance(scorer, ReadsContent):
+        scorer = scorer.with_content(item_content(carrier.data))
     return replace(run, ckg=ckg, scorer=scorer, arrays=carrier.arrays), carrier.epochs
 
 
@@ -61,14 +65,14 @@ class _Carrier:
         self.data: TrainingGraph = self.ckg.training_graph(self.run.record["refit"])
         self.arrays = {**self.run.arrays, **self.moves.policy(self.run.arrays)}
 
-    def part(self, name: str, spec: ModelSpec, scorer: Scorer) -> Scorer:
+    def part(self, spec: ModelSpec, scorer: Scorer) -> Scorer:
         if isinstance(scorer, Updatable) and not (self.trains or self._solves_again(spec)):
             return scorer.updated(self.data.histories, self._unchanged)
-        source = self.run.recommender.stored.source if name == MAIN else spec["backbone"]
-        plan = make_plan(source, spec["dpao"], spec["settings"])
-        chosen = self.run.record.get("chosen_settings", {}) if name == MAIN else {}
+        plan = stored_plan(spec, self.run.own_classes)
+        is_main = spec is trained_part(self.run.record)
+        chosen = self.run.record.get("chosen_settings", {}) if is_main else {}
         if issubclass(plan.model, ClosedFormModel):
-            return refit_closed_form(plan, self.data, chosen, self.job)
+            return plan.refit(self.data, Fitted({"chosen_settings": chosen}), self.job)[0]
         scorer = self._trained(plan.sized_for(self.data), scorer)
         return with_priors(scorer, plan.training, self.data, chosen)
 
@@ -109,8 +113,6 @@ class _Carrier:
     def _model(self, plan: Plan, earlier: Scorer) -> TrainedModel:
         model, old = plan.build(self.data, self.job.device), unprefixed("backbone.", self.arrays)
         fresh = _as_arrays(model.state_dict())
-        if old.keys() != fresh.keys():  # an earlier release's names, which loading translates
-            old = _as_arrays(self.run.recommender.stored.model.state_dict())
         weights = moved_weights(old, fresh, self.moves, self._unchanged)
         if len(weights["embeddings"]) in (self.data.n_nodes, self.data.item_nodes.stop):
             pairs = self._earlier_pairs, self.data.histories.binary

@@ -14,10 +14,7 @@ from kgrec_dpao.graph.assembly import target_pairs
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import EventParts
 from kgrec_dpao.graph.renumbering import Renumbering
-from kgrec_dpao.pipeline.auto import AutoPlan
-from kgrec_dpao.pipeline.phases import refit_model
-from kgrec_dpao.pipeline.plan import Plan, make_plan
-from kgrec_dpao.runs.parts import MAIN, Composition
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.runs.record import RunRecord
 from kgrec_dpao.runs.scores import ESTIMATED_CUTOFFS, evaluated, holds_out, with_estimates
 from kgrec_dpao.runs.state import RunState
@@ -31,33 +28,38 @@ _CHOOSING_SHARE, _CHOOSING_AND_REFIT_SHARE = 0.45, 0.65
 
 
 def train_final(
-    train: Callable[[CKG, Job], RunState], plan: Plan | AutoPlan, ckg: CKG, refit: bool, job: Job
-) -> tuple[RunState, str | None]:
-    """The final run, and why its last fit broke off, if it did. ``train`` is the usual training."""
-    is_auto, own = isinstance(plan, AutoPlan), ckg
+    train: Callable[[CKG, Job], tuple[RunState, Fitted]],
+    plan: Plan,
+    ckg: CKG,
+    refit: bool,
+    job: Job,
+) -> tuple[RunState, Fitted]:
+    """``train`` is the usual training. If that breaks off, its run is the one returned."""
+    own, refits = ckg, refit or plan.model.tunes_itself
     if not holds_out(ckg):
         logger.info("This graph holds nothing out, so a tenth of its events serve as validation.")
         own = _with_validation_part(ckg)
 
-    run = train(own, job.share(_CHOOSING_AND_REFIT_SHARE if refit or is_auto else _CHOOSING_SHARE))
+    run, fitted = train(own, job.share(_CHOOSING_AND_REFIT_SHARE if refits else _CHOOSING_SHARE))
+    if fitted.problem:
+        return run, fitted
     results = evaluated(run, ESTIMATED_CUTOFFS, affordable_users(run.scorer, len(ckg.items)))
-    record, arrays = with_estimates(run.record, ckg, results), dict(run.arrays)
-    composition, whole = Composition.of(run), ckg.unsplit()
-    own_class = run.own_class
+    record, own_classes, whole = (
+        with_estimates(run.record, ckg, results),
+        run.own_classes,
+        ckg.unsplit(),
+    )
     del run  # two of EASE's matrices may not fit in memory
 
     logger.info("Fitting on every event, with what validation chose.")
-    arrays |= Renumbering.between(own, whole).policy(arrays)
-    data, parts = whole.training_graph(), {}
-    for name, spec in composition.specs.items():
-        backbone = own_class or spec["backbone"]
-        chosen = Fitted(cast(TrainingLog, record), arrays) if name == MAIN else Fitted({})
-        part_plan = make_plan(backbone, spec["dpao"], spec["settings"])
-        parts[name], fitted = refit_model(part_plan, data, chosen, job.part(f"final-{name}"))
-    # The main model is the last of the parts.
-    final = {**fitted.record, "final": True, "seconds": job.deadline.elapsed}
-    scorer = composition.joined(parts, data)
-    return RunState(whole, scorer, cast(RunRecord, final), fitted.arrays, own_class), fitted.problem
+    arrays = {**fitted.arrays, **Renumbering.between(own, whole).policy(fitted.arrays)}
+    fitted, plan = (
+        replace(fitted, record=cast(TrainingLog, record), arrays=arrays),
+        plan.given(record["settings"]),
+    )
+    scorer, fitted = plan.refit(whole.training_graph(), fitted, job.part("final-main"))
+    final = cast(RunRecord, {**fitted.record, "final": True, "seconds": job.deadline.elapsed})
+    return RunState(whole, scorer, final, fitted.arrays, own_classes), fitted
 
 
 def _with_validation_part(ckg: CKG) -> CKG:

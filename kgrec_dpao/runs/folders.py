@@ -1,10 +1,10 @@
-"""A run's folder, finished or not. Nothing here imports torch, so ``train`` claims it at once."""
+"""A run's folder, finished or not."""
 
 import logging
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from kgrec_dpao.caller import option, spelled
 from kgrec_dpao.errors import DataError, KgrecError
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT
+from kgrec_dpao.runs.migrations import migrated_request
 from kgrec_dpao.storage import FileList, FolderFormat, GrowingFolderFormat, read_json
 from kgrec_dpao.storage.files import Snapshot, make_folder, remove_dead_drafts
 from kgrec_dpao.storage.folders import sha256_of, visible_names
@@ -20,10 +21,12 @@ from kgrec_dpao.storage.ownership import check_free, is_inside
 logger = logging.getLogger(__name__)
 _TRAINING_FORMAT = GrowingFolderFormat(
     "training",
-    version=1,
+    version=2,
     unlisted_names=r"state/((fit|refit|trial-\d+)/)?(sizes|closed-form|epochs|rounds|check)\.npz",
 )
 SAVED_AT = "saved_at"  # a key of the manifest, and not of the record
+TRAINING_OPTIONS = ("time_budget", "refit", "final", "seed", "threads", "device")
+_REQUEST = ("dataset", "backbone", "dpao", "settings", *TRAINING_OPTIONS)
 _UNFINISHED = "unfinished"
 _GRAPH_COPY = "state/graph"
 _FIRST_WITH_CHECKSUMS = 3
@@ -85,33 +88,23 @@ def saved_at(folder: Path) -> datetime:
 
 
 @dataclass(frozen=True)
-class Request:
-    """What ``train`` was asked for."""
-
-    dataset: str | None
-    backbone: str
-    dpao: bool
-    settings: dict[str, Any]
-    time_budget: float | None
-    refit: bool
-    seed: int
-    threads: int | None
-    device: str
-    final: bool = False
-    code: str | None = None  # a digest of a class from outside the package
-
-
-@dataclass(frozen=True)
 class Unfinished:
     folder: Path  # the run's
-    request: Request
+    request: dict[str, Any]  # the arguments of ``train``, with its plan's ``question``
 
     @classmethod
     def at(cls, folder: Path) -> "Unfinished":
         if not _TRAINING_FORMAT.holds(folder / _UNFINISHED):
             raise DataError(f"No unfinished run at {folder}; give the folder that train named.")
         with _TRAINING_FORMAT.reading(folder / _UNFINISHED) as (manifest, _):
-            return cls(folder, Request(**manifest["request"]))
+            request = manifest["request"]
+            if manifest["format_version"] == 1:
+                request = migrated_request(
+                    request, any(folder.glob(f"{_UNFINISHED}/state/*/rounds.npz"))
+                )
+            return cls(
+                folder, {key: request[key] for key in (*_REQUEST, *request.keys() & {"code"})}
+            )
 
     @property
     def state(self) -> Path:
@@ -129,7 +122,7 @@ class Unfinished:
 
 
 @contextmanager
-def starting(folder: Path, request: Request, force: bool) -> Iterator[Unfinished]:
+def starting(folder: Path, request: dict[str, Any], force: bool) -> Iterator[Unfinished]:
     """Claim ``folder``. A finished run there stays whole until the new one replaces it."""
     if is_new := not folder.is_dir():
         RUN_FORMAT.check_writable(folder, force)
@@ -145,7 +138,7 @@ def starting(folder: Path, request: Request, force: bool) -> Iterator[Unfinished
 
 
 @contextmanager
-def _unfinished(folder: Path, request: Request, force: bool) -> Iterator[Unfinished]:
+def _unfinished(folder: Path, request: dict[str, Any], force: bool) -> Iterator[Unfinished]:
     RUN_FORMAT.check_writable(folder, force)
     check_free(folder, _USUAL_NAMES, RUN_FORMAT.own_names(folder))
     if not is_unfinished(folder):
@@ -154,7 +147,7 @@ def _unfinished(folder: Path, request: Request, force: bool) -> Iterator[Unfinis
     unfinished = Unfinished(folder, request)
     _remove_state(folder)
     try:
-        _TRAINING_FORMAT.write_manifest(folder / _UNFINISHED, {"request": asdict(request)})
+        _TRAINING_FORMAT.write_manifest(folder / _UNFINISHED, {"request": request})
         unfinished.file_list()
         yield unfinished
     except KgrecError as error:

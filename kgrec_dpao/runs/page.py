@@ -13,14 +13,14 @@ from kgrec_dpao.evaluation.significance import Outcome, paired_test
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.models.readout import NodesAtDepth, Readout
-from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.pipeline.plan import stored_plan
 from kgrec_dpao.reports import depth_figures, figures
 from kgrec_dpao.reports.page import Page, Part, Picture, Table
 from kgrec_dpao.reports.samples import sample_lists, users_by_activity
 from kgrec_dpao.reports.summaries import Row, scored, summarise
 from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, with_margin
 from kgrec_dpao.reports.verdicts import Verdict, counted, finding, listed
-from kgrec_dpao.runs import auto_page
+from kgrec_dpao.runs import parts_page
 from kgrec_dpao.runs.record import RunRecord, trained_part
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.constant import ConstantScorer
@@ -42,24 +42,23 @@ _STOPS = {
 
 def run_page(run: RunState) -> Page:
     record, trained = run.record, trained_part(run.record)
-    is_auto = trained is not record
-    name = record["backbone"] + "+dpao" * (record["dpao"] and not is_auto)
+    name = record["backbone"] + "+dpao" * record["dpao"]
     metric = trained["settings"].get("monitor", "ndcg@20")
     judge = _untested if len(run.test.users) == 0 else _tested
     verdict, leading, breakdowns = judge(run, name, metric)
 
-    parts = [auto_page.parts_table(record), *leading] if is_auto else leading
+    parts: list[Part] = [*parts_page.parts_tables(record), *leading]
     curve = [[row["seconds"], row["valid"]] for row in record.get("history", ()) if "valid" in row]
-    fit = {**record, "name": auto_page.part_names(record)[1] if is_auto else name, "curve": curve}
+    fit = {**record, "name": trained["backbone"] + "+dpao" * trained["dpao"], "curve": curve}
     parts += [*breakdowns, *figures.learning_curves([fit], metric)]
     if "depths" in record:
         parts += [*depth_figures.dpao_parts(record, metric), *_layer_weights(run)]
     parts += _read_at_all_depths(run, metric)
-    parts += [auto_page.trials_table(record)] if is_auto else []
+    parts += parts_page.trials_tables(record)
     parts.append(_settings(record))
 
     details = [
-        auto_page.parts_in_words(record) if is_auto else "",
+        parts_page.parts_in_words(record),
         describe_check(record["depth_check"]) if "depth_check" in record else "",
         describe_readout(record["readout_check"]) if "readout_check" in record else "",
         _training_in_words(record),
@@ -133,7 +132,7 @@ def _training_in_words(record: RunRecord) -> str:
     if "stopped_by" not in record:
         return took
     stop, kept, epochs = record["stopped_by"], record["best_epoch"], record["epochs"]
-    subject = "The graph model" if "graph_part" in record else "It"
+    subject = "The graph model" if "parts" in record else "It"
     advice = ", so longer training may gain more" * (kept == epochs and stop != "divergence")
     return f"{took} {subject} kept epoch {kept} of {epochs} and stopped {_STOPS[stop]}{advice}."
 
@@ -167,7 +166,7 @@ def _settings(record: RunRecord) -> Table:
         for key, x in sorted(values.items())
         if x is not None
     ]
-    owner = "the graph model" if "graph_part" in record else "this run"
+    owner = trained_part(record)["backbone"] if "parts" in record else "this run"
     caption = f"Every setting of {owner} that has a value, in the form that train takes."
     return Table("Settings", ["Setting", "Value", "Chosen on"], cells, caption)
 
@@ -180,8 +179,7 @@ def _read_at_all_depths(run: RunState, metric: str) -> list[Picture]:
     model: Any = stored.model
     if model.max_depth == 1:
         return []
-    spec = trained_part(run.record)
-    config: Any = make_plan(stored.source, spec["dpao"], spec["settings"]).training
+    config: Any = stored_plan(trained_part(run.record), run.own_classes).training
     readout, pictures = make_trainer(model, config).readout(model.max_depth), []
     valid = held_out_part(run.ckg, "valid").sample(_HEAT_MAP_USERS)
     if len(valid.users) and not (run.record["refit"] or "depth_check" in run.record):

@@ -1,18 +1,27 @@
 """What a run records about its training.
 
 The record is stored as ``run.json`` and stays a plain dictionary of JSON values. To add a field,
-declare it here or in ``pipeline.logs``. Older runs lack it, so it is optional or migrated.
+declare it here or in ``training.logs``. Older runs lack it, so it is optional or migrated.
 """
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, NotRequired, cast
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+from kgrec_dpao.auto.logs import PartsLog
 from kgrec_dpao.inference.model_spec import ModelSpec
-from kgrec_dpao.pipeline.logs import Choices
+from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH
 from kgrec_dpao.training.logs import TrainingLog
+
+
+class Choices(ModelSpec):
+    """The model that was trained, and its scores."""
+
+    refit: bool  # whether the model has also been fitted on the validation pairs
+    metrics: dict[str, dict[str, float]]  # by part of the split, then as in "ndcg@20"
+    evaluation: NotRequired[dict[str, Any]]  # the rest of what ``Run.evaluate`` gave for them
 
 
 class Provenance(TypedDict, total=False):
@@ -48,7 +57,7 @@ class Lifecycle(TypedDict, total=False):
 
 
 @with_config(ConfigDict(strict=True))
-class RunRecord(Choices, TrainingLog, Provenance, Lifecycle):
+class RunRecord(Choices, TrainingLog, PartsLog, Provenance, Lifecycle):
     """All fields of ``Run.record``."""
 
 
@@ -63,8 +72,13 @@ def checked_record(content: Mapping[str, Any]) -> RunRecord:
 
 
 def trained_part(record: RunRecord) -> ModelSpec:
-    """The model whose weights the run holds, which for ``auto`` is its graph model."""
-    return record.get("graph_part", record)
+    """The run's one model; or of its parts, the one whose weights it holds, if any has weights."""
+    parts = record.get("parts", {})
+    return parts.get(GRAPH) or parts.get(CLOSED_FORM) or next(iter(parts.values()), record)
+
+
+def model_names(record: RunRecord) -> list[str]:
+    return [record["backbone"], *(part["backbone"] for part in record.get("parts", {}).values())]
 
 
 def with_metrics(record: RunRecord, results: Mapping[str, Any]) -> RunRecord:

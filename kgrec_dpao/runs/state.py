@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -32,7 +33,8 @@ class RunState:
     # "depths" and any "layer_weights", with a row for each user and item, and the weights under
     # "backbone.", "agents." and "weight_heads."; empty for a closed-form model.
     arrays: Arrays = field(default_factory=dict)
-    own_class: type[Model] | None = None  # of a model from outside the package; never stored
+    # Of the models from outside the package, by their names; never stored.
+    own_classes: Mapping[str, type[Model]] = field(default_factory=dict)
     origin: Origin | None = None  # if it was loaded, or derives from a run that was
     stored_fold_in: FoldIn | None = field(default=None, init=False)  # so no copy inherits it
 
@@ -57,7 +59,7 @@ class RunState:
             *model,
             self.test,
             self.stored_fold_in,
-            self.own_class,
+            self.own_classes.get(model[0]["backbone"]),
         )
 
     def depths(self) -> pd.DataFrame:

@@ -11,11 +11,12 @@ from kgrec_dpao.errors import DataError, needing_packages
 from kgrec_dpao.graph.store import read_ckg, stored_fingerprint
 from kgrec_dpao.runs.folders import RUN_FORMAT, SAVED_AT, is_unfinished, tidy
 from kgrec_dpao.runs.migrations import StoredRun, migrate
-from kgrec_dpao.runs.record import checked_record, trained_part
+from kgrec_dpao.runs.record import checked_record, model_names, trained_part
 from kgrec_dpao.runs.scores import built_fingerprint
 from kgrec_dpao.runs.state import RunState
+from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.scoring.fold_in import FoldIn
-from kgrec_dpao.scoring.stored import STORED_AS_WEIGHTS, load_scorer
+from kgrec_dpao.scoring.stored import load_scorer
 from kgrec_dpao.storage import locked, read_arrays, write_arrays
 
 if TYPE_CHECKING:
@@ -60,22 +61,23 @@ def load_state(
             read_arrays(files / "model.npz"),
         )
         migrate(stored, manifest["format_version"])
-        record, own_class = checked_record(stored.record), None
+        record, own_classes = checked_record(stored.record), {}
         data = ckg.training_graph(with_validation=record["refit"])
         if backbone is not None:
             from kgrec_dpao.models.lookup import class_for  # needs torch
 
-            own_class = class_for(record["backbone"], backbone)
-        if stored.scorer_kind == STORED_AS_WEIGHTS:
-            with needing_packages(f"A run of {record['backbone']}"):
+            own_classes = dict([class_for(model_names(record), backbone)])
+
+        def from_weights() -> Scorer:
+            with needing_packages(f"A run of {(spec := trained_part(record))['backbone']}"):
                 from kgrec_dpao.inference.stored_model import StoredModel
 
-            model = StoredModel(trained_part(record), stored.arrays, data, device, own_class)
-            scorer = model.scorer()
-        else:
-            scorer = load_scorer(stored.scorer_kind, stored.scorer_arrays, data.histories)
+            own = own_classes.get(spec["backbone"])
+            return StoredModel(spec, stored.arrays, data, device, own).scorer()
+
+        scorer = load_scorer(stored.scorer_kind, stored.scorer_arrays, data.histories, from_weights)
         state = RunState(
-            ckg, scorer, record, stored.arrays, own_class, RUN_FORMAT.origin(files, record)
+            ckg, scorer, record, stored.arrays, own_classes, RUN_FORMAT.origin(files, record)
         )
         if (files / _FOLD_IN).exists():
             state = state.with_fold_in(FoldIn.from_arrays(read_arrays(files / _FOLD_IN)))

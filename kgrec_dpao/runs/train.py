@@ -1,36 +1,45 @@
-"""``train``: from a graph and a backbone's name to a run."""
+"""The one way from a graph and a model's name to a run, for Python and for the command alike."""
 
 import logging
 import platform
-from functools import partial
+import re
+import shlex
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+from uuid import uuid4
 
 import torch
 
-from kgrec_dpao import __version__
+from kgrec_dpao import __version__, distributed
+from kgrec_dpao.callbacks import Summary
 from kgrec_dpao.callbacks.base import CallbackList, Callbacks
-from kgrec_dpao.errors import TrainingError
+from kgrec_dpao.caller import option, spelled
+from kgrec_dpao.errors import DataError, TrainingError, UsageError
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
-from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
+from kgrec_dpao.evaluation.splits import affordable_users
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.store import default_ckg, load_ckg
+from kgrec_dpao.graph.ckg_format import CKG_FORMAT, peek_manifest
+from kgrec_dpao.graph.store import default_ckg, load_ckg, read_ckg
 from kgrec_dpao.machine import computing, find_device
-from kgrec_dpao.models.lookup import Backbone, named_by_user
-from kgrec_dpao.models.registry import AUTO
-from kgrec_dpao.pipeline.auto import AutoPlan, fit_auto
-from kgrec_dpao.pipeline.logs import Choices
-from kgrec_dpao.pipeline.phases import fit_model, refit_model, sized_once
-from kgrec_dpao.pipeline.plan import Plan, make_plan
+from kgrec_dpao.models.lookup import Backbone, class_for, is_built_in, needs_code
+from kgrec_dpao.pipeline.plan import Plan, named_plan, stored_plan
 from kgrec_dpao.runs.final import train_final
-from kgrec_dpao.runs.folders import Request
-from kgrec_dpao.runs.in_folder import code_of, train_in_folder
-from kgrec_dpao.runs.record import Provenance
-from kgrec_dpao.runs.run import Run
+from kgrec_dpao.runs.folders import (
+    RUN_FORMAT,
+    TRAINING_OPTIONS,
+    Unfinished,
+    is_unfinished,
+    resuming,
+    starting,
+)
+from kgrec_dpao.runs.record import Provenance, RunRecord, with_metrics
+from kgrec_dpao.runs.run import Run, load_run
+from kgrec_dpao.runs.scores import evaluated
 from kgrec_dpao.runs.state import RunState
-from kgrec_dpao.runs.summaries import plan_summary, run_summary
-from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import plain_settings
 from kgrec_dpao.storage import PathLike
 from kgrec_dpao.training.checkpoints import Checkpoints
@@ -66,12 +75,12 @@ def train(
     callbacks: Callbacks | None = None,
     **settings: Any,
 ) -> Run:
-    """Train a model. Unless it is ``final``, the test part is left for ``Run.evaluate``.
+    """Train a model and score it. The scores are in ``run.record["metrics"]``.
 
     Args:
         ckg: A graph, or the name or folder of a stored one. By default, the one built last.
-        backbone: A model's name, ``auto``, or a subclass of ``LayeredBackbone``, which may be
-            given as ``MODULE:CLASS``.
+        backbone: A model's name, such as ``kgin`` or ``auto``; or a class, which may be given
+            as ``MODULE:CLASS``.
         dpao: Learn a depth for each user and item.
         time_budget: Seconds for all phases together. Each phase takes at least one step.
         refit: Train again on the training and validation pairs, with what validation chose.
@@ -87,96 +96,62 @@ def train(
     >>> run.record["epochs"]
     2
     """
-    plan, ckg = plan_for(named_by_user(backbone), dpao, settings), find_graph(ckg)
-    options: dict[str, Any] = {
-        "time_budget": time_budget,
-        "refit": refit,
-        "final": final,
-        "seed": seed,
-    }
-    options = plain_settings(options | {"threads": threads, "device": device})
-    fit = partial(execute, plan, ckg, callbacks=callbacks, **options)
-    if out is None:
-        return fit()
-    name, code = (AUTO, None) if isinstance(plan, AutoPlan) else (plan.backbone, code_of(plan))
-    request = Request(None, name, bool(dpao), plain_settings(settings), code=code, **options)
-    return train_in_folder(Path(out), request, ckg, force, lambda kept: fit(checkpoints=kept))
-
-
-def plan_for(backbone: Backbone, dpao: bool, settings: dict[str, Any]) -> Plan | AutoPlan:
-    is_auto = isinstance(backbone, str) and backbone.strip().lower() == AUTO
-    return AutoPlan.of(settings) if is_auto else make_plan(backbone, dpao, settings)
-
-
-def execute(
-    plan: Plan | AutoPlan,
-    ckg: CKG | PathLike | None,
-    time_budget: float | None,
-    refit: bool,
-    seed: int,
-    threads: int | None,
-    device: str,
-    checkpoints: Checkpoints | None = None,
-    final: bool = False,
-    callbacks: Callbacks | None = None,
-) -> Run:
-    place = find_device(device)
+    plan, values = (
+        named_plan(backbone, dpao, settings),
+        (time_budget, refit, final, seed, threads, device),
+    )
     check_budget(time_budget)
-    ckg, listeners = find_graph(ckg), CallbackList(callbacks)
-    own_class = plan.own_class if isinstance(plan, Plan) else None
-
-    def validated(ckg: CKG, job: Job) -> RunState:
-        scorer: Scorer
-        if isinstance(plan, AutoPlan):
-            scorer, fitted, choices = fit_auto(plan, ckg, job)
-        else:
-            scorer, fitted, choices = _fit_one(plan, ckg, refit, job)
-        provenance: Provenance = {
-            "dataset": ckg.name,
-            "seed": int(seed),
-            "threads": torch.get_num_threads(),
-            "time_budget": time_budget and float(time_budget),
-            "versions": _versions(),
-            "seconds": job.deadline.elapsed,
-        }
-        run = RunState(
-            ckg, scorer, {**choices, **provenance, **fitted.record}, fitted.arrays, own_class
-        )
-        return _unless_diverged(run, fitted.problem)
-
-    with listeners.running(plan_summary(plan, ckg, seed)), computing(seed, threads, place):
-        reporter = Reporter(listeners.step if callbacks else None)
-        job = Job(place, Deadline.after(time_budget), checkpoints or Checkpoints(), None, reporter)
-        if final:
-            run = _unless_diverged(*train_final(validated, plan, ckg, refit, job))
-        else:
-            run = validated(ckg, job)
-        listeners.end(lambda: run_summary(run))
-    return Run(run)
+    options, graph = (
+        plain_settings(dict(zip(TRAINING_OPTIONS, values, strict=True))),
+        find_graph(ckg),
+    )
+    if out is None:
+        return _trained(plan, graph, options, Checkpoints(), callbacks)
+    dataset = (
+        str(Path(ckg).resolve())
+        if isinstance(ckg, str | Path) and Path(ckg).is_dir()
+        else graph.name
+    )
+    unfinished = Unfinished(Path(out), plan.question() | options | {"dataset": dataset})
+    if distributed.is_first() and is_unfinished(unfinished.folder) and not force:
+        _check_same(Unfinished.at(unfinished.folder), plan, options, graph)
+        logger.info("Resuming the training in %s.", out)
+        return _trained_in(unfinished, resuming(unfinished.folder), plan, graph, callbacks)
+    claim = starting(unfinished.folder, unfinished.request, force)
+    return _trained_in(unfinished, claim, plan, graph, callbacks)
 
 
-def _unless_diverged(run: RunState, problem: str | None) -> RunState:
-    if problem:
-        raise Diverged(problem, Run(run))
-    return run
+def resume(
+    folder: Path, backbone: Backbone | None = None, callbacks: Callbacks | None = None
+) -> Run:
+    """Finish the training in ``folder`` as it was asked for. ``backbone`` is as in ``load_run``."""
+    if RUN_FORMAT.holds(folder) and not is_unfinished(folder):
+        logger.info("That run is finished.")
+        return load_run(folder, backbone=cast(Any, backbone))
+    unfinished = Unfinished.at(folder)
+    request, copy = unfinished.request, unfinished.graph_copy
+    names = [request["backbone"], *re.findall(r"[\w.:-]+", str([*request["settings"].values()]))]
+    if "code" in request and not backbone:
+        raise UsageError(needs_code("one of its parts" if is_built_in(names[0]) else names[0]))
+    plan = stored_plan(cast(Any, request), dict([class_for(names, backbone)] if backbone else []))
+    ckg = read_ckg(copy) if CKG_FORMAT.holds(copy) else find_graph(request["dataset"])
+    if request.get("code", plan.code) != plan.code:
+        raise DataError(f"The code of {', '.join(plan.own)} has changed since this training began.")
+    return _trained_in(unfinished, resuming(folder), plan, ckg, callbacks)
 
 
-def _fit_one(plan: Plan, ckg: CKG, refit: bool, job: Job) -> tuple[Scorer, Fitted, Choices]:
-    plan.check_suits(ckg)
-    data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
-    if not len(ckg.valid):
-        logger.warning("This graph has no validation part, so nothing is validated or chosen.")
-    plan = sized_once(plan, data, valid, job)
-    scorer, fitted = fit_model(plan, data, valid, job.part("fit", 0.5 if refit else 1))
-    refit, metrics = refit and not fitted.problem, {}
-    if refit:
-        metrics["valid"] = valid.sample(affordable_users(scorer, len(ckg.items))).evaluate(
-            scorer, REPORTED_CUTOFFS
-        )
-        del scorer, data  # two of EASE's matrices may not fit in memory
-        everything = ckg.training_graph(with_validation=True)
-        scorer, fitted = refit_model(plan, everything, fitted, job.part("refit"), may_continue=True)
-    return scorer, fitted, {**plan.spec(), "refit": bool(refit), "metrics": metrics}
+def stored_scores(state: RunState) -> dict[str, Any]:
+    """What ``Run.evaluate`` gave at the end of the training. An older run is scored again."""
+    record, most = state.record, affordable_users(state.scorer, len(state.ckg.items))
+    if "evaluation" in record and "estimates" not in record:
+        return record["metrics"] | record["evaluation"]
+    return evaluated(state, REPORTED_CUTOFFS, most)
+
+
+def _with_scores(state: RunState) -> RunState:
+    results = stored_scores(state)
+    rest = {key: results[key] for key in ("counts", "groups") if key in results}
+    return replace(state, record={**with_metrics(state.record, results), "evaluation": rest})
 
 
 def find_graph(ckg: CKG | PathLike | None) -> CKG:
@@ -186,6 +161,114 @@ def find_graph(ckg: CKG | PathLike | None) -> CKG:
     return default_ckg() if ckg is None else load_ckg(ckg)
 
 
-def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("torch", "dgl", "numpy")}
-    return {"kgrec-dpao": __version__, "python": platform.python_version()} | libraries
+def _check_same(unfinished: Unfinished, plan: Plan, options: Mapping[str, Any], ckg: CKG) -> None:
+    before = unfinished.request
+    now = {"backbone": plan.backbone, "dpao": bool(plan.dpao), "code": plan.code}
+    now |= {"settings": plan.asked} | {name: options[name] for name in TRAINING_OPTIONS}
+    changed = [name for name, x in now.items() if _as_text(before.get(name, x)) != _as_text(x)]
+    if peek_manifest(unfinished.graph_copy).get("fingerprint") not in (None, ckg.fingerprint):
+        changed.append("graph")
+    if changed:
+        own = spelled(
+            python="repeat its call",
+            shell=f"go on with --resume {shlex.quote(str(unfinished.folder))}",
+        )
+        raise DataError(
+            f"{unfinished.folder} holds an unfinished training that differs in its "
+            f"{' and '.join(changed)}; {own}, choose another folder, or pass "
+            f"{option('force', True)} to start afresh."
+        )
+
+
+def _as_text(value: Any) -> Any:
+    """As a command gives its settings."""
+    if isinstance(value, Mapping):
+        return {name: _as_text(x) for name, x in value.items()}
+    return str(value).lower().removesuffix(".0")
+
+
+def _trained_in(
+    unfinished: Unfinished,
+    claim: AbstractContextManager[object],
+    plan: Plan,
+    ckg: CKG,
+    callbacks: Callbacks | None,
+) -> Run:
+    """Train with checkpoints in the run's folder, and save it. Only the first process writes."""
+    folder, writes = unfinished.folder, distributed.is_first()
+    with claim if writes else nullcontext():
+        try:
+            if writes and not CKG_FORMAT.holds(unfinished.graph_copy):
+                ckg.save(unfinished.graph_copy)
+            checkpoints = Checkpoints(unfinished.state, unfinished.file_list() if writes else None)
+            run = _trained(plan, ckg, unfinished.request, checkpoints, callbacks)
+        except Diverged as error:
+            if RUN_FORMAT.holds(folder):  # never in place of a finished run, even if forced
+                folder = Path(f"{folder.resolve()}-diverged-{uuid4().hex[:4]}")
+            if writes:
+                error.run.save(folder, force=True)
+            raise Diverged(
+                f"{error} The best epoch before it is saved in {folder}.", error.run
+            ) from None
+        except (KeyboardInterrupt, OSError):
+            command = [
+                "kgrec",
+                "train",
+                "--resume",
+                str(folder),
+                *(f"--backbone={name}" for name in plan.own),
+            ]
+            logger.info(
+                "To resume: %s", spelled(python="repeat the call.", shell=shlex.join(command))
+            )
+            raise
+        if writes:
+            run.save(folder, force=True)  # the folder has been ours since the start
+        return run
+
+
+def _trained(
+    plan: Plan,
+    ckg: CKG,
+    options: Mapping[str, Any],
+    checkpoints: Checkpoints,
+    callbacks: Callbacks | None,
+) -> Run:
+    time_budget, refit, final, seed, threads, device = (options[name] for name in TRAINING_OPTIONS)
+    callbacks = callbacks if distributed.is_first() else None
+    listeners, own_classes = (
+        CallbackList(callbacks),
+        {name: own.model for name, own in plan.own.items()},
+    )
+
+    def validated(ckg: CKG, job: Job) -> tuple[RunState, Fitted]:
+        scorer, fitted = plan.fit(ckg, job, refit)
+        libraries = {name: version(name) for name in ("torch", "dgl", "numpy")}
+        provenance: Provenance = {
+            "dataset": ckg.name,
+            "seed": int(seed),
+            "threads": torch.get_num_threads(),
+            "time_budget": time_budget and float(time_budget),
+            "versions": {"kgrec-dpao": __version__, "python": platform.python_version()}
+            | libraries,
+            "seconds": job.deadline.elapsed,
+        }
+        record = cast(RunRecord, {**fitted.record, **provenance})
+        return RunState(ckg, scorer, record, fitted.arrays, own_classes), fitted
+
+    about = {"backbone": plan.backbone, "dpao": bool(plan.dpao), "dataset": ckg.name, "seed": seed}
+    with distributed.process_group(device) as own_device:
+        place, summary = find_device(own_device), Summary(plan.name, about | plan.settings(), {})
+        with listeners.running(summary), computing(seed, threads, place):
+            reporter = Reporter(listeners.step if callbacks else None)
+            job = Job(place, Deadline.after(time_budget), checkpoints, None, reporter)
+            state, fitted = (
+                train_final(validated, plan, ckg, refit, job) if final else validated(ckg, job)
+            )
+            state = _with_scores(state)
+            if fitted.problem:
+                raise Diverged(fitted.problem, Run(state))
+            record = state.record
+            settings = about | record["settings"] | record.get("chosen_settings", {})
+            listeners.end(lambda: Summary(plan.name, settings, record["metrics"]["valid"]))
+    return Run(state)

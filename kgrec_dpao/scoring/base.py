@@ -43,6 +43,22 @@ class ArrayScorer(Scorer):
         """Undo ``to_arrays``. ``histories`` are those of the users that it was fitted on."""
 
 
+class HasParts(Scorer):
+    """Joins the scores of several models, each of which can be fitted again or updated."""
+
+    @property
+    @abstractmethod
+    def parts(self) -> Mapping[str, Scorer]: ...
+
+    @abstractmethod
+    def with_parts(self, parts: Mapping[str, Scorer], known: Events | None = None) -> "HasParts":
+        """A copy that joins other parts in the same way. ``known`` are their users' histories."""
+
+    @property
+    def cost(self) -> int:  # type: ignore[override]
+        return max(part.cost for part in self.parts.values())
+
+
 class Query(NamedTuple):
     """One known or new user whose score is to be explained."""
 

@@ -1,23 +1,30 @@
-"""A weighted blend of a closed-form model's and a graph model's scores."""
+"""The first of two stages: several models, of which one or a blend of two gives the scores."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
+from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import (
     Arrays,
+    Attributes,
     Attribution,
+    FindsSimilar,
+    HasParts,
     Query,
     Scorer,
     ScoresHistories,
     prefixed,
 )
+from kgrec_dpao.scoring.candidates import BLEND, deviations
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
-from kgrec_dpao.scoring.linear import LinearScorer
 
+CLOSED_FORM, GRAPH = "closed_form", "graph"  # the parts that are blended
+Scoring = Callable[[Scorer], np.ndarray]  # gives any part's scores for some users
 # At this power, similar items are on average as popular as the item that they resemble.
 _DAMPING = 0.25
 
@@ -56,86 +63,139 @@ class Blend(NamedTuple):
         return mixed
 
 
-def deviations(scores: np.ndarray) -> np.ndarray:
-    """(rows, 1): each row's standard deviation, kept above zero. It copies nothing."""
-    squares = np.vecdot(scores, scores) / scores.shape[1]
-    return np.sqrt((squares - scores.mean(1) ** 2).clip(min=1e-20))[:, None]
+def of_histories(histories: Events) -> Scoring:
+    def scoring(part: Scorer) -> np.ndarray:
+        assert isinstance(part, ScoresHistories)
+        return part.score_histories(histories)
+
+    return scoring
 
 
 @dataclass(frozen=True, eq=False)
-class BlendScorer(Scorer):
-    """Blends two scorers, and delegates each capability to them."""
+class FirstStage(HasParts):
+    """Scores as its ``lead`` does. The other parts find similar items, or nominate candidates."""
 
     kind = "blend"
-    linear: LinearScorer
-    graph: EmbeddingScorer
-    blend: Blend
+    generators: Mapping[str, Scorer]  # by the name of their signal
+    known: Events  # the histories that they were fitted on
+    lead: str = BLEND  # or the name of one of them
+    blend: Blend = Blend()  # noqa: RUF009  (a tuple)
+
+    @property
+    def parts(self) -> Mapping[str, Scorer]:
+        return self.generators
+
+    def with_parts(self, parts: Mapping[str, Scorer], known: Events | None = None) -> "FirstStage":
+        kind = _FirstStageWithEmbeddings if has_embeddings(parts) else FirstStage
+        return kind(parts, self.known if known is None else known, self.lead, self.blend)
 
     def score(self, users: np.ndarray) -> np.ndarray:
-        sizes = self.linear.histories.sizes[users]
-        return self.combine(self.linear.score(users), self.graph.score(users), sizes)
+        return self.joined(self.scores_of(lambda part: part.score(users)), self.known.sizes[users])
 
     def score_histories(self, histories: Events) -> np.ndarray:
-        """Needs a graph part that scores histories; see ``inference.cold_start``."""
-        assert isinstance(self.graph, ScoresHistories)
-        parts = self.linear.score_histories(histories), self.graph.score_histories(histories)
-        return self.combine(*parts, histories.sizes)
+        """Needs parts that score histories; see ``inference.cold_start``."""
+        return self.joined(self.scores_of(of_histories(histories)), histories.sizes)
+
+    def scores_of(self, scoring: Scoring, every_part: bool = False) -> dict[str, np.ndarray]:
+        """By part; by default only those that the lead needs."""
+        needed = (CLOSED_FORM, GRAPH) if self.lead == BLEND else (self.lead,)
+        names = self.parts if every_part else needed
+        return {name: self._padded(scoring(self.parts[name])) for name in names}
+
+    def joined(self, scores: Mapping[str, np.ndarray], sizes: np.ndarray) -> np.ndarray:
+        """The lead's scores from the parts', for users who have ``sizes`` items."""
+        if self.lead != BLEND:
+            return scores[self.lead]
+        linear = scores[CLOSED_FORM]
+        terms = linear / deviations(linear), self.blend.sharpened(scores[GRAPH])
+        return self.blend.mix(*terms, self.activity(sizes), self.popularity)
 
     def similarities(self, item: int) -> np.ndarray:
-        """The mean of both parts' standardised similarities, without a lean to popular items.
+        """The mean of the two models' standardised similarities, without a lean to popular items.
 
         The blend's weights were chosen to predict purchases, so they play no part here.
         """
-        linear = self._padded(self.linear.similarities(item)[None]) / self.popularity**_DAMPING
-        graph = self.graph.similarities(item)[None]
-        return (linear / deviations(linear) + graph / deviations(graph))[0] / 2
+        rows = [
+            self._padded(part.similarities(item)[None]) / self.popularity**damping
+            for name, damping in ((CLOSED_FORM, _DAMPING), (GRAPH, 0))
+            if isinstance(part := self.parts.get(name), FindsSimilar)
+        ]
+        if not rows:
+            raise UsageError("None of this run's models compares items; give it more time.")
+        return np.mean([row[0] / deviations(row)[0] for row in rows], axis=0)
 
     def attribute(self, query: Query, item: int) -> list[Attribution]:
-        """Each part's attribution, times the blend's derivative by that part's score."""
-        linear, graph = self._padded(query.scores_by(self.linear)), query.scores_by(self.graph)
-        sharpened, zero = self.blend.sharpened(graph)[:, [item]], np.zeros((1, 1))
-        factors = self.activity(query.history.sizes), self.popularity[item]
-        by_graph = self.blend.mix(zero, sharpened / self.blend.temperature, *factors)
-        by_linear = self.blend.mix(1 / deviations(linear), zero, *factors)
+        """Each part's attribution, times the derivative of the score by that part's."""
+        gradients = self._gradients(query, item) if self.lead == BLEND else {self.lead: 1.0}
         return [
-            attribution._replace(values=attribution.values * gradient.item())
-            for part, gradient in ((self.graph, by_graph), (self.linear, by_linear))
+            attribution._replace(values=attribution.values * gradient)
+            for name, gradient in gradients.items()
+            if isinstance(part := self.parts[name], Attributes)
             for attribution in part.attribute(query, item)
         ]
 
-    def embeddings(self) -> EmbeddingScorer:
-        return self.graph
+    def _gradients(self, query: Query, item: int) -> dict[str, float]:
+        scores, zero = self.scores_of(query.scores_by), np.zeros((1, 1))
+        slope = self.blend.sharpened(scores[GRAPH])[:, [item]] / self.blend.temperature
+        factors = self.activity(query.history.sizes), self.popularity[item]
+        return {
+            GRAPH: self.blend.mix(zero, slope, *factors).item(),
+            CLOSED_FORM: self.blend.mix(1 / deviations(scores[CLOSED_FORM]), zero, *factors).item(),
+        }
 
-    def with_embeddings(self, embeddings: EmbeddingScorer) -> Self:
-        return replace(self, graph=embeddings)
-
-    def combine(self, linear: np.ndarray, graph: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """Blend both parts' scores, for users who have ``sizes`` items."""
-        linear = self._padded(linear)
-        terms = linear / deviations(linear), self.blend.sharpened(graph)
-        return self.blend.mix(*terms, self.activity(sizes), self.popularity)
+    @property
+    def n_items(self) -> int:
+        """Only embeddings take the items that are added after training."""
+        graph = self.parts.get(GRAPH)
+        return len(graph.items) if isinstance(graph, EmbeddingScorer) else self.known.n_items
 
     def activity(self, sizes: np.ndarray) -> np.ndarray:
         """The formula's a, for users who have ``sizes`` items."""
-        known = self.linear.histories.binary
+        known = self.known.binary
         return ((1 + sizes) / (1 + known.nnz / known.shape[0])).astype(np.float32)
 
     @cached_property
     def popularity(self) -> np.ndarray:
         """The formula's p, for every item."""
-        known = self.linear.histories.binary
-        counts = 1 + np.bincount(known.indices, minlength=len(self.graph.items))
-        return (counts / counts[: known.shape[1]].mean()).astype(np.float32)
+        counts = 1 + np.bincount(self.known.binary.indices, minlength=self.n_items)
+        return (counts / counts[: self.known.n_items].mean()).astype(np.float32)
 
-    def _padded(self, linear: np.ndarray) -> np.ndarray:
-        """Items that were added after training have a linear score of zero."""
-        missing = len(self.graph.items) - linear.shape[1]
-        return np.pad(linear, ((0, 0), (0, missing))) if missing else linear
+    def _padded(self, scores: np.ndarray) -> np.ndarray:
+        """Items that were added after training score zero in the models that do not know them."""
+        missing = self.n_items - scores.shape[1]
+        return np.pad(scores, ((0, 0), (0, missing))) if missing else scores
 
     def to_arrays(self) -> Arrays:
-        own = {"kind": self.linear.kind, "items": self.linear.histories.n_items}
-        return {
-            **{name: np.array(value) for name, value in (own | {"blend": self.blend}).items()},
-            **prefixed("linear.", self.linear.to_arrays()),
-            **prefixed("graph.", self.graph.to_arrays()),
-        }
+        kinds = [(name, part.kind) for name, part in self.parts.items()]
+        own = {"parts": kinds, "items": self.known.n_items, "lead": self.lead, "blend": self.blend}
+        arrays = {name: np.array(value) for name, value in own.items()}
+        for name, part in self.parts.items():
+            arrays |= prefixed(f"parts.{name}.", part.to_arrays())
+        return arrays
+
+
+def first_stage(
+    parts: Mapping[str, Scorer], known: Events, lead: str = BLEND, blend: Blend | None = None
+) -> FirstStage:
+    """A ``FirstStage`` that also offers its graph model's embeddings, if that has any."""
+    return FirstStage({}, known, lead, blend or Blend()).with_parts(parts)
+
+
+def has_embeddings(parts: Mapping[str, Scorer]) -> bool:
+    return isinstance(parts.get(GRAPH), EmbeddingScorer)
+
+
+class GraphEmbeddings(HasParts):
+    """``HasEmbeddings``, for a scorer whose graph model scores by dot products."""
+
+    def embeddings(self) -> EmbeddingScorer:
+        graph = self.parts[GRAPH]
+        assert isinstance(graph, EmbeddingScorer)
+        return graph
+
+    def with_embeddings(self, embeddings: EmbeddingScorer) -> Scorer:
+        return self.with_parts({**self.parts, GRAPH: embeddings})
+
+
+class _FirstStageWithEmbeddings(FirstStage, GraphEmbeddings):
+    pass

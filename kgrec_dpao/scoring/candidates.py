@@ -1,20 +1,16 @@
-"""The first of two stages: each user's best items by several models, with their features."""
+"""Each user's best items by several models, with the features that the ranker reads."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.scoring.base import Scorer
-from kgrec_dpao.scoring.blend import BlendScorer, deviations
 from kgrec_dpao.scoring.histories import excluded_items
 from kgrec_dpao.scoring.ranking import top_k
-from kgrec_dpao.scoring.signals import Features, ItemContent, Pairs, Signals
+from kgrec_dpao.scoring.signals import Features, Pairs, Signals
 
-BLEND = "blend"
+BLEND = "blend"  # the first stage's own scores
 _FROM_THE_BLEND, _FROM_EACH_MODEL = 60, 25
 
 
@@ -23,11 +19,10 @@ class Candidates(NamedTuple):
 
     pairs: Pairs
     features: dict[str, np.ndarray]  # by name, with an entry per pair
-    blend_scores: np.ndarray  # (users, all items)
 
     @property
     def priors(self) -> np.ndarray:
-        """Scores in the blend's order. The second stage learns corrections to them."""
+        """Scores in the first stage's order. The second stage learns corrections to them."""
         return -0.5 * np.log(2 + self.features[f"{BLEND}.rank"])
 
     def matrix(self, names: list[str]) -> np.ndarray:
@@ -36,60 +31,32 @@ class Candidates(NamedTuple):
         return np.stack([self.features.get(name, zeros) for name in names], 1, dtype=np.float32)
 
 
-@dataclass(frozen=True, eq=False)
-class FirstStage:
-    """The blend, its two parts and some cheap models each nominate their best items."""
+def nominated(
+    scores: Mapping[str, np.ndarray], histories: Events, signals: Signals, repeats: bool
+) -> Candidates:
+    """``scores`` are each model's and the ``BLEND``'s for ``histories``, and are overwritten."""
+    seen, best = excluded_items(histories, repeats).nonzero(), []
+    scales = {name: (x.mean(1, keepdims=True), deviations(x)) for name, x in scores.items()}
+    for name, values in scores.items():
+        values[seen] = -np.inf
+        count = _FROM_THE_BLEND if name == BLEND else _FROM_EACH_MODEL
+        best.append(top_k(values, min(count, histories.n_items))[1])
+    items = np.sort(np.hstack(best), axis=1)
+    is_kept = np.isfinite(np.take_along_axis(scores[BLEND], items, axis=1))
+    is_kept[:, 1:] &= items[:, 1:] != items[:, :-1]
 
-    blend: BlendScorer
-    others: Mapping[str, Scorer]  # by the name of their signal; each scores histories
-    content: ItemContent
-    repeats: bool  # whether a user's past items are candidates
+    pairs = Pairs(is_kept.nonzero()[0], items[is_kept])
+    features = dict(signals.features(histories, pairs))
+    for name, (mean, deviation) in scales.items():
+        standardised = (np.take_along_axis(scores[name], items, axis=1) - mean) / deviation
+        features.update(_score_features(name, standardised, is_kept))
+    return Candidates(pairs, features)
 
-    @property
-    def known(self) -> Events:
-        """The histories that the models were fitted on."""
-        return self.blend.linear.histories
 
-    @property
-    def n_items(self) -> int:
-        return len(self.blend.graph.items)
-
-    def for_users(self, users: np.ndarray) -> Candidates:
-        return self.candidates(self.known.of_users(users), lambda scorer: scorer.score(users))
-
-    def candidates(self, histories: Events, score: Callable[[Scorer], np.ndarray]) -> Candidates:
-        """``score`` gives one model's scores for the users of ``histories``."""
-        models = {"closed_form": self.blend.linear, "graph": self.blend.graph, **self.others}
-        scores = {name: self._padded(score(model)) for name, model in models.items()}
-        histories = histories.resized(histories.n_users, self.n_items)
-        blended = self.blend.combine(scores["closed_form"], scores["graph"], histories.sizes)
-        scores[BLEND] = blended.copy()
-
-        seen, nominated = excluded_items(histories, self.repeats).nonzero(), []
-        scales = {name: (x.mean(1, keepdims=True), deviations(x)) for name, x in scores.items()}
-        for name, values in scores.items():
-            values[seen] = -np.inf
-            count = _FROM_THE_BLEND if name == BLEND else _FROM_EACH_MODEL
-            nominated.append(top_k(values, min(count, self.n_items))[1])
-        items = np.sort(np.hstack(nominated), axis=1)
-        is_kept = np.isfinite(np.take_along_axis(scores[BLEND], items, axis=1))
-        is_kept[:, 1:] &= items[:, 1:] != items[:, :-1]
-
-        pairs = Pairs(is_kept.nonzero()[0], items[is_kept])
-        features = dict(self._signals.features(histories, pairs))
-        for name, (mean, deviation) in scales.items():
-            standardised = (np.take_along_axis(scores[name], items, axis=1) - mean) / deviation
-            features.update(_score_features(name, standardised, is_kept))
-        return Candidates(pairs, features, blended)
-
-    def _padded(self, scores: np.ndarray) -> np.ndarray:
-        """Items that were added after training score zero in the models that do not know them."""
-        missing = self.n_items - scores.shape[1]
-        return np.pad(scores, ((0, 0), (0, missing))) if missing else scores
-
-    @cached_property
-    def _signals(self) -> Signals:
-        return Signals(self.known.resized(self.known.n_users, self.n_items), self.content)
+def deviations(scores: np.ndarray) -> np.ndarray:
+    """(rows, 1): each row's standard deviation, kept above zero. It copies nothing."""
+    squares = np.vecdot(scores, scores) / scores.shape[1]
+    return np.sqrt((squares - scores.mean(1) ** 2).clip(min=1e-20))[:, None]
 
 
 def _score_features(name: str, scores: np.ndarray, is_kept: np.ndarray) -> Features:

@@ -7,8 +7,7 @@ from scipy import sparse
 
 from kgrec_dpao.data.events.types import NEGATIVE, TARGET
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.scoring.base import Scorer, ScoresHistories
-from kgrec_dpao.scoring.embeddings import HasEmbeddings
+from kgrec_dpao.scoring.base import HasParts, Scorer, ScoresHistories
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +27,9 @@ class GivenHistories(Scorer):
 
 def scores_histories(scorer: object) -> bool:
     """Whether the scorer, with all its parts, can score users from their events alone."""
-    parts = [scorer, scorer.embeddings()] if isinstance(scorer, HasEmbeddings) else [scorer]
-    return all(isinstance(part, ScoresHistories) for part in parts)
+    if isinstance(scorer, HasParts):
+        return all(map(scores_histories, scorer.parts.values()))
+    return isinstance(scorer, ScoresHistories)
 
 
 def with_histories(scorer: Scorer, histories: Events | None) -> Scorer:

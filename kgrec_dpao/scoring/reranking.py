@@ -1,6 +1,7 @@
 """The second of two stages: gradient-boosted trees reorder the first stage's candidates."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self, runtime_checkable
@@ -8,10 +9,16 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.scoring.base import Arrays, Attribution, Query, Scorer, ScoresHistories, prefixed
-from kgrec_dpao.scoring.candidates import BLEND, Candidates, FirstStage
-from kgrec_dpao.scoring.embeddings import EmbeddingScorer
-from kgrec_dpao.scoring.signals import ItemContent
+from kgrec_dpao.scoring.base import Arrays, Attribution, HasParts, Query, Scorer, prefixed
+from kgrec_dpao.scoring.blend import (
+    FirstStage,
+    GraphEmbeddings,
+    Scoring,
+    has_embeddings,
+    of_histories,
+)
+from kgrec_dpao.scoring.candidates import BLEND, Candidates, nominated
+from kgrec_dpao.scoring.signals import ItemContent, Signals
 
 
 @runtime_checkable
@@ -43,29 +50,54 @@ def with_seen_items(scorer: Scorer) -> Scorer:
 
 
 @dataclass(frozen=True, eq=False)
-class RerankingScorer(Scorer):
-    """Candidates come first, in the trees' order. All other items follow in the blend's.
+class RerankingScorer(HasParts):
+    """Candidates come first, in the trees' order. All other items follow in the first stage's.
 
     Every item thus has a score, so a filter that excludes all candidates still gives a list.
     """
 
     kind = "reranking"
     first_stage: FirstStage
-    trees: str  # in LightGBM's text format
+    content: ItemContent
+    repeats: bool  # whether a user's past items are candidates
+    trees: str = ""  # in LightGBM's text format
+
+    @property
+    def parts(self) -> Mapping[str, Scorer]:
+        return self.first_stage.parts
+
+    def with_parts(
+        self, parts: Mapping[str, Scorer], known: Events | None = None
+    ) -> "RerankingScorer":
+        kind = _RerankingWithEmbeddings if has_embeddings(parts) else RerankingScorer
+        return kind(
+            self.first_stage.with_parts(parts, known), self.content, self.repeats, self.trees
+        )
 
     def score(self, users: np.ndarray) -> np.ndarray:
-        return self._reranked(self.first_stage.for_users(users))
+        return self._reranked(*self.candidates_of(users))
 
     def score_histories(self, histories: Events) -> np.ndarray:
-        def score(scorer: Scorer) -> np.ndarray:
-            assert isinstance(scorer, ScoresHistories)
-            return scorer.score_histories(histories)
+        return self._reranked(*self.candidates(histories, of_histories(histories)))
 
-        return self._reranked(self.first_stage.candidates(histories, score))
+    def candidates_of(self, users: np.ndarray) -> tuple[Candidates, np.ndarray]:
+        histories = self.first_stage.known.of_users(users)
+        return self.candidates(histories, lambda part: part.score(users))
+
+    def candidates(self, histories: Events, scoring: Scoring) -> tuple[Candidates, np.ndarray]:
+        """The candidates for ``histories``, and the first stage's scores of all items."""
+        first = self.first_stage
+        scores = first.scores_of(scoring, every_part=True)
+        histories = histories.resized(histories.n_users, first.n_items)
+        own = first.joined(scores, histories.sizes)
+        scores[BLEND] = own.copy()
+        if first.lead != BLEND:  # ``own`` is that part's, and nominating overwrites it
+            own = own.copy()
+        return nominated(scores, histories, self._signals, self.repeats), own
 
     def signals(self, query: Query, item: int) -> dict[str, float]:
         """From the trees' SHAP values. The blend's also holds the order that they correct."""
-        candidates = self.first_stage.candidates(query.history, query.scores_by)
+        candidates = self.candidates(query.history, query.scores_by)[0]
         if item not in candidates.pairs.items:
             return {}
         names, totals = self._booster.feature_name(), defaultdict[str, float](float)
@@ -77,29 +109,19 @@ class RerankingScorer(Scorer):
         return {name: value for name, value in totals.items() if abs(value) > 1e-9}
 
     def similarities(self, item: int) -> np.ndarray:
-        return self.first_stage.blend.similarities(item)
+        return self.first_stage.similarities(item)
 
     def attribute(self, query: Query, item: int) -> list[Attribution]:
-        return self.first_stage.blend.attribute(query, item)
-
-    def embeddings(self) -> EmbeddingScorer:
-        return self.first_stage.blend.embeddings()
-
-    def with_embeddings(self, embeddings: EmbeddingScorer) -> Self:
-        blend = self.first_stage.blend.with_embeddings(embeddings)
-        return replace(self, first_stage=replace(self.first_stage, blend=blend))
+        return self.first_stage.attribute(query, item)
 
     def with_content(self, content: ItemContent) -> Self:
-        return replace(self, first_stage=replace(self.first_stage, content=content))
+        return replace(self, content=content)
 
     @cached_property
     def with_seen_items(self) -> Self:
-        if self.first_stage.repeats:
-            return self
-        return replace(self, first_stage=replace(self.first_stage, repeats=True))
+        return self if self.repeats else replace(self, repeats=True)
 
-    def _reranked(self, candidates: Candidates) -> np.ndarray:
-        scores = candidates.blend_scores
+    def _reranked(self, candidates: Candidates, scores: np.ndarray) -> np.ndarray:
         if len(candidates.pairs.items) == 0:
             return scores
         features = candidates.matrix(self._booster.feature_name())
@@ -116,15 +138,19 @@ class RerankingScorer(Scorer):
 
         return lightgbm.Booster(model_str=self.trees)
 
+    @cached_property
+    def _signals(self) -> Signals:
+        known, n_items = self.first_stage.known, self.first_stage.n_items
+        return Signals(known.resized(known.n_users, n_items), self.content)
+
     def to_arrays(self) -> Arrays:
-        first = self.first_stage
-        arrays = {
+        return {
             "trees": np.frombuffer(self.trees.encode(), dtype=np.uint8),
-            "repeats": np.array(first.repeats),
-            "others": np.array([(name, x.kind) for name, x in first.others.items()], dtype=str),
-            **prefixed("blend.", first.blend.to_arrays()),
-            **prefixed("content.", first.content.to_arrays()),
+            "repeats": np.array(self.repeats),
+            **prefixed("content.", self.content.to_arrays()),
+            **self.first_stage.to_arrays(),
         }
-        for name, scorer in first.others.items():
-            arrays |= prefixed(f"others.{name}.", scorer.to_arrays())
-        return arrays
+
+
+class _RerankingWithEmbeddings(RerankingScorer, GraphEmbeddings):
+    pass

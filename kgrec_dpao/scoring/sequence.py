@@ -146,9 +146,3 @@ def _user_of(query: Query) -> int:
 
 
 _ENCODER_ARRAYS = ("age_logits", "type_names", "type_logits", "transition")
-
-
-def load_embeddings(arrays: Arrays, histories: Events) -> EmbeddingScorer:
-    """A graph model's scorer, sequential or not, where it is stored as part of another scorer."""
-    kind = SequenceScorer if "transition" in arrays else EmbeddingScorer
-    return kind.from_arrays(arrays, histories)

@@ -1,25 +1,22 @@
 """Loading a scorer from the arrays that a run stores."""
 
 from collections.abc import Callable
-from typing import cast
 
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
-from kgrec_dpao.scoring.blend import Blend, BlendScorer
-from kgrec_dpao.scoring.candidates import FirstStage
+from kgrec_dpao.scoring.blend import GRAPH, Blend, FirstStage, first_stage
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.graph_filters import ChebyshevScorer, FilterScorer
 from kgrec_dpao.scoring.least_squares import LeastSquaresScorer
 from kgrec_dpao.scoring.linear import (
     DenseItemScorer,
-    LinearScorer,
     ScaledUserSideScorer,
     SparseItemScorer,
     UserSideScorer,
 )
 from kgrec_dpao.scoring.reranking import RerankingScorer
-from kgrec_dpao.scoring.sequence import SequenceScorer, load_embeddings
+from kgrec_dpao.scoring.sequence import SequenceScorer
 from kgrec_dpao.scoring.signals import ItemContent
 from kgrec_dpao.scoring.trends import BuyAgainScorer
 from kgrec_dpao.scoring.weighted import WeightedScorer
@@ -27,31 +24,27 @@ from kgrec_dpao.scoring.weighted import WeightedScorer
 STORED_AS_WEIGHTS = "model"  # the kind of a scorer that needs its model's code, and so torch
 
 
-def load_scorer(kind: str, arrays: Arrays, histories: Events) -> Scorer:
+def load_scorer(
+    kind: str, arrays: Arrays, histories: Events, from_weights: Callable[[], Scorer] | None = None
+) -> Scorer:
     """Undo ``Scorer.to_arrays``. ``histories`` are those of the users that it was fitted on."""
-    return LOADERS[kind](arrays, histories)
-
-
-def _load_blend(arrays: Arrays, histories: Events) -> BlendScorer:
-    known = histories.limited_to(int(arrays["items"]))
-    linear = load_scorer(str(arrays["kind"]), unprefixed("linear.", arrays), known)
-    graph = load_embeddings(unprefixed("graph.", arrays), histories)
-    return BlendScorer(cast(LinearScorer, linear), graph, Blend(*arrays["blend"].tolist()))
-
-
-def _load_reranking(arrays: Arrays, histories: Events) -> RerankingScorer:
-    blend = _load_blend(unprefixed("blend.", arrays), histories)
-    others = {
-        name: load_scorer(kind, unprefixed(f"others.{name}.", arrays), blend.linear.histories)
-        for name, kind in arrays["others"].tolist()
-    }
-    content = ItemContent.from_arrays(unprefixed("content.", arrays))
-    first_stage = FirstStage(blend, others, content, bool(arrays["repeats"]))
-    return RerankingScorer(first_stage, arrays["trees"].tobytes().decode())
+    if kind == STORED_AS_WEIGHTS and from_weights:
+        return from_weights()
+    if kind not in (FirstStage.kind, RerankingScorer.kind):
+        return LOADERS[kind](arrays, histories)
+    known, parts = histories.limited_to(int(arrays["items"])), {}
+    for name, own in arrays["parts"].tolist():  # only the graph model knows items that were added
+        stored = unprefixed(f"parts.{name}.", arrays)
+        parts[name] = load_scorer(own, stored, histories if name == GRAPH else known, from_weights)
+    first = first_stage(parts, known, str(arrays["lead"]), Blend(*arrays["blend"].tolist()))
+    if kind == FirstStage.kind:
+        return first
+    content, trees = ItemContent.from_arrays(unprefixed("content.", arrays)), arrays["trees"]
+    stages = RerankingScorer(first, content, bool(arrays["repeats"]), trees.tobytes().decode())
+    return stages.with_parts(parts)
 
 
 LOADERS: dict[str, Callable[[Arrays, Events], Scorer]] = {
-    BlendScorer.kind: _load_blend,
     BuyAgainScorer.kind: BuyAgainScorer.from_arrays,
     ChebyshevScorer.kind: ChebyshevScorer.from_arrays,
     ConstantScorer.kind: ConstantScorer.from_arrays,
@@ -59,7 +52,6 @@ LOADERS: dict[str, Callable[[Arrays, Events], Scorer]] = {
     EmbeddingScorer.kind: EmbeddingScorer.from_arrays,
     FilterScorer.kind: FilterScorer.from_arrays,
     LeastSquaresScorer.kind: LeastSquaresScorer.from_arrays,
-    RerankingScorer.kind: _load_reranking,
     ScaledUserSideScorer.kind: ScaledUserSideScorer.from_arrays,
     SequenceScorer.kind: SequenceScorer.from_arrays,
     SparseItemScorer.kind: SparseItemScorer.from_arrays,

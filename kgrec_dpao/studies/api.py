@@ -47,7 +47,7 @@ def tune(
     >>> run = kg.train("demo", "ease", **tuned.settings)
     """
     options = _options(settings, trials=trials, time_budget=time_budget, out=out)
-    return kinds.tune(ckg, kinds.entry_for(backbone, dpao, settings, options), options, callbacks)
+    return kinds.tune(ckg, kinds.plan_for(backbone, dpao, settings, options), options, callbacks)
 
 
 def compare(
@@ -112,8 +112,8 @@ def kg_test(
     ['all', 'rare']
     """
     options = _options(settings, seeds=seeds, time_budget=time_budget, out=out)
-    entry = kinds.entry_for(backbone, dpao, settings, options)
-    return kinds.kg_test(ckg, entry, by_relation, options)
+    plan = kinds.plan_for(backbone, dpao, settings, options)
+    return kinds.kg_test(ckg, plan, by_relation, options)
 
 
 def depth_study(
@@ -139,8 +139,8 @@ def depth_study(
     ['depth-1', 'depth-2', 'dpao']
     """
     options = _options(settings, seeds=seeds, time_budget=time_budget, out=out)
-    entry = kinds.entry_for(backbone, True, settings, options)
-    return kinds.depth_study(ckg, entry, _listed(arms), options)
+    plan = kinds.plan_for(backbone, True, settings, options)
+    return kinds.depth_study(ckg, plan, _listed(arms), options)
 
 
 def _options(keywords: dict[str, Any], **named: Any) -> StudyOptions:

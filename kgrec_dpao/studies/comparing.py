@@ -9,11 +9,11 @@ from itertools import combinations
 from kgrec_dpao.evaluation.significance import TOLERANCE, paired_test
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.models.registry import AUTO
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.reports.summaries import JobResult, Row, score_table, summarise
 from kgrec_dpao.reports.verdicts import Verdict, listed
 from kgrec_dpao.studies.advice import Contender, advise, in_words
-from kgrec_dpao.studies.jobs import Entry, assess
+from kgrec_dpao.studies.jobs import assess
 from kgrec_dpao.studies.study import Results, Study, map_in_threads
 from kgrec_dpao.studies.tuning import Tuning, tune
 from kgrec_dpao.studies.workers import JobFailed
@@ -38,23 +38,23 @@ def tuned_results(
     study: Study, tuning: Tuning, budget: Budget, n_seeds: int
 ) -> tuple[Row, list[JobResult]]:
     """What the tuning chose, and a result per seed with those settings."""
-    entry, tuned_row = tuning.entry, {"settings": {}, "trials": 0, "tuning_seconds": 0.0}
+    plan, tuned_row = tuning.plan, {"settings": {}, "trials": 0, "tuning_seconds": 0.0}
     tuned_row |= {"defaults": {}, "tuned_valid": None}
     if tuning.search or tuning.grid:
         tuned = tune(study, tuning, budget)
-        entry = entry.given(tuned["best"]["settings"])
+        plan = plan.given(tuned["best"]["settings"])
         tuned_row |= {"settings": tuned["best"]["settings"], "trials": len(tuned["trials"])}
         tuned_row |= {"tuning_seconds": tuned["seconds"], "tuned_valid": tuned["best"]["score"]}
         tuned_row["defaults"] = tuned["defaults"]
-    # auto does its own tuning, so it has the budgets of both the tuning and the final run.
-    seconds = budget.seconds and budget.seconds * (2 if entry.backbone == AUTO else 1)
+    # A model that tunes itself has the budgets of both the tuning and the final run.
+    seconds = budget.seconds and budget.seconds * (2 if plan.model.tunes_itself else 1)
 
     def run(seed: int) -> JobResult:
-        task = partial(assess, entry, seed, seconds, tuning.metric)
-        return study.run_once(f"{entry.key}/seed-{seed}", task)
+        task = partial(assess, plan, seed, seconds, tuning.metric)
+        return study.run_once(f"{tuning.key}/seed-{seed}", task)
 
     return tuned_row, map_in_threads(
-        run, range(tuning.seed, tuning.seed + (1 if _is_exact(entry) else n_seeds))
+        run, range(tuning.seed, tuning.seed + (1 if _is_exact(plan) else n_seeds))
     )
 
 
@@ -66,7 +66,7 @@ def compare(
     tolerance: float = TOLERANCE,
 ) -> Results:
     def attempt(tuning: Tuning) -> tuple[Row, Contender | None]:
-        name = tuning.entry.name
+        name = tuning.plan.name
         try:
             tuned_row, job_results = tuned_results(study, tuning, budget, n_seeds)
         except JobFailed as error:
@@ -74,7 +74,8 @@ def compare(
             failure = {"name": name, "error": str(error), "test": {}}
             return failure | {"seconds": None, "peak_mb": None}, None
         row = {"peak_mb": None} | summarise(name, job_results) | tuned_row
-        return row, _contender(row, job_results, draws=not _is_exact(tuning.entry))
+        row |= {"tunes_itself": True} if tuning.plan.model.tunes_itself else {}
+        return row, _contender(row, job_results, draws=not _is_exact(tuning.plan))
 
     attempts, metric = map_in_threads(attempt, tunings), tunings[0].metric
     attempts.sort(key=lambda attempt: -attempt[0].get("score", -1))
@@ -83,7 +84,7 @@ def compare(
     if not contenders:
         return results | Verdict("No model could be trained.").record() | {"pairs": []}
 
-    in_given_order = [tuning.entry.name for tuning in tunings].index  # ties must not read the test
+    in_given_order = [tuning.plan.name for tuning in tunings].index  # ties must not read the test
     advice = advise(sorted(contenders, key=lambda one: in_given_order(one.name)), tolerance)
     for name, row in rows.items():
         row.pop("valid", None)
@@ -110,16 +111,17 @@ def _caveats(rows: Sequence[Row]) -> Iterator[str]:
     ]
     if cut_short:
         yield f"Time ran out for {listed(cut_short)}; a larger --time-budget may change the order."
-    if len(rows) > 1 and any(row["name"] == AUTO and "score" in row for row in rows):
+    favoured = [row["name"] for row in rows if row.get("tunes_itself")]
+    if 0 < len(favoured) < len(rows):
         yield (
-            "Only auto learns the validation pairs before the test, which favours it there. "
-            "With train --final, every model learns them."
+            f"Only {listed(favoured)} learns the validation pairs before the test, which "
+            "favours it there. With train --final, every model learns them."
         )
 
 
-def _is_exact(entry: Entry) -> bool:
+def _is_exact(plan: Plan) -> bool:
     """Whether the model draws nothing at random, so that one seed stands for all."""
-    model = entry.model_class
+    model = plan.model
     return issubclass(model, ClosedFormModel) and model.is_deterministic
 
 

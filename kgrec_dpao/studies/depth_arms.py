@@ -23,8 +23,9 @@ from kgrec_dpao.evaluation.breakdown import equal_shares
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import SIDES, TrainedModel
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.reports.summaries import JobResult, scored
-from kgrec_dpao.studies.jobs import Entry, working
+from kgrec_dpao.studies.jobs import working
 from kgrec_dpao.studies.workers import Setup
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.job import Job
@@ -124,12 +125,11 @@ def hop_cost_arm(hop_cost: float) -> Arm:
 
 
 def run_arm(
-    arm: Arm, entry: Entry, seed: int, seconds: float | None, rounds: Checkpoints, setup: Setup
+    arm: Arm, plan: Plan, seed: int, seconds: float | None, rounds: Checkpoints, setup: Setup
 ) -> JobResult:
     """Through ``rounds``, the arms of one seed share their first phase, and DPAO's final fit."""
     data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
-    own = replace(entry, dpao=True).given(arm.settings | {"fallback": True})
-    plan = own.plan().sized_for(data, valid)
+    plan = plan.given(arm.settings | {"fallback": True}).sized_for(data, valid)
     with working(setup, seed, seconds) as job:
         shared = replace(job, checkpoints=Checkpoints() if arm.settings else rounds)
         learned = select_depths(plan, data, valid, shared)
@@ -168,11 +168,11 @@ def _read(
 
 
 def run_fixed(
-    entry: Entry, pair: tuple[int, int], seed: int, seconds: float | None, setup: Setup
+    plan: Plan, pair: tuple[int, int], seed: int, seconds: float | None, setup: Setup
 ) -> JobResult:
     """A run without DPAO, with one depth for all users and one for all items."""
     data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
-    plan = replace(entry.given({"depth": max(pair)}).plan().sized_for(data, valid), dpao=None)
+    plan = replace(plan.given({"depth": max(pair)}).sized_for(data, valid), dpao=None)
     with working(setup, seed, seconds) as job:
         trainer = plan.trainer(data, job.device)
         trained = fit_at_depths(trainer, trainer.model.paired_depths(*pair), data, valid, job)

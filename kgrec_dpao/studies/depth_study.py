@@ -8,6 +8,7 @@ from itertools import product
 from kgrec_dpao.dpao.loop import collapsed
 from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.evaluation.significance import Difference
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.reports.summaries import (
     JobResult,
     Row,
@@ -19,7 +20,7 @@ from kgrec_dpao.reports.summaries import (
 from kgrec_dpao.reports.verdicts import ONE_SEED, Verdict, counted, finding, listed, remedy
 from kgrec_dpao.studies.comparing import BASELINES, tuned_results
 from kgrec_dpao.studies.depth_arms import ARMS, HOP_COSTS, hop_cost_arm, run_arm, run_fixed
-from kgrec_dpao.studies.jobs import Entry
+from kgrec_dpao.studies.jobs import study_plan
 from kgrec_dpao.studies.study import Results, Study, map_in_threads
 from kgrec_dpao.studies.tuning import Tuning
 from kgrec_dpao.studies.workers import JobFailed
@@ -43,21 +44,21 @@ def choose_arms(names: Iterable[str]) -> list[str]:
 
 
 def depth_study(
-    study: Study, entry: Entry, arms: Sequence[str], seeds: range, seconds: float | None
+    study: Study, plan: Plan, arms: Sequence[str], seeds: range, seconds: float | None
 ) -> Results:
-    """``entry`` has DPAO. ``seconds`` limits each run."""
-    metric, depths = entry.settings["monitor"], range(1, entry.plan().settings()["depth"] + 1)
+    """``plan`` has DPAO. ``seconds`` limits each run."""
+    metric, depths = plan.asked["monitor"], range(1, plan.settings()["depth"] + 1)
 
     def of_seed(seed: int) -> dict[str, JobResult]:
         folder = study.folder / "rounds" / str(seed)
         rounds = Checkpoints(folder, study.files) if study.workers.shares_disk else Checkpoints()
 
         def run(name: str) -> JobResult:
-            task = partial(run_arm, ARMS[name], entry, seed, seconds, rounds)
+            task = partial(run_arm, ARMS[name], plan, seed, seconds, rounds)
             return study.run_once(f"{name}/seed-{seed}", task)
 
         def run_at(depth: int) -> JobResult:
-            task = partial(run_fixed, entry, (depth, depth), seed, seconds)
+            task = partial(run_fixed, plan, (depth, depth), seed, seconds)
             return study.run_once(f"depth-{depth}/seed-{seed}", task)
 
         found = dict(
@@ -73,37 +74,36 @@ def depth_study(
     job_results = {name: [found[name] for found in by_seed] for name in by_seed[0]}
     for name in (name for name in arms if name in BASELINES):
         tuning, budget = (
-            Tuning(Entry.named(name, metric), metric),
+            Tuning(study_plan(name, False, {}, metric), metric),
             Budget(seconds, _BASELINE_TRIALS),
         )
         try:
             job_results[name] = tuned_results(study, tuning, budget, 1)[1]
         except JobFailed as error:
             logger.warning("%s is left out: %s", name, error)
-    results = {"backbone": entry.backbone, "metric": metric} | _analysed(job_results)
+    results = {"backbone": plan.backbone, "metric": metric} | _analysed(job_results)
     if FRONTIER in arms:
-        results["frontier"] = _frontier(study, entry, seeds[0], seconds, by_seed[0])
+        results["frontier"] = _frontier(study, plan, seeds[0], seconds, by_seed[0])
     return results
 
 
 def _frontier(
-    study: Study, entry: Entry, seed: int, seconds: float | None, done: Mapping[str, JobResult]
+    study: Study, plan: Plan, seed: int, seconds: float | None, done: Mapping[str, JobResult]
 ) -> list[Row]:
     """Accuracy and cost from one seed: every fixed pair of depths, and DPAO at each hop cost."""
-    plan = entry.plan()
     depths, sides = range(1, plan.settings()["depth"] + 1), plan.model.depth_sides
     pairs = product(depths, depths) if len(sides) == 2 else zip(depths, depths, strict=True)
 
     def of_pair(pair: tuple[int, int]) -> Row:
         user, item = pair
         name = f"depth-{user}" if user == item else f"pair-{user}-{item}"
-        task = partial(run_fixed, entry, pair, seed, seconds)
+        task = partial(run_fixed, plan, pair, seed, seconds)
         result = done.get(name) or study.run_once(f"{name}/seed-{seed}", task)
         return {"kind": FIXED, "user": user, "item": item} | _point(result)
 
     def of_cost(cost: float) -> Row:
         name = "hop-cost" if hop_cost_arm(cost) == ARMS["hop-cost"] else f"hop-cost-{cost}"
-        task = partial(run_arm, hop_cost_arm(cost), entry, seed, seconds, Checkpoints())
+        task = partial(run_arm, hop_cost_arm(cost), plan, seed, seconds, Checkpoints())
         result = study.run_once(f"{name}/seed-{seed}", task)
         return {"kind": "dpao", "hop_cost": cost} | _point(result)
 

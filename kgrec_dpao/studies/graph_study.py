@@ -11,10 +11,10 @@ from kgrec_dpao.evaluation.significance import Difference, Outcome, paired_test
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.pipeline.phases import fit_model
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.reports.summaries import JobResult, Row, score_table
 from kgrec_dpao.reports.verdicts import Verdict, interval, remedy, sample_size
-from kgrec_dpao.studies.jobs import Entry, working
+from kgrec_dpao.studies.jobs import working
 from kgrec_dpao.studies.study import Results, Study, map_in_threads
 from kgrec_dpao.studies.workers import Setup
 
@@ -42,12 +42,10 @@ def item_slices(ckg: CKG) -> dict[str, HeldOut]:
     return {name: part for name, part in slices.items() if len(part.users) > 1}
 
 
-def _run(
-    entry: Entry, graph: str | int, seed: int, seconds: float | None, setup: Setup
-) -> JobResult:
+def _run(plan: Plan, graph: str | int, seed: int, seconds: float | None, setup: Setup) -> JobResult:
     """``graph`` is a control's name, or the relation to leave out."""
     data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
-    plan, metric = entry.plan().sized_for(data, valid), entry.settings["monitor"]
+    plan, metric = plan.sized_for(data, valid), plan.asked["monitor"]
     if graph == _SHUFFLED:
         rng = np.random.default_rng(seed)
         data = replace(data, triples=shuffled_triples(data, rng))
@@ -58,7 +56,7 @@ def _run(
     elif graph != _REAL:
         data = replace(data, triples=data.triples[data.triples[:, 1] != graph])
     with working(setup, seed, seconds) as job:
-        scorer, _ = fit_model(plan, data, valid, job)
+        scorer, _ = plan.fit_on(data, valid, job)
         record, slices = {"seconds": job.deadline.elapsed}, item_slices(setup.ckg)
         return JobResult(
             record, {name: part.scores(scorer, metric) for name, part in slices.items()}
@@ -66,7 +64,7 @@ def _run(
 
 
 def graph_study(
-    study: Study, entry: Entry, seeds: range, seconds: float | None, by_relation: bool
+    study: Study, plan: Plan, seeds: range, seconds: float | None, by_relation: bool
 ) -> Results:
     counts = np.bincount(study.ckg.triples[:, 1])
     largest = np.argsort(-counts, kind="stable")[: _MOST_RELATIONS * by_relation].tolist()
@@ -74,7 +72,7 @@ def graph_study(
     def of_graph(graph: str | int) -> list[JobResult]:
         name = graph if isinstance(graph, str) else f"without-{graph}"
         return map_in_threads(
-            lambda s: study.run_once(f"{name}/seed-{s}", partial(_run, entry, graph, s, seconds)),
+            lambda s: study.run_once(f"{name}/seed-{s}", partial(_run, plan, graph, s, seconds)),
             seeds,
         )
 
@@ -91,10 +89,10 @@ def graph_study(
         paired_test(real, score_table(found[r], "all"), len(largest), draws=True) for r in largest
     ]
     return {
-        "backbone": entry.name,
-        "metric": entry.settings["monitor"],
+        "backbone": plan.name,
+        "metric": plan.asked["monitor"],
         "seeds": len(seeds),
-        **_verdict(slices, entry.name).record(),
+        **_verdict(slices, plan.name).record(),
         "slices": [one.record() for one in slices],
         "relations": [
             {"name": names[relation], "triples": int(counts[relation]), "gain": gap.record()}

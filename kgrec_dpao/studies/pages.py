@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from kgrec_dpao.models.registry import AUTO
 from kgrec_dpao.reports import figures
 from kgrec_dpao.reports.depth_figures import dpao_parts
 from kgrec_dpao.reports.page import Page, Part, Table
@@ -25,7 +24,6 @@ _EARLIER_RELEASE = (
     "An earlier release wrote this verdict, by rules that were less strict. Run the study's "
     "command again for a current one; it reuses the stored trainings."
 )
-_UNTUNED = {AUTO: "tunes itself"}
 _GRAPH_OUTCOMES = {"better": "helps", "worse": "better without it"}
 
 
@@ -80,9 +78,12 @@ def _comparison(results: Results) -> list[Part]:
     if not ended:
         return parts
     parts += [figures.accuracy_against_cost(ended, metric, chosen), sample_table(ended[0])]
-    curves = [row | {"name": "auto's graph model"} if row["name"] == AUTO else row for row in ended]
+    curves = [
+        row | {"name": f"{row['name']}'s graph model"} if row.get("tunes_itself") else row
+        for row in ended
+    ]
     parts += [*breakdown_tables(ended, metric), *figures.learning_curves(curves, metric)]
-    for row in (row for row in ended if "depths" in row and row["name"] != AUTO):
+    for row in (row for row in ended if "depths" in row):
         parts += [replace(p, title=f"{p.title} of {row['name']}") for p in dpao_parts(row, metric)]
     return [*parts, _other_metrics(ended, metric), _tuned_settings(ended)]
 
@@ -139,7 +140,7 @@ def _tuned_settings(rows: Sequence[Row]) -> Table:
             *(row["name"], str(row["trials"]), f"{row['tuning_seconds']:.0f}"),
             number(row["peak_mb"], ",.0f"),
             settings_text(row.get("defaults", {}) | row["settings"])
-            or _UNTUNED.get(row["name"], "the defaults"),
+            or ("tunes itself" if row.get("tunes_itself") else "the defaults"),
         ]
         for row in rows
     ]

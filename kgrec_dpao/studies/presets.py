@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kgrec_dpao.studies.jobs import Entry
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.studies.tuning import Tuning
 
 PAPER_METRIC = "ndcg@10"
@@ -35,8 +35,8 @@ _GRIDS: dict[str, dict[str, list[Any]]] = {
 _OTHER_GRID = {"learning_rate": _RATES, "l2": [1e-5, 1e-4, 1e-3, 1e-2]}
 
 
-def paper_tuning(entry: Entry, metric: str, seed: int) -> Tuning:
+def paper_tuning(plan: Plan, metric: str, seed: int) -> Tuning:
     """Each model's own loss and recipe, and a grid searched at random without repeats."""
-    is_trained = "monitor" in entry.settings
-    grid = _GRIDS.get(entry.backbone, _OTHER_GRID if is_trained else None)
-    return Tuning(entry.given(_TRAINING if is_trained else {"recipe": "paper"}), metric, seed, grid)
+    is_trained = plan.training is not None
+    grid = _GRIDS.get(plan.backbone, _OTHER_GRID if is_trained else None)
+    return Tuning(plan.given(_TRAINING if is_trained else {"recipe": "paper"}), metric, seed, grid)

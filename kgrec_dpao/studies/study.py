@@ -25,6 +25,7 @@ from kgrec_dpao.storage import (
     write_arrays,
     write_json,
 )
+from kgrec_dpao.storage.renames import current_settings
 from kgrec_dpao.studies.workers import Setup, Task, Workers, started
 
 logger = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ class Study:
             return None
         with STUDY_FORMAT.reading(self.folder):
             arrays = read_arrays(path)
-            return JobResult(json.loads(arrays.pop("json").tobytes()), arrays)
+            return JobResult(json.loads(arrays.pop("json").tobytes(), object_hook=_current), arrays)
 
     def run_once(self, name: str, task: Task) -> JobResult:
         """The result of the job of that name, which is run unless it is stored."""
@@ -104,7 +105,7 @@ def open_study(
         with STUDY_FORMAT.writing(folder, {"question": asked}, force):
             pass
     with STUDY_FORMAT.reading(folder) as (manifest, _):
-        stored = manifest["question"]
+        stored = json.loads(json.dumps(manifest["question"]), object_hook=_current)
     if changed := [key for key in asked if stored.get(key) != asked[key]]:
         raise DataError(
             f"{folder} holds a study with another {changed[0].replace('_', ' ')}; choose another "
@@ -124,6 +125,14 @@ def read_results(folder: Path) -> Results:
         if not (folder / _RESULTS).exists():
             raise DataError(f"The study in {folder} is unfinished; run its command again.")
         return read_json(folder / _RESULTS)
+
+
+def _current(fields: dict[str, Any]) -> dict[str, Any]:
+    """An earlier release stored some settings of questions and trials under other names."""
+    names = () if "code" in fields else fields.keys() & {"settings", "values"}
+    return fields | {
+        name: current_settings(fields[name], fields.get("backbone", "")) for name in names
+    }
 
 
 def map_in_threads(function: Callable[[In], Out], inputs: Iterable[In]) -> list[Out]:

@@ -1,5 +1,6 @@
 """``tune``: a hyperparameter search whose trials are the jobs of a study."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,43 +8,50 @@ from typing import Any, cast
 
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.evaluation.splits import held_out_part
-from kgrec_dpao.models.registry import AUTO
-from kgrec_dpao.pipeline.phases import fit_and_validate
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.reports.summaries import JobResult
 from kgrec_dpao.reports.verdicts import Verdict, counted, settings_text
 from kgrec_dpao.settings import LogRange, Search
-from kgrec_dpao.studies.jobs import Entry, working
+from kgrec_dpao.studies.jobs import working
 from kgrec_dpao.studies.study import Results, Study, map_in_threads
 from kgrec_dpao.studies.workers import JobFailed, Setup
+from kgrec_dpao.training.logs import validation_optimism
 from kgrec_dpao.tuning.samplers import GridSampler, Sampler, TPESampler
 from kgrec_dpao.tuning.trials import Trial, Watch, best_trial, run_trial
 from kgrec_dpao.tuning.tuner import Budget, search
 
 _TRIAL_SHARE = 1 / 3  # of the budget, at most
+_VALIDATION_USERS = 10_000
 
 
 @dataclass(frozen=True)
 class Tuning:
     """A model to tune, and how."""
 
-    entry: Entry
+    plan: Plan
     metric: str
     seed: int = 0
     grid: Mapping[str, Sequence[Any]] | None = None  # tried in random order, in place of TPE
+    variant: str = ""  # a digest of the settings that the user fixed, where a study has many models
+
+    @property
+    def key(self) -> str:
+        """The folder of its jobs. It follows the code, so an edited class is trained again."""
+        name = re.sub(r"[^\w+.-]", "-", self.plan.name)
+        return "-".join(filter(None, [name, self.plan.code, self.variant]))
 
     @property
     def search(self) -> Search:
-        """The model's search space, without the settings that the entry fixes."""
-        return {} if self.entry.backbone == AUTO else self.entry.plan().space(self.entry.settings)
+        """The model's search space, without the settings that the plan fixes."""
+        return self.plan.space()
 
     def check_space(self) -> None:
         """Refuse a search space with an unknown setting or a bad value, before any trial fails."""
-        for key, values in self.search.items() if self.entry.code else ():
+        for key, values in self.search.items() if self.plan.own else ():
             if not (isinstance(values, LogRange | list) and values):
                 raise UsageError(f"search[{key!r}] must be a LogRange or a list of choices.")
             for value in values:
-                self.entry.given({key: value}).plan()
+                self.plan.given({key: value})
 
     @property
     def sampler(self) -> Sampler:
@@ -59,8 +67,8 @@ class Tuning:
 def tune(
     study: Study, tuning: Tuning, budget: Budget, on_trial: Callable[[Trial], None] | None = None
 ) -> Results:
-    """The best settings and all trials. Trial 0 is the entry as it was given."""
-    key, seconds = tuning.entry.key, budget.seconds and budget.seconds * _TRIAL_SHARE
+    """The best settings and all trials. Trial 0 is the plan as it was given."""
+    key, seconds = tuning.key, budget.seconds and budget.seconds * _TRIAL_SHARE
 
     def run(earlier: Sequence[Trial], number: int) -> Trial:
         job, task = f"{key}/trial-{number}", partial(_trial, tuning, number, earlier, seconds)
@@ -87,10 +95,10 @@ def tune(
     )
     best = best_trial(trials)
     return {
-        "name": tuning.entry.name,
+        "name": tuning.plan.name,
         "metric": tuning.metric,
         "best": {"number": best["number"], "score": best["score"], "settings": best["settings"]},
-        "defaults": trials[0].get("values") or tuning.searched_in(tuning.entry.plan()),
+        "defaults": trials[0].get("values") or tuning.searched_in(tuning.plan),
         "seconds": sum(trial["seconds"] for trial in trials),
         "trials": trials,
     }
@@ -119,14 +127,19 @@ def _trial(
 ) -> JobResult:
     proposal = tuning.sampler.propose(number, earlier)
     data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
-    plan = tuning.entry.given(proposal.settings).plan()
+    plan = tuning.plan.given(proposal.settings)
     plan.check_suits(setup.ckg)
     with working(setup, tuning.seed, seconds) as job:
         sized = plan.sized_for(data, valid)
 
         def objective(watch: Watch) -> float:
-            watched = replace(job, watch=watch)
-            return fit_and_validate(sized, data, valid, tuning.metric, watched).score
+            scorer, fitted = sized.fit_on(data, valid, replace(job, watch=watch))
+            if fitted.valid_metrics:
+                return fitted.valid_metrics[tuning.metric]
+            scores = [row["valid"] for row in fitted.record.get("history", ()) if "valid" in row]
+            if not scores or fitted.record.get("chosen_settings"):  # no epoch measured this scorer
+                scores = [valid.sample(_VALIDATION_USERS).scores(scorer, tuning.metric).mean()]
+            return max(scores) - validation_optimism(fitted.record)
 
         trial = run_trial(number, proposal, objective, lambda: job.deadline.elapsed)
         trial["values"], trial["seconds"] = tuning.searched_in(sized), job.deadline.elapsed

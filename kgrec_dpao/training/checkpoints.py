@@ -18,9 +18,11 @@ from torch import Tensor
 from kgrec_dpao import distributed
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.storage import FileList, json_array, read_arrays, staged, write_arrays
+from kgrec_dpao.storage.renames import current_settings, current_weights
 from kgrec_dpao.training import clock
 
 State = dict[str, Any]  # JSON values and tensors, in dictionaries and lists
+_FORMAT = 2  # the first had no number
 _WORK_PER_WRITE = 20  # so that writing takes at most a twentieth of the time
 
 
@@ -75,14 +77,22 @@ def _pack(state: State) -> dict[str, np.ndarray]:
         arrays[name := str(len(arrays))] = tensor.numpy(force=True)
         return {"$tensor": name}
 
-    return {"json": json_array(state, set_aside)} | arrays
+    return {"json": json_array(state | {"format": _FORMAT}, set_aside)} | arrays
 
 
 def _unpack(arrays: Mapping[str, np.ndarray]) -> State:
     def restored(value: dict[str, Any]) -> Any:
         return torch.from_numpy(arrays[value["$tensor"]]) if "$tensor" in value else value
 
-    return json.loads(arrays["json"].tobytes(), object_hook=restored)
+    state = json.loads(arrays["json"].tobytes(), object_hook=restored)
+    return state if "format" in state else _migrated(state)
+
+
+def _migrated(state: State) -> State:
+    nested = {key: _migrated(x) for key, x in state.items() if isinstance(x, dict)}
+    if "training" in nested:
+        nested["training"] = current_settings(nested["training"])
+    return current_weights(state | nested)
 
 
 def optimiser_state(optimiser: torch.optim.Optimizer) -> list[Any]:

@@ -28,7 +28,10 @@ class Fitted:
     record: TrainingLog
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     problem: str | None = None  # why training broke off
-    valid_scores: dict[int, float] = field(default_factory=dict)  # auto's, by user
+    solving_seconds: float = 0.0  # of a closed-form model, without choosing its settings
+    # Of a model that is fitted to the validation pairs, from users who were held back:
+    valid_metrics: dict[str, float] = field(default_factory=dict)
+    valid_scores: dict[int, float] = field(default_factory=dict)  # by user, in the monitored metric
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Hyperparameter search on validation, shared by ``tune``, ``compare`` and ``auto``."""
+"""Hyperparameter search on validation, for ``tune`` and ``compare``."""

@@ -4,7 +4,7 @@ A sampler keeps no state: its proposal depends only on the trial's number and th
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, product
 from typing import Any, ClassVar, Protocol
@@ -12,10 +12,9 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from kgrec_dpao.settings import LogRange, Search
-from kgrec_dpao.tuning.trials import Proposal, Trial, best_trial
+from kgrec_dpao.tuning.trials import Proposal, Trial
 
 _WAVE = 4
-_STEPS_PER_RANGE = 6
 
 
 class Sampler(Protocol):
@@ -89,48 +88,6 @@ class GridSampler:
         points = list(product(*self.grid.values()))
         order = np.random.default_rng(self.seed).permutation(len(points))
         return Proposal(dict(zip(self.grid, points[order[number - 1]], strict=True)))
-
-
-@dataclass(frozen=True)
-class LocalSampler:
-    """Hill climbing from the defaults, for budgets of a few trials, which TPE spends at random.
-
-    It moves one setting of the best trial by one step: down before up, and in the order of
-    ``space``, so a model lists its most important setting first.
-    """
-
-    wave: ClassVar[int] = 1
-    space: Search
-    defaults: Mapping[str, Any]
-
-    def remaining(self, trials: Sequence[Trial]) -> float:
-        return sum(1 for _ in self._untried_neighbours(trials))
-
-    def propose(self, number: int, earlier: Sequence[Trial]) -> Proposal:
-        return Proposal(next(self._untried_neighbours(earlier)) if number else {})
-
-    def _untried_neighbours(self, trials: Sequence[Trial]) -> Iterator[dict[str, Any]]:
-        start = {key: self.defaults[key] for key in self.space}
-        tried = [start | trial.get("settings", {}) for trial in trials]
-        best = start | best_trial(trials)["settings"]
-        for key, values in self.space.items():
-            steps = _steps(values, start[key])
-            place = steps.index(best[key])
-            for value in steps[max(place - 1, 0) : place + 2]:
-                if best | {key: value} not in tried:
-                    yield best | {key: value}
-
-
-def _steps(values: LogRange | list[Any], default: Any) -> list[Any]:
-    """The values that hill climbing may take, in order, with ``default`` among them."""
-    if not isinstance(values, LogRange):
-        return values if default in values else sorted([*values, default])
-    factor = (values.high / values.low) ** (1 / _STEPS_PER_RANGE)
-    origin = min(max(default, values.low), values.high)
-    powers = (power for power in range(-_STEPS_PER_RANGE, _STEPS_PER_RANGE + 1) if power)
-    steps = {float(f"{origin * factor**power:.3g}") for power in powers}
-    inside = {round(x) if _is_integer(values) else x for x in steps if _holds(values, x)}
-    return sorted({default, origin, *inside})
 
 
 def _holds(values: LogRange | list[Any] | None, value: Any) -> bool:

@@ -167,7 +167,7 @@ def test_help_loads_no_heavy_library():
 
 def test_models_lists_every_model_with_what_it_supports(answer, kgrec):
     listed = {row.pop("name"): row for row in answer("models")["models"]}
-    assert list(listed) == [*MODELS, "auto"]
+    assert list(listed) == [*MODELS]
     assert listed["kgcn"] | {"paper": ""} == {
         "kg": "needs",
         "dpao": ["item"],

@@ -33,7 +33,7 @@ class NeighbourMean(LayeredBackbone):
 
 
 class TestModels(ModelContract):
-    @pytest.fixture(scope="class", params=sorted(set(MODELS) - set(BACKBONES)))
+    @pytest.fixture(scope="class", params=sorted(set(MODELS) - {*BACKBONES, "auto"}))
     @classmethod
     def model(cls, request):
         return MODELS[request.param]

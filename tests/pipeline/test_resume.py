@@ -91,7 +91,7 @@ def test_a_full_disk_loses_nothing(flags, write, kgrec, answer, monkeypatch):
     failing_at(monkeypatch, checkpoints, "write_arrays", write, OSError(errno.ENOSPC, "Disk full"))
     assert "Disk full" in kgrec(*LONG_WAY, *flags, "--out", "broken").stderr
     assert "--resume broken" in kgrec("evaluate", "broken").stderr
-    assert "--resume broken" in kgrec(*LONG_WAY, "--out", "broken").stderr
+    assert "--resume broken" in kgrec(*LONG_WAY, *flags, "--seed=1", "--out", "broken").stderr
     answer("train", "--resume", "broken")
     assert_same_run("broken", "whole")
 

@@ -9,7 +9,7 @@ import kgrec_dpao as kg
 from kgrec_dpao.models import LayeredBackbone
 from kgrec_dpao.models.kg.kgcn import KGCN
 from kgrec_dpao.models.lookup import named_by_user
-from kgrec_dpao.models.own_code import code_digest
+from kgrec_dpao.models.own_code import PortableModel
 from tests.support import QUICK_DPAO
 
 MINE = "--dataset", "tastes", "--threads", 1, "--backbone", "mine:Damped"
@@ -135,7 +135,7 @@ def test_an_edited_class_is_trained_again(mine):
 def test_the_digest_follows_the_code_of_a_class_without_a_file(old, new, matters, mine):
     def digest(source):
         exec(source, names := {"__name__": "__main__"})
-        return code_digest(names["Damped"])
+        return PortableModel(names["Damped"]).digest
 
     assert (digest(mine.read_text()) != digest(mine.read_text().replace(old, new))) == matters
 

@@ -126,13 +126,13 @@ def test_the_verdict_on_dpao(over_fixed, over_shuffled, kept, last_score, verdic
 
 
 def test_the_dpao_arm_is_what_train_gives_whether_or_not_its_rounds_are_shared(tmp_path):
-    entry = jobs.Entry.named("kgin+dpao", "ndcg@20").given(QUICK_DPAO | {"epochs": 2})
+    plan = jobs.study_plan("kgin+dpao", False, QUICK_DPAO | {"epochs": 2}, "ndcg@20")
     setup = workers.Setup(two_tastes())
-    expected = jobs.assess(entry, 1, None, "ndcg@20", setup).arrays["scores"]
+    expected = jobs.assess(plan, 1, None, "ndcg@20", setup).arrays["scores"]
     rounds = Checkpoints(tmp_path / "rounds", STUDY_FORMAT.file_list(tmp_path))
     for _ in range(2):
         assert (
-            run_arm(ARMS["dpao"], entry, 1, None, rounds, setup).arrays["scores"] == expected
+            run_arm(ARMS["dpao"], plan, 1, None, rounds, setup).arrays["scores"] == expected
         ).all()
         assert any((tmp_path / "rounds").iterdir())
 
@@ -167,13 +167,13 @@ def test_the_kg_test_tells_a_useful_graph_from_noise(
     monkeypatch.setattr(
         graph_study, "map_in_threads", lambda function, inputs: [*map(function, inputs)]
     )
-    entry = jobs.Entry.named("kgin", "ndcg@20").given({"epochs": 4, "dim": 16, "depth": 2})
+    plan = jobs.study_plan("kgin", False, {"epochs": 4, "dim": 16, "depth": 2}, "ndcg@20")
     answers = []
     for seed in range(10):
         ckg = generated(seed, follows_graph)
         folder = tmp_path / str(seed)
         study = Study(folder, "kg-test", ckg, InThisProcess(ckg), STUDY_FORMAT.file_list(folder))
-        answers.append(graph_study.graph_study(study, entry, range(3), None, False)["answer"])
+        answers.append(graph_study.graph_study(study, plan, range(3), None, False)["answer"])
     assert answers.count(expected) >= 9
 
 
@@ -209,9 +209,9 @@ def test_a_verdicts_command_trains_the_best_model_from_any_folder(study, answer,
 
 @pytest.mark.parametrize("name", ["ease", "auto"])
 def test_a_models_validation_scores_are_those_from_before_any_refit(name):
-    entry, ckg = jobs.Entry.named(name, "ndcg@20"), two_tastes()
+    plan, ckg = jobs.study_plan(name, False, {}, "ndcg@20"), two_tastes()
     if name == "auto":
-        entry = entry.given(QUICK_DPAO | {"epochs": 1, "temperature": 0.2})
-    scores = jobs.assess(entry, 0, None, "ndcg@20", workers.Setup(ckg, 1)).arrays["valid_scores"]
-    expected = kg.train(ckg, name, threads=1, **entry.settings).evaluate()["valid"]["ndcg@20"]
+        plan = plan.given(QUICK_DPAO | {"epochs": 1, "temperature": 0.2})
+    scores = jobs.assess(plan, 0, None, "ndcg@20", workers.Setup(ckg, 1)).arrays["valid_scores"]
+    expected = kg.train(ckg, name, threads=1, **plan.asked).evaluate()["valid"]["ndcg@20"]
     assert scores.mean() == pytest.approx(expected)

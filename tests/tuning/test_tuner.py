@@ -1,11 +1,14 @@
 import math
 from itertools import count
 
+import numpy as np
 import pytest
 
 from kgrec_dpao.settings import LogRange
-from kgrec_dpao.tuning.samplers import GridSampler, LocalSampler, TPESampler
-from kgrec_dpao.tuning.trials import Proposal, best_trial, run_trial
+from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.coordinate_search import CoordinateSearch
+from kgrec_dpao.tuning.samplers import GridSampler, TPESampler
+from kgrec_dpao.tuning.trials import Proposal, run_trial
 from kgrec_dpao.tuning.tuner import Budget, search
 
 DEFAULTS = {"l2": 100.0, "rank": 2}
@@ -25,10 +28,17 @@ def searched(sampler, budget, **options):
 
 
 def test_hill_climbing_finds_the_optimum_and_then_stops():
-    trials = searched(LocalSampler(SPACE, DEFAULTS), Budget(None, 100))
-    assert [trial["settings"].get("l2") for trial in trials[:5]] == [None, 10, 1e3, 1e4, 1e5]
-    assert best_trial(trials)["settings"] == {"l2": 1e4, "rank": 3}
-    assert len({str(trial["settings"]) for trial in trials}) == len(trials) < 12
+    tried = []
+
+    def score(point):
+        tried.append(point)
+        return np.full(2, -abs(math.log10(point["l2"]) - 4) - abs(point["rank"] - 3))
+
+    climber = CoordinateSearch(score, Deadline.after(None), chosen=DEFAULTS)
+    climber.climb(SPACE, 100)
+    assert [point["l2"] for point in tried[:5]] == [100, 10, 1e3, 1e4, 1e5]
+    assert climber.chosen == {"l2": 1e4, "rank": 3}
+    assert len(set(map(str, tried))) == len(tried) < 12
 
 
 def test_a_grid_is_tried_once():

@@ -1,14 +1,11 @@
 """KGIN."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.aliases import rename_weights
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import keep_edges, message_graph
 from kgrec_dpao.models.base import SOFTMAX_SEARCH, Layers
@@ -109,6 +106,3 @@ class KGIN(SequentialBackbone):
             return graph
         draws = torch.rand(graph.num_edges(), device=graph.device)
         return keep_edges(graph, draws >= self.config.edge_dropout)
-
-    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().load_state_dict(rename_weights("kgin", state_dict), *args, **kwargs)

@@ -5,13 +5,14 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
+from kgrec_dpao.auto import second_stage, selection
+from kgrec_dpao.auto.contest import Contest
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.inference.content import item_content
-from kgrec_dpao.pipeline import auto, second_stage
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.scoring.signals import Pairs, Signals
 from kgrec_dpao.training.clock import Deadline
-from tests.support import QUICK_DPAO
 
 N_ITEMS = 120
 
@@ -34,43 +35,47 @@ def shop(**options):
 @pytest.fixture(scope="module")
 def trained():
     """A run whose first stage ignores order, and the arguments of its second stage."""
-    arguments, make_plan = [], auto.make_plan
+    arguments, part = [], Plan.part
 
-    def without_order(name, dpao, settings):
-        return make_plan(name, dpao, settings if dpao else {"weigh_history": False, "l2": 10**6})
+    def without_order(plan, name, settings, dpao=False):
+        weak = {"ease": {"l2": 10**6}, "rp3beta": {}}
+        fixed = weak[name] | {"weigh_history": False} if name in weak else {}
+        return part(plan, name, {**settings, **fixed}, dpao)
 
     def recorded(*given):
         arguments.extend(given)
         return second_stage.fit_second_stage(*given)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(auto, "make_plan", without_order)
-        patch.setattr(auto, "fit_second_stage", recorded)
-        patch.setattr(auto, "_CLOSED_FORM_TRIALS", 1)
+        patch.setattr(Plan, "part", without_order)
+        patch.setattr(selection, "fit_second_stage", recorded)
+        patch.setattr(selection, "_CLOSED_FORM_TRIALS", 1)
         patch.setattr(second_stage, "_TREE_COUNTS", (10, 30))
         brief = {"epochs": 1, "temperature": 0.2, "depth": 2, "dim": 8, "sequential": False}
-        yield kg.train(shop(repeats=True), "auto", **brief, **QUICK_DPAO), arguments
+        yield kg.train(shop(repeats=True), "auto", generators="gfcf", **brief), arguments
 
 
 def test_the_second_stage_learns_what_the_blend_misses(trained):
-    run, (first, valid, *_) = trained
+    run, (stages, contest, _) = trained
+    first, valid = stages.first_stage, contest.valid
     log = run.record["second_stage"]
     assert log["kept"]
     assert log["score"] > log["blend_score"] + 0.1
-    assert log["blend_score"] == pytest.approx(valid.scores(first.blend, "ndcg@20").mean())
+    assert log["blend_score"] == pytest.approx(valid.scores(first, "ndcg@20").mean())
     assert run.record["metrics"]["valid"]["ndcg@20"] == pytest.approx(log["score"])
-    assert set(first.others) == {"random_walks", "trending", "buy_again"}
+    assert set(first.parts) >= {"random_walks", "trending", "buy_again", "gfcf"}
     assert len(first.known) == len(run.ckg.events.train)  # it never saw the trees' labels
 
 
 def test_it_is_dropped_where_there_is_nothing_to_learn(trained):
-    first, valid, metric, _ = trained[1]
-    best = np.column_stack([valid.users, valid.lists(first.blend, 1)])
+    stages, contest, _ = trained[1]
+    valid, never = contest.valid, Deadline.after(None)
+    best = np.column_stack([valid.users, valid.lists(stages.first_stage, 1)])
     unbeatable = replace(valid, relevant=pair_matrix(best, *valid.seen.shape))
-    stage = second_stage.fit_second_stage(first, unbeatable, metric, Deadline.after(None))
-    assert (stage.trees, stage.log["kept"], stage.metrics[metric]) == (None, False, 1)
-    few = valid.sample(50)
-    assert second_stage.fit_second_stage(first, few, metric, Deadline.after(None)) is None
+    stage = second_stage.fit_second_stage(stages, Contest(unbeatable, contest.metric), never)
+    assert (stage.trees, stage.log["kept"], stage.log["blend_score"]) == (None, False, 1)
+    few = Contest(valid.sample(50), contest.metric)
+    assert second_stage.fit_second_stage(stages, few, never) is None
 
 
 def test_a_stored_run_gives_the_same_lists_in_any_batch(trained):
@@ -85,11 +90,11 @@ def test_a_stored_run_gives_the_same_lists_in_any_batch(trained):
 
 def test_other_items_follow_the_candidates_in_the_blends_order(trained):
     scorer, users = trained[0].scorer, np.array([3])
-    candidates, scores = scorer.first_stage.for_users(users), scorer.score(users)[0]
+    (candidates, first), scores = scorer.candidates_of(users), scorer.score(users)[0]
     others = np.setdiff1d(np.arange(N_ITEMS), candidates.pairs.items)
     assert len(others)
     assert scores[others].max() < scores[candidates.pairs.items].min()
-    assert np.ptp(scores[others] - candidates.blend_scores[0, others]) < 1e-5
+    assert np.ptp(scores[others] - first[0, others]) < 1e-5
 
 
 def test_it_serves_histories_filters_and_new_items(trained):
@@ -108,7 +113,7 @@ def test_the_signals_add_up_to_the_score(trained, kgrec):
     best = run.recommend("u7", k=1).iloc[0]
     signals = run.explain("u7", best["item"])["signals"]
     users = run.ckg.users.positions(["u7"])
-    mean = run.scorer.score(users)[run.scorer.first_stage.for_users(users).pairs].mean()
+    mean = run.scorer.score(users)[run.scorer.candidates_of(users)[0].pairs].mean()
     assert sum(row["weight"] for row in signals) == pytest.approx(best["score"] - mean, abs=1e-4)
     assert run.explain(None, "i41", history=["i40"])["signals"]
     run.save("run")
@@ -118,8 +123,7 @@ def test_the_signals_add_up_to_the_score(trained, kgrec):
 
 def test_seen_items_compete_with_the_candidates_on_request(trained):
     run = trained[0]
-    first_stage = replace(run.scorer.first_stage, repeats=False)
-    scorer = replace(run.scorer, first_stage=first_stage)
+    scorer = replace(run.scorer, repeats=False)
     once = kg.Run(replace(run.state, ckg=replace(run.ckg, repeats=False), scorer=scorer))
     assert not once.recommend("u7")["item"].equals(run.recommend("u7")["item"])
     assert once.recommend("u7", include_seen=True).equals(run.recommend("u7"))

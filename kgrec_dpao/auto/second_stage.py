@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
+from kgrec_dpao.auto.contest import Contest, Scores
+from kgrec_dpao.auto.logs import SecondStageLog
 from kgrec_dpao.evaluation.significance import estimate
-from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.ops.ranking import sparse_times_dense
-from kgrec_dpao.pipeline.logs import SecondStageLog
-from kgrec_dpao.scoring.candidates import FirstStage
 from kgrec_dpao.scoring.products import using_product
 from kgrec_dpao.scoring.ranking import NO_ITEM, chunk_size
+from kgrec_dpao.scoring.reranking import RerankingScorer
 from kgrec_dpao.scoring.signals import Pairs
 from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.coordinate_search import gains
 
 FEWEST_USERS = 100  # with a held-out item among their candidates
 _MOST_USERS, _ENOUGH_HELD_BACK, _FOLDS = 40_000, 4000, 4
@@ -37,10 +37,9 @@ _PARAMETERS = {
 
 
 class SecondStage(NamedTuple):
-    trees: str | None  # None where the plain blend is kept
+    trees: str | None  # None where they gain too little
     log: SecondStageLog
-    metrics: dict[str, float]  # of whichever is kept, on the held-back users
-    scores: dict[int, float]  # likewise, each one's score by the metric
+    scores: Scores  # of users who were held back from the trees that ranked for them
 
 
 @dataclass(frozen=True)
@@ -69,17 +68,17 @@ class _Examples:
 
 
 def fit_second_stage(
-    first: FirstStage, valid: HeldOut, metric: str, deadline: Deadline
+    stages: RerankingScorer, contest: Contest, deadline: Deadline
 ) -> SecondStage | None:
-    """Fit the trees and test them against the blend. None if there is too little data or time.
+    """Fit the trees and test them against the first stage. None with too little data or time.
 
     The test is a cross-validation over users, which stops once enough users have been held back.
     The trees are kept only if they gain more than a standard error.
     """
-    examples = _gather(first, valid, deadline.share(_GATHERING_SHARE))
+    examples, metric = _gather(stages, contest, deadline.share(_GATHERING_SHARE)), contest.metric
     if examples.has_hit.sum() < FEWEST_USERS:
         return None
-    folds = np.arange(len(examples.users)) % _FOLDS
+    folds = np.arange(len(examples.users)) * _FOLDS // len(examples.users)  # in the contest's order
     n_folds = min(_FOLDS, -(-_ENOUGH_HELD_BACK * _FOLDS // len(folds)))
     checking = deadline.share(_CHECKING_SHARE)
     predictions = {count: examples.priors.copy() for count in _TREE_COUNTS}
@@ -91,50 +90,42 @@ def fit_second_stage(
         for count, scores in predictions.items():
             scores[rows] += booster.predict(examples.features[rows], num_iteration=count)
 
-    held_back, ks = folds < n_folds, sorted({*REPORTED_CUTOFFS, cutoff_of(metric)})
+    held_back, ks = folds < n_folds, contest.cutoffs
 
-    def measured(scores: np.ndarray) -> dict[str, np.ndarray]:
-        return valid.metrics(
+    def measured(scores: np.ndarray) -> Scores:
+        return contest.valid.metrics(
             examples.lists(scores, max(ks))[held_back], ks, examples.users[held_back]
         )
 
     by_count = {count: measured(scores) for count, scores in predictions.items()}
     count = max(by_count, key=lambda count: by_count[count][metric].mean())
-    of_blend = measured(examples.priors)
-    blend, reranked = of_blend[metric], by_count[count][metric]
-    gain = estimate(reranked - blend)
+    blend, reranked = measured(examples.priors)[metric], by_count[count][metric]
     log: SecondStageLog = {
-        "kept": bool(gain.margin is not None and gain.mean > gain.margin / 2),
+        "kept": gains(reranked, blend),
         "blend_score": float(blend.mean()),
         "score": float(reranked.mean()),
-        "margin": gain.margin,
+        "margin": estimate(reranked - blend).margin,
         "users": len(folds),
         "held_back_users": len(blend),
         "trees": count,
     }
-    kept = by_count[count] if log["kept"] else of_blend
-    by_user = dict(zip(examples.users[held_back].tolist(), kept[metric].tolist(), strict=True))
     if not log["kept"]:
-        return SecondStage(None, log, _means(kept), by_user)
+        return SecondStage(None, log, by_count[count])
     tested = min(count, booster.current_iteration())
     final = _fit(examples, folds >= 0, count, deadline)
     best = final if final.current_iteration() >= tested else booster  # time may have run out
     log["trees"] = min(count, best.current_iteration())
-    return SecondStage(best.model_to_string(num_iteration=count), log, _means(kept), by_user)
+    return SecondStage(best.model_to_string(num_iteration=count), log, by_count[count])
 
 
-def _means(per_user: dict[str, np.ndarray]) -> dict[str, float]:
-    return {name: float(scores.mean()) for name, scores in per_user.items()}
-
-
-def _gather(first: FirstStage, valid: HeldOut, deadline: Deadline) -> _Examples:
-    """The candidates of as many users as there is time for, in a fixed random order."""
-    users = np.random.default_rng(0).permutation(valid.users)[:_MOST_USERS]
-    size, names, parts, done = min(chunk_size(first.n_items), 1024), list[str](), [], 0
+def _gather(stages: RerankingScorer, contest: Contest, deadline: Deadline) -> _Examples:
+    """The candidates of as many users as there is time for."""
+    users, valid = contest.users[:_MOST_USERS], contest.valid
+    size, names, parts, done = min(chunk_size(valid.seen.shape[1]), 512), list[str](), [], 0
     while done == 0 or (done < len(users) and deadline.remaining > 0):
         some = users[done : done + size]
         with using_product(sparse_times_dense):
-            candidates = first.for_users(some)
+            candidates, _ = stages.candidates_of(some)
         names, pairs = names or list(candidates.features), candidates.pairs
         labels = pairs.entries_of(valid.relevant[some]) > 0
         columns = (

@@ -1,0 +1,1 @@
+"""How ``auto`` is trained: the floor, the candidate generators, their blend and the ranker."""

@@ -1,0 +1,80 @@
+"""The choices that ``auto`` could ship, and the best of them so far."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from kgrec_dpao import distributed
+from kgrec_dpao.auto.logs import ChoiceLog, SelectionLog
+from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
+from kgrec_dpao.evaluation.significance import estimate
+from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.training.clock import Deadline
+
+Scores: TypeAlias = dict[str, np.ndarray]  # by metric, for the first so many of a contest's users
+FEWEST_USERS, _MOST_USERS = 1000, 10_000  # for one score
+
+
+@dataclass
+class Contest:
+    """Every choice is scored on the validation users in one order, as far as its time goes.
+
+    Any two choices thus have their first users in common, and are compared on those.
+    """
+
+    valid: HeldOut
+    metric: str
+    scores: dict[str, Scores] = field(default_factory=dict)  # by choice
+    rules: list[str] = field(default_factory=list)
+    best: str = ""
+
+    @cached_property
+    def users(self) -> np.ndarray:
+        return np.random.default_rng(0).permutation(self.valid.users)
+
+    @property
+    def cutoffs(self) -> list[int]:
+        return sorted({*REPORTED_CUTOFFS, cutoff_of(self.metric)})
+
+    def measure(self, scorer: Scorer, deadline: Deadline, like: Scores | None = None) -> Scores:
+        """For as many users as there is time for, or for the same ones as ``like``."""
+        users, pieces = self.users[: len(like[self.metric]) if like else _MOST_USERS], []
+        for start in range(0, len(users), FEWEST_USERS):
+            if pieces and not like and deadline.remaining <= 0:
+                break
+            task = self.valid.of_users(users[start : start + FEWEST_USERS])
+            pieces.append(task.per_user(scorer, self.cutoffs))
+        scores = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+        return scores | {self.metric: distributed.broadcast_array(scores[self.metric])}
+
+    def enter(self, name: str, scores: Scores, may_win: bool = True) -> None:
+        """It becomes the best if it is level with that or above, and with every rule."""
+        self.scores[name] = scores
+        rivals = [self.best, *self.rules] if self.best else []
+        if may_win and all(self.gaps(name, rival).mean() >= 0 for rival in rivals):
+            self.best = name
+
+    def mean(self, name: str) -> float:
+        return float(self.scores[name][self.metric].mean())
+
+    def gaps(self, name: str, other: str) -> np.ndarray:
+        """One choice's scores less another's, for the users whom both have."""
+        own, theirs = self.scores[name][self.metric], self.scores[other][self.metric]
+        return own[: len(theirs)] - theirs[: len(own)]
+
+    def log(self) -> SelectionLog:
+        def row(name: str) -> ChoiceLog:
+            gaps = self.gaps(self.best, name)
+            return {
+                "name": name,
+                "score": float(self.scores[name][self.metric][: len(gaps)].mean()),
+                "is_rule": name in self.rules,
+                "gap": float(gaps.mean()),
+                "margin": estimate(gaps).margin,
+                "users": len(gaps),
+            }
+
+        return {"metric": self.metric, "chosen": self.best, "choices": [*map(row, self.scores)]}

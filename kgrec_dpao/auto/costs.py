@@ -1,0 +1,91 @@
+"""What a model would cost, measured on this machine under its present load.
+
+A closed-form fit cannot be interrupted, so it is first timed on growing samples of the graph.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from kgrec_dpao import distributed
+from kgrec_dpao.auto.contest import FEWEST_USERS
+from kgrec_dpao.auto.parts import Fittable
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.machine import available_memory
+from kgrec_dpao.models.linear import ease
+from kgrec_dpao.ops.ranking import ranked_lists
+from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.trained import Fitted
+from kgrec_dpao.training.trainers import make_trainer
+
+_LONGEST_FIT, _LONGEST_SCORING = 600, 300  # seconds, even without a budget; the latter of all users
+_FIRST_SIZE, _FIRST_PAIRS = 1000, 50_000  # at most, in a sample that any model fits at once
+_SCORED_USERS = 128
+_GROWTH = 2, 8  # of the seconds when a sample doubles: from linear to cubic
+_TELLING_SHARE = 0.02  # of the limit: a shorter timing is too noisy to refuse a model by
+
+
+class Cost(NamedTuple):
+    """In seconds."""
+
+    fit: float
+    scoring: float  # of all users
+
+
+def forecast(plan: Fittable, data: TrainingGraph, seconds: float, job: Job) -> float:
+    """The seconds to fit a closed-form model and validate it; infinite where they pass ``seconds``.
+
+    The samples stop growing once the answer is clear, and at half of the graph.
+    """
+    is_ease = issubclass(plan.model, ease.EASE)
+    if is_ease and 2.5 * ease.bytes_needed(data) > distributed.broadcast_value(available_memory()):
+        return math.inf
+    # With few users, EASE's matrix is theirs only as long as the catalogue stays large.
+    keeps_items = is_ease and ease.matrix_size(data) < data.n_items
+    size = data.n_users if keeps_items else data.n_items
+    excess = max(size / _FIRST_SIZE, math.sqrt(len(data.pairs) / _FIRST_PAIRS), 1)
+    limits = np.array(Cost(min(seconds, _LONGEST_FIT), _LONGEST_SCORING))
+    whole, before = np.zeros(2), None
+    for halvings in range(math.ceil(math.log2(excess)), 0, -1):
+        timed = np.array(_timed(plan, _sample(data, 2**halvings, keeps_items), job.device))
+        growth = _GROWTH[1] if before is None else np.clip(timed / before.clip(min=1e-9), *_GROWTH)
+        whole, worst = timed * growth**halvings, timed * _GROWTH[1] ** halvings
+        likely = timed * _GROWTH[0] ** halvings if before is None else whole
+        is_too_slow = (likely > limits) & (timed > _TELLING_SHARE * limits)
+        if is_too_slow.any() or (worst <= limits / 2).all():
+            break
+        before = timed
+    cost = Cost(*whole.tolist())
+    total = cost.fit + cost.scoring * min(FEWEST_USERS / data.n_users, 1) / 2
+    return total if total <= seconds and (whole <= limits).all() else math.inf
+
+
+def _sample(data: TrainingGraph, step: int, keeps_items: bool) -> TrainingGraph:
+    """Every so many of the users and of the items, with the pairs between them."""
+    steps = np.array([step, 1 if keeps_items else step])
+    pairs = data.pairs[(data.pairs % steps == 0).all(axis=1)] // steps
+    n_users, n_items = (-(-np.array([data.n_users, data.n_items]) // steps)).tolist()
+    return TrainingGraph(n_users, n_items, 0, 0, pairs, data.triples[:0])
+
+
+def _timed(plan: Fittable, data: TrainingGraph, device: torch.device) -> Cost:
+    watch = Deadline.after(None)
+    scorer, _ = plan.refit(data, Fitted({}), Job(device))
+    fit, users = watch.elapsed, np.arange(min(_SCORED_USERS, data.n_users))
+    list(ranked_lists(scorer, users, data.interactions, 1))
+    return Cost(fit, (watch.elapsed - fit) * data.n_users / len(users))
+
+
+def epoch_seconds(plan: Fittable, data: TrainingGraph, device: torch.device) -> float:
+    """From the second step of a new model, since the first also builds what later ones reuse."""
+    assert plan.training is not None
+    with torch.random.fork_rng([]):
+        trainer = make_trainer(plan.build(data, device), plan.training)
+        batch, depths = next(iter(trainer.batches())), trainer.model.constant_depths()
+        trainer.step(batch, depths)
+        watch = Deadline.after(None)
+        trainer.step(batch, depths)
+        return watch.elapsed * trainer.steps_per_epoch

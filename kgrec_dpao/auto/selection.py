@@ -1,0 +1,292 @@
+"""Training ``auto``: cheap models first, and always a choice in hand that is no worse than a rule.
+
+Each step takes a share of the time that is then left, less what refitting the parts will need.
+"""
+
+import logging
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from kgrec_dpao.auto.blending import choose_blend
+from kgrec_dpao.auto.contest import Contest
+from kgrec_dpao.auto.costs import epoch_seconds, forecast
+from kgrec_dpao.auto.logs import SECOND_STAGE, PartsLog
+from kgrec_dpao.auto.parts import Fittable, Part, Tuner
+from kgrec_dpao.auto.second_stage import FEWEST_USERS, fit_second_stage
+from kgrec_dpao.caller import setting
+from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.inference.content import item_content
+from kgrec_dpao.models.auto import AutoConfig
+from kgrec_dpao.models.backbone import LayeredBackbone
+from kgrec_dpao.models.base import ClosedFormModel, TrainedModel
+from kgrec_dpao.scoring.base import HasParts, Scorer
+from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, Blend, FirstStage, first_stage
+from kgrec_dpao.scoring.candidates import BLEND
+from kgrec_dpao.scoring.reranking import RerankingScorer
+from kgrec_dpao.training.checkpoints import State
+from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.trained import Fitted
+
+logger = logging.getLogger(__name__)
+_WALKS, _STRONGEST_FIRST = "rp3beta", ("ease", "chebycf", "sparse-ease")
+_SIGNALS = {_WALKS: "random_walks"}  # any other model's is its own name
+_CLOSED_FORM_TRIALS, _GRAPH_TRIALS = 5, 3
+_SCORE_SHARE = 0.01  # of the whole budget, for each validation score
+_CHEAP_SHARE = 0.05  # for each rule, and for the random walks
+_CLOSED_FORM_SHARE, _ONE_FIT_SHARE = 0.2, 0.4  # the latter is the most, as the refit needs as much
+_GRAPH_SHARE, _BLEND_SHARE, _SECOND_STAGE_SHARE = 0.48, 0.1, 0.3  # the graph's refit has the rest
+_LAST_SHARE = 0.8  # for the second stage, where no graph model is to be refitted
+# What the time must be worth, in epochs, to train a graph model and to start it at random.
+_GRAPH_EPOCHS, _FROM_RANDOM_EPOCHS = 4, 30
+_CLOSING_EPOCHS = 0.25  # what follows the refit's last step
+_LOADING_SECONDS = 1  # of LightGBM, roughly
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedParts(Fitted):
+    """That of the graph model, with what it takes to fit all parts again. It holds no scorer."""
+
+    plans: dict[str, Fittable]
+    frame: HasParts  # without its parts
+
+
+def check(plan: Fittable) -> None:
+    """Refuse parts of the wrong kind, and settings that the graph model does not have."""
+    config = cast(AutoConfig, plan.config)
+    for name in filter(None, [config.closed_form, *config.generators]):
+        if not issubclass(plan.part(name, {}).model, ClosedFormModel):
+            raise UsageError(f"{name} is trained, so give it as {setting('graph_model', name)}.")
+    name = config.graph_model or "kgin"
+    if not issubclass(plan.part(name, {}).model, TrainedModel):
+        raise UsageError(f"{name} has no epochs, so give it as {setting('closed_form', name)}.")
+    _graph_plan(plan, name)
+
+
+def fit(plan: Fittable, data: TrainingGraph, valid: HeldOut, job: Job) -> tuple[Scorer, Fitted]:
+    """Choose everything on validation, and leave the time for ``refit``."""
+    if len(valid.users) == 0:
+        raise DataError("auto chooses on validation pairs, and this data has none; name a model.")
+    selection = _Selection(plan, data, valid, job)
+    selection.add_rules()
+    selection.add_closed_forms()
+    selection.add_graph_model()
+    selection.add_second_stage()
+    return selection.result()
+
+
+def refit(
+    data: TrainingGraph, chosen: Fitted, job: Job, may_continue: bool
+) -> tuple[Scorer, Fitted]:
+    """Fit each part again. The blend's weights and the trees stay."""
+    assert isinstance(chosen, FittedParts)
+    parts, fitted = {}, cast(Fitted, chosen)
+    for name, own in sorted(chosen.plans.items(), key=lambda part: part[0] == GRAPH):
+        if name == GRAPH:  # last, since it takes whatever time is left
+            parts[name], fitted = own.refit(data, chosen, job, may_continue)
+        else:
+            parts[name], _ = own.refit(data, Fitted({}), job)
+    scorer = chosen.frame.with_parts({name: parts[name] for name in chosen.plans}, data.histories)
+    if isinstance(scorer, RerankingScorer):
+        scorer = scorer.with_content(item_content(data))
+    return scorer, replace(
+        chosen, record=fitted.record, arrays=fitted.arrays, problem=fitted.problem
+    )
+
+
+def _graph_plan(plan: Fittable, name: str) -> Fittable:
+    settings = {key: x for key, x in plan.asked.items() if key not in AutoConfig.model_fields}
+    if plan.dpao:  # layer weights would be fitted to the pairs that the blend and the trees need
+        settings = {"layer_weights": "plain"} | settings
+    return plan.part(name, settings, bool(plan.dpao))
+
+
+class _Selection:
+    def __init__(self, plan: Fittable, data: TrainingGraph, valid: HeldOut, job: Job) -> None:
+        self._plan, self._config = plan, cast(AutoConfig, plan.config)
+        self._data, self._valid, self._job = data, valid, job
+        usual = "kgin" if len(data.triples) else "lightgcn"
+        self._graph = _graph_plan(plan, self._config.graph_model or usual)
+        self._graph.check_suits(data)
+        self._contest = Contest(valid, self._graph.settings()["monitor"])
+        self._tuner = Tuner(data, self._contest, _SCORE_SHARE * job.deadline.remaining)
+        self._parts: dict[str, Part] = {}  # by signal
+        self._leads: dict[str, str] = {}  # each choice's signal
+        self._blend, self._log = Blend(), PartsLog()
+        self._trees: str | None = None
+
+    def add_rules(self) -> None:
+        """Whatever the time, and all on the same users."""
+        data = self._data
+        for name in ["pop", *["trending"] * data.histories.is_dated, *["buy-again"] * data.repeats]:
+            like = self._contest.scores.get("pop")
+            own = self._job.part(name, _CHEAP_SHARE)
+            self._add(self._tuner.fit(self._plan.part(name, {}), own, like))
+            self._contest.rules.append(name)
+
+    def add_closed_forms(self) -> None:
+        """Random walks if they are cheap, then the strongest model that is affordable, tuned."""
+        name, with_walks = self._config.closed_form, self._affordable((_WALKS,), _CHEAP_SHARE)
+        name = name or self._affordable(_STRONGEST_FIRST, _CLOSED_FORM_SHARE, _ONE_FIT_SHARE)
+        name = name or with_walks or self._affordable((_WALKS,), _ONE_FIT_SHARE)
+        for other in dict.fromkeys(filter(None, [with_walks, *self._config.generators])):
+            if other != name and other not in self._leads:
+                own = self._job.part(_signal(other), _CHEAP_SHARE)
+                self._add(self._tuner.fit(self._plan.part(other, {}), own))
+        if name:
+            plan, until = self._plan.part(name, {}), self._job.deadline.share(_CLOSED_FORM_SHARE)
+            own = self._job.share(_ONE_FIT_SHARE)
+            part = self._tuner.tune(plan, plan.space(), _CLOSED_FORM_TRIALS, own, until)
+            self._add(part, CLOSED_FORM)
+
+    def add_graph_model(self) -> None:
+        """It is a choice only within its blend, whose weights can leave out either model."""
+        plan = self._affordable_graph_model()
+        if plan is None:
+            logger.info("There is too little time for a graph model.")
+            return
+        plan, own = (
+            plan.sized_once(self._data, self._valid, self._job),
+            self._job.share(_GRAPH_SHARE),
+        )
+        is_fixed = "temperature" in self._graph.asked or plan.settings().get("loss") == "bpr"
+        space = self._graph.space()  # without what the user has set
+        part = self._tuner.tune(plan, space, 1 if is_fixed else _GRAPH_TRIALS, own, own.deadline)
+        self._add(part, GRAPH, may_win=False)
+
+        contest, deadline = self._contest, self._job.deadline.share(_BLEND_SHARE)
+        self._blend, cross_fitted = choose_blend(self._first_stage(BLEND), contest, deadline)
+        self._leads[BLEND] = BLEND
+        contest.enter(
+            BLEND, contest.measure(cross_fitted, Deadline.after(self._tuner.scoring_seconds))
+        )
+        names = {CLOSED_FORM: self._parts[CLOSED_FORM].plan.backbone, GRAPH: plan.backbone}
+        self._log["blend"] = {
+            "metric": contest.metric,
+            "weights": self._blend._asdict(),
+            "valid": {key: contest.mean(name) for key, name in (names | {"chosen": BLEND}).items()},
+            "trials": self._tuner.log,
+        }
+
+    def add_second_stage(self) -> None:
+        if not self._config.second_stage:
+            return
+        deadline = self._job.deadline.share(
+            _SECOND_STAGE_SHARE if GRAPH in self._parts else _LAST_SHARE
+        )
+        is_possible = (
+            len(self._valid.users) >= FEWEST_USERS and deadline.remaining > _LOADING_SECONDS
+        )
+        stage = fit_second_stage(self._stages(), self._contest, deadline) if is_possible else None
+        if stage is None:
+            logger.info("There is too little validation data or time for a second stage.")
+            return
+        self._leads[SECOND_STAGE] = self._leads[self._contest.best]
+        self._contest.enter(SECOND_STAGE, stage.scores, may_win=stage.log["kept"])
+        self._trees = stage.trees if self._contest.best == SECOND_STAGE else None
+        self._log["second_stage"] = {**stage.log, "kept": self._trees is not None}
+
+    def result(self) -> tuple[Scorer, Fitted]:
+        contest, graph = self._contest, self._parts.get(GRAPH)
+        scorer: HasParts = self._stages() if self._trees else self._first_stage(self._lead)
+        plans = {name: _with_its_choices(self._parts[name]) for name in scorer.parts}
+        own = graph.fitted if graph else Fitted({"epochs": 0, "seconds_per_epoch": 0.0})
+        names = {"closed_form": CLOSED_FORM, "graph_model": GRAPH}
+        settings = self._config.model_dump() | (graph.plan.settings() if graph else {})
+        settings |= {key: plans[name].backbone for key, name in names.items() if name in plans}
+        record: Any = own.record | self._log | {"selection": contest.log(), "settings": settings}
+        record["parts"] = {name: plan.spec() for name, plan in plans.items()}
+        scores = contest.scores[contest.best]
+        return scorer, FittedParts(
+            record,
+            own.arrays,
+            valid_metrics={name: float(row.mean()) for name, row in scores.items()},
+            valid_scores=dict(
+                zip(contest.users.tolist(), scores[contest.metric].tolist(), strict=False)
+            ),
+            plans=plans,
+            frame=scorer.with_parts({}),
+        )
+
+    def _add(self, part: Part, signal: str | None = None, may_win: bool = True) -> None:
+        name = part.plan.backbone
+        signal = self._leads[name] = signal or _signal(name)
+        self._parts[signal] = part
+        self._contest.enter(name, part.scores, may_win)
+        self._reserve(part.fitted.solving_seconds)
+
+    def _reserve(self, seconds: float) -> None:
+        self._job = replace(self._job, deadline=self._job.deadline.leaving(seconds))
+
+    def _affordable(self, names: tuple[str, ...], *shares: float) -> str | None:
+        """The first of ``names`` that fits in the first of the ``shares`` in which any does."""
+
+        def choose() -> State:
+            limits, costs = [share * self._job.deadline.remaining for share in shares], {}
+            for name in names if limits[-1] > 0 else ():
+                costs[name] = forecast(self._plan.part(name, {}), self._data, limits[-1], self._job)
+                if costs[name] <= limits[0] and math.isfinite(costs[name]):
+                    return {"name": name}
+            return {"name": next((name for name in costs if math.isfinite(costs[name])), None)}
+
+        return self._job.once(f"affordable-{names[0]}-{shares[0]}", choose)["name"]
+
+    def _affordable_graph_model(self) -> Fittable | None:
+        """One that is named, or that DPAO needs, is trained at any budget."""
+        plan, deadline = self._graph, self._job.deadline
+        is_asked = bool(self._config.graph_model or plan.dpao)
+        if CLOSED_FORM not in self._parts:
+            if not is_asked:
+                return None
+            self._parts[CLOSED_FORM] = self._parts[self._lead]  # a rule is the other in the blend
+
+        def measure() -> State:
+            # Building the model is a few passes over the pairs, as the closed-form fit was.
+            building = 2 * self._parts[CLOSED_FORM].fitted.solving_seconds
+            if math.isinf(deadline.end) or deadline.remaining <= building:
+                return {"epoch": 0.0, "epochs": math.inf if math.isinf(deadline.end) else 0}
+            epoch = epoch_seconds(
+                plan.sized_for(self._data, self._valid), self._data, self._job.device
+            )
+            return {"epoch": epoch, "epochs": deadline.remaining / max(epoch, 1e-9)}
+
+        found = self._job.once("epoch", measure)
+        if found["epochs"] < _GRAPH_EPOCHS and not is_asked:
+            return None
+        self._reserve(_CLOSING_EPOCHS * found["epoch"])
+        is_short = min(found["epochs"], plan.settings()["epochs"]) < _FROM_RANDOM_EPOCHS
+        if is_short and issubclass(plan.model, LayeredBackbone) and not plan.dpao:
+            return plan.given({"pretrain": "als"} | dict(plan.asked))
+        return plan
+
+    @property
+    def _lead(self) -> str:
+        return self._leads[self._contest.best]
+
+    def _first_stage(self, lead: str, *others: str) -> FirstStage:
+        """The two models stay, even behind a rule, for similar items and for new ones."""
+        wanted = {CLOSED_FORM, GRAPH, lead, *others}
+        parts = {name: part.scorer for name, part in self._parts.items() if name in wanted}
+        return first_stage(parts, self._data.histories, lead, self._blend)
+
+    def _stages(self) -> RerankingScorer:
+        """Popularity is among the ranker's signals already, and nominates only where it leads."""
+        first = self._first_stage(self._lead, *self._parts.keys() - {"pop"})
+        stages = RerankingScorer(
+            first, item_content(self._data), self._data.repeats, self._trees or ""
+        )
+        return stages.with_parts(first.parts)
+
+
+def _signal(name: str) -> str:
+    return _SIGNALS.get(name) or re.sub(r"\W", "_", name.lower())
+
+
+def _with_its_choices(part: Part) -> Fittable:
+    """A closed-form model's plan, with what validation chose among its settings."""
+    is_solved = issubclass(part.plan.model, ClosedFormModel)
+    return part.plan.given(part.fitted.record["chosen_settings"]) if is_solved else part.plan

@@ -1,0 +1,35 @@
+"""The names under which earlier releases stored things. Only migrations read these tables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+SETTINGS = {
+    "averaging": "ema_decay",
+    "fact_depth": "kg_depth",
+    "fact_epochs": "kg_epochs",
+    "fact_interval": "kg_interval",
+    "fact_l2": "kg_l2",
+    "fact_weight": "kg_weight",
+    "layer_rate": "layer_lr_scale",
+    "run_length": "positives_per_user",
+    "side_rate": "auxiliary_lr_scale",
+    "check_users": "selection_users",
+}
+# Settings that are gone, with the models that had them.
+_DROPPED = {"align_weight": ["ktup"], "edit_steps": ["cgkr"], "norm_weight": ["cgkr"]}
+_KGIN_WEIGHTS = ("relational.relations", "intent.keys", "intent.logits")  # since moved into "conv"
+
+
+def current_settings(
+    values: Mapping[str, Any], backbone: str = "", names: Mapping[str, str] = SETTINGS
+) -> dict[str, Any]:
+    """Stored ``values`` under today's names. Given both names, today's counts."""
+    kept = {key: x for key, x in values.items() if backbone not in _DROPPED.get(key, ())}
+    return {names.get(key, key): kept.get(names.get(key, key), x) for key, x in kept.items()}
+
+
+def current_weights(weights: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """KGIN's stored ``weights`` under today's names. Any other mapping stays as it is."""
+    names = {prefix + name: f"{prefix}conv.{name}" for name in _KGIN_WEIGHTS}
+    is_old = names.keys() <= weights.keys()
+    return {names.get(key, key) if is_old else key: x for key, x in weights.items()}
