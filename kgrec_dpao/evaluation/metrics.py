@@ -3,6 +3,7 @@
 import numpy as np
 
 METRICS = ("recall", "ndcg", "precision", "hit_rate", "mrr", "map")
+VALUE_RECALL = "value_recall"  # recall with each item weighed by what was spent on it
 REPORTED_CUTOFFS = (10, 20)
 
 

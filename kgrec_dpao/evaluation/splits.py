@@ -15,7 +15,8 @@ from typing import Literal, Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.evaluation.metrics import METRICS, cutoff_of, user_metrics
+from kgrec_dpao.data.events.types import TARGET
+from kgrec_dpao.evaluation.metrics import METRICS, VALUE_RECALL, cutoff_of, user_metrics
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import pair_matrix
@@ -39,6 +40,7 @@ class HeldOut:
     past: sparse.csr_array | None = None  # the earlier target pairs, if they differ from ``seen``
     histories: Events | None = None  # for the scorers that take them; else each uses its own
     repeats: bool = False  # whether past items are ranked too
+    values: sparse.csr_array | None = None  # user × item, what was spent in the part
 
     @property
     def known(self) -> sparse.csr_array:
@@ -78,7 +80,16 @@ class HeldOut:
     ) -> dict[str, np.ndarray]:
         users = self.users if users is None else users
         hits, sizes = self.hits(lists, users), np.diff(self.relevant.indptr)[users]
-        return {name: row for k in ks for name, row in user_metrics(hits, sizes, k).items()}
+        found = {name: row for k in ks for name, row in user_metrics(hits, sizes, k).items()}
+        if self.values is not None:
+            spent = self.values[users].multiply(self.relevant[users])
+            totals, rows = spent.sum(axis=1), np.arange(len(users))[:, None]
+            worth = spent[rows, lists.copy()].toarray() * hits
+            for k in ks:  # for a user who spent nothing, all items weigh the same
+                plain = found[f"recall@{k}"].copy()
+                share = np.divide(worth[:, :k].sum(axis=1), totals, out=plain, where=totals > 0)
+                found[f"{VALUE_RECALL}@{k}"] = share
+        return found
 
     def per_user(self, scorer: Scorer, ks: Sequence[int]) -> dict[str, np.ndarray]:
         """Every metric at every cutoff, with an entry for each of ``users``."""
@@ -142,4 +153,12 @@ def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:
         past=known,
         histories=events.positive() if is_test and is_by_time else None,
         repeats=ckg.repeats,
+        values=ckg.events and _spending(getattr(ckg.events, part).resized(*shape)),
     )
+
+
+def _spending(events: Events) -> sparse.csr_array | None:
+    targets = events.with_role(TARGET)
+    if targets.values is None or not (targets.values > 0).any():
+        return None
+    return targets.matrix(np.nan_to_num(targets.values, posinf=0))

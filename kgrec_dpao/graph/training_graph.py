@@ -94,6 +94,12 @@ class TrainingGraph:
             return self
         return replace(self, pairs=self.histories.pairs().astype(np.int64), events=None)
 
+    def item_side(self, use_guests: bool) -> sparse.csr_array:
+        """``interactions`` and, if asked, a further row for each guest's basket."""
+        if not (use_guests and self.guests):
+            return self.interactions
+        return sparse.vstack([self.interactions, self.guests.binary], format="csr")
+
     @cached_property
     def histories(self) -> Events:
         """The target and evidence events; one for each pair where ``events`` is None."""

@@ -2,8 +2,6 @@
 
 import re
 
-from kgrec_dpao.evaluation.metrics import METRICS
-
 _OF_METRICS = {
     "recall": "The share of a user's held-out items that are in their top {k}.",
     "ndcg": (
@@ -14,8 +12,9 @@ _OF_METRICS = {
     "hit_rate": "The share of users with at least one held-out item in their top {k}.",
     "mrr": "One over the rank of a user's first held-out item, or 0 if their top {k} has none.",
     "map": "The precision at the rank of each held-out item in the top {k}, averaged.",
+    "value_recall": "The share of a user's held-out spending that is on items in their top {k}.",
 }
-_METRIC = re.compile(rf"\b({'|'.join(METRICS)})@(\d+)$")
+_METRIC = re.compile(rf"\b({'|'.join(_OF_METRICS)})@(\d+)$")
 _OF_COLUMNS = {
     "Validation": "The score on the held-out events that all choices are made on.",
     "Difference": (

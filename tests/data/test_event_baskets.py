@@ -64,3 +64,19 @@ def test_customer_zero_may_stand_for_guests():
 def test_without_a_column_a_moment_is_a_basket():
     ckg = kg.build_ckg(LOG[LOG["user"] != ""].drop(columns="order_id"), split="none")
     assert baskets(ckg) == ["fig rye", "jam tea", "oil"]
+
+
+@pytest.mark.parametrize("model", ["pop", "trending", "itemknn", "rp3beta", "ease"])
+def test_guests_teach_what_goes_together(model):
+    guests = " ".join(f",{item},1,g{n},1,1" for n in range(5) for item in ("tea", "zest"))
+    log = log_of(HEADER, f"ann,tea,1,A,1,1 bo,tea,1,B,1,1 bo,jam,1,B,1,1 {guests}")
+    ckg = kg.build_ckg(log, split="none")
+    runs = kg.train(ckg, model), kg.train(ckg, model, use_guests=False)
+    assert [run.recommend("ann", k=1)["item"][0] for run in runs] == ["zest", "jam"]
+
+
+def test_hits_are_weighed_by_their_value():
+    rows = "ann,tea,1,A,1,1 bo,fig,1,B,1,1 bo,oil,2,C,1,1 ann,fig,3,D,3,2 ann,rye,3,D,1,2"
+    ckg = kg.build_ckg(log_of(HEADER, rows), valid_from="2024-03-02", test_from="2024-03-03")
+    scores = kg.train(ckg, "pop").evaluate(1)["test"]
+    assert (scores["recall@1"], scores["value_recall@1"]) == (0.5, 0.75)

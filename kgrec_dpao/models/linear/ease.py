@@ -12,7 +12,7 @@ from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.models.linear.weighting import WeightingConfig
+from kgrec_dpao.models.linear.weighting import GuestConfig, WeightingConfig
 from kgrec_dpao.ops.inverse import GRAM_ROWS, gram, invert_in_place
 from kgrec_dpao.scoring.linear import (
     DenseItemScorer,
@@ -27,7 +27,7 @@ _WORTH_A_WORD = 1e8  # bytes
 _SMALL_CATALOGUE = 4096  # its item × item matrix is cheap, and the quicker one to score with
 
 
-class EASEConfig(WeightingConfig):
+class EASEConfig(WeightingConfig, GuestConfig):
     l2: PositiveFloat = 250.0
     """The L2 penalty (λ)."""
     user_power: float = Field(0.0, ge=0, le=1)
@@ -49,7 +49,7 @@ class EASE(ClosedFormModel):
     :math:`\lambda d_i^{\gamma}`, and :math:`B_{ji}` is multiplied by :math:`(d_j / d_i)^{\alpha}`.
 
     Every step works in place on one float32 matrix. That is item × item or, for a large catalogue
-    with fewer users than items, user × user.
+    with fewer users than items, user × user; that one has no room for guests.
     """
 
     Config = EASEConfig
@@ -63,12 +63,13 @@ class EASE(ClosedFormModel):
 
     def fit(self, data: TrainingGraph, device: torch.device) -> LinearScorer:
         _check_memory(data)
-        config = self.config
-        users, items = (_relative(data.interactions.sum(axis=axis)) for axis in (1, 0))
+        config, is_user_side = self.config, matrix_size(data) < data.n_items
+        rows = data.item_side(config.takes_guests and not is_user_side)
+        users, items = (_relative(rows.sum(axis=axis)) for axis in (1, 0))
         users, columns = users ** (-config.user_power / 2), items ** (-config.l2_power / 2)
-        history = (data.interactions * users[:, None] * columns).tocsr()
+        history = (rows * users[:, None] * columns).tocsr()
         scales = columns * items**config.item_power
-        if matrix_size(data) < data.n_items:
+        if is_user_side:
             parts = data.histories, self._inverse_gram(history, device).numpy(force=True), config.l2
             if config.user_power or config.l2_power or config.item_power:
                 return ScaledUserSideScorer(*parts, users, columns, scales)

@@ -7,14 +7,14 @@ from scipy import sparse
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.models.linear.weighting import WeightingConfig
+from kgrec_dpao.models.linear.weighting import GuestConfig, WeightingConfig
 from kgrec_dpao.scoring.linear import SparseItemScorer
 from kgrec_dpao.settings import LogRange
 
 _BLOCK_ITEMS = 512
 
 
-class ItemKNNConfig(WeightingConfig):
+class ItemKNNConfig(WeightingConfig, GuestConfig):
     neighbours: PositiveInt = 100
     """The similar items that are kept for each scored item."""
     shrink: NonNegativeFloat = 0.0
@@ -34,7 +34,7 @@ class ItemKNN(ClosedFormModel):
     search = {"neighbours": LogRange(10, 2500), "shrink": [0, 1, 10, 100]}
 
     def fit(self, data: TrainingGraph, device: torch.device) -> SparseItemScorer:
-        history = data.interactions
+        history = data.item_side(self.config.takes_guests)
         by_item, norms = history.T.tocsr(), np.sqrt(history.sum(axis=0))
         blocks = [
             self._nearest(by_item[start : start + _BLOCK_ITEMS] @ history, start, norms)

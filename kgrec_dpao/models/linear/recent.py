@@ -1,13 +1,16 @@
 """The two rules that a shop would try first: what sells now, and what a customer bought before."""
 
 import logging
+from dataclasses import replace
 
+import numpy as np
 import torch
 from pydantic import NonNegativeFloat
 
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
+from kgrec_dpao.models.linear.weighting import GuestConfig
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.scoring.trends import BuyAgainScorer, recent_popularity
 from kgrec_dpao.settings import Settings
@@ -18,6 +21,10 @@ logger = logging.getLogger(__name__)
 class HalfLifeConfig(Settings):
     half_life: NonNegativeFloat | None = None
     """In days, or 0 for no decay. By default, validated."""
+
+
+class TrendingConfig(HalfLifeConfig, GuestConfig):
+    pass
 
 
 class Trending(ClosedFormModel):
@@ -33,7 +40,7 @@ class Trending(ClosedFormModel):
     ['new', 'old']
     """
 
-    Config = HalfLifeConfig
+    Config = TrendingConfig
     half_lives = (14, 1, 3, 7, 30, 90, 365, 0)  # the first holds unless validation finds a better
 
     def open_settings(self, data: TrainingGraph) -> dict[str, tuple[float, ...]]:
@@ -45,6 +52,10 @@ class Trending(ClosedFormModel):
         if not data.histories.is_dated:
             logger.warning("This graph has no dates, so trending ranks as pop does.")
         purchases = data.histories.with_role(TARGET)
+        if data.guests and self.config.takes_guests:
+            guests = replace(data.guests, users=data.guests.users + np.int32(data.n_users))
+            purchases = purchases.resized(data.n_users + guests.n_users, data.n_items)
+            purchases = purchases.followed_by(guests)
         return ConstantScorer(recent_popularity(purchases, _half_life(self)))
 
 

@@ -9,14 +9,14 @@ from scipy import sparse
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.models.linear.weighting import WeightingConfig
+from kgrec_dpao.models.linear.weighting import GuestConfig, WeightingConfig
 from kgrec_dpao.scoring.linear import SparseItemScorer
 from kgrec_dpao.settings import LogRange
 
 _BLOCK_ITEMS = 512
 
 
-class RP3betaConfig(WeightingConfig):
+class RP3betaConfig(WeightingConfig, GuestConfig):
     alpha: float = Field(0.6, ge=0, le=2)
     """The power of the transition probabilities."""
     beta: float = Field(0.2, ge=0, le=2)
@@ -47,7 +47,7 @@ class RP3beta(ClosedFormModel):
     }
 
     def fit(self, data: TrainingGraph, device: torch.device) -> SparseItemScorer:
-        history, config = data.interactions, self.config
+        history, config = data.item_side(self.config.takes_guests), self.config
         users, items = (history.sum(axis=axis).clip(min=1) for axis in (1, 0))
         to_users = (history * items**-config.alpha).T.tocsr()
         to_items = (history * users[:, None] ** -config.alpha * items**-config.beta).tocsr()

@@ -23,6 +23,15 @@ Power = Annotated[float, Field(ge=0, le=2)]
 WeightsByName = Annotated[dict[str, NonNegativeFloat], BeforeValidator(_by_name)]
 
 
+class GuestConfig(Settings):
+    use_guests: bool | None = None
+    """Whether guests' baskets count as users do. By default they do, unless validation objects."""
+
+    @property
+    def takes_guests(self) -> bool:
+        return self.use_guests is not False
+
+
 class WeightingConfig(Settings):
     """A setting that is left at None is chosen on validation, where the log has what it needs."""
 
