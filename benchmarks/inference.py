@@ -19,6 +19,16 @@ from kgrec_dpao.pipeline.plan import make_plan
 PATHS, PAIRS = 3, 40
 
 
+def without(run: kg.Run, *parts: str) -> kg.Run:
+    """The run with lists that know nothing of these held-out parts."""
+    ckg = run.ckg
+    events = ckg.events and ckg.events._replace(
+        **{part: ckg.events.test.where(np.arange(0)) for part in parts}
+    )
+    ckg = replace(ckg, events=events, **dict.fromkeys(parts, ckg.test[:0]))
+    return kg.Run(replace(run.state, ckg=ckg))
+
+
 def score_without(recommender: Recommender, paths: list[list[int]], user: int, item: int) -> float:
     """The score from the same weights, or from EASE solved again, without the paths' edges."""
     data, spec, cpu = recommender.data, recommender.spec, torch.device("cpu")
@@ -48,6 +58,7 @@ def as_shown(path: list[int], n_users: int) -> list[int]:
 
 def faithfulness(run: kg.Run) -> list[object]:
     """How far a first recommendation's score falls without the shown paths, and without others."""
+    run = without(run, "valid", "test")
     recommender, ckg, rng, drops = run.state.recommender, run.ckg, np.random.default_rng(0), []
     explainer, data = recommender.explainer, recommender.data
     firsts = {"user": (0, ckg.users), "item": (data.n_users, ckg.items)}
@@ -89,6 +100,7 @@ def faithfulness(run: kg.Run) -> list[object]:
 
 def shared_values(run: kg.Run) -> list[object]:
     """How far the score falls without the triple that a reason names, and without another."""
+    run = without(run, "valid", "test")
     recommender, ckg, rng, drops = run.state.recommender, run.ckg, np.random.default_rng(0), []
     data, users = recommender.data, rng.choice(recommender.data.n_users, PAIRS, replace=False)
     for user in users:
@@ -118,12 +130,12 @@ def shared_values(run: kg.Run) -> list[object]:
 def diversity(run: kg.Run, weight: float) -> list[object]:
     """What a weight of MMR costs in accuracy, and how many genres it brings into ten films."""
     ckg, test = run.ckg, held_out_part(run.ckg, "test")
-    table = run.recommend(ckg.users.ids(test.users), 10, diversity=weight)
+    table = without(run, "test").recommend(ckg.users.ids(test.users), 10, diversity=weight)
     lists, attributes = (
         ckg.items.positions(table["item"]).reshape(-1, 10),
         run.state.recommender.attributes,
     )
-    genres = attributes.values.of_items[:, attributes.columns("genres")].toarray()[lists].any(1)
+    genres = attributes.named("genres").groups.toarray()[lists].any(1)
     ndcg = test.metrics(lists, [10])["ndcg@10"].mean()
     return [weight, f"{ndcg:.4f}", f"{genres.sum(1).mean():.1f}"]
 

@@ -22,8 +22,7 @@ from kgrec_dpao.inference.explanation import (
     Signal,
 )
 from kgrec_dpao.inference.ids import IdResolver, item_name
-from kgrec_dpao.inference.path_text import PathDescriber
-from kgrec_dpao.inference.paths import PathFinder, Paths, mean_edges
+from kgrec_dpao.inference.paths import PathDescriber, PathFinder, Paths, mean_edges
 from kgrec_dpao.inference.reasons import FEWEST_USERS, Case, Reasons
 from kgrec_dpao.inference.wording import Verbs
 from kgrec_dpao.scoring.base import Attributes, Attribution, Query

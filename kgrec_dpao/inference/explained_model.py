@@ -1,7 +1,7 @@
 """What an explanation needs to know of a run's model.
 
 For closed-form models, and for those that store KGIN's or LightGCN's layers for NumPy, all of it
-comes from the stored arrays. Any other model is built again in torch; see ``explained_layers``.
+comes from the stored arrays. Any other model is built again in torch; see ``stored_model``.
 """
 
 from collections.abc import Callable

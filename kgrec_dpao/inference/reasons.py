@@ -19,6 +19,7 @@ from kgrec_dpao.inference.explanation import Cooccurrence, Reason, SharedValue
 from kgrec_dpao.inference.ids import IdResolver, item_name, row_of
 from kgrec_dpao.inference.wording import (
     Verbs,
+    event_with,
     in_common,
     percent,
     relation_words,
@@ -53,12 +54,6 @@ class Case(NamedTuple):
         """Whether these signals make a fair part of what the second stage adds to the blend."""
         gains = sum(x for name, x in self.signals.items() if x > 0 and name != BLEND)
         return sum(self.signals.get(name, 0) for name in signals) > _LEAST_SHARE * gains
-
-
-def event_with(history: Events, item: int) -> EventType:
-    """What one user did with an item: a target event if there is one, else their last."""
-    kinds = [history.event_types[kind] for kind in history.types[history.items == item][::-1]]
-    return min(kinds, key=lambda kind: kind.role != TARGET, default=INTERACTION)
 
 
 class _Values(NamedTuple):

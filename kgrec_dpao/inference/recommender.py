@@ -48,7 +48,7 @@ from kgrec_dpao.scoring.base import (
     Scorer,
     ScoresHistories,
 )
-from kgrec_dpao.scoring.embeddings import EmbeddingScorer, HasEmbeddings
+from kgrec_dpao.scoring.embeddings import EmbeddingScorer, EncodesHistories, HasEmbeddings
 from kgrec_dpao.scoring.fold_in import FoldIn
 from kgrec_dpao.scoring.histories import scores_histories
 from kgrec_dpao.scoring.neighbours import CaughtUp
@@ -180,7 +180,7 @@ class Recommender:
                 f"The scores of {self.name} are not dot products, so it has no embeddings to "
                 "export; train a model such as kgin or lightgcn."
             )
-        users, items = self.scorer.embeddings().vectors()
+        users, items = self._embeddings_of_whole_histories().vectors()
         ids = [*list(self.ckg.users)[: len(users)], *list(self.ckg.items)[: len(items)]]
         types = ["user"] * len(users) + ["item"] * len(items)
         return pd.DataFrame({"type": types, "id": ids, "vector": [*users, *items]})
@@ -268,7 +268,7 @@ class Recommender:
         model = from_arrays(self.data, self.scorer, self.arrays, self.fold_in)
         if model is None:
             with needing_packages(f"Explaining {self.spec['backbone']}"):
-                from kgrec_dpao.inference.explained_layers import from_layers
+                from kgrec_dpao.inference.stored_model import from_layers
 
             model = from_layers(self.stored, self.layered_scorer)
         return Explainer(self.ids, model)
@@ -277,6 +277,18 @@ class Recommender:
     def _embeddings(self) -> EmbeddingScorer:
         assert isinstance(self.scorer, HasEmbeddings)
         return self.scorer.embeddings()
+
+    def _embeddings_of_whole_histories(self) -> EmbeddingScorer:
+        """With the vectors that the lists use, for the users who are ahead of the model."""
+        own, audiences = self._embeddings, self.audiences
+        ahead = np.flatnonzero(audiences.scored_by[: len(own.users)] == AHEAD)
+        reader = self._history_reader() if len(ahead) else None
+        encoder = reader.embeddings() if isinstance(reader, HasEmbeddings) else None
+        if not isinstance(encoder, EncodesHistories):
+            return own
+        users, histories = own.users.copy(), audiences.histories.of_users(ahead)
+        users[ahead] = encoder.encode(replace(histories, known_users=ahead))
+        return replace(own, users=users)
 
     def _rules(self, controls: ListControls | None, k: int) -> ListRules:
         return ListRules.of(controls, k, self.ckg.items, self.attributes, self._similarity)

@@ -7,6 +7,7 @@ from typing import Any
 from kgrec_dpao.data.attributes.catalogue import readable
 from kgrec_dpao.data.events.types import INTERACTION, TARGET, EventType
 from kgrec_dpao.errors import UsageError
+from kgrec_dpao.graph.events import Events
 
 _PURCHASE = "purchas|buy|bought|order|invoice|transaction|sale|quantity|qty"
 # The first pattern that occurs in an event type's name gives its verb. "{}" marks the item's place.
@@ -66,6 +67,12 @@ class Verbs:
         else:
             verb = _first_match(_VERBS, event.name) or "showed interest in"
         return (verb.replace("{}", item) if "{}" in verb else f"{verb} {item}").strip()
+
+
+def event_with(history: Events, item: int) -> EventType:
+    """What one user did with an item: a target event if there is one, else their last."""
+    kinds = [history.event_types[kind] for kind in history.types[history.items == item][::-1]]
+    return min(kinds, key=lambda kind: kind.role != TARGET, default=INTERACTION)
 
 
 def _verb_of_log(provenance: Mapping[str, Any]) -> str:

@@ -158,8 +158,8 @@ def test_exported_vectors_give_the_scores(answer, suffix):
     answer("export", "run", "--out", f"vectors.{suffix}")
     vectors = getattr(pd, f"read_{suffix}")(f"vectors.{suffix}").set_index(["type", "id"])["vector"]
     vectors = vectors.map(json.loads) if suffix == "csv" else vectors
-    best = films_run().scored_lists(1).iloc[0]
-    score = np.dot(vectors["user", best["user"]], vectors["item", best["item"]])
+    best = films_run().recommend("alice", 1).iloc[0]
+    score = np.dot(vectors["user", "alice"], vectors["item", best["item"]])
     assert score == pytest.approx(best["score"], abs=1e-6)
 
 

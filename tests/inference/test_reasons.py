@@ -13,7 +13,7 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.inference.explain import NO_REASON, Explainer, Reader
-from kgrec_dpao.inference.explained_layers import from_layers
+from kgrec_dpao.inference.stored_model import from_layers
 from kgrec_dpao.inference.wording import in_common
 from tests.support import build, tastes_run, two_tastes
 
