@@ -47,6 +47,8 @@ def plan_for(
 def tune(
     dataset: Dataset, plan: Plan, options: StudyOptions, callbacks: Callbacks | None = None
 ) -> StudyResult:
+    if plan.model.tunes_itself:
+        raise UsageError(f"{plan.backbone} tunes itself; use it with train or compare.")
     ckg, listeners = _graph(dataset, "valid"), CallbackList(callbacks)
     plan.check_suits(ckg)
     search = tuning.Tuning(plan, options.metric or METRIC, options.seed)

@@ -134,8 +134,6 @@ def _trial(
 
         def objective(watch: Watch) -> float:
             scorer, fitted = sized.fit_on(data, valid, replace(job, watch=watch))
-            if fitted.valid_metrics:
-                return fitted.valid_metrics[tuning.metric]
             scores = [row["valid"] for row in fitted.record.get("history", ()) if "valid" in row]
             if not scores or fitted.record.get("chosen_settings"):  # no epoch measured this scorer
                 scores = [valid.sample(_VALIDATION_USERS).scores(scorer, tuning.metric).mean()]

@@ -123,7 +123,9 @@ def grocer():
 )
 def test_what_ships_is_never_below_a_simple_rule(flags, kgrec):
     grocer().save("grocer")
-    shown = kgrec("train", "--backbone", "auto", "--epochs", 1, "--out", "run", *flags).stdout
+    shown = kgrec(
+        "train", "--dataset", "grocer", "--backbone", "auto", "--epochs", 1, "--out", "run", *flags
+    ).stdout
     run, rule = kg.load_run("run"), kg.train("grocer", "buy-again")
     for part in ("valid", "test"):
         assert run.record["metrics"][part]["ndcg@20"] >= rule.record["metrics"][part]["ndcg@20"]
