@@ -132,7 +132,9 @@ def every_model(bench: Bench, dataset: str, limit: float) -> Rows:
 def metrics(bench: Bench, dataset: str, k: int = 20) -> Rows:
     """Our metrics and RecBole's, of the same recommendations."""
     run = kg.train(built_graph(dataset, bench.data), "ease")
-    lists = run.ckg.items.positions(run.recommend(k=k)["item"]).reshape(-1, k)
+    scored, lists = run.scored_lists(k), np.zeros((len(run.ckg.users), k), dtype=int)
+    places = run.ckg.users.positions(scored["user"]), scored["rank"] - 1
+    lists[places] = run.ckg.items.positions(scored["item"])
     source, out = bench.out / "lists.npz", bench.out / "metrics.json"
     np.savez(source, lists=lists, held_out=run.ckg.test)
     bench.script("recbole", "recbole_metrics.py", source, out)

@@ -3,7 +3,6 @@
     python benchmarks/updates.py --data FOLDER
     python benchmarks/updates.py --data FOLDER week --models ease kgin --epochs 8
 
-final  How many of ml-latest-small's top 10 are films that the user has rated.
 week   A final run on online-retail takes in a week, a day at a time. It is scored on the next week,
        beside the run without updates and beside a final run that is trained on everything before.
 speed  The seconds of ``kgrec update`` with one day's file, from the start of the process.
@@ -27,9 +26,9 @@ START, DAY = pd.Timestamp("2011-11-10"), pd.Timedelta(days=1)
 TASKS = {"new items": False, "all purchases": True}  # whether the graph counts repeats
 
 
-def train(ckg: kg.CKG, model: str, args: Namespace, final: bool = True) -> kg.Run:
+def train(ckg: kg.CKG, model: str, args: Namespace) -> kg.Run:
     options: dict[str, Any] = {"epochs": args.epochs} if args.epochs and model != "ease" else {}
-    return kg.train(ckg, model, final=final, **options)
+    return kg.train(ckg, model, final=True, **options)
 
 
 def invoices(args: Namespace) -> tuple[pd.DataFrame, pd.Series]:
@@ -40,16 +39,6 @@ def invoices(args: Namespace) -> tuple[pd.DataFrame, pd.Series]:
 
 def retail(rows: pd.DataFrame, repeats: bool) -> kg.CKG:
     return kg.build_ckg(rows, split="none", repeats=repeats, skip_bad_rows=True)
-
-
-def final(args: Namespace) -> Rows:
-    yield ["Model", "Already rated, ordinary run", "Final run", "Target"]
-    folder = args.data / "ml-latest-small"
-    ckg, ratings = kg.build_ckg(source=folder), pd.read_csv(folder / "ratings.csv", dtype=str)
-    rated = ratings.rename(columns={"userId": "user", "movieId": "item"})[["user", "item"]]
-    for model in args.models:
-        lists = (train(ckg, model, args, is_final).recommend(k=10) for is_final in (False, True))
-        yield [model, *(f"{len(own.merge(rated)):,} of {len(own):,}" for own in lists), 0]
 
 
 def week(args: Namespace) -> Rows:
@@ -82,7 +71,7 @@ def speed(args: Namespace) -> Rows:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (final, week, speed)}
+    tables = {table.__name__: table for table in (week, speed)}
     parser = make_parser(__doc__)
     parser.add_argument("tables", nargs="*", help=f"out of {', '.join(tables)}; default: all")
     parser.add_argument("--models", nargs="+", default=["ease", "kgin", "auto"])

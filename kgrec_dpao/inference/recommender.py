@@ -70,7 +70,6 @@ class Recommender:
     spec: ModelSpec  # of the model whose weights are in ``arrays``
     arrays: Arrays
     refit: bool
-    past: object
     stored_fold_in: FoldIn | None = None
     own_class: type[Model] | None = None  # see StoredModel
 

@@ -57,7 +57,6 @@ class RunState:
             self.ckg,
             self.scorer,
             *model,
-            self.test,
             self.stored_fold_in,
             self.own_classes.get(model[0]["backbone"]),
         )
