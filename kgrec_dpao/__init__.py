@@ -16,6 +16,7 @@ __all__ = [
     "compare",
     "depth_study",
     "evaluate",
+    "forget",
     "kg_test",
     "load_ckg",
     "load_run",
@@ -25,6 +26,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from kgrec_dpao.erasure import forget
     from kgrec_dpao.errors import KgrecError
     from kgrec_dpao.graph.builders import build_ckg
     from kgrec_dpao.graph.ckg import CKG
@@ -45,6 +47,7 @@ _HOMES = {
     "compare": "studies.api",
     "depth_study": "studies.api",
     "evaluate": "runs.later",
+    "forget": "erasure",
     "kg_test": "studies.api",
     "load_ckg": "graph.store",
     "load_run": "runs.run",

@@ -1,73 +1,115 @@
 """``kgrec forget``"""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from kgrec_dpao.commands.options import (
-    force_option,
     json_option,
     named_backbone,
     open_run,
     own_backbone_option,
     print_json,
 )
+from kgrec_dpao.commands.printing import print_lines
 from kgrec_dpao.commands.tables import sources_option
+from kgrec_dpao.errors import DataError
+
+if TYPE_CHECKING:
+    from kgrec_dpao.erasure import Erasure
+
+logger = logging.getLogger(__name__)
 
 
 @click.command()
 @click.argument("folder", metavar="[RUN]", required=False, type=click.Path(path_type=Path))
 @click.option("--dataset", metavar="NAME", help="A built graph or its folder, in place of a run.")
 @sources_option("--user", "The users to forget.", metavar="ID...", required=True)
-@click.option(
-    "--out",
-    required=True,
-    metavar="PATH",
-    help="The new run, or the new graph's name or folder. With --force, it may be the old one.",
+@sources_option(
+    "--search", "Look for copies here too, besides the data folder and runs.", metavar="FOLDER..."
 )
+@click.option("--lift", is_flag=True, help="Let them back in, from the next build or update on.")
+@click.option("--out", metavar="PATH", help="Only write a copy without them: a run, or a graph.")
 @own_backbone_option
-@force_option
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Replace what is at --out. Without --out, also keep out an id that nothing has.",
+)
 @json_option
 def forget(
-    folder: Path | None, dataset: str | None, user: list[str], out: str, force: bool, as_json: bool
+    folder: Path | None,
+    dataset: str | None,
+    user: list[str],
+    search: list[str] | None,
+    lift: bool,
+    out: str | None,
+    force: bool,
+    as_json: bool,
 ) -> None:
-    """Remove users' ids, events and vectors from a run or from a graph."""
+    """Remove users from a graph and its runs, studies and reports, and keep them out."""
+    from kgrec_dpao import erasure
+    from kgrec_dpao.data.datasets.folder import dataset_name, is_dataset_name
     from kgrec_dpao.graph.ckg_format import CKG_FORMAT
-    from kgrec_dpao.graph.store import stored_names
+    from kgrec_dpao.graph.store import graph_folder, load_ckg, stored_folder, stored_names
+    from kgrec_dpao.runs.folders import RUN_FORMAT
 
     if (folder is None) == (dataset is None):
         raise click.UsageError("Give either a run or --dataset NAME.")
     is_name = folder and not folder.exists() and str(folder).lower() in stored_names()
-    if folder is None or is_name or CKG_FORMAT.holds(folder):
-        if named_backbone():
-            raise click.UsageError("A graph has no model; leave out --backbone.")
-        kind, target = "graph", _forget_in_graph(dataset or folder or "", user, out, force)
+    is_graph = folder is None or is_name or CKG_FORMAT.holds(folder)
+    source = graph_folder(dataset or folder or "") if is_graph or not folder else folder
+    target, name = Path(out or source), None
+    if is_graph and out and is_dataset_name(out) and not CKG_FORMAT.holds(target):
+        target, name = stored_folder(out), dataset_name(out)
+    kind, stored = ("graph", CKG_FORMAT) if is_graph else ("run", RUN_FORMAT)
+
+    if target.resolve() == source.resolve():
+        if out:
+            stored.check_writable(target, force)
+        done = erasure.forget(
+            source,
+            user,
+            search=search or (),
+            lift=lift,
+            force=force and not out,
+            backbone=named_backbone(),
+        )
     else:
-        kind, target = "run", _forget_in_run(folder, user, Path(out), force)
-    count = len(set(user))
+        if lift or search:
+            raise click.UsageError("--lift and --search work in place; leave out --out.")
+        if is_graph and named_backbone():
+            raise click.UsageError("A copy of a graph has no model; leave out --backbone.")
+        with stored.claiming(target, force):
+            if is_graph:
+                ckg = load_ckg(source).forget(user)
+                replace(ckg, name=name or ckg.name).save(target, force)
+            else:
+                open_run(source).forget(user).save(target, force)
+        done = erasure.Erasure([target], left=[source])
+        logger.info("This made a copy. Without --out, they leave all that was written.")
+    _report(done, {kind: str(target)}, len(set(user)), lift, as_json)
+
+
+def _report(done: "Erasure", start: dict[str, str], count: int, lift: bool, as_json: bool) -> None:
+    def shown(path: Path) -> str:
+        return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+    changed, left = [*map(shown, done.changed)], [*map(shown, done.left)]
+    failed = {shown(path): reason for path, reason in done.failed.items()}
+    users = f"{count:,} user{'s' * (count != 1)}"
     if as_json:
-        print_json({kind: str(target), "forgotten_users": count})
+        counted = {"lifted_users" if lift else "forgotten_users": count}
+        print_json(start | counted | {"changed": changed, "left": left, "failed": failed})
+    elif lift:
+        print_lines([f"The next build or update takes in the events of {users} again."])
     else:
-        click.echo(f"Forgot {count:,} user{'s' * (count != 1)}, and saved the {kind} in {target}")
-
-
-def _forget_in_run(folder: Path, users: list[str], out: Path, force: bool) -> Path:
-    from kgrec_dpao.runs.folders import RUN_FORMAT
-
-    with RUN_FORMAT.claiming(out, force):
-        open_run(folder).forget(users).save(out, force)
-    return out
-
-
-def _forget_in_graph(source: str | Path, users: list[str], out: str, force: bool) -> Path:
-    """``out`` is a folder or a name, as ``load_ckg`` would take it."""
-    from kgrec_dpao.data.datasets.folder import dataset_name, is_dataset_name
-    from kgrec_dpao.graph.ckg_format import CKG_FORMAT
-    from kgrec_dpao.graph.store import load_ckg, stored_folder
-
-    ckg, target = load_ckg(source).forget(users), Path(out)
-    if is_dataset_name(out) and not CKG_FORMAT.holds(target):
-        ckg, target = replace(ckg, name=dataset_name(out)), stored_folder(out)
-    ckg.save(target, force)
-    return target
+        lines = [f"Forgot {users} in:", *(f"  {path}" for path in changed)]
+        lines += ["Left as they are, and may name them:"] * bool(left)
+        lines += [f"  {path}" for path in left]
+        print_lines([*lines, "Your source data, and copies elsewhere, are yours to clear."])
+    if failed:
+        raise DataError(" ".join(f"Not changed: {path}. {why}" for path, why in failed.items()))

@@ -113,7 +113,3 @@ def last_built() -> str | None:
     if marked in names:
         return marked
     return max(names, key=lambda name: stored_folder(name).stat().st_mtime, default=None)
-
-
-def stored_fingerprint(name: str) -> str | None:
-    return peek_manifest(stored_folder(name)).get("fingerprint") if is_dataset_name(name) else None

@@ -12,6 +12,8 @@ from typing import Any
 from kgrec_dpao.caller import option, spelled
 from kgrec_dpao.errors import DataError, KgrecError
 from kgrec_dpao.graph.ckg_format import CKG_FORMAT
+from kgrec_dpao.graph.forgotten import Forgotten
+from kgrec_dpao.graph.store import read_ckg
 from kgrec_dpao.runs.migrations import migrated_request
 from kgrec_dpao.storage import FileList, FolderFormat, GrowingFolderFormat, read_json
 from kgrec_dpao.storage.files import Snapshot, make_folder, remove_dead_drafts
@@ -29,6 +31,7 @@ TRAINING_OPTIONS = ("time_budget", "refit", "final", "seed", "threads", "device"
 _REQUEST = ("dataset", "backbone", "dpao", "settings", *TRAINING_OPTIONS)
 _UNFINISHED = "unfinished"
 _GRAPH_COPY = "state/graph"
+_GRAPHS = "graph", f"{_UNFINISHED}/{_GRAPH_COPY}"
 _FIRST_WITH_CHECKSUMS = 3
 # What every run writes, so that an obstacle is reported before the training and not after it.
 _USUAL_NAMES = ("run.json", "scorer.npz", "model.npz", "fold_in.npz", "graph/ckg.json")
@@ -162,6 +165,29 @@ def resuming(folder: Path) -> Iterator[Unfinished]:
     unfinished = Unfinished.at(folder)
     with RUN_FORMAT.occupying(folder):
         yield unfinished
+
+
+def graphs_in(folder: Path) -> list[Path]:
+    """The folders of a run's graph, and of an unfinished training's."""
+    return [folder / name for name in _GRAPHS if CKG_FORMAT.holds(folder / name)]
+
+
+def run_around(path: Path) -> Path:
+    """The run whose graph is at ``path``, or else ``path``."""
+    for parent in path.parents[:3]:
+        if path.relative_to(parent).as_posix() in _GRAPHS and RUN_FORMAT.is_ours(parent):
+            return parent
+    return path
+
+
+def forget_in_training(folder: Path, forgotten: Forgotten) -> None:
+    """If its graph loses users, its checkpoints go, and a resume starts from the beginning."""
+    if CKG_FORMAT.holds(copy := folder / _UNFINISHED / _GRAPH_COPY):
+        before = read_ckg(copy)
+        after = before.keeping_out(forgotten)
+        if after.fingerprint != before.fingerprint:
+            _TRAINING_FORMAT.file_list(folder / _UNFINISHED).remove_below("state")
+        after.save(copy, force=True)
 
 
 def tidy(folder: Path) -> None:

@@ -12,12 +12,14 @@ import pandas as pd
 
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.forgotten import note_place
 from kgrec_dpao.inference.controls import Caps, ItemSelection, ListControls, Where
 from kgrec_dpao.inference.explanation import Explanation
 from kgrec_dpao.inference.given_tables import PairSource, read_pairs
 from kgrec_dpao.inference.histories import HistorySource
 from kgrec_dpao.inference.ids import Ids
 from kgrec_dpao.runs.display import run_html
+from kgrec_dpao.runs.forget import narrowed
 from kgrec_dpao.runs.record import RunRecord
 from kgrec_dpao.runs.scores import cutoff, evaluated, scored_lists
 from kgrec_dpao.runs.state import RunState
@@ -99,6 +101,7 @@ class Run:
 
         page = run_page(self.state)
         if path is not None:
+            note_place(self.ckg.name, Path(path))
             page.write_html(Path(path), force)
         return page
 
@@ -354,23 +357,22 @@ class Run:
         from kgrec_dpao.runs.update import updated  # needs torch
 
         tables = ItemTables(items, triples, links, item_attrs, item_vectors)
-        options = TableOptions.of(**reading)
+        options, state = TableOptions.of(**reading), narrowed(self.state, self.ckg.keeping_out())
         return Run(
-            updated(self.state, interactions, tables, options, time_budget, seed, threads, device)
+            updated(state, interactions, tables, options, time_budget, seed, threads, device)
         )
 
     def forget(self, users: Ids) -> Run:
         """A copy of the run without these users' ids, events, triples and vectors.
 
-        What the shared weights have learned from them stays until the model is trained again.
+        Its updates keep them out, and once it is saved so do all builds and trainings under its
+        graph's name. What the shared weights have learned from them stays until a new training.
 
         >>> import kgrec_dpao as kg
         >>> "alice" in kg.train("demo", "ease").forget("alice").ckg.users
         False
         """
-        from kgrec_dpao.runs.forget import run_without_users  # needs torch
-
-        return Run(run_without_users(self.state, users))
+        return Run(narrowed(self.state, self.ckg.forget(users)))
 
     def depths(self) -> pd.DataFrame:
         """The number of hops over which the model aggregates for each user and item.

@@ -157,7 +157,7 @@ def _with_scores(state: RunState) -> RunState:
 def find_graph(ckg: CKG | PathLike | None) -> CKG:
     """A graph as it is, a built one by its name or folder, or the one built last."""
     if isinstance(ckg, CKG):
-        return ckg
+        return ckg.keeping_out()
     return default_ckg() if ckg is None else load_ckg(ckg)
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.forgotten import note_place
 from kgrec_dpao.machine import find_device
 from kgrec_dpao.progress import progress_bar
 from kgrec_dpao.reports.summaries import JobResult
@@ -101,6 +102,7 @@ def open_study(
     if not ray_address:
         find_device(setup.device)
     asked = json.loads(json.dumps({"study": kind, "graph": setup.ckg.fingerprint, **question}))
+    note_place(setup.ckg.name, folder)
     if force or not STUDY_FORMAT.is_ours(folder):
         with STUDY_FORMAT.writing(folder, {"question": asked}, force):
             pass
