@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from common import built_graph, make_parser, print_table
+from common import built_graph, make_parser, print_table, retail_graph
 
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.significance import estimate
@@ -43,8 +43,7 @@ CASES = {
 
 def graph_of(name: str, data: Path) -> kg.CKG:
     if name.startswith("online-retail"):
-        log, repeats = data / "online-retail/invoices.csv.gz", name.endswith("repeats")
-        return kg.build_ckg(log, repeats=repeats, skip_bad_rows=True, test_from="2011-11-10")
+        return retail_graph(data, repeats=name.endswith("repeats"))
     if name == "amazon-beauty":
         tables = data / name / "events.csv", data / name / "items.csv"
         return kg.build_ckg(*tables, split="leave-one-out")

@@ -51,6 +51,17 @@ def built_graph(dataset: str, data: Path | None) -> Path:
     return folder
 
 
+def retail_graph(data: Path, repeats: bool) -> Any:
+    """online-retail as its published figures have it: customers' sales, with no return applied."""
+    import pandas as pd
+
+    import kgrec_dpao as kg
+
+    rows = pd.read_csv(data / "online-retail/invoices.csv.gz", dtype=str)
+    sales = rows[rows["CustomerID"].notna() & ~rows["Quantity"].str.startswith("-")]
+    return kg.build_ckg(sales, repeats=repeats, test_from="2011-11-10", value_col="none")
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A Markdown table, a row at a time as the rows come."""
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)

@@ -11,11 +11,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
-from common import make_parser, print_table
+from common import make_parser, print_table, retail_graph
 
 import kgrec_dpao as kg
 
@@ -38,19 +37,14 @@ def recency(data: Path) -> Rows:
         yield row(f"{name}, with times", ckg, "ease", 20, "nDCG 20% above")
 
 
-def _retail(data: Path, repeats: bool) -> kg.CKG:
-    options: dict[str, Any] = {"skip_bad_rows": True, "test_from": "2011-11-10"}
-    return kg.build_ckg(data / "online-retail/invoices.csv.gz", repeats=repeats, **options)
-
-
 def repeats(data: Path) -> Rows:
-    ckg = _retail(data, repeats=True)
+    ckg = retail_graph(data, repeats=True)
     for backbone, target in (("buy-again", "nDCG .32"), ("trending", ""), ("ease", "")):
         yield row("online-retail, all purchases", ckg, backbone, 10, target)
 
 
 def trends(data: Path) -> Rows:
-    ckg = _retail(data, repeats=False)
+    ckg = retail_graph(data, repeats=False)
     yield row("online-retail, new items", ckg, "trending", 10)
     yield row("online-retail, new items", ckg, "ease", 10, "above trending")
 

@@ -18,12 +18,13 @@ from kgrec_dpao.data.events.types import GUEST, TARGET
 from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
 from kgrec_dpao.data.ids import positions_in
 from kgrec_dpao.data.options import BuildOptions
+from kgrec_dpao.data.splits.holdout import Log
 from kgrec_dpao.data.splits.parts import (
     Split,
     cut_at,
     cut_latest_tenth,
     keep_events,
-    split_by_time,
+    parts_by_time,
     split_events,
     split_method,
 )
@@ -161,7 +162,8 @@ def _split(
         train, valid = cut_latest_tenth(train) if valid is None else (train, valid)
         return BY_DATE, Split(train, valid, train[:0] if test is None else test)
     if options.split is None and "time" in train and (repeats or not options.source):
-        return split_by_time(train, seed, repeats)
+        method, parts = parts_by_time(Log(train, seed, repeats))
+        return method, Split.of(train, parts)
     method = split_method(options.split or "random")
     if method == "leave-one-out" and "time" not in train:
         notes.chose("There is no time column, so leave-one-out holds out at random.")
@@ -184,11 +186,9 @@ def _split_guests(guests: Mapping[str, pd.DataFrame], split: Split, method: str)
             start = basket_times(held).min()
             if method != GIVEN or start >= split.train["time"].max():
                 parts[basket_times(rows) >= start] = number
-    own = (
-        [rows[parts == n], *([guests[p]] if n and p in guests else [])]
-        for n, p in enumerate(Split._fields)
-    )
-    return Split(*(pd.concat([t for t in tables if len(t)] or tables[:1]) for tables in own))
+    own = Split.of(rows, parts)
+    given = {part: rows for part, rows in guests.items() if part != "train" and len(rows)}
+    return own._replace(**{part: pd.concat([getattr(own, part), given[part]]) for part in given})
 
 
 def _within_core(

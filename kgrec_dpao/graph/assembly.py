@@ -45,8 +45,15 @@ def assemble(
     all_triples = join_triples(facts)
     listed = {"user": pd.Series([]), "item": pd.Series(items)}
     ids, test_only = {}, {}
-    for kind in listed:
-        *earlier, in_test = (rows[kind][~has_role(rows, NEGATIVE)] for rows in split)
+    for kind in ("item", "user"):
+        # A dislike brings no item into the graph. It does bring its user, whose lists must heed it.
+        parts = [(rows, ~has_role(rows, NEGATIVE)) for rows in split]
+        if kind == "user":
+            parts = [
+                (rows, marks if marks.all() else positions_in(ids["item"], rows["item"]) >= 0)
+                for rows, marks in parts
+            ]
+        *earlier, in_test = (rows[kind][marks] for rows, marks in parts)
         if kind == "item" and guests is not None:
             earlier += [guests.train["item"], guests.valid["item"]]
             in_test = distinct_ids([in_test, guests.test["item"]]).to_series()
@@ -114,7 +121,7 @@ def _number_events(split: Split, users: pd.Index, items: pd.Index) -> EventParts
             if column in GAPS and name in split.train:
                 given = rows[name] if name in rows else pd.Series(GAPS[column], rows.index)
                 columns[column] = (as_baskets(given) if name == "basket" else given).to_numpy()
-        # A negative event alone does not bring its user or its item into the graph.
+        # The graph lacks the items that were only disliked.
         if not (inside := (columns["users"] >= 0) & (columns["items"] >= 0)).all():
             columns = {name: column[inside] for name, column in columns.items()}
         sizes = {"n_users": len(users), "n_items": len(items)}

@@ -1,4 +1,4 @@
-"""The same graph as it stood earlier, for back-tests over rolling windows of time."""
+"""A built graph split again: in rolling windows of time, or to give it a validation part."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,6 +8,9 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data.events.identity import basket_times
+from kgrec_dpao.data.events.types import EVIDENCE, TARGET
+from kgrec_dpao.data.splits.holdout import VALID, Log, at_random
+from kgrec_dpao.data.splits.parts import parts_by_time
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.assembly import target_pairs
 from kgrec_dpao.graph.ckg import CKG
@@ -52,12 +55,34 @@ def in_window(ckg: CKG, window: Window) -> CKG:
     return replace(ckg, train=train, valid=valid, test=test, events=events, guests=guests)
 
 
+def with_validation_part(ckg: CKG) -> CKG:
+    """A graph that holds nothing out, with validation events chosen as a build would."""
+    events, guests = ckg.known_events(), ckg.guests
+    roles = np.where(events.has_role(TARGET), TARGET, EVIDENCE)
+    log = Log(_rows(events).assign(item=events.items, role=roles), 0, ckg.repeats, parts=(VALID,))
+    method, places = ("random", at_random(log)) if events.times is None else parts_by_time(log)
+    parts = _divided(events, places)
+    if guests and method == "temporal":
+        guests = _divided(
+            guests.train, _basket_times(guests.train) >= _basket_times(parts.valid).min()
+        )
+    train, valid, _ = target_pairs(parts, ckg.repeats)
+    return replace(ckg, train=train, valid=valid, events=ckg.events and parts, guests=guests)
+
+
 def _split_at(parts: EventParts, window: Window) -> EventParts:
     log = EventParts.unsplit(*parts).train
-    places = np.searchsorted(np.array(window), _basket_times(log), side="right")
+    return _divided(log, np.searchsorted(np.array(window), _basket_times(log), side="right"))
+
+
+def _divided(log: Events, places: np.ndarray) -> EventParts:
     return EventParts(*(log.where(places == part) for part in range(3)))
 
 
 def _basket_times(log: Events) -> np.ndarray:
-    rows = {"user": log.users, "time": log.times, "basket": log.baskets}
-    return basket_times(pd.DataFrame(rows).dropna(axis=1)).to_numpy()
+    return basket_times(_rows(log)).to_numpy()
+
+
+def _rows(log: Events) -> pd.DataFrame:
+    columns = {"user": log.users, "time": log.times, "basket": log.baskets}
+    return pd.DataFrame({name: column for name, column in columns.items() if column is not None})

@@ -43,9 +43,14 @@ def fit_closed_form(
 ) -> tuple[Scorer, Fitted]:
     """Unless it ``weighs`` histories, the model is as its paper has it."""
     began, build = job.deadline.elapsed, _builder(model, data, job)
+    if isinstance(model.config, WeightingConfig):
+        build({})  # which solves the matrix that all tries share
     seconds = job.deadline.elapsed - began
     size = int(np.clip(_SCORES_PER_TRY // data.n_items, _FEWEST_USERS, _MOST_USERS))
     search = CoordinateSearch.on(build, valid.sample(size), job, _METRIC)
+    if data.guests and getattr(model.config, "use_guests", False) is None and len(valid.users) > 1:
+        search.chosen["use_guests"] = True
+        search.climb({"use_guests": [False, True]}, trials=2)
     if isinstance(model, HasOpenSettings):
         for name, values in model.open_settings(data).items():
             search.chosen[name] = values[0]
@@ -72,9 +77,20 @@ def _builder(model: ClosedFormModel, data: TrainingGraph, job: Job) -> Callable[
     config = model.config
     if not isinstance(config, WeightingConfig):
         return lambda values: type(model)(config.model_copy(update=values)).fit(data, job.device)
-    scorer = model.fit(data.with_evidence_as_pairs(), job.device)
-    assert isinstance(scorer, LinearScorer)
-    return lambda values: weighted(scorer, data.histories, config.model_copy(update=values))
+    pairs = data.with_evidence_as_pairs()
+    solved: dict[bool, Scorer] = {}
+
+    def build(values: Values) -> Scorer:
+        own = config.model_copy(update=values)
+        takes_guests = getattr(own, "takes_guests", False)
+        if takes_guests not in solved:
+            solved.clear()  # two of EASE's matrices may not fit in memory
+            solved[takes_guests] = type(model)(own).fit(pairs, job.device)
+        scorer = solved[takes_guests]
+        assert isinstance(scorer, LinearScorer)
+        return weighted(scorer, data.histories, own)
+
+    return build
 
 
 def _weightings(

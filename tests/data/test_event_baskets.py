@@ -5,6 +5,7 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.errors import DataError
+from kgrec_dpao.graph.windows import with_validation_part
 from tests.data.logs import log_of
 
 HEADER = "user item day order_id qty price"
@@ -80,3 +81,17 @@ def test_hits_are_weighed_by_their_value():
     ckg = kg.build_ckg(log_of(HEADER, rows), valid_from="2024-03-02", test_from="2024-03-03")
     scores = kg.train(ckg, "pop").evaluate(1)["test"]
     assert (scores["recall@1"], scores["value_recall@1"]) == (0.5, 0.75)
+
+
+def test_validation_leaves_out_guests_who_mislead():
+    customers = [
+        f"u{n},tea,1,a{n},1,1 u{n},jam,{1 if n < 3 else 2},a{n}{n > 2},1,1" for n in range(20)
+    ]
+    guests = [f",{item},1,g{n},1,1" for n in range(9) for item in ("pen", "ink")]
+    ckg = kg.build_ckg(log_of(HEADER, " ".join(customers + guests)), valid_from="2024-03-02")
+    assert kg.train(ckg, "pop").record["chosen_settings"] == {"use_guests": False}
+
+
+def test_a_validation_part_made_later_keeps_baskets_whole_and_hides_its_guests():
+    ckg = with_validation_part(kg.build_ckg(LOG, split="none"))
+    assert baskets(ckg) == ["ink pen", "jam tea", "oil"]

@@ -199,3 +199,8 @@ def test_what_marks_a_negative(column, yes, no, options):
     ckg = kg.build_ckg(log, split="none", **options)
     assert ckg.train.tolist() == [[0, 0], [1, 1]]
     assert ckg.events.train.with_role("negative").pairs().tolist() == [[0, 1]]
+
+
+def test_a_user_with_nothing_but_a_dislike_is_not_offered_it():
+    ckg = kg.build_ckg(log_of("user item rating", "u,a,5 u,b,4 v,a,5 w,a,1"), split="none")
+    assert kg.train(ckg, "pop").recommend("w")["item"].tolist() == ["b"]

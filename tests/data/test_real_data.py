@@ -36,7 +36,7 @@ def test_movielens_tables_need_no_flag(shared_data, kgrec):
     folder = shared_data / "ml-latest-small"
     tables = "--interactions", folder / "ratings.csv", "--items", folder / "movies.csv"
     report = json.loads(kgrec("build-ckg", "--dataset", "ml", *tables, "--json").stdout)
-    assert (report["users"], report["items"], report["distinct_pairs"]) == (609, 9_742, 81_763)
+    assert (report["users"], report["items"], report["distinct_pairs"]) == (610, 9_742, 81_763)
     assert (report["split"], report["warnings"]) == ("user-temporal", [])
     ckg = load_ckg("ml")
     assert ckg.item_labels[ckg.items.positions(["1"])[0]] == "Toy Story (1995)"

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -44,6 +44,15 @@ class Split(NamedTuple):
     valid: pd.DataFrame
     test: pd.DataFrame
 
+    @classmethod
+    def of(cls, rows: pd.DataFrame, parts: np.ndarray) -> Self:
+        """Divide ``rows`` by the number of each one's part: 0, 1 or 2.
+
+        >>> len(Split.of(pd.DataFrame({"user": ["ann"], "item": ["hat"]}), np.array([1])).valid)
+        1
+        """
+        return cls(*(rows[parts == part] for part in (TRAIN, VALID, TEST)))
+
 
 def split_interactions(interactions: pd.DataFrame, method: str = "random", seed: int = 0) -> Split:
     """Remove repeats, then hold out a test part and a validation part of the distinct pairs.
@@ -71,29 +80,23 @@ def split_events(
     >>> [list(part["item"]) for part in split_events(log, "leave-one-out", repeats=True)]
     [['tea', 'jam'], ['oil'], ['tea']]
     """
-    parts = _METHODS[split_method(method)](Log(events, seed, repeats))
-    return Split(*(events[parts == part] for part in (TRAIN, VALID, TEST)))
+    return Split.of(events, _METHODS[split_method(method)](Log(events, seed, repeats)))
 
 
-def split_by_time(events: pd.DataFrame, seed: int, repeats: bool) -> tuple[str, Split]:
+def parts_by_time(log: Log) -> tuple[str, np.ndarray]:
     """The default for a log with times, and its name: one date for all, if that can be scored."""
-    log, method = Log(events, seed, repeats), "leave-one-out" if repeats else "user-temporal"
     reason = "the times only give an order"
-    if has_dates(events["time"]):
+    if has_dates(log.rows["time"]):
         parts = holdout.latest_overall(log)
-        n_scored = min(_count_scored(log, parts, part) for part in (VALID, TEST))
-        n_able = np.count_nonzero(np.bincount(log.users[log.examples[0]]) > 2)
-        if n_scored >= min(_ENOUGH_USERS, _ENOUGH_SHARE * n_able) and n_scored:
-            method = "temporal"
+        n_scored = min(_count_scored(log, parts, part) for part in log.parts)
+        n_able = np.count_nonzero(np.bincount(log.users[log.examples[0]]) > len(log.parts))
+        if n_scored >= max(1, min(_ENOUGH_USERS, _ENOUGH_SHARE * n_able)):
+            notes.chose("The latest events are held out, from one date for all users.")
+            return "temporal", parts
         reason = f"one date for all would leave only {n_scored:,} known users to score"
-    if method == "temporal":
-        notes.chose(f"The latest events are held out. Choose another way with {option('split')}.")
-    else:
-        parts = _METHODS[method](log)
-        notes.chose(
-            f"Each user's latest events are held out ({option('split', method)}): {reason}."
-        )
-    return method, Split(*(events[parts == part] for part in (TRAIN, VALID, TEST)))
+    notes.chose(f"Each user's latest events are held out: {reason}.")
+    method = "leave-one-out" if log.repeats else "user-temporal"
+    return method, _METHODS[method](log)
 
 
 def _count_scored(log: Log, parts: np.ndarray, part: int) -> int:
