@@ -35,14 +35,17 @@ class Cost(NamedTuple):
     scoring: float  # of all users
 
 
-def forecast(plan: Fittable, data: TrainingGraph, seconds: float, job: Job) -> float:
-    """The seconds to fit a closed-form model and validate it; infinite where they pass ``seconds``.
+def is_affordable(
+    plan: Fittable, data: TrainingGraph, seconds: float, device: torch.device
+) -> bool:
+    """Whether a closed-form model can be fitted and validated in that time.
 
     The samples stop growing once the answer is clear, and at half of the graph.
     """
     is_ease = issubclass(plan.model, ease.EASE)
-    if is_ease and 2.5 * ease.bytes_needed(data) > distributed.broadcast_value(available_memory()):
-        return math.inf
+    free = distributed.broadcast_value(available_memory())
+    if seconds <= 0 or (is_ease and 2.5 * ease.bytes_needed(data) > free):
+        return False
     # With few users, EASE's matrix is theirs only as long as the catalogue stays large.
     keeps_items = is_ease and ease.matrix_size(data) < data.n_items
     size = data.n_users if keeps_items else data.n_items
@@ -50,7 +53,7 @@ def forecast(plan: Fittable, data: TrainingGraph, seconds: float, job: Job) -> f
     limits = np.array(Cost(min(seconds, _LONGEST_FIT), _LONGEST_SCORING))
     whole, before = np.zeros(2), None
     for halvings in range(math.ceil(math.log2(excess)), 0, -1):
-        timed = np.array(_timed(plan, _sample(data, 2**halvings, keeps_items), job.device))
+        timed = np.array(_timed(plan, _sample(data, 2**halvings, keeps_items), device))
         growth = _GROWTH[1] if before is None else np.clip(timed / before.clip(min=1e-9), *_GROWTH)
         whole, worst = timed * growth**halvings, timed * _GROWTH[1] ** halvings
         likely = timed * _GROWTH[0] ** halvings if before is None else whole
@@ -60,7 +63,7 @@ def forecast(plan: Fittable, data: TrainingGraph, seconds: float, job: Job) -> f
         before = timed
     cost = Cost(*whole.tolist())
     total = cost.fit + cost.scoring * min(FEWEST_USERS / data.n_users, 1) / 2
-    return total if total <= seconds and (whole <= limits).all() else math.inf
+    return total <= seconds and bool((whole <= limits).all())
 
 
 def _sample(data: TrainingGraph, step: int, keeps_items: bool) -> TrainingGraph:
@@ -88,4 +91,4 @@ def epoch_seconds(plan: Fittable, data: TrainingGraph, device: torch.device) -> 
         trainer.step(batch, depths)
         watch = Deadline.after(None)
         trainer.step(batch, depths)
-        return watch.elapsed * trainer.steps_per_epoch
+        return max(watch.elapsed, 1e-6) * trainer.steps_per_epoch

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from kgrec_dpao.auto.blending import choose_blend
 from kgrec_dpao.auto.contest import Contest
-from kgrec_dpao.auto.costs import epoch_seconds, forecast
+from kgrec_dpao.auto.costs import epoch_seconds, is_affordable
 from kgrec_dpao.auto.logs import SECOND_STAGE, PartsLog
 from kgrec_dpao.auto.parts import Fittable, Part, Tuner
 from kgrec_dpao.auto.second_stage import FEWEST_USERS, fit_second_stage
@@ -27,24 +27,27 @@ from kgrec_dpao.scoring.base import HasParts, Scorer
 from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, Blend, FirstStage, first_stage
 from kgrec_dpao.scoring.candidates import BLEND
 from kgrec_dpao.scoring.reranking import RerankingScorer
-from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trained import Fitted
 
 logger = logging.getLogger(__name__)
-_WALKS, _STRONGEST_FIRST = "rp3beta", ("ease", "chebycf", "sparse-ease")
+_WALKS = "rp3beta"
+_STRONGEST_FIRST = ["ease", "chebycf", "sparse-ease", _WALKS]
 _SIGNALS = {_WALKS: "random_walks"}  # any other model's is its own name
 _CLOSED_FORM_TRIALS, _GRAPH_TRIALS = 5, 3
 _SCORE_SHARE = 0.01  # of the whole budget, for each validation score
 _CHEAP_SHARE = 0.05  # for each rule, and for the random walks
-_CLOSED_FORM_SHARE, _ONE_FIT_SHARE = 0.2, 0.4  # the latter is the most, as the refit needs as much
+_CLOSED_FORM_SHARE = 0.2  # for one fit, and again for all trials
+# A short fit may take more, since a budget that is so tight has no room for a graph model anyway.
+_SHORT_FIT_SECONDS, _SHORT_FIT_SHARE = 20, 0.4
+_FIRST_TRIAL_SHARE = 0.7  # how it weighs histories gains more than any later trial
 _GRAPH_SHARE, _BLEND_SHARE, _SECOND_STAGE_SHARE = 0.48, 0.1, 0.3  # the graph's refit has the rest
 _LAST_SHARE = 0.8  # for the second stage, where no graph model is to be refitted
 # What the time must be worth, in epochs, to train a graph model and to start it at random.
 _GRAPH_EPOCHS, _FROM_RANDOM_EPOCHS = 4, 30
 _CLOSING_EPOCHS = 0.25  # what follows the refit's last step
-_LOADING_SECONDS = 1  # of LightGBM, roughly
+_LOADING_SECONDS = 1  # of LightGBM or of torch's optimisers, roughly
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,16 +133,17 @@ class _Selection:
 
     def add_closed_forms(self) -> None:
         """Random walks if they are cheap, then the strongest model that is affordable, tuned."""
-        name, with_walks = self._config.closed_form, self._affordable((_WALKS,), _CHEAP_SHARE)
-        name = name or self._affordable(_STRONGEST_FIRST, _CLOSED_FORM_SHARE, _ONE_FIT_SHARE)
-        name = name or with_walks or self._affordable((_WALKS,), _ONE_FIT_SHARE)
-        for other in dict.fromkeys(filter(None, [with_walks, *self._config.generators])):
+        left = self._job.deadline.remaining
+        limit = max(_CLOSED_FORM_SHARE * left, min(_SHORT_FIT_SHARE * left, _SHORT_FIT_SECONDS))
+        walks = self._affordable("walks", [_WALKS], _CHEAP_SHARE * left)
+        name = self._config.closed_form or self._affordable("closed-form", _STRONGEST_FIRST, limit)
+        for other in dict.fromkeys(filter(None, [walks, *self._config.generators])):
             if other != name and other not in self._leads:
                 own = self._job.part(_signal(other), _CHEAP_SHARE)
                 self._add(self._tuner.fit(self._plan.part(other, {}), own))
         if name:
             plan, until = self._plan.part(name, {}), self._job.deadline.share(_CLOSED_FORM_SHARE)
-            own = self._job.share(_ONE_FIT_SHARE)
+            own = self._job.share(_FIRST_TRIAL_SHARE)
             part = self._tuner.tune(plan, plan.space(), _CLOSED_FORM_TRIALS, own, until)
             self._add(part, CLOSED_FORM)
 
@@ -149,10 +153,7 @@ class _Selection:
         if plan is None:
             logger.info("There is too little time for a graph model.")
             return
-        plan, own = (
-            plan.sized_once(self._data, self._valid, self._job),
-            self._job.share(_GRAPH_SHARE),
-        )
+        own = self._job.share(_GRAPH_SHARE)
         is_fixed = "temperature" in self._graph.asked or plan.settings().get("loss") == "bpr"
         space = self._graph.space()  # without what the user has set
         part = self._tuner.tune(plan, space, 1 if is_fixed else _GRAPH_TRIALS, own, own.deadline)
@@ -222,46 +223,35 @@ class _Selection:
     def _reserve(self, seconds: float) -> None:
         self._job = replace(self._job, deadline=self._job.deadline.leaving(seconds))
 
-    def _affordable(self, names: tuple[str, ...], *shares: float) -> str | None:
-        """The first of ``names`` that fits in the first of the ``shares`` in which any does."""
+    def _affordable(self, step: str, names: list[str], seconds: float) -> str | None:
+        def fits(name: str) -> bool:
+            return is_affordable(self._plan.part(name, {}), self._data, seconds, self._job.device)
 
-        def choose() -> State:
-            limits, costs = [share * self._job.deadline.remaining for share in shares], {}
-            for name in names if limits[-1] > 0 else ():
-                costs[name] = forecast(self._plan.part(name, {}), self._data, limits[-1], self._job)
-                if costs[name] <= limits[0] and math.isfinite(costs[name]):
-                    return {"name": name}
-            return {"name": next((name for name in costs if math.isfinite(costs[name])), None)}
-
-        return self._job.once(f"affordable-{names[0]}-{shares[0]}", choose)["name"]
+        return self._job.once(step, lambda: {"name": next(filter(fits, names), None)})["name"]
 
     def _affordable_graph_model(self) -> Fittable | None:
-        """One that is named, or that DPAO needs, is trained at any budget."""
-        plan, deadline = self._graph, self._job.deadline
-        is_asked = bool(self._config.graph_model or plan.dpao)
-        if CLOSED_FORM not in self._parts:
-            if not is_asked:
-                return None
-            self._parts[CLOSED_FORM] = self._parts[self._lead]  # a rule is the other in the blend
-
-        def measure() -> State:
-            # Building the model is a few passes over the pairs, as the closed-form fit was.
-            building = 2 * self._parts[CLOSED_FORM].fitted.solving_seconds
-            if math.isinf(deadline.end) or deadline.remaining <= building:
-                return {"epoch": 0.0, "epochs": math.inf if math.isinf(deadline.end) else 0}
-            epoch = epoch_seconds(
-                plan.sized_for(self._data, self._valid), self._data, self._job.device
-            )
-            return {"epoch": epoch, "epochs": deadline.remaining / max(epoch, 1e-9)}
-
-        found = self._job.once("epoch", measure)
-        if found["epochs"] < _GRAPH_EPOCHS and not is_asked:
+        """Sized for the data. One that is named, or that DPAO needs, is trained at any budget."""
+        job, linear = self._job, self._parts.get(CLOSED_FORM)
+        is_asked = bool(self._config.graph_model or self._graph.dpao)
+        # Building the model takes a few passes over the pairs, as the closed-form fit did.
+        building = 2 * (linear.fitted.solving_seconds + _LOADING_SECONDS) if linear else math.inf
+        if not (
+            is_asked or job.once("graph", lambda: {"may": job.deadline.remaining > building})["may"]
+        ):
             return None
-        self._reserve(_CLOSING_EPOCHS * found["epoch"])
-        is_short = min(found["epochs"], plan.settings()["epochs"]) < _FROM_RANDOM_EPOCHS
-        if is_short and issubclass(plan.model, LayeredBackbone) and not plan.dpao:
-            return plan.given({"pretrain": "als"} | dict(plan.asked))
-        return plan
+        plan, epochs = self._graph.sized_once(self._data, self._valid, job), math.inf
+        if math.isfinite(job.deadline.end):
+            epoch = job.once(
+                "epoch", lambda: {"takes": epoch_seconds(plan, self._data, job.device)}
+            )
+            epochs = (job.deadline.end - job.deadline.start - epoch["seconds"]) / epoch["takes"]
+            if epochs < _GRAPH_EPOCHS and not is_asked:
+                return None
+            self._reserve(_CLOSING_EPOCHS * epoch["takes"])
+        self._parts.setdefault(CLOSED_FORM, self._parts[self._lead])  # a rule, for want of time
+        is_open = issubclass(plan.model, LayeredBackbone) and "pretrain" not in self._graph.asked
+        is_short = min(epochs, plan.settings()["epochs"]) < _FROM_RANDOM_EPOCHS
+        return plan.given({"pretrain": "als"}) if is_open and is_short and not plan.dpao else plan
 
     @property
     def _lead(self) -> str:

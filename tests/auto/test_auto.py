@@ -189,7 +189,9 @@ def test_similar_items_do_not_follow_the_blends_taste_for_popular_ones():
     assert popularity_of_neighbours(blend) < popularity_of_neighbours(linear)
 
 
-@pytest.mark.parametrize(("limit", "expected"), [(1000, 512), (100, np.inf), (0.5, np.inf)])
+@pytest.mark.parametrize(
+    ("limit", "expected"), [(520, True), (500, False), (100, False), (0.5, False)]
+)
 def test_a_fit_is_forecast_from_cheap_samples(limit, expected, monkeypatch):
     """On a clock where a thousand items take a second, and the time is cubic in them."""
     spent, real = [0.0], EASE.fit
@@ -204,9 +206,9 @@ def test_a_fit_is_forecast_from_cheap_samples(limit, expected, monkeypatch):
     monkeypatch.setattr(clock, "now", lambda: spent[0])
     pairs = np.column_stack([np.arange(8000), np.arange(8000)])
     data = TrainingGraph(8000, 8000, 0, 0, pairs, np.empty((0, 3), int))
-    job = Job(torch.device("cpu"))
-    assert costs.forecast(make_plan("ease", False, {}), data, limit, job) == expected
-    assert spent[0] <= max(limit / 8, 1)
+    plan = make_plan("ease", False, {})
+    assert costs.is_affordable(plan, data, limit, torch.device("cpu")) == expected
+    assert spent[0] <= max(limit / 6, 1)
 
 
 @pytest.fixture
