@@ -43,7 +43,7 @@ class Shop:
 
     def __init__(self, invoices: pd.DataFrame, flags: list[str]) -> None:
         self.invoices, self.flags = invoices, flags
-        self.db = sqlite3.connect("shop.db", isolation_level=None)
+        self.db = sqlite3.connect("shop.db")
         self.changed: dict[str, tuple[str, float]] = {}
         self.refunded: tuple[str, str] | None = None
         self.is_erased = False

@@ -8,10 +8,8 @@ from pathlib import Path
 import pytest
 
 from kgrec_dpao.commands.main import main
-from kgrec_dpao.dpao.config import DPAOConfig
 from kgrec_dpao.graph import builders
 from kgrec_dpao.models.registry import MODELS
-from kgrec_dpao.training.config import BackboneTrainerConfig
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -75,10 +73,6 @@ def test_the_guide_to_backbones_runs(kgrec, monkeypatch):
     assert "interacts" in run_python("backbones")["gates"]
 
 
-def test_every_command_builder_model_and_setting_is_in_the_manual():
-    groups = BackboneTrainerConfig, DPAOConfig, *(model.Config for model in MODELS.values())
-    settings = (name for group in groups for name in group.model_fields)
+def test_every_command_builder_and_model_is_in_the_manual():
     pages = "".join(map(page, ("index", "builders", "training", "models", "dpao")))
-    assert {*main.commands, *builders.__all__, *MODELS, *settings} <= {
-        *re.findall(r"`([\w-]+)", pages)
-    }
+    assert {*main.commands, *builders.__all__, *MODELS} <= {*re.findall(r"`([\w-]+)", pages)}

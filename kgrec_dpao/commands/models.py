@@ -5,13 +5,37 @@ from typing import Any
 import click
 
 from kgrec_dpao.commands.options import json_option, print_json
-from kgrec_dpao.commands.printing import print_table
+from kgrec_dpao.commands.printing import print_lines, print_table
 
 
 @click.command()
+@click.argument("name", required=False)
 @json_option
-def models(as_json: bool) -> None:
-    """List the models, with their papers and what each supports."""
+def models(name: str | None, as_json: bool) -> None:
+    """List the models, or the settings of the one with that NAME."""
+    if name is None:
+        _list_models(as_json)
+    else:
+        _list_settings(name, as_json)
+
+
+def _list_settings(name: str, as_json: bool) -> None:
+    from kgrec_dpao.pipeline.reference import described_settings
+
+    groups = described_settings(name)
+    if as_json:
+        rows = [row._asdict() | {"group": title} for title in groups for row in groups[title]]
+        print_json({"settings": rows})
+        return
+    formatter = click.HelpFormatter()
+    formatter.write_text("Change a setting with --set KEY=VALUE." if groups else "It has none.")
+    for title, rows_of_group in groups.items():
+        with formatter.section(title):
+            formatter.write_dl([(f"{r.name}={r.shown_default}", r.text) for r in rows_of_group])
+    print_lines(formatter.getvalue().splitlines())
+
+
+def _list_models(as_json: bool) -> None:
     from kgrec_dpao.models.lookup import installed_backbones
     from kgrec_dpao.models.registry import MODELS
 

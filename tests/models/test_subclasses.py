@@ -21,9 +21,15 @@ def test_every_model_is_importable():
 
 
 @pytest.mark.parametrize("name", sorted(MODELS))
-def test_every_setting_is_described(name):
-    config = MODELS[name].Config
-    assert all(config.meaning_of(field) for field in config.model_fields)
+def test_every_setting_is_described(name, answer):
+    assert [row["name"] for row in answer("models", name)["settings"] if not row["meaning"]] == []
+
+
+def test_a_models_settings_are_shown_with_its_own_defaults(kgrec):
+    shown = " ".join(kgrec("models", "KGAT").stdout.split())
+    assert "learning_rate=0.05" in shown
+    assert "One of on, off." in shown
+    assert "Did you mean 'kgat'" in kgrec("models", "kgatt").stderr
 
 
 @pytest.mark.parametrize("base", [KGIN, LightGCN])

@@ -56,7 +56,11 @@ class SGL(LightGCN):
             "contrast_weight": 0.1,
         },
     }
-    search = {**SOFTMAX_SEARCH, "contrast_weight": LogRange(0.005, 0.5)}
+    search = {
+        **SOFTMAX_SEARCH,
+        "contrast_weight": LogRange(0.005, 0.5),
+        "contrast_temperature": [0.1, 0.2, 0.5],
+    }
 
     def __init__(self, data: TrainingGraph, config: SGLConfig) -> None:
         super().__init__(data, config)

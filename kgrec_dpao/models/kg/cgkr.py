@@ -21,6 +21,7 @@ from kgrec_dpao.nn import LightConv
 from kgrec_dpao.ops.sparse import weighted_sum
 
 _OFFERED, _SHORTLISTED = 64, 16  # replacements for a slot
+_EDIT_STEPS = 2  # the paper's T
 
 
 class CGKRConfig(BackboneConfig):
@@ -32,8 +33,6 @@ class CGKRConfig(BackboneConfig):
     """The triples that are sampled for each entity (K)."""
     pretrain_epochs: NonNegativeInt = 15
     """Epochs before the edits begin. Pretraining by ALS takes their place."""
-    edit_steps: int = Field(2, ge=1, le=8)
-    """The edits that make one counterfactual (T)."""
     edit_slots: PositiveInt = 4
     """The triples of an item that an edit may replace (m)."""
     edited_pairs: PositiveInt = 256
@@ -42,8 +41,6 @@ class CGKRConfig(BackboneConfig):
     """The weight of the loss on counterfactual positives."""
     negative_weight: NonNegativeFloat = 0.05
     """The weight of the loss on counterfactual negatives."""
-    norm_weight: NonNegativeFloat = 1.0
-    """The weight of the term that keeps an edit small (β)."""
 
 
 class Encoding(NamedTuple):
@@ -91,7 +88,12 @@ class CGKR(VectorModel):
         },
         "paper": {"l2": 0.0, "auxiliary_lr_scale": 10.0, "edited_pairs": 2048},
     }
-    search = {**PAIR_SEARCH, "positive_weight": [0.05, 0.2, 1.0], "edit_slots": [1, 2, 4]}
+    search = {
+        **PAIR_SEARCH,
+        "positive_weight": [0.05, 0.2, 1.0],
+        "negative_weight": [0.01, 0.05, 0.2],
+        "edit_slots": [1, 2, 4],
+    }
     neighbours: Tensor  # (nodes, K)
     neighbour_relations: Tensor
 
@@ -206,7 +208,7 @@ class CGKR(VectorModel):
         liking = (users @ offered.T).unflatten(1, offers.shape)
         offered_keys = F.normalize(replacement_map(offered))
         steps = []
-        for _ in range(self.config.edit_steps):
+        for _ in range(_EDIT_STEPS):
             item = self.with_neighbours(encoding, items, lists)
             query = F.normalize(query_map(torch.cat([users, item], 1)))[:, None]
             matches = query * F.normalize(slot_map(rows_of(encoding.entities, lists)), dim=2)
@@ -233,7 +235,7 @@ class CGKR(VectorModel):
         for edit in self.edits(side, encoding, own, items):
             emptied, replaced = (self.with_neighbours(encoding, items, lists) for lists in edit[:2])
             for_slots = F.logsigmoid(sign * ((own * emptied).sum(1) - scores[1 - side]))
-            for_slots -= self.config.norm_weight * emptied.norm(dim=1)
+            for_slots -= emptied.norm(dim=1)
             for_both = F.logsigmoid(sign * (scores[side] - (own * replaced).sum(1)))
             slots, replacements = edit.slot_chance.log(), edit.replacement_chance.log()
             losses.append(-(for_slots * slots + for_both * (slots + replacements)).mean())

@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -26,8 +26,6 @@ class KTUPConfig(EmbeddingConfig):
     """Epochs between turns of the triples."""
     kg_epochs: NonNegativeInt = 1
     """Passes over the triples in each turn."""
-    align_weight: NonNegativeFloat = 1.0
-    """The weight of the loss that aligns an item with its entity."""
 
 
 class KTUP(PairModel):
@@ -141,7 +139,7 @@ class KTUP(PairModel):
 
     def _misalignment(self) -> Tensor:
         entities = self.embeddings[self.data.n_users : self.data.item_nodes.stop]
-        return self.config.align_weight * (self.offsets - entities).square().sum(1).mean()
+        return (self.offsets - entities).square().sum(1).mean()
 
 
 def _slant(translations: nn.Parameter, normals: nn.Parameter) -> Tensor:
