@@ -26,8 +26,11 @@ from torch.overrides import TorchFunctionMode
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.machine import computing, find_device, reusing_memory, using_threads
-from kgrec_dpao.models.base import TrainedModel
+from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.registry import MODELS
+from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.job import Job
 
 Row = list[object]
 Case = tuple[str, dict[str, Any]]
@@ -62,13 +65,22 @@ class CpuRandomNumbers(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
+def fitted(ckg: kg.CKG, device: str, name: str, settings: dict[str, Any]) -> tuple[Any, Any]:
+    """A scorer and its record, without the scoring that ends ``kg.train``."""
+    settings, place = dict(settings), find_device(device)
+    job = Job(place, Deadline.after(settings.pop("time_budget", None)))
+    with computing(0, None, place):
+        scorer, result = make_plan(name, settings.pop("dpao", False), settings).fit(ckg, job)
+    return scorer, {**result.record, "seconds": job.deadline.elapsed}
+
+
 def check(ckg: kg.CKG, device: str, name: str, settings: dict[str, Any]) -> Row:
-    brief = {"epochs": 2, "dim": 16} if issubclass(MODELS[name], TrainedModel) else {}
+    brief = {"epochs": 2, "dim": 16} if has_epochs(name) else {}
     brief |= {"pretrain_epochs": 0} if "pretrain_epochs" in MODELS[name].Config.model_fields else {}
     test = held_out_part(ckg, "test")
 
     def trained(device: str) -> Any:
-        return kg.train(ckg, name, device=device, threads=1, **brief | settings).scorer
+        return fitted(ckg, device, name, brief | settings)[0]
 
     def gap(one: Any, other: Any) -> float:
         found, expected = one.score(test.users), other.score(test.users)
@@ -91,28 +103,32 @@ def check(ckg: kg.CKG, device: str, name: str, settings: dict[str, Any]) -> Row:
 def times(ckg: kg.CKG, devices: list[str], name: str, settings: dict[str, Any]) -> Row:
     """For each device: seconds to solve or for an epoch, seconds to rank, and the test score."""
     test, columns = held_out_part(ckg, "test").sample(TEST_USERS), []
-    is_trained = issubclass(MODELS[name], TrainedModel)
+    is_trained = has_epochs(name)
     for device in devices:
-        run = kg.train(ckg, name, device=device, **({"epochs": 3} if is_trained else {}))
+        scorer, record = fitted(ckg, device, name, {"epochs": 3} if is_trained else {})
         with computing(0, None, find_device(device)):
             started = perf_counter()
-            score = test.evaluate(run.scorer, [20])["ndcg@20"]
+            score = test.evaluate(scorer, [20])["ndcg@20"]
             ranking = perf_counter() - started
-        seconds = run.record["seconds_per_epoch" if is_trained else "seconds"]
+        seconds = record["seconds_per_epoch" if is_trained else "seconds"]
         columns += [f"{seconds:.2f}", f"{ranking:.2f}", f"{score:.4f}"]
     return columns
 
 
 def auto(ckg: kg.CKG, device: str, name: str, settings: dict[str, Any]) -> Row:
-    run = kg.train(ckg, name, device=device, **settings)
+    scorer, record = fitted(ckg, device, name, settings)
     trained = perf_counter()
     with computing(0, None, find_device(device)):
-        scores = held_out_part(ckg, "test").evaluate(run.scorer, [20])
+        scores = held_out_part(ckg, "test").evaluate(scorer, [20])
     return [
-        f"{run.record['seconds']:.0f}",
+        f"{record['seconds']:.0f}",
         f"{perf_counter() - trained:.0f}",
         recall_and_ndcg(scores),
     ]
+
+
+def has_epochs(name: str) -> bool:
+    return not issubclass(MODELS[name], ClosedFormModel)
 
 
 def verdict(passes: bool) -> str:
@@ -151,7 +167,10 @@ def main() -> None:
         cases = [*((name, {}) for name in MODELS), *VARIANTS]
         cases = [case for case in cases if case[0] in (args.models or MODELS)]
         header = ["Model", "Scores' distance from the CPU's", "Same lists", "Repeats", ""]
-        print_table(header, rows(partial(check, kg.load_ckg("demo"), args.device), cases, failed))
+        with using_threads(1):
+            print_table(
+                header, rows(partial(check, kg.load_ckg("demo"), args.device), cases, failed)
+            )
     with using_threads(args.threads), reusing_memory():
         if {"times", "auto"} & set(args.parts):
             ckg = kg.load_ckg(built_graph(args.dataset, args.data))

@@ -21,7 +21,6 @@ from scipy import stats
 
 import kgrec_dpao as kg
 from kgrec_dpao.dpao.config import DPAO_RECIPES
-from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.machine import reusing_memory
 from kgrec_dpao.models.registry import MODELS
 
@@ -53,7 +52,7 @@ def trained(args: Namespace, dpao: bool, seed: int) -> Result:
         "seed": seed,
         "steps": rounds + sum(row["steps"] for row in run.record["history"]),
         "late_gain": max(curve) / max(curve[: math.ceil(0.8 * len(curve))]) - 1,
-        "test": held_out_part(ckg, "test").evaluate(run.scorer, [20]),
+        "test": run.record["metrics"]["test"],
         "record": run.record,
     }
     if args.out:
