@@ -12,13 +12,12 @@ from typing import Any, Self
 from kgrec_dpao.caller import called_from, option
 from kgrec_dpao.errors import DataError, KgrecError, needing_packages
 from kgrec_dpao.inference.recommender import Recommender
-from kgrec_dpao.runs.folders import RUN_FORMAT, saved_at
+from kgrec_dpao.runs.folders import saved_at
 from kgrec_dpao.runs.run import Run, load_run
 from kgrec_dpao.scoring.approximate import RECALL_CUTOFF, ItemIndex
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.histories import scores_histories
 from kgrec_dpao.serving.metrics import Metrics
-from kgrec_dpao.storage.folders import sha256_of
 
 logger = logging.getLogger(__name__)
 _FILES = ("run.json", "*.npz", "graph/*")
@@ -44,8 +43,7 @@ class Served:
         cls, folder: Path, device: str, backbone: str | None = None, approximate: bool = False
     ) -> Self:
         run = load_run(folder, device, backbone)
-        # The manifest has every file's checksum, so its own identifies the whole run.
-        run_id = sha256_of(RUN_FORMAT.manifest_path(folder))[:_ID_LENGTH]
+        run_id = run.state.origin.revision[:_ID_LENGTH] if run.state.origin else None
         index = run.state.recommender.build_index() if approximate else None
         served = cls(run, folder.name, run_id, saved_at(folder), index)
         with needing_packages(f"Serving {run.record['backbone']}"), called_from("http"):
