@@ -24,6 +24,7 @@ nav:
   - Home: index.md
   - Quick start: quickstart.md
   - Your own data: data.md
+  - A shop's exports: shops.md
   - Table specs: specs.md
   - Events, splits and time: events.md
   - Text and vectors: text.md

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kgrec_dpao.commands.info import print_report
-from kgrec_dpao.commands.options import force_option, json_option, seed_option
-from kgrec_dpao.commands.tables import encoding_option, kinds_option, sources_option
+from kgrec_dpao.commands.options import device_option, force_option, json_option, seed_option
+from kgrec_dpao.commands.tables import encoding_option, join_options, kinds_option, sources_option
 from kgrec_dpao.errors import UsageError, unknown_name
 
 if TYPE_CHECKING:
@@ -36,10 +36,11 @@ def event_types_option(role: str, text: str) -> Any:
 )
 @sources_option(
     "--interactions",
-    "Tables with a user and an item on each row: files, or a database as URL#TABLE.",
+    "Tables with a user and an item on each row: files, folders, or a database as URL#TABLE.",
 )
 @sources_option("--items", "Tables of items; their columns become relations.")
 @sources_option("--users", "Tables of users; their columns become relations.")
+@join_options
 @sources_option("--triples", "Head, relation, tail: tables, Turtle or N-Triples.")
 @sources_option("--links", "Item ids, and their names among the triples.")
 @sources_option("--test", "Your own test interactions, in place of --split.")
@@ -125,6 +126,7 @@ def event_types_option(role: str, text: str) -> Any:
     help="Also write the split and the triples for another tool: kgat or recbole, and a folder.",
 )
 @seed_option
+@device_option
 @force_option
 @json_option
 def build_ckg(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -37,13 +38,37 @@ def spread_sources(command: click.Command, arguments: list[str]) -> list[str]:
     for argument in arguments:
         if spread and spread[-1] in flags:
             pass  # the flag's first value
-        elif argument.startswith("-") or (takes_runs and os.path.isdir(argument)):  # noqa: PTH112
+        elif argument.startswith("-") or (takes_runs and _is_run(argument)):
             name = argument.partition("=")[0]
             flag = name if name in flags else None
         elif flag:
             spread.append(flag)
         spread.append(argument)
     return spread
+
+
+def _is_run(argument: str) -> bool:
+    """Any other folder holds the parts of a table."""
+    return os.path.isfile(Path(argument, "run.json"))  # noqa: PTH113
+
+
+def join_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add ``--join`` and ``--join-on``."""
+
+    def parse(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+        return key_values(option.opts[0], values) or None
+
+    tables = sources_option(
+        "--join", "Tables that share a key with the log or the items: orders, customers, aisles."
+    )
+    keys = click.option(
+        "--join-on",
+        metavar="COLUMN=KEY",
+        multiple=True,
+        callback=parse,
+        help="A column, and the key of a joined table that it holds.  [default: the best match]",
+    )
+    return tables(keys(command))
 
 
 def kinds_option(of: str, text: str) -> Callable[..., Any]:
@@ -93,6 +118,7 @@ def later_log_options(command: Callable[..., Any]) -> Callable[..., Any]:
             help="How to read 01/02/24.  [default: as in the graph's log]",
         ),
         click.option("--guest-id", metavar="ID", help="The user id that stands for guests."),
+        join_options,
         encoding_option,
         click.option(
             "--skip-bad-rows", is_flag=True, help="Skip and count rows that cannot be read."

@@ -15,7 +15,6 @@ from kgrec_dpao.data.attributes.log_catalogue import attribute_columns, catalogu
 from kgrec_dpao.data.attributes.relations import (
     Attributes,
     attributes_of,
-    open_sheets,
     to_attributes,
 )
 from kgrec_dpao.data.attributes.sheet import Sheet
@@ -23,20 +22,20 @@ from kgrec_dpao.data.attributes.triples import ids_of_type, join_triples, link_i
 from kgrec_dpao.data.events.logs import DETAILS, LogOptions, Need, join_logs, read_logs
 from kgrec_dpao.data.events.times import parse_cutoff, report_span
 from kgrec_dpao.data.events.types import GUEST
-from kgrec_dpao.data.guess.attributes import parse_kinds
+from kgrec_dpao.data.guess.attributes import kind_option, parse_kinds
 from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import guess_layout
 from kgrec_dpao.data.guess.roles import ITEM, ROW_ID, TITLE
 from kgrec_dpao.data.ids import distinct_ids
+from kgrec_dpao.data.io.joins import FEW
 from kgrec_dpao.data.io.sources import as_list, is_same_source
 from kgrec_dpao.data.io.table import read_table
 from kgrec_dpao.data.options import BuildOptions
 from kgrec_dpao.data.readers import links_of, triples_of
-from kgrec_dpao.data.spec import LOG_ROLES, TABLE_FLAGS, BuildSpec, load_spec
-from kgrec_dpao.data.tables import Reading, TableSource, TableSources, report_columns
+from kgrec_dpao.data.related import with_related
+from kgrec_dpao.data.spec import LOG_ROLES, BuildSpec, load_spec
+from kgrec_dpao.data.tables import Reading, TableSource, TableSources, report_columns, stored_source
 from kgrec_dpao.errors import DataError, UsageError
-
-_POOR_JOIN = 0.5  # the share of the log's ids below which a table is probably joined wrongly
 
 
 class Inputs(NamedTuple):
@@ -47,17 +46,21 @@ class Inputs(NamedTuple):
     labels: dict[str, str]
     texts: Mapping[str, pd.Series]  # by column, the text of each item
     today: Today  # what filters and labels read, where the triples and ``labels`` differ
+    item_rows: pd.Series | None  # the id on each row of the items table
     spec: BuildSpec  # by which all this was read
 
 
 def read_inputs(options: BuildOptions, needs_time: bool = False) -> Inputs:
     """Read the tables."""
     spec = None if options.spec is None else load_spec(options.spec)
-    tables = _tables(options, spec)
-    _check_together(tables, options)
-    _check_options(tables, options)
+    _check_options(options)
     skips = options.skip_bad_rows or bool(spec and spec.skip_bad_rows)
     reading = Reading(options.encoding, options.date_order, skips, spec)
+    tables = with_related(options.tables, options, reading)
+    for flag, specs in spec.tables.items() if spec else ():
+        if flag not in tables:
+            tables[flag] = [stored_source(table, flag) for table in specs]
+    _check_together(tables, options)
     logs = as_list(tables["interactions"])
     item_tables = [
         table
@@ -66,7 +69,9 @@ def read_inputs(options: BuildOptions, needs_time: bool = False) -> Inputs:
     ]
     is_asked = len(item_tables) < len(as_list(tables.get("items", [])))
     if is_asked and item_tables:
-        raise UsageError("--items names the log and another table; give one or the other.")
+        raise UsageError(
+            f"{option('items')} names the log and another table; give one or the other."
+        )
     pairs, items = _read_main_log(logs, item_tables, is_asked, needs_time, options, reading)
     held_out = {
         part: _read_held_out(part, tables[part], options, reading)
@@ -84,31 +89,8 @@ def read_inputs(options: BuildOptions, needs_time: bool = False) -> Inputs:
     triples = join_triples([linked, *(sheet.triples for sheet in (items, users) if sheet)])
     described = (items.labels, items.texts) if items else ({}, {})
     today = values_at_build(items.sheets if items else ())
-    return Inputs(pairs, held_out, triples, listed, *described, today, reading.build_spec())
-
-
-def item_rows(options: BuildOptions, spec: BuildSpec) -> pd.Series | None:
-    """The id on each row of the items table, which is read again by the spec that it gave."""
-    if "items" not in spec.tables:
-        return None
-    reading = Reading(options.encoding, spec=spec, skip_bad_rows=spec.skip_bad_rows)
-    sheets = open_sheets(_tables(options, spec)["items"], "item", None, pd.Index([]), reading)
-    return pd.concat(sheet.ids for sheet in sheets)
-
-
-def _tables(options: BuildOptions, spec: BuildSpec | None) -> dict[str, TableSources]:
-    """The tables that are given, and for the other flags the files that ``spec`` names."""
-    found = options.tables
-    for flag, tables in spec.tables.items() if spec else ():
-        if flag not in found:
-            # A spec has a database's address without its password and settings.
-            paths = [t.source for t in tables if t.source and t.format != "database"]
-            if len(paths) < len(tables):
-                raise UsageError(
-                    f"The spec describes {option(flag)}, which is not a file; give it again."
-                )
-            found[flag] = paths
-    return found
+    rows = pd.concat(sheet.ids for sheet in items.sheets) if items and item_tables else None
+    return Inputs(pairs, held_out, triples, listed, *described, today, rows, reading.build_spec())
 
 
 def _check_together(tables: Mapping[str, TableSources], options: BuildOptions) -> None:
@@ -130,24 +112,20 @@ def _check_together(tables: Mapping[str, TableSources], options: BuildOptions) -
             raise UsageError(f"{option(name)} needs {option(needed)}; give both or neither.")
 
 
-def _check_options(tables: Mapping[str, TableSources], options: BuildOptions) -> None:
+def _check_options(options: BuildOptions) -> None:
+    tables = options.tables
     if not isinstance(options.encoding, str):
         sources = [source for given in tables.values() for source in as_list(given)]
         for key in options.encoding.keys() - {"", *tables}:
             if not any(is_same_source(key, source) for source in sources):
                 raise UsageError(
-                    f"--encoding names {key!r}, which is no table of this build; use a file's path "
-                    f"or one of {', '.join(flag for flag in TABLE_FLAGS if flag in tables)}."
+                    f"{option('encoding')} names {key!r}, which is no table of this build; use a "
+                    f"file's path or one of {', '.join(tables)}."
                 )
     if options.item_sep == "":
-        raise UsageError("--item-sep is empty; give a separator such as ' ', or none.")
-    guides = {f"{role}-col": name is not None for role, name in options.columns.items()}
-    guides |= {f"{of}-attr": bool(kinds) for of, kinds in options.kinds.items()}
-    guides |= {"date-order": bool(options.date_order), "item-sep": bool(options.item_sep)}
-    guides["guest-id"] = options.guest_id is not None
-    guides["encoding"] = options.encoding != "utf-8"
-    if options.spec and (flag := next(filter(guides.get, guides), None)):
-        raise UsageError(f"--spec says how the tables are read; edit it, and leave out --{flag}.")
+        raise UsageError(f"{option('item_sep')} is empty; give a separator such as ' ', or none.")
+    if options.spec:
+        options.refuse_beside_spec("item_sep", "item_attrs", "user_attrs")
 
 
 def _read_main_log(
@@ -185,7 +163,7 @@ def _read_main_log(
         items.sheets = [latest_of(sheet, logs, pairs)]
     elif is_asked:
         notes.warn(
-            "No column of the log depends on the item; name one with --item-attr COLUMN=KIND."
+            f"No column of the log depends on the item; name one with {kind_option('item')}."
         )
     if "time" in pairs:
         report_span(pairs["time"])
@@ -218,7 +196,7 @@ def _read_sheet(
 ) -> Attributes:
     known = distinct_ids([pairs[of]]).drop(GUEST, errors="ignore")
     attributes, sheets = attributes_of(sources, of, options.kinds.get(of), known, reading)
-    remedy = f"spell them alike, or choose the column of ids with --{of}-attr COLUMN=id"
+    remedy = f"spell them alike, or choose the column of ids with {kind_option(of, kind='id')}"
     if known.intersection(attributes.ids).empty:
         raise DataError(
             f"No {of} of the interactions (such as {known[0]!r}) is in the {of}s table (whose ids "
@@ -240,7 +218,8 @@ def _report_join(known: pd.Index, ids: pd.Index, of: str, where: str, remedy: st
     text += f" are in {where}"
     if n_unused:
         text += f"; {n_unused:,} other {of}s there have no interactions"
-    if remedy and share < _POOR_JOIN:
+    is_sample = of == "user" and n_unused <= FEW * len(ids)  # few shops know much of every customer
+    if remedy and share < FEW and not is_sample:
         notes.warn(f"Only {text}. If {absent[0]!r} should be there, {remedy}.")
     else:
         notes.chose(f"{text}.")
@@ -263,8 +242,8 @@ def _read_knowledge(
     if in_use.intersection(found).empty:
         raise DataError(
             f"No item of the interactions (such as {in_use[0]!r}) occurs in the triples (whose "
-            f"heads are like {triples['head'].iloc[0]!r}); give --links, a table with each item's "
-            "id and then its entity's."
+            f"heads are like {triples['head'].iloc[0]!r}); give {option('links')}, a table with "
+            "each item's id and then its entity's."
         )
     _report_join(in_use, found, "item", "the triples", None)  # the health report warns of this
     return linked, listed

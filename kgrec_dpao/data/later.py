@@ -62,11 +62,7 @@ def later_reading(options: TableOptions, provenance: Mapping[str, Any]) -> Readi
     skips = options.skip_bad_rows or provenance.get(_FORMAT, {}).get("skip_bad_rows", False)
     if options.spec is None:
         return Reading(options.encoding, options.date_order, skips)
-    guides = (*options.columns.values(), options.guest_id, options.date_order)
-    if any(guide is not None for guide in guides) or options.encoding != "utf-8":
-        raise UsageError(
-            f"{option('spec')} says how the tables are read; leave out the other such options."
-        )
+    options.refuse_beside_spec()
     spec = load_spec(options.spec)
     return Reading(skip_bad_rows=skips or spec.skip_bad_rows, spec=spec)
 

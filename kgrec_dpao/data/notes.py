@@ -18,6 +18,19 @@ class Notes:
 
 
 _current: ContextVar[Notes] = ContextVar("notes")
+_is_muted = ContextVar("is_muted", default=False)
+logger.addFilter(lambda _: not _is_muted.get())
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """For a first look at a table, whose reading proper will say it all."""
+    token = _is_muted.set(True)
+    try:
+        with recording():
+            yield
+    finally:
+        _is_muted.reset(token)
 
 
 @contextmanager

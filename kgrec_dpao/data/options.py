@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data.spec import TABLE_FLAGS
 from kgrec_dpao.data.tables import Encoding, TableSource, TableSources
 from kgrec_dpao.errors import UsageError, unknown_name
@@ -29,6 +30,8 @@ class TableOptions:
     basket_col: Column = None
     value_col: Column = None
     guest_id: str | int | None = None
+    join: TableSources | None = None
+    join_on: Mapping[str, str] | None = None
     date_order: str | None = None
     encoding: Encoding = "utf-8"
     skip_bad_rows: bool = False
@@ -46,6 +49,16 @@ class TableOptions:
     def columns(self) -> dict[str, Column]:
         """The ``*_col`` options, by role."""
         return self._ending_in("_col")
+
+    def refuse_beside_spec(self, *others: str) -> None:
+        """A spec leaves nothing for the options that guide a guess."""
+        guides = (*(f"{role}_col" for role in self.columns), "guest_id", "join_on", "date_order")
+        for name in (*guides, "encoding", *others):
+            if getattr(self, name) not in (None, {}, getattr(type(self), name)):
+                raise UsageError(
+                    f"{option('spec')} says how the tables are read; edit it, and leave out "
+                    f"{option(name)}."
+                )
 
     def _ending_in(self, suffix: str) -> dict[str, Any]:
         options = vars(self).items()
@@ -73,6 +86,7 @@ class BuildOptions(TableOptions):
     item_attrs: Mapping[str, str] | None = None
     user_attrs: Mapping[str, str] | None = None
     text_encoder: str | None = None
+    device: str = "cpu"
     titles_as_text: bool | None = None
     item_vectors: TableSource | np.ndarray | Mapping[Any, Any] | pd.Series | None = None
 
@@ -96,7 +110,8 @@ class BuildOptions(TableOptions):
     @property
     def tables(self) -> dict[str, TableSources]:
         """The tables that are given, by keyword."""
-        return {flag: table for flag in TABLE_FLAGS if (table := getattr(self, flag)) is not None}
+        flags = (*TABLE_FLAGS, "join")
+        return {flag: table for flag in flags if (table := getattr(self, flag)) is not None}
 
     @property
     def kinds(self) -> dict[str, Mapping[str, str] | None]:

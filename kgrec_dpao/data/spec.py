@@ -8,13 +8,16 @@ from typing import Literal, Self, TypeAlias
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data.io.files import read_text
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.storage import PathLike, new_file
 
-SPEC_VERSION = 1
+SPEC_VERSION = 2  # version 1 is a subset of it
 
-Format: TypeAlias = Literal["text", "excel", "json", "parquet", "rdf", "database", "dataframe"]
+Format: TypeAlias = Literal[
+    "text", "excel", "json", "xml", "parquet", "rdf", "database", "dataframe"
+]
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
 LOG_ROLES = ("user", "item", "rating", "time", "time_of_day", "event", "weight", "basket", "status")
@@ -35,7 +38,7 @@ _TYPES = {
     "time": ("number", "date", "unix", "serial"),
     "rating": ("number",),
     "weight": ("number",),
-    "bins": ("number", "date"),
+    "bins": ("number", "date", "unix", "serial"),
     **dict.fromkeys(("item", "category", "items"), ("text", "list")),
 }
 
@@ -74,6 +77,34 @@ class ColumnSpec(_Strict):
         return ColumnSpec(name=self.name, role="ignore", note=note)
 
 
+class RecordsSpec(_Strict):
+    """A column of arrays, each of whose records becomes a row."""
+
+    column: str
+    fields: dict[str, str] = {}  # the column that each field becomes
+
+
+class FamilySpec(_Strict):
+    """Rows that take cells from another row: an order's further lines, or a product's variants."""
+
+    parent: str  # the column that names that row
+    names: dict[str, str] = Field(min_length=1)  # the columns that name a row, each with a prefix
+    inherited: tuple[str, ...]
+    references: tuple[str, ...] = ()  # columns that list other rows by those names
+
+
+class JoinSpec(_Strict):
+    """Another table, whose ``key`` is what a ``column`` of this one holds."""
+
+    column: str
+    key: str
+    adds: dict[str, str] = {}  # what each of its columns is called here
+    fills: tuple[str, ...] = ()  # the columns of both, whose gaps here it fills
+    entity: str | None = None  # the column that stands for its rows in the graph
+    required: bool = False  # whether a row that it lacks is a bad row
+    table: "TableSpec"
+
+
 class TableSpec(_Strict):
     """Where a table's cells are, and what each column holds.
 
@@ -93,7 +124,10 @@ class TableSpec(_Strict):
     first_row: int = Field(default=1, ge=1)  # the header's, or without one the first row of data
     header: bool = True
     skip_totals: bool = True  # whether rows of totals and closing remarks are left out
-    columns: tuple[ColumnSpec, ...]
+    partitions: tuple[str, ...] = ()  # the columns that the folders around its files give
+    records: RecordsSpec | None = None
+    family: FamilySpec | None = None
+    columns: tuple[ColumnSpec, ...]  # with those that partitions, records and joins add
     properties: tuple[
         ColumnSpec, ...
     ] = ()  # in long form, one for each name in the property column
@@ -101,9 +135,18 @@ class TableSpec(_Strict):
     # apart from ``columns`` because a price may describe the item too.
     value: ColumnSpec | None = None
 
+    joins: tuple[JoinSpec, ...] = ()
+
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    def as_stored(self) -> "TableSpec":
+        """The table as its file has it, without roles."""
+        added = {*self.partitions, *(self.records.fields.values() if self.records else ())}
+        added.update(*(join.adds.values() for join in self.joins))
+        columns = tuple(column.ignored() for column in self.columns if column.name not in added)
+        return self.but(columns=columns, partitions=(), records=None, family=None, joins=())
 
     def column(self, role: str) -> ColumnSpec | None:
         """The column that has ``role``, if there is one."""
@@ -158,8 +201,22 @@ def _check_table(flag: str, table: TableSpec) -> None:
         table.value.role in ("price", "total") and table.value.name in table.names
     ):
         raise ValueError("value must name one of the columns, with the role price or total")
+    _check_shape(table)
     if ("property" in roles) != ("value" in roles):
         raise ValueError("the roles property and value go together")
+
+
+def _check_shape(table: TableSpec) -> None:
+    named = [table.records.column] if table.records else []
+    if family := table.family:
+        named += [family.parent, *family.names, *family.inherited, *family.references]
+    for join in table.joins:
+        named += [join.column, *join.adds.values(), *join.fills]
+        _check_shape(join.table)
+        if absent := {join.key, *join.adds, *join.fills}.difference(join.table.names):
+            raise ValueError(f"{min(absent)!r} must be a column of the joined table")
+    if absent := set(named).difference(table.names):
+        raise ValueError(f"{min(absent)!r} must be one of the table's columns")
 
 
 def load_spec(path: PathLike) -> BuildSpec:
@@ -171,10 +228,10 @@ def load_spec(path: PathLike) -> BuildSpec:
             raise
         raise DataError(f"{path} is not valid YAML ({error}); correct it.") from error
     version = content.get("format_version") if isinstance(content, dict) else None
-    if version != SPEC_VERSION:
+    if version not in range(1, SPEC_VERSION + 1):
         raise DataError(
-            f"{path} is not a spec of format_version {SPEC_VERSION}; write one with --save-spec"
-            f"{', or upgrade kgrec-dpao' if version else ''}."
+            f"{path} is not a spec of format_version {SPEC_VERSION}; write one with "
+            f"{option('save_spec')}{', or upgrade kgrec-dpao' if version else ''}."
         )
     try:
         return BuildSpec.model_validate(content)
@@ -189,7 +246,7 @@ def save_spec(spec: BuildSpec, path: PathLike, force: bool = False) -> None:
     """Write ``spec`` as YAML, with a line per column. Replacing another spec needs ``force``."""
     path = Path(path).expanduser()
     if path.is_file() and not _is_spec(path):
-        raise DataError(f"{path} exists and is not a spec; give --save-spec another name.")
+        raise DataError(f"{path} exists and is not a spec; choose another name.")
     content = spec.model_dump(mode="json", exclude_defaults=True)
     for flag, tables in spec.tables.items():
         for table, written in zip(tables, content["tables"][flag], strict=True):

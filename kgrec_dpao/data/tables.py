@@ -2,13 +2,18 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeAlias, get_args
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.guess.layout import guess_encoding
+from kgrec_dpao.data.guess.parts import group_parts
 from kgrec_dpao.data.io.files import codec, marked_encoding
+from kgrec_dpao.data.io.joins import joined
+from kgrec_dpao.data.io.shapes import flattened
 from kgrec_dpao.data.io.sources import (
     Source,
     TableSource,
@@ -35,6 +40,8 @@ class Reading:
     skip_bad_rows: bool = False
     spec: BuildSpec | None = None
     used: dict[str, list[TableSpec]] = field(default_factory=dict)  # by flag, once read
+    # What is given for the spec's joined tables. The others are read from the files that it names.
+    related: list[tuple[TableSpec, TableSource]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.date_order is not None and self.date_order not in get_args(DateOrder):
@@ -44,12 +51,38 @@ class Reading:
         self, flag: str, sources: TableSources
     ) -> Iterator[tuple[Source, TableSpec | None, str]]:
         """Each source of ``flag``, open, with its spec if there is one and its encoding."""
+        listed = self.distinct(flag, sources)
+        for given, spec in zip(listed, self.specs(flag, len(listed)), strict=True):
+            with self.open(flag, given, spec) as (source, own):
+                yield source, own, self.encoding_of(flag, given)
+
+    @contextmanager
+    def open(
+        self, flag: str, given: TableSource, spec: TableSpec | None = None
+    ) -> Iterator[tuple[Source, TableSpec | None]]:
+        """The source and its spec. Where the spec says so, the source is flat and joined."""
+        with open_source(given, flag) as source:
+            source.skip_bad_rows = self.skip_bad_rows
+            if spec is not None and source.flat is None:
+                spec = _for_source(spec, source)
+                if source.parts or spec.records or spec.family or spec.joins:
+                    source = flattened(source, spec)
+                for join in spec.joins:
+                    source = joined(source, join, self._related(join.table))
+            yield source, spec
+
+    def distinct(self, flag: str, sources: TableSources) -> list[TableSource]:
+        """Each table once, with the parts of one table together."""
         listed = _without_repeats(as_list(sources), flag)
-        for given, spec in zip(listed, self._specs(flag, len(listed)), strict=True):
-            with open_source(given, flag) as source:
-                if spec is not None:
-                    spec = _for_source(spec, source)
-                yield source, spec, self._encoding(flag, given)
+        return group_parts(listed, flag, partial(self.encoding_of, flag))
+
+    def _related(self, spec: TableSpec) -> Source:
+        given = next((source for own, source in self.related if own == spec), None)
+        with self.open("join", stored_source(spec, "join") if given is None else given) as (
+            source,
+            _,
+        ):
+            return flattened(source, _for_source(spec, source))
 
     def build_spec(self) -> BuildSpec:
         """The spec by which the tables were read."""
@@ -58,19 +91,20 @@ class Reading:
             format_version=SPEC_VERSION, skip_bad_rows=self.skip_bad_rows, tables=tables
         )
 
-    def _encoding(self, flag: str, source: TableSource) -> str:
+    def encoding_of(self, flag: str, source: TableSource) -> str:
         if isinstance(self.encoding, str):
             return self.encoding
         named = (name for key, name in self.encoding.items() if key and is_same_source(key, source))
         return next(named, self.encoding.get(flag) or self.encoding.get("") or "utf-8")
 
-    def _specs(self, flag: str, n_sources: int) -> list[TableSpec] | list[None]:
+    def specs(self, flag: str, n_sources: int) -> list[TableSpec] | list[None]:
+        """The spec of each of that many sources."""
         if self.spec is None:
             return [None] * n_sources
         specs = self.spec.tables.get(flag, [])
         if len(specs) == n_sources:
             return specs
-        if len({spec.but(source=None) for spec in specs}) == 1:
+        if specs and all(spec.but(source=None) == specs[0].but(source=None) for spec in specs):
             return specs[:1] * n_sources
         raise UsageError(
             f"The spec describes {len(specs)} tables for {option(flag)}, but {n_sources} are "
@@ -78,10 +112,19 @@ class Reading:
         )
 
 
+def stored_source(spec: TableSpec, flag: str) -> str:
+    """The file or folder that a spec names. Of a database it lacks the password and settings."""
+    if not spec.source or spec.format == "database":
+        raise UsageError(f"The spec describes {option(flag)}, which is not a file; give it again.")
+    return spec.source
+
+
 def report_columns(name: str, spec: TableSpec, roles: tuple[str, ...]) -> None:
     """Say which column has each of ``roles``, and which columns are ignored."""
-    used = [column for role in roles if (column := spec.column(role))]
-    ignored = [repr(column.name) for column in spec.columns if column.role == "ignore"]
+    used = [column for role in roles for column in spec.columns if column.role == role]
+    used += [spec.value.but(role="value")] if spec.value else []
+    unused = [column.name for column in spec.columns if column.role == "ignore"]
+    ignored = [repr(name) for name in unused if not (spec.value and spec.value.name == name)]
     is_obvious = not ignored and all(c.name == c.role and c.type != "list" for c in used)
     if is_obvious and spec.format in ("dataframe", "rdf"):
         return

@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,10 +24,10 @@ from kgrec_dpao.storage import read_arrays
 VectorSource: TypeAlias = TableSource | np.ndarray | Mapping[Any, Any] | pd.Series
 
 
-def read_vectors(source: VectorSource, table_ids: Callable[[], pd.Series | None]) -> ItemVectors:
-    """Vectors by id. An array without ids follows the rows of the items table, ``table_ids()``.
+def read_vectors(source: VectorSource, table_ids: pd.Series | None = None) -> ItemVectors:
+    """Vectors by id. An array without ids follows the rows of the items table, ``table_ids``.
 
-    >>> read_vectors({7: [1, 2], "hat": [3, 4]}, lambda: None).of(pd.Index(["hat", "x"])).tolist()
+    >>> read_vectors({7: [1, 2], "hat": [3, 4]}).of(pd.Index(["hat", "x"])).tolist()
     [[3.0, 4.0], [0.0, 0.0]]
     """
     ids, rows = _ids_and_rows(source)
@@ -37,7 +37,7 @@ def read_vectors(source: VectorSource, table_ids: Callable[[], pd.Series | None]
         raise DataError(f"A vector needs numbers, as many for each item ({error}).") from error
     if values.ndim != 2 or not values.size:
         raise DataError(f"Item vectors need a row for each item, not shape {values.shape}.")
-    if ids is None and (ids := table_ids()) is None:
+    if ids is None and (ids := table_ids) is None:
         raise DataError(
             "The item vectors have no ids, so their rows must be those of the items table; give "
             "that table, or a column of ids with the vectors."

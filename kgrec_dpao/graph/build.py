@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.datasets.demo import DEMO, demo_tables
 from kgrec_dpao.data.datasets.layouts import open_layout
-from kgrec_dpao.data.inputs import item_rows, read_inputs
+from kgrec_dpao.data.inputs import read_inputs
 from kgrec_dpao.data.later import log_format
 from kgrec_dpao.data.options import BuildOptions
 from kgrec_dpao.data.preparation import needs_time, prepare
 from kgrec_dpao.data.spec import TABLE_FLAGS, save_spec
 from kgrec_dpao.data.tables import TableSources
 from kgrec_dpao.features.encoder import Content
+from kgrec_dpao.features.sentences import encoding_on
 from kgrec_dpao.features.vectors import read_vectors
 from kgrec_dpao.graph.assembly import assemble
 from kgrec_dpao.graph.ckg import CKG
@@ -70,8 +70,7 @@ def _build(options: BuildOptions) -> CKG:
     listed = inputs.listed_items if options.core is None else ()
     labels, content = inputs.labels, Content(inputs.texts, inputs.labels)
     if options.item_vectors is not None:
-        row_ids = partial(item_rows, options, inputs.spec)
-        content = content._replace(vectors=read_vectors(options.item_vectors, row_ids))
+        content = content._replace(vectors=read_vectors(options.item_vectors, inputs.item_rows))
     today = inputs.today
     settings = prepared.settings | log_format(inputs.spec, options)
     del inputs  # a large log would be in memory twice
@@ -84,7 +83,8 @@ def _build(options: BuildOptions) -> CKG:
         repeats=bool(options.repeats),
         guests=prepared.guests,
     )
-    ckg = with_features(ckg, content, options.text_encoder, options.titles_as_text)
+    with encoding_on(options.device):
+        ckg = with_features(ckg, content, options.text_encoder, options.titles_as_text)
     return replace(refreshed(ckg, today), provenance=settings, receipts=prepared.receipts)
 
 

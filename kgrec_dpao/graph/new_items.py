@@ -130,7 +130,7 @@ def read_descriptions(
     if tables.vectors is not None:
         found = read_vectors(
             tables.vectors,
-            lambda: None if tables.items is None else pd.concat(s.ids for s in sheets),
+            None if tables.items is None else pd.concat(s.ids for s in sheets),
         )
         content, named = content._replace(vectors=found), named or [found.ids]
     ids = distinct_ids(named).difference(settled)

@@ -12,6 +12,7 @@ from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.events.roles import as_times
 from kgrec_dpao.data.options import TableOptions
+from kgrec_dpao.data.related import related_later
 from kgrec_dpao.data.tables import TableSources
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.metrics import cutoff_of, metric_name, user_metrics
@@ -125,7 +126,8 @@ class _Task:
                 "Only some of these runs count repeats, so they answer different questions; build "
                 f"all of their graphs with {option('repeats', True)}, or none."
             )
-        rows = read_events(first, source, options).targets
+        log, _ = related_later(source, None, options, first.provenance)
+        rows = read_events(first, log, options).targets
         is_seen = np.any([is_known(run.ckg, rows) for run in runs], axis=0)
         notes.dropped(is_seen.sum(), "events that a run has seen")
         rows = rows[~is_seen]

@@ -13,6 +13,7 @@ from kgrec_dpao.data.events.roles import as_times
 from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.later import LaterLog, later_reading
 from kgrec_dpao.data.options import TableOptions
+from kgrec_dpao.data.related import related_later
 from kgrec_dpao.data.tables import Encoding, TableSources
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
@@ -52,6 +53,8 @@ def updated(
 ) -> RunState:
     """See ``Run.update``."""
     check_budget(time_budget)
+    interactions, items = related_later(interactions, tables.items, options, run.ckg.provenance)
+    tables = tables._replace(items=items)
     if interactions is None and tables.are_absent:
         raise UsageError(
             f"Nothing to update with; give {option('interactions')}, {option('items')} or "

@@ -164,5 +164,6 @@ def test_new_items_come_in_several_files_and_in_the_terms_of_the_first(file):
 
 
 def test_a_run_may_follow_the_tables_of_a_flag(tmp_path):
+    (tmp_path / "run.json").touch()
     arguments = ["--items", "a.csv", "b.csv", str(tmp_path), "--out", "new"]
     assert spread_sources(add_items, arguments) == ["--items", "a.csv", "--items", *arguments[2:]]

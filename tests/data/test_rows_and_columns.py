@@ -48,7 +48,7 @@ def test_a_poor_join_is_counted_from_the_side_of_the_log(read):
     warnings = read(items="sku,kind\na,x\ny,x\nz,x\n").warnings
     assert "1 of the 3 items" in warnings
     assert "'sku'" in warnings
-    assert "--item-attr COLUMN=id" in warnings
+    assert "item_attrs={'COLUMN': 'id'}" in warnings
 
 
 @pytest.mark.parametrize("key", ["legacy_id", "Artikel"])

@@ -175,7 +175,7 @@ def test_a_spec_stops_where_a_table_changed(nightly, change, message):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format_version: 1", "format_version: 2", "upgrade"),
+        ("format_version: 2", "format_version: 3", "upgrade"),
         ("role: user", "role: usr", "the role of 'customer'"),
         ("role: user", "role: ignore", "exactly one column with the role user"),
         ("separator:", "seperator:", "seperator"),
@@ -190,7 +190,7 @@ def test_a_wrong_spec_is_refused(nightly, old, new, message):
 
 
 def test_no_flag_is_ignored_beside_a_spec_and_no_other_file_is_replaced(nightly):
-    with pytest.raises(UsageError, match="--user-col"):
+    with pytest.raises(UsageError, match="user_col="):
         build_ckg(spec="shop.yaml", user_col="sku")
     with pytest.raises(DataError, match="force=True"):
         build_ckg("orders.csv", save_spec="shop.yaml")

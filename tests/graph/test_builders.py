@@ -68,9 +68,9 @@ def test_coverage_is_reported_and_none_is_an_error():
     report = health_report(build_ckg(orders, triples=triples("a,by,d")))
     assert report["coverage"] == pytest.approx(1 / 3)
     assert "1 of 3 items" in report["warnings"][0]
-    with pytest.raises(DataError, match="--links"):
+    with pytest.raises(DataError, match="links="):
         build_ckg(orders, triples=triples("Q1,by,d"))
-    with pytest.raises(DataError, match="--item-attr"):
+    with pytest.raises(DataError, match="item_attrs="):
         build_ckg(orders, table("sku size", "x,1"))
 
 

@@ -1,6 +1,6 @@
 """A table of items or users as triples: each column a relation, each value an entity."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -119,17 +119,26 @@ def open_sheets(
 ) -> list[Sheet]:
     kinds, sheets = parse_kinds(kinds), []
     for source, spec, encoding in reading.each(f"{of}s", sources):
-        if source.format == "dataframe":
-            source.frame = _with_index(source.frame)
         if spec is not None:
             used = [column.name for column in spec.columns if column.role != "ignore"]
+            if family := spec.family:
+                used = list(
+                    dict.fromkeys([*used, family.parent, *family.names, *family.references])
+                )
             table = read_table(source, spec, used, reading.skip_bad_rows)
             names = [column.name for column in spec.columns if column.role in ATTRIBUTE_ROLES]
-            sheets.append(make_sheet(table, spec, of, names))
+            sheets.append(make_sheet(table, spec, of, names, known))
             continue
         spec, table, own = guess_keys(source, of, kinds, known, encoding, reading.skip_bad_rows)
-        names = [c.name for c in spec.columns if c.role == "ignore" and not c.note]
-        sheet = make_sheet(table, spec, of, names)
+        names = [
+            c.name for c in spec.columns if c.role in ("ignore", *ATTRIBUTE_ROLES) and not c.note
+        ]
+        own = {
+            c.name: "label"
+            for c in spec.columns
+            if c.role == "label" and "label" not in own.values()
+        } | own
+        sheet = make_sheet(table, spec, of, names, known)
         by_key = {name_key(name): kind for name, kind in kinds.items()}
         own |= {name: by_key[name_key(name)] for name in sheet.columns if name_key(name) in by_key}
         sheet = replace(sheet, kinds=own)
@@ -151,12 +160,6 @@ def check_kinds(kinds: Iterable[str], names: list[str], source: str, of: str) ->
                 f"{source} has no {name!r} to be an attribute. Its columns are {listing}; correct "
                 f"{option(f'{of}_attrs')}."
             )
-
-
-def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
-    """A DataFrame's index may hold the ids, even without a name."""
-    is_plain = frame.index.names != [None] or any(isinstance(a, pd.RangeIndex) for a in frame.axes)
-    return frame if is_plain else frame.rename_axis("index")
 
 
 def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attributes:
@@ -197,7 +200,29 @@ def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attri
         _report(sheet, {name: use for (m, name), use in uses.items() if m == n}, of)
     labels = labels or titles_among(texts)
     ids = distinct_ids(sheet.ids for sheet in sheets)
+    triples += [_between_entities(triples, *join) for sheet in sheets for join in _lookups(sheet)]
     return Attributes(join_triples(triples), ids, labels, texts, sheets)
+
+
+def _lookups(sheet: Sheet) -> Iterator[tuple[str, set[str]]]:
+    """For each joined table, the relation of its entities, and those of what it says of them."""
+    for join in sheet.spec.joins:
+        own = {*join.adds.values()}
+        own |= {further.entity or "" for further in sheet.spec.joins if further.column in own}
+        if join.entity:
+            yield join.entity.lower(), {name.lower() for name in own - {join.entity}}
+
+
+def _between_entities(triples: list[pd.DataFrame], entity: str, said: set[str]) -> pd.DataFrame:
+    """An aisle is in the department that its products are in."""
+    rows = join_triples(table[table["relation"].isin({entity, *said})] for table in triples)
+    heads = rows[rows["relation"] == entity].drop_duplicates("head", keep=False)
+    rows = rows[(rows["relation"] != entity) & rows["head"].isin(heads["head"])]
+    rows = rows.assign(head=rows["head"].map(heads.set_index("head")["tail"])).drop_duplicates()
+    types = rows["tail_type"].cat.codes.to_numpy()
+    return make_triples(
+        "entity", rows["head"].array, rows["relation"].array, types, rows["tail"].array
+    )
 
 
 def titles_among(texts: Mapping[str, pd.Series]) -> dict[str, str]:

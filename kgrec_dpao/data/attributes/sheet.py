@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pandas as pd
 
-from kgrec_dpao.data import limits
+from kgrec_dpao.data import limits, notes
 from kgrec_dpao.data.ids import as_text
 from kgrec_dpao.data.io.cells import is_missing
 from kgrec_dpao.data.io.columns import name_key
+from kgrec_dpao.data.io.lists import parse_lists
+from kgrec_dpao.data.io.shapes import rows_by_name
 from kgrec_dpao.data.io.table import Table
-from kgrec_dpao.data.spec import ColumnSpec, TableSpec
+from kgrec_dpao.data.spec import ColumnSpec, FamilySpec, TableSpec
 
 # What \s matches. Spelled out, since pandas leaves Arrow's quick matcher for a pattern with \s.
 _SPACES = f"[{''.join(filter(str.isspace, map(chr, range(0x3001))))}]+"
@@ -48,8 +51,12 @@ class Sheet:
         return replace(self, spec=self.spec.with_columns(columns).but(properties=properties))
 
 
-def make_sheet(table: Table, spec: TableSpec, of: str, names: Iterable[str]) -> Sheet:
+def make_sheet(
+    table: Table, spec: TableSpec, of: str, names: Iterable[str], known: pd.Index
+) -> Sheet:
     """The ids, the columns ``names``, and the properties of a table in long form."""
+    if spec.family:
+        table.cells = _variants(table, spec.family, spec.name_of("id"), known)
     ids = as_text(table.ids(spec.required("id"), of=of)[of])
     columns = {name: filled(table.text(name)) for name in names}
     if spec.column("property"):
@@ -61,6 +68,27 @@ def make_sheet(table: Table, spec: TableSpec, of: str, names: Iterable[str]) -> 
             own = f"{name} property" if name in spec.names else name
             columns |= {own: cells.rename(own)} if name else {}
     return Sheet(table, spec, ids, columns)
+
+
+def _variants(table: Table, family: FamilySpec, id_column: str, known: pd.Index) -> pd.DataFrame:
+    """The rows of what can be bought, which name each other by their ids."""
+    cells, ids = table.cells, table.text(id_column)
+    rows = rows_by_name(cells, family)
+    id_of = pd.Series(ids.array[rows], rows.index)
+    is_parent = np.zeros(len(cells), dtype=bool)
+    if family.parent not in family.names:
+        is_parent[rows[rows.index.isin(table.text(family.parent))]] = True
+        is_parent &= ~ids.isin(known).to_numpy()
+    for column in family.references:
+        named = parse_lists(table.text(column), ",")
+        named = named.map(id_of[id_of != ""]).fillna(named).astype("str")
+        listed = named.groupby(level=0).agg(",".join).reindex(cells.index, fill_value="")
+        cells = cells.assign(**{column: listed})
+    notes.dropped(is_parent.sum(), "products that are sold only as their variants")
+    notes.dropped(
+        (ids[~is_parent] == "").sum(), f"rows without {id_column!r}, as of further images"
+    )
+    return cells[~is_parent & (ids != "")]
 
 
 def filled(text: pd.Series) -> pd.Series:

@@ -23,7 +23,7 @@ from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import is_date
 from kgrec_dpao.data.io.lists import is_printed, parse_lists
 from kgrec_dpao.data.io.numbers import parse_numbers
-from kgrec_dpao.data.spec import ColumnSpec
+from kgrec_dpao.data.spec import ATTRIBUTE_ROLES, ColumnSpec
 from kgrec_dpao.errors import DataError, UsageError
 
 KINDS = (
@@ -82,7 +82,8 @@ def with_title(sheet: Sheet) -> Sheet:
     """Choose the label: a column named like a title, else short phrases that no two items share."""
     if "label" in sheet.kinds.values():
         return sheet
-    free = [name for name in sheet.columns if name not in sheet.kinds]
+    entities = [join.entity for join in sheet.spec.joins]
+    free = [name for name in sheet.columns if name not in (*sheet.kinds, *entities)]
     titles = TITLE.candidates(free) or [
         name
         for name in free
@@ -107,7 +108,9 @@ def _guess_column(
     owners = pd.concat(
         [part.ids[part.columns[own].index] for part, own in parts], ignore_index=True
     )
-    column = ColumnSpec(name=name, role="category")
+    column, settled = ColumnSpec(name=name, role="category"), sheet.role_of(name)
+    if not kind and settled and settled.role in ATTRIBUTE_ROLES:
+        return [settled if len(values) else column.ignored("empty")] * len(parts)
     if of == "user" and method in ("label", "text", "items"):
         raise UsageError(f"The kind {method!r} is for columns of items; give {name!r} another.")
     if method in ("label", "text", "category", "flag"):

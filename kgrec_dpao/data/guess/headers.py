@@ -13,6 +13,7 @@ from kgrec_dpao.data.guess.roles import Role
 
 SAMPLE_ROWS = 100
 _SEPARATORS = ("\t", ";", ",", "::", "|")
+_HIVE_SEPARATOR = "\x01"  # which no text holds
 
 Rows = dict[int, list[str]]  # the cells of each row that holds anything, by its first line
 
@@ -104,6 +105,8 @@ def first_full_row(rows: Rows) -> int:
 
 def split_sample(sample: str, expected: Expected, escape: str | None = None) -> tuple[str, Rows]:
     """The separator that gives a known header, else the most even rows; and those rows."""
+    if _HIVE_SEPARATOR in sample.partition("\n")[0]:
+        return _HIVE_SEPARATOR, _rows(sample, _HIVE_SEPARATOR, escape)
     splits = {separator: _rows(sample, separator, escape) for separator in (*_SEPARATORS, " ")}
 
     def merit(separator: str) -> tuple[int, bool, bool, int, int]:

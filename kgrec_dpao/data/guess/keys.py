@@ -24,7 +24,7 @@ from kgrec_dpao.data.guess.roles import (
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.sources import Source
 from kgrec_dpao.data.io.table import Table, read_table
-from kgrec_dpao.data.spec import ColumnSpec, TableSpec
+from kgrec_dpao.data.spec import ATTRIBUTE_ROLES, ColumnSpec, TableSpec
 
 _DECLARED_LISTS = {":token_seq": "list: ", ":string[]": "list:;"}  # by RecBole and by Neo4j
 _INDEX_NAME = r"unnamed\d+|index|level\d+|row(no|number)?|#"
@@ -46,7 +46,9 @@ def guess_keys(
     # Without known names, the known ids tell a header better than the shape of its cells does.
     layout = guess_layout(source, Expected(roles, needed=1, by_shape=False), encoding)
     table = read_table(source, layout.spec, layout.spec.names, skip_bad_rows)
-    if not (layout.spec.header or layout.is_typed or _starts_with_data(table, known)):
+    if not (
+        layout.spec.header or layout.is_typed or source.flat or _starts_with_data(table, known)
+    ):
         layout = layout.with_header()
         table.cells = table.cells.iloc[1:].set_axis(layout.spec.names, axis=1)
     own = {}
@@ -75,7 +77,25 @@ def guess_keys(
         and column.name not in (*own, *names.values())
         and _is_unnamed(column.name, layout)
     ]
+    settled = {column.name: column for column in reversed(_settled(layout, of))}
+    columns += [column for name, column in settled.items() if name not in (*own, *names.values())]
     return layout.spec.with_columns(columns), table, own
+
+
+def _settled(layout: Layout, of: str) -> list[ColumnSpec]:
+    """The attributes that the kind of export gives, and the entities of joined tables."""
+    columns = [
+        column if column.role != "ignore" else column.ignored("it describes no item")
+        for column in layout.known
+        if of == "item" and column.role in (*ATTRIBUTE_ROLES, "ignore")
+    ]
+    for join in layout.spec.joins:
+        if join.entity and join.entity != join.column:
+            columns.append(ColumnSpec(name=join.column, role="ignore", note=f"see {join.entity!r}"))
+        if join.entity:
+            is_name = join.entity != join.column
+            columns.append(ColumnSpec(name=join.entity, role="category", ignore_case=is_name))
+    return columns
 
 
 def _starts_with_data(table: Table, known: pd.Index) -> bool:

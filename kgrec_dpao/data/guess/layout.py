@@ -2,13 +2,19 @@
 
 import codecs
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import limits, notes
+from kgrec_dpao.data.guess.exports import (
+    guess_continued_orders,
+    guess_records,
+    item_among_records,
+    known_export,
+)
 from kgrec_dpao.data.guess.headers import (
     SAMPLE_ROWS,
     Expected,
@@ -23,13 +29,14 @@ from kgrec_dpao.data.guess.headers import (
 from kgrec_dpao.data.guess.roles import Role
 from kgrec_dpao.data.io.cells import cells_as_text
 from kgrec_dpao.data.io.columns import distinct_names, name_key
-from kgrec_dpao.data.io.delimited import is_well_quoted
+from kgrec_dpao.data.io.delimited import find_quotes
 from kgrec_dpao.data.io.files import codec, marked_encoding, open_text
+from kgrec_dpao.data.io.shapes import flattened
 from kgrec_dpao.data.io.sources import Source
 from kgrec_dpao.data.io.table import named_rows
 from kgrec_dpao.data.io.workbook import read_sheets
 from kgrec_dpao.data.spec import ColumnSpec, TableSpec
-from kgrec_dpao.errors import DataError
+from kgrec_dpao.errors import DataError, EmptyTable
 
 _SAMPLE_CHARACTERS = 2**18
 _SEARCHED_BYTES = 2**26  # how far a file is searched for what its first rows may not show
@@ -44,6 +51,7 @@ class Layout:
     first_row: list[str]  # as spelled, whether or not it is a header
     sample: list[list[str]]  # some rows below it
     is_numbered: bool = False  # whether the columns' names were 0, 1, 2 and so on
+    known: tuple[ColumnSpec, ...] = ()  # the roles that the kind of export settles
 
     @property
     def is_typed(self) -> bool:
@@ -59,6 +67,8 @@ class Layout:
     def find(self, role: Role) -> str | None:
         """The one column for ``role``, if there is one."""
         names = self.spec.names
+        if known := self._known(role):
+            return known
         found = [role.given] if role.given in names else role.candidates(names)
         if len(found) > 1:
             raise self.error(role, f"could take {' or '.join(map(repr, found))} as the")
@@ -92,6 +102,15 @@ class Layout:
         spec = self.spec.but(header=True, columns=_unused(self.first_row))
         return Layout(self.name, spec, self.first_row, self.sample)
 
+    def _known(self, role: Role) -> str | None:
+        """The user may name an array of records for its item, or a field as ``items.item_id``."""
+        if role.given and (records := self.spec.records):
+            if name_key(role.given) != name_key(records.column):
+                return records.fields.get(role.given.removeprefix(f"{records.column}."))
+        elif role.given:
+            return None
+        return next((column.name for column in self.known if column.role == role.name), None)
+
     def _warn_of_namesakes(self, column: str, role: Role) -> None:
         for position, other in enumerate(self.spec.names, 1):
             # The second is how pandas renames a repeated column.
@@ -105,10 +124,39 @@ class Layout:
 
 
 def guess_layout(source: Source, expected: Expected, encoding: str) -> Layout:
+    """The table's layout. One with parts, records or continued rows is made flat, in ``source``."""
+    if source.flat is None:
+        layout = stored_layout(source, expected, encoding)
+        spec = guess_shape(layout, expected)
+        if not (source.parts or spec.records or spec.family):
+            return _with_known_roles(layout)
+        vars(source).update(vars(flattened(source, spec)))
+    assert source.flat is not None
+    assert source.frame is not None
+    spec, sample = source.flat, _sample(source.frame)
+    if spec.header or spec.format not in ("text", "excel"):
+        return _with_known_roles(Layout(source.name, spec, spec.names, sample))
+    return Layout(source.name, spec, sample[0][: len(spec.as_stored().columns)], sample[1:])
+
+
+def guess_shape(layout: Layout, expected: Expected) -> TableSpec:
+    """The spec, with how its rows are made flat."""
+    spec, roles = layout.spec, {role.name: role for role in expected.roles}
+    export = known_export(spec.names)
+    family, records = export and export.family, None
+    if spec.header and {"user", "item"} <= roles.keys():
+        sample = pd.DataFrame(layout.sample, dtype="str").reindex(columns=range(len(spec.names)))
+        sample = sample.astype("str").fillna("").set_axis(spec.names, axis=1)
+        records = guess_records(sample, roles["item"])
+        family = family or guess_continued_orders(sample)
+    return spec.but(records=records, family=family)
+
+
+def stored_layout(source: Source, expected: Expected, encoding: str) -> Layout:
     """If no row names what is ``expected``, the table starts at its first full row."""
-    base = TableSpec(source=source.name, format=source.format, columns=())
-    if source.format == "dataframe":
-        base = base.but(source=None)
+    base = TableSpec(
+        source=source.name if source.is_named else None, format=source.format, columns=()
+    )
     if source.format in ("text", "json"):
         base = base.but(encoding=guess_encoding(source.path, encoding))
         if base.encoding != codec(encoding):
@@ -122,11 +170,8 @@ def guess_layout(source: Source, expected: Expected, encoding: str) -> Layout:
     assert source.frame is not None
     is_numbered = source.frame.columns.equals(pd.RangeIndex(source.frame.shape[1]))
     names = list(map(str, frame.columns))
-    head = frame.head(SAMPLE_ROWS)
-    columns = (cells_as_text(head.iloc[:, n]) for n in range(len(names)))
-    sample = [list(row) for row in zip(*columns, strict=True)]
     spec = base.but(header=not is_numbered, columns=_unused(names, not is_numbered))
-    return Layout(source.name, spec, names, sample, is_numbered)
+    return Layout(source.name, spec, names, _sample(frame), is_numbered)
 
 
 def guess_encoding(path: Path, named: str) -> str:
@@ -141,6 +186,19 @@ def guess_encoding(path: Path, named: str) -> str:
     except UnicodeError:
         return named
     return named if start.isascii() else "utf-8"
+
+
+def _sample(frame: pd.DataFrame) -> list[list[str]]:
+    columns = (cells_as_text(cells) for _, cells in frame.head(SAMPLE_ROWS).items())
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _with_known_roles(layout: Layout) -> Layout:
+    export = known_export(layout.spec.names)
+    if export:
+        notes.chose(f"{layout.name} is read as {export.name}.")
+    known = (*(export.columns if export else ()), *item_among_records(layout.spec))
+    return replace(layout, known=known)
 
 
 def _unused(cells: list[str], is_header: bool = True) -> tuple[ColumnSpec, ...]:
@@ -158,7 +216,7 @@ def _text_layout(source: Source, base: TableSpec, expected: Expected) -> Layout:
         )
     separator, rows = split_sample(sample, expected)
     layout = _grid_layout(source, base.but(separator=separator), rows, expected)
-    quotes = _guess_quotes(source, layout.spec)
+    quotes = find_quotes(source.path, layout.spec, source.name)
     if quotes == "double":
         return layout
     how = "as text" if quotes == "none" else "with backslashes before those inside a cell"
@@ -171,27 +229,6 @@ def _text_layout(source: Source, base: TableSpec, expected: Expected) -> Layout:
         cells = [cell.strip() for cell in sample.split("\n")[first - 1].split(separator)]
     spec = layout.spec.but(quotes=quotes, columns=_unused(cells, layout.spec.header))
     return Layout(source.name, spec, cells, rows_below(rows, first), layout.is_numbered)
-
-
-def _guess_quotes(source: Source, spec: TableSpec) -> str:
-    """Quotes in a cell are doubled. Database dumps escape them, and TSV may take them as text."""
-
-    def fits(quotes: str) -> bool:
-        with open_text(source.path, spec.encoding, source.name) as file:
-            for _ in range(spec.first_row - 1):
-                file.readline()
-            return is_well_quoted(file, spec.separator, quotes)
-
-    has_quotes = has_escapes = False
-    with open_text(source.path, spec.encoding, source.name) as file:
-        while not has_escapes and (block := file.read(2**20) + file.readline()):
-            if '"' in block:
-                has_quotes, has_escapes = True, '\\"' in block
-    if not (has_escapes or (has_quotes and spec.separator == "\t")) or fits("double"):
-        return "double"
-    if has_escapes and fits("backslash"):
-        return "backslash"
-    return "none" if spec.separator == "\t" else "backslash"
 
 
 def _sheet_layout(source: Source, base: TableSpec, expected: Expected) -> Layout:
@@ -216,7 +253,7 @@ def _sheet_layout(source: Source, base: TableSpec, expected: Expected) -> Layout
 
 def _grid_layout(source: Source, base: TableSpec, rows: Rows, expected: Expected) -> Layout:
     if not rows:
-        raise DataError(f"{source.name} is empty; check that the export worked.")
+        raise EmptyTable(f"{source.name} is empty; check that the export worked.")
     limits.check_limit(source.name, max(map(len, rows.values())), limits.MAX_COLUMNS, "columns")
     header = find_header(rows, expected)
     start, has_header, is_numbered = header or first_full_row(rows), header is not None, False

@@ -8,14 +8,16 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
+from pathlib import Path
 from typing import TextIO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from kgrec_dpao.data.io.files import open_text
 from kgrec_dpao.data.spec import TableSpec
 from kgrec_dpao.errors import DataError
 
@@ -131,6 +133,35 @@ def row_reader(
         skipinitialspace=True,
         strict=strict,
     )
+
+
+def first_cells(path: Path, spec: TableSpec, name: str) -> list[str]:
+    """The cells of the line at which the spec says that the table starts."""
+    with open_text(path, spec.encoding, name) as file, suppress(csv.Error):
+        lines = islice(file, spec.first_row - 1, spec.first_row)
+        return next(row_reader(lines, spec.separator, spec.quotes), [])
+    return []
+
+
+def find_quotes(path: Path, spec: TableSpec, name: str) -> str:
+    """Quotes in a cell are doubled. Database dumps escape them, and TSV may take them as text."""
+
+    def fits(quotes: str) -> bool:
+        with open_text(path, spec.encoding, name) as file:
+            for _ in range(spec.first_row - 1):
+                file.readline()
+            return is_well_quoted(file, spec.separator, quotes)
+
+    has_quotes = has_escapes = False
+    with open_text(path, spec.encoding, name) as file:
+        while not has_escapes and (block := file.read(2**20) + file.readline()):
+            if '"' in block:
+                has_quotes, has_escapes = True, '\\"' in block
+    if not (has_escapes or (has_quotes and spec.separator in "\t\x01")) or fits("double"):
+        return "double"
+    if has_escapes and fits("backslash"):
+        return "backslash"
+    return "none" if spec.separator in "\t\x01" else "backslash"
 
 
 def is_well_quoted(lines: Iterable[str], separator: str, quotes: str) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from kgrec_dpao.data import limits
 from kgrec_dpao.data.io.cells import cells_as_text
-from kgrec_dpao.errors import DataError
+from kgrec_dpao.errors import DataError, EmptyTable
 
 _RECORDS_PER_CHUNK = 100_000
 
@@ -25,7 +25,7 @@ def read_records(file: TextIO, name: str) -> pd.DataFrame:
         limits.check_limit(name, len(keys), limits.MAX_COLUMNS, "columns")
         parts.append(pd.DataFrame(list(rows), list(lines), dtype=object).apply(cells_as_text))
     if not keys:
-        raise DataError(f"{name} is empty; check that the export worked.")
+        raise EmptyTable(f"{name} is empty; check that the export worked.")
     return pd.concat(parts).fillna("")
 
 
@@ -35,7 +35,7 @@ def _records(file: TextIO, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
         if line.startswith("[") or line == "{":
             yield from _document(line + "\n" + file.read(limits.MAX_DOCUMENT_BYTES), number, name)
         elif line:
-            yield number, _flat(_line(line, f"{name}, line {number}"), f"{name}, line {number}")
+            yield from _unwrapped(_line(line, f"{name}, line {number}"), number, name)
 
 
 def _line(line: str, place: str) -> Any:
@@ -62,8 +62,15 @@ def _document(text: str, line: int, name: str) -> Iterator[tuple[int, dict[str, 
             record, end = decoder.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
             raise DataError(f"{name}, line {line}: not valid JSON; correct it.") from error
-        yield line, _flat(record, f"{name}, line {line}")
+        yield from _unwrapped(record, line, name)
         line, position = line + text.count("\n", position, end), end
+
+
+def _unwrapped(record: Any, line: int, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """An API's page, such as ``{"orders": [...]}``, holds the rows and nothing else."""
+    [rows] = record.values() if isinstance(record, dict) and len(record) == 1 else [None]
+    for row in rows if isinstance(rows, list) else [record]:
+        yield line, _flat(row, f"{name}, line {line}")
 
 
 def _flat(record: Any, place: str) -> dict[str, Any]:

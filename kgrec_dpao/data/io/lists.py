@@ -36,7 +36,7 @@ def parse_lists(text: pd.Series, separator: str | None, keep_marks: bool = False
     codes, distinct = pd.factorize(text)
     cells = pd.Series(distinct, dtype="str")
     lists = [
-        _values(cell) if printed else cell.split(separator) if separator else [cell]
+        _values(cell) if printed else _split(cell, separator)
         for cell, printed in zip(cells.tolist(), is_printed(cells).tolist(), strict=True)
     ]
     rows = pa.array(lists, pa.large_list(pa.large_string())).take(codes)
@@ -44,6 +44,12 @@ def parse_lists(text: pd.Series, separator: str | None, keep_marks: bool = False
     values = as_text(rows.flatten().to_pandas()).set_axis(index)
     is_gap = values == "" if keep_marks else is_missing(values)
     return values[~is_gap.to_numpy()].rename(text.name)
+
+
+def _split(cell: str, separator: str | None) -> list[str]:
+    if separator == "," and "\\," in cell:  # as WooCommerce writes a comma inside a value
+        return [part.replace("\\,", ",") for part in re.split(r"(?<!\\),", cell)]
+    return cell.split(separator) if separator else [cell]
 
 
 def _values(cell: str) -> list[str]:

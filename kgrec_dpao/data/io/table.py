@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -44,6 +44,7 @@ class Table:
     skip_bad_rows: bool = False
     separator: str | None = None
     names: Sequence[str] = ()  # of all columns, whether or not they were read
+    locate: Callable[[int], str] | None = None  # where rows are not numbered by their lines
 
     def text(self, column: str) -> pd.Series:
         return cells_as_text(self.cells[column])
@@ -59,7 +60,7 @@ class Table:
         return cells_as_text(self.cells[column].iloc[:: max(1, len(self.cells) // size)])
 
     def place(self, row: int) -> str:
-        return f"{self.name}, {self.unit} {row}"
+        return self.locate(row) if self.locate else f"{self.name}, {self.unit} {row}"
 
     def error(self, row: int, problem: str) -> DataError:
         return DataError(f"{self.place(row)}: {problem}.")
@@ -90,7 +91,9 @@ class Table:
                 ids = as_ids(as_text(ids).str.replace(_GUARDED, r"\1", regex=True))
             article = "a" if role[0] not in "aeio" else "an"
             is_empty = ids.isin(["", *column.missing])
-            self.reject(is_empty, f"the {role} id is empty", f"without {article} {role}")
+            marks = ids[is_empty].head(1).tolist()
+            problem = f"{marks[0]!r} stands for none" if any(marks) else "is empty"
+            self.reject(is_empty, f"the {role} id {problem}", f"without {article} {role}")
             self._check_spelling(self.kept(ids), self.kept(cells), role)
             if column.prefix:
                 ids = ids.cat.rename_categories(column.prefix + ids.cat.categories)
@@ -133,16 +136,16 @@ def read_table(
     table = Table(
         source.name, source.unit, pd.DataFrame(), skip_bad_rows, spec.separator, spec.names
     )
-    if source.format in ("text", "excel"):
+    if source.flat is not None:
+        assert source.frame is not None
+        table.cells = _checked(source.frame, source, spec)[list(columns)]
+        table.locate = replace(source, frame=None).place_of_row
+    elif source.format in ("text", "excel"):
         table.cells = _read_grid(source, spec, list(columns), table)
     else:
         frame = named_rows(source, spec.encoding)
         names = distinct_names(map(str, frame.columns) if spec.header else [""] * frame.shape[1])
-        frame = frame.set_axis(names, axis=1)
-        if source.format == "json":  # a key that no object has tonight is a column of gaps
-            optional = [column.name for column in spec.columns if column.role == "ignore"]
-            frame = frame.assign(**{name: "" for name in optional if name not in frame})
-        _check_names(source, list(frame.columns), spec)
+        frame = _checked(frame.set_axis(names, axis=1), source, spec)
         table.cells = _without_blank_rows(frame, columns[0])[list(columns)]
     limits.check_limit(source.name, len(table.cells), limits.MAX_ROWS, "rows")
     if table.cells.empty:
@@ -161,6 +164,14 @@ def named_rows(source: Source, encoding: str) -> pd.DataFrame:
     if levels := [name for name in frame.index.names if name is not None and name not in frame]:
         frame = frame.reset_index(levels)
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def _checked(frame: pd.DataFrame, source: Source, spec: TableSpec) -> pd.DataFrame:
+    if source.format in ("json", "xml"):  # a key that no record has tonight is a column of gaps
+        optional = [column.name for column in spec.columns if column.role == "ignore"]
+        frame = frame.assign(**{name: "" for name in optional if name not in frame})
+    _check_names(source, list(frame.columns), spec)
+    return frame
 
 
 def _without_blank_rows(frame: pd.DataFrame, probe: str) -> pd.DataFrame:
