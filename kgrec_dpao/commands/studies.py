@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import kgrec_dpao as kg
 from kgrec_dpao.commands.options import (
     Command,
     compute_options,
@@ -16,14 +17,14 @@ from kgrec_dpao.commands.options import (
     print_json,
     set_option,
 )
+from kgrec_dpao.commands.printing import print_lines, print_table
 from kgrec_dpao.commands.trackers import tracker_options, trackers
-from kgrec_dpao.commands.verdicts import print_study
 
 if TYPE_CHECKING:
-    from kgrec_dpao.studies.options import StudyOptions
     from kgrec_dpao.studies.result import StudyResult
 
 _METRIC = "ndcg@20"
+_ALSO_PRINTED = ("Repeats and new items", "Rolling windows", "Models that failed")
 
 
 def _metric(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -104,35 +105,24 @@ _EACH_RUN = "For each training.  [default: until it stops early]"
 @_trials_option
 @tracker_options
 @_study_options(f"For all trials together.  {_SIZED}")
-def tune(
-    backbone: str,
-    dpao: bool,
-    overrides: dict[str, str],
-    tensorboard: Path | None,
-    mlflow: str | None,
-    **flags: Any,
-) -> None:
+def tune(tensorboard: Path | None, mlflow: str | None, **flags: Any) -> None:
     """Tune a model's hyperparameters on validation.
 
     Settings given with --set stay fixed.
     """
-    from kgrec_dpao.studies import kinds
-
-    options = _options(flags)
-    plan = kinds.plan_for(backbone, dpao, overrides, options)
-    _print(kinds.tune(flags["dataset"], plan, options, trackers(tensorboard, mlflow)), flags)
+    _run(kg.tune, callbacks=trackers(tensorboard, mlflow), **flags)
 
 
 @click.command()
 @click.option(
     "--models",
     metavar="A,B,C",
-    help="Names, such as ease,kgin,kgin+dpao,auto.  [default: pop,itemknn,ease,lightgcn and, where "
-    "they apply, kgin,trending,buy-again]",
+    help="Names, such as ease,kgin,kgin+dpao,auto.  [default: pop,itemknn,ease,als,lightgcn,auto "
+    "and, where they apply, kgin,trending,buy-again]",
 )
 @click.option(
     "--backbone",
-    "backbones",
+    "besides",
     multiple=True,
     metavar="NAME",
     help="A model to add to those, such as your own MODULE:CLASS. May be repeated.",
@@ -160,14 +150,9 @@ def tune(
 @_seeds_option(3)
 @_trials_option
 @_study_options(f"For each model's tuning, and for each of its final runs.  {_SIZED}")
-def compare(
-    models: str | None, backbones: tuple[str, ...], preset: str | None, **flags: Any
-) -> None:
+def compare(**flags: Any) -> None:
     """Tune models with equal budgets, and say which to deploy."""
-    from kgrec_dpao.studies import kinds
-
-    names = models.replace(",", " ").split() if models else None
-    _print(kinds.compare(flags["dataset"], names, preset, _options(flags), backbones), flags)
+    _run(kg.compare, overrides={}, **flags)
 
 
 @click.command("kg-test")
@@ -177,15 +162,9 @@ def compare(
 @click.option("--by-relation", is_flag=True, help="Also drop each of the 12 largest relations.")
 @_seeds_option(3)
 @_study_options(_EACH_RUN)
-def kg_test(
-    backbone: str, dpao: bool, overrides: dict[str, str], by_relation: bool, **flags: Any
-) -> None:
+def kg_test(**flags: Any) -> None:
     """Say whether the knowledge graph helps, against no graph and a shuffled one."""
-    from kgrec_dpao.studies import kinds
-
-    options = _options(flags)
-    plan = kinds.plan_for(backbone, dpao, overrides, options)
-    _print(kinds.kg_test(flags["dataset"], plan, by_relation, options), flags)
+    _run(kg.kg_test, **flags)
 
 
 @click.command("depth-study")
@@ -199,25 +178,31 @@ def kg_test(
 )
 @_seeds_option(5)
 @_study_options(_EACH_RUN)
-def depth_study(backbone: str, overrides: dict[str, str], arms: str, **flags: Any) -> None:
+def depth_study(**flags: Any) -> None:
     """Say whether DPAO's depths beat fixed, random and shuffled ones."""
-    from kgrec_dpao.studies import kinds
-
-    options = _options(flags)
-    plan = kinds.plan_for(backbone, True, overrides, options)
-    _print(kinds.depth_study(flags["dataset"], plan, arms.split(","), options), flags)
+    _run(kg.depth_study, **flags)
 
 
-def _options(flags: Mapping[str, Any]) -> "StudyOptions":
-    from kgrec_dpao.studies.options import StudyOptions
+def _run(
+    study: Callable[..., "StudyResult"],
+    dataset: str | None,
+    overrides: Mapping[str, str],
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Print the main tables, and then the verdict, so that it stays in sight."""
+    from kgrec_dpao.studies.options import USUAL_FOLDER
 
-    return StudyOptions.pick({**flags, "keep": True})
-
-
-def _print(result: "StudyResult", flags: Mapping[str, Any]) -> None:
-    results, folder = result.results, result.folder
-    assert folder is not None
-    if flags["as_json"]:
-        print_json({"out": str(folder)} | results)
+    for name in overrides.keys() & {*flags, "ckg"}:
+        raise click.UsageError(f"{name} is no setting of a model, so --set does not take it.")
+    result = study(dataset, **flags | {"out": flags["out"] or USUAL_FOLDER}, **overrides)
+    if as_json:
+        print_json({"out": str(result.folder)} | result.results)
         return
-    print_study(result.report(), folder / "report.html")
+    page = result.report()
+    first, *others = page.tables
+    for table in (first, *(table for table in others if table.title in _ALSO_PRINTED)):
+        print_table([table.header, *table.rows])
+        print_lines([""])
+    print_lines(f"{term}: {meaning}" for term, meaning in page.key_terms)
+    print_lines(["", *page.verdict, "", f"The report is {result.folder}/report.html"])

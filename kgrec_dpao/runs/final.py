@@ -9,12 +9,13 @@ import numpy as np
 
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.data.splits.holdout import SHARE
-from kgrec_dpao.evaluation.splits import affordable_users
+from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.graph.assembly import target_pairs
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import EventParts
 from kgrec_dpao.graph.renumbering import Renumbering
 from kgrec_dpao.pipeline.plan import Plan
+from kgrec_dpao.runs.baselines import baselines
 from kgrec_dpao.runs.record import RunRecord
 from kgrec_dpao.runs.scores import ESTIMATED_CUTOFFS, evaluated, holds_out, with_estimates
 from kgrec_dpao.runs.state import RunState
@@ -25,6 +26,7 @@ from kgrec_dpao.training.trained import Fitted
 logger = logging.getLogger(__name__)
 # The shares of a time budget for choosing, without and with a refit before the test.
 _CHOOSING_SHARE, _CHOOSING_AND_REFIT_SHARE = 0.45, 0.65
+_RULES_SHARE = 0.05
 
 
 def train_final(
@@ -43,9 +45,14 @@ def train_final(
     run, fitted = train(own, job.share(_CHOOSING_AND_REFIT_SHARE if refits else _CHOOSING_SHARE))
     if fitted.problem:
         return run, fitted
-    results = evaluated(run, ESTIMATED_CUTOFFS, affordable_users(run.scorer, len(ckg.items)))
+    most = affordable_users(run.scorer, len(ckg.items))
+    results = evaluated(run, ESTIMATED_CUTOFFS, most)
+    task = (run.test if results["test"] else held_out_part(own, "valid")).sample(most)
+    refit_rules = run.record["refit"] and bool(results["test"])  # validation was scored before
+    rules = baselines(own, refit_rules, job.deadline.share(_RULES_SHARE))
+    floors = {title: task.evaluate(rule, ESTIMATED_CUTOFFS) for title, rule in rules.items()}
     record, own_classes, whole = (
-        with_estimates(run.record, ckg, results),
+        with_estimates({**run.record, "baselines": floors}, ckg, results),
         run.own_classes,
         ckg.unsplit(),
     )

@@ -21,16 +21,16 @@ from kgrec_dpao.reports.summaries import Row, scored, summarise
 from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, with_margin
 from kgrec_dpao.reports.verdicts import Verdict, counted, finding, listed
 from kgrec_dpao.runs import parts_page
+from kgrec_dpao.runs.baselines import baselines
 from kgrec_dpao.runs.record import RunRecord, trained_part
 from kgrec_dpao.runs.state import RunState
-from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.training.trainers import make_trainer
 
 _HEAT_MAP_USERS = 1000
 _STANDINGS = {
-    Outcome.BETTER: "above a list of popular items",
-    Outcome.WORSE: "below a list of popular items",
-    Outcome.NO_DIFFERENCE: "with no difference from a list of popular items",
+    Outcome.BETTER: "above",
+    Outcome.WORSE: "below",
+    Outcome.NO_DIFFERENCE: "with no difference from",
 }
 _STOPS = {
     "patience": "because validation had stopped improving",
@@ -71,19 +71,20 @@ def run_page(run: RunState) -> Page:
 
 def _tested(run: RunState, name: str, metric: str) -> tuple[Verdict, list[Part], list[Part]]:
     """The verdict, the parts that back it, and the breakdowns."""
-    popular = ConstantScorer(run.test.known.sum(axis=0))
     most = affordable_users(run.scorer, len(run.ckg.items))
-    own, floor = (scored(run.ckg, one, run.record, metric, most) for one in (run.scorer, popular))
-    gap = paired_test(own.arrays["scores"], floor.arrays["scores"])
-    rows = [summarise(name, [own]), summarise("popular items", [floor])]
-    standing = _STANDINGS.get(gap.outcome, f"with {gap.outcome} it from a list of popular items")
+    scorers = {name: run.scorer} | baselines(run.ckg, run.record["refit"])
+    own, *floors = (scored(run.ckg, one, run.record, metric, most) for one in scorers.values())
+    rows = [summarise(title, [one]) for title, one in zip(scorers, [own, *floors], strict=True)]
+    gaps = [paired_test(own.arrays["scores"], one.arrays["scores"], len(floors)) for one in floors]
+    title, gap = max(zip([*scorers][1:], gaps, strict=True), key=lambda pair: pair[1].base)
+    standing = _STANDINGS.get(gap.outcome, f"with {gap.outcome} it from")
     verdict = Verdict(
-        f"{name} reaches a test {metric} of {rows[0]['score']:.4f}, {standing}.",
-        f"Against that list, which scores {gap.base:.4f}: {finding(gap)}.",
+        f"{name} reaches a test {metric} of {rows[0]['score']:.4f}, {standing} {title}.",
+        f"Against that simple rule, the best with {gap.base:.4f}: {finding(gap)}.",
     )
     cells = [[row["name"], with_margin(row["score"], row["margin"])] for row in rows]
     caption = (
-        "Any useful model beats showing everybody the most popular items. Each ± is the 95% "
+        "A useful model beats the simple rules that are listed below it. Each ± is the 95% "
         "interval of that score alone; the verdict pairs the users, and so sees smaller gaps."
     )
     leaderboard = Table("Leaderboard", ["Model", f"Test {metric}"], cells, caption)
@@ -108,21 +109,21 @@ def _untested(run: RunState, name: str, metric: str) -> tuple[Verdict, list[Part
     part, scores = next(iter(measured.items()))
     metric = metric if metric in scores else "ndcg@20"
     words, users = {"test": "test", "valid": "validation"}, estimates["counts"][part]
+    floors = run.record.get("baselines", {})
+    beside = [f"{title} had {floor[metric]:.4f}" for title, floor in floors.items() if floor]
     verdict = Verdict(
         f"{name} reached a {words[part]} {metric} of {scores[metric]:.4f} before it learned its "
-        "held-out events.",
+        f"held-out events{f', where {listed(beside)}' if beside else ''}.",
         f"That is an estimate from {counted(users['evaluated_users'], 'user')} and 1 seed. To "
         "score the run as it is now, give later events to kgrec evaluate --interactions.",
     )
-    columns = {
-        words[part].title(): {key: x for key, x in scores.items() if key.endswith(("@10", "@20"))}
-        for part, scores in measured.items()
-    }
-    return verdict, [*parts, _metrics(columns, "Estimated metrics")], []
+    columns = {f"{name}, {words[part]}": scores for part, scores in measured.items()}
+    columns |= {f"{title}, {words[part]}": floor for title, floor in floors.items()}
+    return verdict, [*parts, _metrics(columns, "Estimated metrics", ("@10", "@20"))], []
 
 
-def _metrics(columns: Mapping[str, Row], title: str) -> Table:
-    names = next(iter(columns.values()))
+def _metrics(columns: Mapping[str, Row], title: str, cutoffs: tuple[str, ...] = ("",)) -> Table:
+    names = [name for name in next(iter(columns.values())) if name.endswith(cutoffs)]
     cells = [[name, *(number(column.get(name)) for column in columns.values())] for name in names]
     return Table(title, ["Metric", *columns], cells, "Means over the users. Higher is better.")
 

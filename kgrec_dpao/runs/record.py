@@ -51,6 +51,7 @@ class Lifecycle(TypedDict, total=False):
 
     final: bool  # whether it was fitted on every event of its graph
     estimates: dict[str, Any]  # ``Run.evaluate``'s results from before it took in held-out events
+    baselines: dict[str, dict[str, float]]  # the simple rules' scores, on those estimates' users
     built_fingerprint: str  # of its graph as that was built, where its own copy differs
     updates: list[UpdateLog]
     forgotten_users: int

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.ckg import CKG
@@ -33,7 +34,8 @@ def usable_windows(ckg: CKG, count: int) -> list[Window]:
         if min(len(held_out_part(earlier, part).users) for part in ("valid", "test")) < 2:
             raise DataError(
                 f"The log has too few events for a test from {_text(window.test_from)}; ask for "
-                f"--windows {number} at most, or build the graph with a later --test-from."
+                f"{option('windows', number)} at most, or build the graph with a later "
+                f"{option('test_from')}."
             )
     return windows
 

@@ -6,18 +6,20 @@ from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.evaluation.significance import TOLERANCE, paired_test
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.reports.summaries import JobResult, Row, score_table, summarise
 from kgrec_dpao.reports.verdicts import Verdict, listed
+from kgrec_dpao.runs.baselines import simple_rules
 from kgrec_dpao.studies.advice import Contender, advise, in_words
 from kgrec_dpao.studies.jobs import assess
+from kgrec_dpao.studies.search import Budget
 from kgrec_dpao.studies.study import Results, Study, map_in_threads
-from kgrec_dpao.studies.tuning import Tuning, tune
+from kgrec_dpao.studies.tuning import Tuning, best_settings
 from kgrec_dpao.studies.workers import JobFailed
-from kgrec_dpao.tuning.tuner import Budget
 
 logger = logging.getLogger(__name__)
 BASELINES = ("pop", "itemknn", "ease")
@@ -26,12 +28,8 @@ _SIMPLE = (*BASELINES, "trending", "buy-again")
 
 def usual_models(ckg: CKG) -> list[str]:
     """The models to compare unless the user names others: those that can use what ``ckg`` has."""
-    applies = {
-        "trending": ckg.events is not None and ckg.events.train.is_dated,
-        "buy-again": ckg.repeats,
-        "kgin": len(ckg.triples) > 0,
-    }
-    return [name for name in (*_SIMPLE, "lightgcn", "kgin") if applies.get(name, True)]
+    trained = ["als", "lightgcn", *["kgin"] * (len(ckg.triples) > 0), "auto"]
+    return [*dict.fromkeys([*simple_rules(ckg), *BASELINES, *trained])]
 
 
 def tuned_results(
@@ -40,8 +38,8 @@ def tuned_results(
     """What the tuning chose, and a result per seed with those settings."""
     plan, tuned_row = tuning.plan, {"settings": {}, "trials": 0, "tuning_seconds": 0.0}
     tuned_row |= {"defaults": {}, "tuned_valid": None}
-    if tuning.search or tuning.grid:
-        tuned = tune(study, tuning, budget)
+    if tuning.sampler.size > 1:
+        tuned = best_settings(study, tuning, budget)
         plan = plan.given(tuned["best"]["settings"])
         tuned_row |= {"settings": tuned["best"]["settings"], "trials": len(tuned["trials"])}
         tuned_row |= {"tuning_seconds": tuned["seconds"], "tuned_valid": tuned["best"]["score"]}
@@ -58,7 +56,7 @@ def tuned_results(
     )
 
 
-def compare(
+def comparison(
     study: Study,
     tunings: Sequence[Tuning],
     budget: Budget,
@@ -74,6 +72,7 @@ def compare(
             failure = {"name": name, "error": str(error), "test": {}}
             return failure | {"seconds": None, "peak_mb": None}, None
         row = {"peak_mb": None} | summarise(name, job_results) | tuned_row
+        row["fixed"] = dict(tuning.fixed)
         row |= {"tunes_itself": True} if tuning.plan.model.tunes_itself else {}
         return row, _contender(row, job_results, draws=not _is_exact(tuning.plan))
 
@@ -93,8 +92,6 @@ def compare(
         if name in advice.rivals:
             row["to_chosen"] = advice.rivals[name].record()
     pairs = _all_pairs(contenders)
-    for pair in pairs[: len(contenders) - 1]:
-        rows[pair["a"]]["to_best"] = {key: pair[key] for key in pair if key not in ("a", "b")}
     verdict = in_words(advice, metric, _SIMPLE)
     verdict = replace(verdict, details=(*_caveats(list(rows.values())), *verdict.details))
     return results | verdict.record() | {"confidence": advice.confidence, "pairs": pairs}
@@ -110,13 +107,8 @@ def _caveats(rows: Sequence[Row]) -> Iterator[str]:
         if any(fit.get("stopped_by") == "time budget" for fit in row.get("by_seed", ()))
     ]
     if cut_short:
-        yield f"Time ran out for {listed(cut_short)}; a larger --time-budget may change the order."
-    favoured = [row["name"] for row in rows if row.get("tunes_itself")]
-    if 0 < len(favoured) < len(rows):
-        yield (
-            f"Only {listed(favoured)} learns the validation pairs before the test, which "
-            "favours it there. With train --final, every model learns them."
-        )
+        budget = option("time_budget")
+        yield f"Time ran out for {listed(cut_short)}; a larger {budget} may change the order."
 
 
 def _is_exact(plan: Plan) -> bool:

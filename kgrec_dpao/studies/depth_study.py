@@ -21,11 +21,11 @@ from kgrec_dpao.reports.verdicts import ONE_SEED, Verdict, counted, finding, lis
 from kgrec_dpao.studies.comparing import BASELINES, tuned_results
 from kgrec_dpao.studies.depth_arms import ARMS, HOP_COSTS, hop_cost_arm, run_arm, run_fixed
 from kgrec_dpao.studies.jobs import study_plan
+from kgrec_dpao.studies.search import Budget
 from kgrec_dpao.studies.study import Results, Study, map_in_threads
 from kgrec_dpao.studies.tuning import Tuning
 from kgrec_dpao.studies.workers import JobFailed
 from kgrec_dpao.training.checkpoints import Checkpoints
-from kgrec_dpao.tuning.tuner import Budget
 
 logger = logging.getLogger(__name__)
 FIXED, FRONTIER = "fixed", "frontier"

@@ -137,7 +137,6 @@ class Slice:
             "gain_over": gains,
             "outcome": self.outcome.value,
             "answer": self.answer,
-            "is_behind_none": self.outcome == Outcome.WORSE,
         }
 
     def claim(self, model: str) -> str:

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kgrec_dpao.errors import DataError
 from kgrec_dpao.evaluation.splits import held_out_part
-from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.machine import computing, find_device
 from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.lookup import Backbone, find_model, named_by_user
@@ -35,15 +33,6 @@ def study_plan(backbone: Backbone, dpao: bool, settings: Mapping[str, Any], metr
     return plan
 
 
-def check_has_pairs(ckg: CKG, *parts: Any) -> None:
-    for part in parts:
-        if len(held_out_part(ckg, part).users) < 2:
-            raise DataError(
-                f"Fewer than two users have both training and {part} pairs, which is too few to "
-                "judge by; build the graph from more data or with another --split."
-            )
-
-
 @contextmanager
 def working(setup: Setup, seed: int, time_budget: float | None) -> Iterator[Job]:
     device = find_device(setup.device)
@@ -54,14 +43,19 @@ def working(setup: Setup, seed: int, time_budget: float | None) -> Iterator[Job]
 def assess(
     plan: Plan, seed: int, time_budget: float | None, metric: str, setup: Setup
 ) -> JobResult:
-    """Train as ``train`` would, and score each user of the validation and of the test part."""
-    valid = held_out_part(setup.ckg, "valid").sample(_VALIDATION_USERS)
+    """Fit on the training part, and score each user of the validation and of the test part.
+
+    No model is refitted on the validation pairs, which would favour it on the test part.
+    """
+    data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
+    plan.check_suits(data)
     with working(setup, seed, time_budget) as job:
-        scorer, fitted = plan.fit(setup.ckg, job)
+        scorer, fitted = plan.sized_for(data, valid).fit_on(data, valid, job)
         result = scored(
             setup.ckg, scorer, {**fitted.record, "seconds": job.deadline.elapsed}, metric
         )
-        if fitted.valid_scores:  # from before the model learned those pairs
+        valid = valid.sample(_VALIDATION_USERS)
+        if fitted.valid_scores:  # of the users that a second stage has not learned from
             scores = np.array([fitted.valid_scores.get(user, np.nan) for user in valid.users])
         else:
             scores = valid.scores(scorer, metric) - validation_optimism(fitted.record)

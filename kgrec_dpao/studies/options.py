@@ -1,7 +1,7 @@
 """What every study takes, and the folder and workers that follow from it."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from hashlib import sha256
 from pathlib import Path
@@ -20,13 +20,14 @@ from kgrec_dpao.studies.study import Study, open_study
 from kgrec_dpao.studies.workers import Setup
 
 logger = logging.getLogger(__name__)
+# As ``out``: a folder that is named by its question, so that the same command finds it again.
+USUAL_FOLDER = Path("runs", "GRAPH-STUDY-DIGEST")
 
 
 class StudyOptions(Settings):
     """The flags of the study commands, which are also the keywords of their functions."""
 
     out: Path | None = None
-    keep: bool = False  # without ``out``: a folder under ./runs, and not a temporary one
     time_budget: PositiveFloat | None = None
     metric: str | None = None
     trials: int | None = Field(None, ge=1, le=10_000)
@@ -49,31 +50,23 @@ class StudyOptions(Settings):
     def seed_range(self) -> range:
         return range(self.seed, self.seed + self.seeds)
 
-    @property
-    def is_temporary(self) -> bool:
-        return self.out is None and not self.keep
-
     @contextmanager
     def opened(self, kind: str, ckg: CKG, question: Mapping[str, Any]) -> Iterator[Study]:
         """Start or resume the study that ``question`` describes."""
         threads = self.threads or max(min(torch.get_num_threads(), usable_cores()) // self.jobs, 1)
         setup, where = Setup(ckg, threads, self.device), (self.jobs, self.ray)
         with ExitStack() as stack:
-            if self.is_temporary:
-                folder = Path(stack.enter_context(TemporaryDirectory(prefix="kgrec-")), kind)
-            else:
-                folder = self.out or _usual_folder(kind, ckg, [ckg.fingerprint, question])
+            folder = self.out or Path(
+                stack.enter_context(TemporaryDirectory(prefix="kgrec-")), kind
+            )
+            if folder == USUAL_FOLDER:
+                key = sha256(repr([ckg.fingerprint, question]).encode()).hexdigest()[:6]
+                folder = folder.with_name(f"{Path(ckg.name or 'graph').name}-{kind}-{key}")
             study = stack.enter_context(
                 open_study(folder, kind, question, setup, *where, self.force)
             )
-            if not self.is_temporary:
+            if self.out:
                 logger.info(
                     "Working in %s. If it is interrupted, the same command resumes it.", folder
                 )
             yield study
-
-
-def _usual_folder(kind: str, ckg: CKG, identity: Sequence[Any]) -> Path:
-    """Named by its question, so that the same command finds the same study again."""
-    key = sha256(repr(identity).encode()).hexdigest()[:6]
-    return Path("runs", f"{Path(ckg.name or 'graph').name}-{kind}-{key}")

@@ -36,7 +36,18 @@ def study_page(results: Results) -> Page:
     }[results["study"]]
     heading = " · ".join(filter(None, [title, results.get("backbone"), results["dataset"]]))
     verdict = results["verdict"] + [_EARLIER_RELEASE] * ("verdict_version" not in results)
-    return Page(heading, verdict, parts(results), results["metric"])
+    return Page(heading, verdict, [*parts(results), *_fixed_settings(results)], results["metric"])
+
+
+def _fixed_settings(results: Results) -> list[Table]:
+    owners = results.get("models", [{**results, "name": results.get("backbone")}])
+    cells = [
+        [row["name"], f"{key}={value_text(value) if isinstance(value, bool) else value}"]
+        for row in owners
+        for key, value in row.get("fixed", {}).items()
+    ]
+    caption = "These were given, and held in every training of that model."
+    return [Table("Fixed settings", ["Model", "Setting"], cells, caption)] if cells else []
 
 
 def _tuning(results: Results) -> list[Part]:
@@ -55,7 +66,7 @@ def _tuning(results: Results) -> list[Part]:
     if defaults:
         best = defaults | results["best"]["settings"]
         cells = [
-            [key, value_text(value), value_text(defaults.get(key, ""))]
+            [key, *(value_text("unset" if x is None else x) for x in (value, defaults.get(key)))]
             for key, value in best.items()
         ]
         caption = "The values of the best trial, beside those that the search started from."
@@ -89,7 +100,10 @@ def _comparison(results: Results) -> list[Part]:
 
 
 def _leaderboard(rows: Sequence[Row], metric: str, chosen: str | None) -> Table:
-    key, first = "to_chosen" if chosen else "to_best", rows[0]["name"]
+    key, first = (
+        "to_chosen" if chosen else "to_best",
+        rows[0]["name"],
+    )  # as earlier releases have it
     header = ["Model", f"Against {first}", f"Test {metric}", "Validation", *GAP_COLUMNS, "Seconds"]
     cells = []
     for row in rows:

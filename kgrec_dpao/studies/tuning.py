@@ -1,9 +1,11 @@
-"""``tune``: a hyperparameter search whose trials are the jobs of a study."""
+"""One model's search, whose trials are the jobs of a study, for ``tune`` and ``compare``."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from hashlib import sha256
 from typing import Any, cast
 
 from kgrec_dpao.errors import UsageError
@@ -11,14 +13,20 @@ from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.reports.summaries import JobResult
 from kgrec_dpao.reports.verdicts import Verdict, counted, settings_text
-from kgrec_dpao.settings import LogRange, Search
+from kgrec_dpao.settings import LogRange
 from kgrec_dpao.studies.jobs import working
-from kgrec_dpao.studies.study import Results, Study, map_in_threads
+from kgrec_dpao.studies.search import (
+    Budget,
+    GridSampler,
+    TPESampler,
+    Trial,
+    Watch,
+    run_trial,
+    search,
+)
+from kgrec_dpao.studies.study import Results, Study
 from kgrec_dpao.studies.workers import JobFailed, Setup
 from kgrec_dpao.training.logs import validation_optimism
-from kgrec_dpao.tuning.samplers import GridSampler, Sampler, TPESampler
-from kgrec_dpao.tuning.trials import Trial, Watch, best_trial, run_trial
-from kgrec_dpao.tuning.tuner import Budget, search
 
 _TRIAL_SHARE = 1 / 3  # of the budget, at most
 _VALIDATION_USERS = 10_000
@@ -32,40 +40,36 @@ class Tuning:
     metric: str
     seed: int = 0
     grid: Mapping[str, Sequence[Any]] | None = None  # tried in random order, in place of TPE
-    variant: str = ""  # a digest of the settings that the user fixed, where a study has many models
+    fixed: Mapping[str, Any] = field(default_factory=dict)  # by the user, for one of many models
 
     @property
     def key(self) -> str:
         """The folder of its jobs. It follows the code, so an edited class is trained again."""
         name = re.sub(r"[^\w+.-]", "-", self.plan.name)
-        return "-".join(filter(None, [name, self.plan.code, self.variant]))
-
-    @property
-    def search(self) -> Search:
-        """The model's search space, without the settings that the plan fixes."""
-        return self.plan.space()
+        fixed = sha256(json.dumps(self.fixed, sort_keys=True).encode()).hexdigest()[:6]
+        return "-".join(filter(None, [name, self.plan.code, fixed * bool(self.fixed)]))
 
     def check_space(self) -> None:
         """Refuse a search space with an unknown setting or a bad value, before any trial fails."""
-        for key, values in self.search.items() if self.plan.own else ():
+        for key, values in self.plan.space().items() if self.plan.own else ():
             if not (isinstance(values, LogRange | list) and values):
                 raise UsageError(f"search[{key!r}] must be a LogRange or a list of choices.")
             for value in values:
                 self.plan.given({key: value})
 
     @property
-    def sampler(self) -> Sampler:
+    def sampler(self) -> TPESampler | GridSampler:
         if self.grid:
             return GridSampler(self.grid, self.seed)
-        return TPESampler(self.search, self.seed)
+        return TPESampler(self.plan.space(), self.seed)
 
     def searched_in(self, plan: Plan) -> dict[str, Any]:
         """The values that ``plan`` has for the settings that are searched."""
-        return {key: plan.settings()[key] for key in self.grid or self.search}
+        return {key: plan.settings()[key] for key in self.grid or self.plan.space()}
 
 
-def tune(
-    study: Study, tuning: Tuning, budget: Budget, on_trial: Callable[[Trial], None] | None = None
+def best_settings(
+    study: Study, tuning: Tuning, budget: Budget, on_trial: Callable[[Trial], None] = lambda _: None
 ) -> Results:
     """The best settings and all trials. Trial 0 is the plan as it was given."""
     key, seconds = tuning.key, budget.seconds and budget.seconds * _TRIAL_SHARE
@@ -81,19 +85,14 @@ def tune(
             study.store(job, JobResult(dict(failed), {}))
             return failed
 
-    def is_stored(number: int) -> bool:
-        return study.stored(f"{key}/trial-{number}") is not None
-
-    trials = search(
-        tuning.sampler,
-        run,
-        budget,
-        overrun=0.5,
-        is_stored=is_stored,
-        map_wave=map_in_threads,
-        on_trial=on_trial,
-    )
-    best = best_trial(trials)
+    trials = []
+    for trial in search(
+        tuning.sampler, run, budget, lambda n: bool(study.stored(f"{key}/trial-{n}"))
+    ):
+        trials.append(trial)
+        on_trial(trial)
+    # Of equal ones, the earliest.
+    best = max((one for one in trials if one["state"] == "complete"), key=lambda one: one["score"])
     return {
         "name": tuning.plan.name,
         "metric": tuning.metric,
@@ -105,7 +104,7 @@ def tune(
 
 
 def verdict_on(found: Results) -> Verdict:
-    """Of what ``tune`` found."""
+    """Of what ``best_settings`` found."""
     best, trials, metric = found["best"], found["trials"], found["metric"]
     values = settings_text(found["defaults"] | best["settings"])
     score = f"a validation {metric} of {best['score']:.4f}"

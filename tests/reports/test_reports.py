@@ -12,7 +12,7 @@ from kgrec_dpao.reports.page import Page, Table
 from kgrec_dpao.studies.depth_frontier import frontier_parts, undominated
 from kgrec_dpao.studies.pages import study_page
 from tests.reports.checks import assert_legible, assert_readable_in
-from tests.support import QUICK_DPAO, two_tastes, with_markup
+from tests.support import QUICK_DPAO, drifting_log, two_tastes, with_markup
 
 STORED = Path(__file__).parents[1] / "runs" / "stored"
 
@@ -92,6 +92,17 @@ def test_a_final_runs_report_gives_its_estimate_and_its_lists():
     assert f"{expected:.4f} before it learned its held-out events" in page.verdict[0]
     assert len(page.tables[0].rows) == 3
     assert "Held out" not in page.tables[0].header
+
+
+@pytest.mark.parametrize("final", [False, True])
+def test_a_runs_report_has_the_simple_rules_and_settings_that_train_takes(final):
+    ckg = kg.build_ckg(drifting_log())
+    page = kg.train(ckg, "ease", final=final).report()
+    cells = {cell for table in page.tables for row in table.rows for cell in row}
+    for rule in ("pop", "trending"):
+        assert f"{kg.train(ckg, rule).evaluate()['test']['ndcg@20']:.4f}" in cells
+    settings = {name: value for name, value, _ in page.tables[-1].rows}
+    assert kg.train(ckg, "ease", **settings).record["backbone"] == "ease"
 
 
 def test_each_seeds_curve_marks_its_kept_epoch_and_why_it_stopped():

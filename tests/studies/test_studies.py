@@ -4,10 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.studies import depth_study, graph_study, jobs, workers
+from kgrec_dpao.studies.comparing import usual_models
 from kgrec_dpao.studies.depth_arms import ARMS, HOP_COSTS, run_arm
 from kgrec_dpao.studies.pages import study_page
 from kgrec_dpao.studies.study import STUDY_FORMAT, Study
@@ -60,7 +62,7 @@ def test_a_comparison_outlives_a_failing_model_and_keeps_its_work(answer, kgrec)
     rows = {row["name"]: row for row in found["models"]}
     assert "needs a knowledge graph" in rows["kgin"]["error"]
     assert (rows["lightgcn"]["seeds"], rows["ease"]["trials"]) == (2, 2)
-    assert rows["pop"]["to_best"]["sign"] == -1
+    assert rows["pop"]["to_chosen"]["sign"] == -1
     assert rows["pop"]["test"] == pytest.approx(
         kg.train("tastes", "pop").evaluate([10, 20])["test"]
     )
@@ -73,6 +75,25 @@ def test_a_comparison_outlives_a_failing_model_and_keeps_its_work(answer, kgrec)
     assert "Finished" not in again.stderr
     assert "Ship" in again.stdout
     assert {path.suffix for path in Path("study/tables").iterdir()} == {".csv", ".md", ".tex"}
+
+
+def test_a_flag_is_no_setting(kgrec):
+    result = kgrec("tune", *DATA, "--set", "seed=3")
+    assert (result.exit_code, "--set does not take it" in result.stderr) == (2, True)
+
+
+def test_a_comparison_shows_repeats_and_new_items_apart():
+    log = drifting_log()
+    again = log.assign(time=log["time"] + pd.Timedelta(days=20))
+    ckg = kg.build_ckg(pd.concat([log, again]), repeats=True)
+    assert {"auto", "als", "buy-again"} < set(usual_models(ckg))
+    result = kg.compare(ckg, ["pop"], besides={"backbone": "ease", "l2": 123.456}, trials=1)
+    groups = kg.train(ckg, "pop").evaluate()["groups"]
+    apart = result.tables["repeats"].set_index("model").loc["pop"].to_dict()
+    assert apart == pytest.approx({key: groups[key]["ndcg@20"] for key in ("repeats", "new_items")})
+    tables = {table.title: table.rows for table in result.report().tables}
+    assert len(tables["Repeats and new items"]) == 2
+    assert tables["Fixed settings"] == [["ease", "l2=123.456"]]
 
 
 def test_the_papers_preset_takes_its_metric_and_grids(answer):
@@ -169,12 +190,12 @@ def test_the_kg_test_tells_a_useful_graph_from_noise(
     )
     plan = jobs.study_plan("kgin", False, {"epochs": 4, "dim": 16, "depth": 2}, "ndcg@20")
     answers = []
-    for seed in range(10):
+    for seed in range(3):  # test_verdicts has the rates of error, over many more studies
         ckg = generated(seed, follows_graph)
         folder = tmp_path / str(seed)
         study = Study(folder, "kg-test", ckg, InThisProcess(ckg), STUDY_FORMAT.file_list(folder))
         answers.append(graph_study.graph_study(study, plan, range(3), None, False)["answer"])
-    assert answers.count(expected) >= 9
+    assert answers == [expected] * 3
 
 
 def test_the_kg_test_by_relation(kgrec):
@@ -182,6 +203,8 @@ def test_the_kg_test_by_relation(kgrec):
         "kg-test", *DATA, "--set", "epochs=2", "--seeds", 1, "--by-relation", "--out", "kg"
     )
     assert "kgin overall" in result.stdout
+    assert "too few seeds to tell" in result.stdout
+    assert "kgin,epochs=2" in Path("kg/tables/fixed-settings.csv").read_text()
     assert "shelf,40," in Path("kg/tables/relation-by-relation.csv").read_text()
 
 

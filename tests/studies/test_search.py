@@ -5,17 +5,15 @@ import numpy as np
 import pytest
 
 from kgrec_dpao.settings import LogRange
+from kgrec_dpao.studies.search import Budget, GridSampler, Proposal, TPESampler, run_trial, search
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.coordinate_search import CoordinateSearch
-from kgrec_dpao.tuning.samplers import GridSampler, TPESampler
-from kgrec_dpao.tuning.trials import Proposal, run_trial
-from kgrec_dpao.tuning.tuner import Budget, search
 
 DEFAULTS = {"l2": 100.0, "rank": 2}
 SPACE = {"l2": LogRange(1.0, 1e6), "rank": [1, 2, 3, 4]}  # a step of l2 is a factor of 10
 
 
-def searched(sampler, budget, **options):
+def searched(sampler, budget):
     """Each trial takes a second, and the optimum is l2=10,000 with rank=3."""
 
     def run(earlier, number):
@@ -24,7 +22,7 @@ def searched(sampler, budget, **options):
         score = -abs(math.log10(point["l2"]) - 4) - abs(point["rank"] - 3)
         return run_trial(number, proposal, lambda _: score, count().__next__)
 
-    return search(sampler, run, budget, **options)
+    return list(search(sampler, run, budget))
 
 
 def test_hill_climbing_finds_the_optimum_and_then_stops():
@@ -46,9 +44,9 @@ def test_a_grid_is_tried_once():
     assert len({str(trial["settings"]) for trial in trials}) == len(trials) == 7
 
 
-@pytest.mark.parametrize(("seconds", "overrun", "n"), [(0.1, 0, 1), (3.6, 0, 3), (3.6, 0.5, 4)])
-def test_a_trial_starts_only_if_the_budget_covers_it(seconds, overrun, n):
-    assert len(searched(TPESampler(SPACE), Budget(seconds, 100), overrun=overrun)) == n
+@pytest.mark.parametrize(("seconds", "n"), [(0.1, 1), (3.4, 3), (3.6, 4)])
+def test_a_trial_starts_only_if_the_budget_covers_half_of_it(seconds, n):
+    assert len(searched(TPESampler(SPACE), Budget(seconds, 100))) == n
 
 
 def test_a_study_resumes_after_its_search_space_has_changed():

@@ -1,1 +1,0 @@
-"""Hyperparameter search on validation, for ``tune`` and ``compare``."""
