@@ -65,8 +65,10 @@ class Tuner:
 
     def fit(self, plan: Fittable, job: Job, like: Scores | None = None) -> Part:
         scorer, fitted = plan.fit_on(self.data, self.contest.valid, job)
-        scores = self.contest.measure(scorer, Deadline.after(self.scoring_seconds), like)
-        return Part(plan, scorer, fitted, scores)
+        return Part(plan, scorer, fitted, self.measure(scorer, like))
+
+    def measure(self, scorer: Scorer, like: Scores | None = None) -> Scores:
+        return self.contest.measure(scorer, Deadline.after(self.scoring_seconds), like)
 
     def tune(self, plan: Fittable, space: Search, trials: int, job: Job, until: Deadline) -> Part:
         """The best of that many trials, of which none starts that would end after ``until``.

@@ -27,7 +27,6 @@ from kgrec_dpao.scoring.base import HasParts, Scorer
 from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, Blend, FirstStage, first_stage
 from kgrec_dpao.scoring.candidates import BLEND
 from kgrec_dpao.scoring.reranking import RerankingScorer
-from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trained import Fitted
 
@@ -162,9 +161,7 @@ class _Selection:
         contest, deadline = self._contest, self._job.deadline.share(_BLEND_SHARE)
         self._blend, cross_fitted = choose_blend(self._first_stage(BLEND), contest, deadline)
         self._leads[BLEND] = BLEND
-        contest.enter(
-            BLEND, contest.measure(cross_fitted, Deadline.after(self._tuner.scoring_seconds))
-        )
+        contest.enter(BLEND, self._tuner.measure(cross_fitted))
         names = {CLOSED_FORM: self._parts[CLOSED_FORM].plan.backbone, GRAPH: plan.backbone}
         self._log["blend"] = {
             "metric": contest.metric,
@@ -176,13 +173,10 @@ class _Selection:
     def add_second_stage(self) -> None:
         if not self._config.second_stage:
             return
-        deadline = self._job.deadline.share(
-            _SECOND_STAGE_SHARE if GRAPH in self._parts else _LAST_SHARE
-        )
-        is_possible = (
-            len(self._valid.users) >= FEWEST_USERS and deadline.remaining > _LOADING_SECONDS
-        )
-        stage = fit_second_stage(self._stages(), self._contest, deadline) if is_possible else None
+        share = _SECOND_STAGE_SHARE if GRAPH in self._parts else _LAST_SHARE
+        deadline, stage = self._job.deadline.share(share), None
+        if len(self._valid.users) >= FEWEST_USERS and deadline.remaining > _LOADING_SECONDS:
+            stage = fit_second_stage(self._stages(), self._contest, deadline)
         if stage is None:
             logger.info("There is too little validation data or time for a second stage.")
             return
@@ -202,13 +196,12 @@ class _Selection:
         record: Any = own.record | self._log | {"selection": contest.log(), "settings": settings}
         record["parts"] = {name: plan.spec() for name, plan in plans.items()}
         scores = contest.scores[contest.best]
+        by_user = zip(contest.users.tolist(), scores[contest.metric].tolist(), strict=False)
         return scorer, FittedParts(
             record,
             own.arrays,
             valid_metrics={name: float(row.mean()) for name, row in scores.items()},
-            valid_scores=dict(
-                zip(contest.users.tolist(), scores[contest.metric].tolist(), strict=False)
-            ),
+            valid_scores=dict(by_user),
             plans=plans,
             frame=scorer.with_parts({}),
         )
@@ -266,10 +259,8 @@ class _Selection:
     def _stages(self) -> RerankingScorer:
         """Popularity is among the ranker's signals already, and nominates only where it leads."""
         first = self._first_stage(self._lead, *self._parts.keys() - {"pop"})
-        stages = RerankingScorer(
-            first, item_content(self._data), self._data.repeats, self._trees or ""
-        )
-        return stages.with_parts(first.parts)
+        content, repeats = item_content(self._data), self._data.repeats
+        return RerankingScorer(first, content, repeats, self._trees or "").with_parts(first.parts)
 
 
 def _signal(name: str) -> str:

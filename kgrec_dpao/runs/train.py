@@ -96,28 +96,23 @@ def train(
     >>> run.record["epochs"]
     2
     """
-    plan, values = (
-        named_plan(backbone, dpao, settings),
-        (time_budget, refit, final, seed, threads, device),
-    )
+    plan, values = named_plan(backbone, dpao, settings), (time_budget, refit, final, seed, threads)
+    options = plain_settings(dict(zip(TRAINING_OPTIONS, (*values, device), strict=True)))
     check_budget(time_budget)
-    options, graph = (
-        plain_settings(dict(zip(TRAINING_OPTIONS, values, strict=True))),
-        find_graph(ckg),
-    )
+    find_device(device)
     if out is None:
-        return _trained(plan, graph, options, Checkpoints(), callbacks)
-    dataset = (
-        str(Path(ckg).resolve())
-        if isinstance(ckg, str | Path) and Path(ckg).is_dir()
-        else graph.name
-    )
-    unfinished = Unfinished(Path(out), plan.question() | options | {"dataset": dataset})
-    if distributed.is_first() and is_unfinished(unfinished.folder) and not force:
-        _check_same(Unfinished.at(unfinished.folder), plan, options, graph)
-        logger.info("Resuming the training in %s.", out)
-        return _trained_in(unfinished, resuming(unfinished.folder), plan, graph, callbacks)
-    claim = starting(unfinished.folder, unfinished.request, force)
+        return _trained(plan, find_graph(ckg), options, Checkpoints(), callbacks)
+    folder = Path(out)
+    resumes = distributed.is_first() and is_unfinished(folder) and not force
+    if distributed.is_first() and not resumes:
+        RUN_FORMAT.check_writable(folder, force)  # before a large graph is loaded
+    graph, is_path = find_graph(ckg), isinstance(ckg, str | Path) and Path(ckg).is_dir()
+    dataset = str(Path(str(ckg)).resolve()) if is_path else graph.name
+    unfinished = Unfinished(folder, plan.question() | options | {"dataset": dataset})
+    if resumes:
+        _check_same(Unfinished.at(folder), unfinished.request, graph)
+        logger.info("Resuming the training in %s.", folder)
+    claim = resuming(folder) if resumes else starting(folder, unfinished.request, force)
     return _trained_in(unfinished, claim, plan, graph, callbacks)
 
 
@@ -161,11 +156,9 @@ def find_graph(ckg: CKG | PathLike | None) -> CKG:
     return default_ckg() if ckg is None else load_ckg(ckg)
 
 
-def _check_same(unfinished: Unfinished, plan: Plan, options: Mapping[str, Any], ckg: CKG) -> None:
-    before = unfinished.request
-    now = {"backbone": plan.backbone, "dpao": bool(plan.dpao), "code": plan.code}
-    now |= {"settings": plan.asked} | {name: options[name] for name in TRAINING_OPTIONS}
-    changed = [name for name, x in now.items() if _as_text(before.get(name, x)) != _as_text(x)]
+def _check_same(unfinished: Unfinished, request: Mapping[str, Any], ckg: CKG) -> None:
+    before = {**request, **unfinished.request, "dataset": request["dataset"]}
+    changed = [name for name, x in request.items() if _as_text(before[name]) != _as_text(x)]
     if peek_manifest(unfinished.graph_copy).get("fingerprint") not in (None, ckg.fingerprint):
         changed.append("graph")
     if changed:
@@ -207,20 +200,12 @@ def _trained_in(
                 folder = Path(f"{folder.resolve()}-diverged-{uuid4().hex[:4]}")
             if writes:
                 error.run.save(folder, force=True)
-            raise Diverged(
-                f"{error} The best epoch before it is saved in {folder}.", error.run
-            ) from None
+            message = f"{error} The best epoch before it is saved in {folder}."
+            raise Diverged(message, error.run) from None
         except (KeyboardInterrupt, OSError):
-            command = [
-                "kgrec",
-                "train",
-                "--resume",
-                str(folder),
-                *(f"--backbone={name}" for name in plan.own),
-            ]
-            logger.info(
-                "To resume: %s", spelled(python="repeat the call.", shell=shlex.join(command))
-            )
+            flags = [str(folder), *(f"--backbone={name}" for name in plan.own)]
+            command = f"kgrec train --resume {shlex.join(flags)}"
+            logger.info("To resume: %s", spelled(python="repeat the call.", shell=command))
             raise
         if writes:
             run.save(folder, force=True)  # the folder has been ours since the start
@@ -236,21 +221,18 @@ def _trained(
 ) -> Run:
     time_budget, refit, final, seed, threads, device = (options[name] for name in TRAINING_OPTIONS)
     callbacks = callbacks if distributed.is_first() else None
-    listeners, own_classes = (
-        CallbackList(callbacks),
-        {name: own.model for name, own in plan.own.items()},
-    )
+    listeners = CallbackList(callbacks)
+    own_classes = {name: own.model for name, own in plan.own.items()}
 
     def validated(ckg: CKG, job: Job) -> tuple[RunState, Fitted]:
         scorer, fitted = plan.fit(ckg, job, refit)
-        libraries = {name: version(name) for name in ("torch", "dgl", "numpy")}
+        versions = {"kgrec-dpao": __version__, "python": platform.python_version()}
         provenance: Provenance = {
             "dataset": ckg.name,
             "seed": int(seed),
             "threads": torch.get_num_threads(),
             "time_budget": time_budget and float(time_budget),
-            "versions": {"kgrec-dpao": __version__, "python": platform.python_version()}
-            | libraries,
+            "versions": versions | {name: version(name) for name in ("torch", "dgl", "numpy")},
             "seconds": job.deadline.elapsed,
         }
         record = cast(RunRecord, {**fitted.record, **provenance})
