@@ -27,6 +27,7 @@ from kgrec_dpao.scoring.base import HasParts, Scorer
 from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, Blend, FirstStage, first_stage
 from kgrec_dpao.scoring.candidates import BLEND
 from kgrec_dpao.scoring.reranking import RerankingScorer
+from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trained import Fitted
 
@@ -36,7 +37,7 @@ _STRONGEST_FIRST = ["ease", "chebycf", "sparse-ease", _WALKS]
 _SIGNALS = {_WALKS: "random_walks"}  # any other model's is its own name
 _CLOSED_FORM_TRIALS, _GRAPH_TRIALS = 5, 3
 _SCORE_SHARE = 0.01  # of the whole budget, for each validation score
-_CHEAP_SHARE = 0.05  # for each rule, and for the random walks
+_CHEAP_SHARE = 0.05  # for each further generator
 _CLOSED_FORM_SHARE = 0.2  # for one fit, and again for all trials
 # A short fit may take more, since a budget that is so tight has no room for a graph model anyway.
 _SHORT_FIT_SECONDS, _SHORT_FIT_SHARE = 20, 0.4
@@ -122,11 +123,11 @@ class _Selection:
         self._trees: str | None = None
 
     def add_rules(self) -> None:
-        """Whatever the time, and all on the same users."""
+        """Fully tuned whatever the time, since they are the floor, and all on the same users."""
         data = self._data
         for name in ["pop", *["trending"] * data.histories.is_dated, *["buy-again"] * data.repeats]:
             like = self._contest.scores.get("pop")
-            own = self._job.part(name, _CHEAP_SHARE)
+            own = replace(self._job.part(name), deadline=Deadline.after(None))
             self._add(self._tuner.fit(self._plan.part(name, {}), own, like))
             self._contest.rules.append(name)
 
