@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.forgotten import note_place
@@ -111,7 +112,7 @@ def open_study(
     if changed := [key for key in asked if stored.get(key) != asked[key]]:
         raise DataError(
             f"{folder} holds a study with another {changed[0].replace('_', ' ')}; choose another "
-            "--out, or pass --force to start afresh."
+            f"{option('out')}, or pass {option('force', True)} to start afresh."
         )
     with (
         STUDY_FORMAT.occupying(folder),

@@ -65,8 +65,8 @@ def test_an_auto_runs_report_names_its_parts(shown):
     run = kg.load_run(STORED / "format-3-auto")
     page, titles = shown(run.report())
     assert titles[0] == "Parts"
-    for part in ("closed_form_part", "graph_part"):
-        assert run.record[part]["backbone"] in page.inner_text("#verdict")
+    for part in ("closed_form", "graph"):
+        assert run.record["parts"][part]["backbone"] in page.inner_text("#verdict")
     assert "second stage" in page.inner_text("table")
 
 

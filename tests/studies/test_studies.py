@@ -84,8 +84,8 @@ def test_a_flag_is_no_setting(kgrec):
 
 def test_a_comparison_shows_repeats_and_new_items_apart():
     log = drifting_log()
-    again = log.assign(time=log["time"] + pd.Timedelta(days=20))
-    ckg = kg.build_ckg(pd.concat([log, again]), repeats=True)
+    again = log[::2].assign(time=log["time"] + pd.Timedelta(days=20))
+    ckg = kg.build_ckg(pd.concat([log, again]), repeats=True, test_from="2024-03-20")
     assert {"auto", "als", "buy-again"} < set(usual_models(ckg))
     result = kg.compare(ckg, ["pop"], besides={"backbone": "ease", "l2": 123.456}, trials=1)
     groups = kg.train(ckg, "pop").evaluate()["groups"]
