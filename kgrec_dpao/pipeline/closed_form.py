@@ -96,11 +96,18 @@ def _builder(model: ClosedFormModel, data: TrainingGraph, job: Job) -> Callable[
 def _weightings(
     log: Events, repeats: bool, given: Values, search: CoordinateSearch
 ) -> Iterator[list[Values]]:
-    """The changes to try, one setting at a time. Later ones depend on what was chosen so far."""
+    """The changes to try, one setting at a time. Later ones depend on what was chosen so far.
+
+    Those that gain most come first, since a short budget never reaches the last.
+    """
     has_evidence = bool(log.has_role(EVIDENCE).any())
     own_items: list[Values] = [{"self_weight": weight} for weight in (0.01, 0.03, 0.1, 0.3, 1, 3)]
     if has_evidence or repeats:
         yield own_items + [{"demote_viewed": True}] * has_evidence
+    if log.is_dated:
+        yield [{"trend_power": power} for power in (0.25, 0.5, 1)]
+        if (given | search.chosen).get("trend_power"):
+            yield [{"trend_half_life": days} for days in (3, 60)]
     if log.times is not None:
         yield [{"half_life": events} for events in (1, 2, 5, 15, 50, 200)]
         if (given | search.chosen).get("half_life"):
@@ -113,9 +120,5 @@ def _weightings(
         yield [{"count_power": power} for power in (0.5, 1)]
     if log.weights is not None:
         yield [{"amount_power": power} for power in (0.25, 0.5)]
-    if log.is_dated:
-        yield [{"trend_power": power} for power in (0.25, 0.5, 1)]
-        if (given | search.chosen).get("trend_power"):
-            yield [{"trend_half_life": days} for days in (3, 60)]
     if "self_weight" in search.chosen and len(search.chosen) > 1:  # the scores' scale has changed
         yield own_items
