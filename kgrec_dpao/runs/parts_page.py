@@ -10,7 +10,10 @@ from kgrec_dpao.scoring.candidates import BLEND
 
 
 def parts_in_words(record: RunRecord) -> str:
-    return " ".join(in_words(record["selection"])) if "selection" in record else ""
+    if "selection" not in record:
+        return ""
+    names = dict.fromkeys(part["backbone"] for part in record["parts"].values())
+    return " ".join([f"It is made of {listed([*names])}.", *in_words(record["selection"])])
 
 
 def parts_tables(record: RunRecord) -> list[Table]:
