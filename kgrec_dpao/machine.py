@@ -78,14 +78,17 @@ def gpu_in_use() -> torch.device | None:
 
 
 @contextmanager
-def using_device(device: torch.device) -> Iterator[None]:
+def using_device(device: str | torch.device) -> Iterator[None]:
     """Rank on ``device`` within the block, and give one result there for one seed."""
-    import torch
-
     with ExitStack() as stack:
-        stack.callback(_gpu.reset, _gpu.set(None if device.type == "cpu" else device))
-        if device.type == "cuda":
-            stack.enter_context(torch.cuda.device(device))
+        if isinstance(device, str) and device != "cpu":  # serving has no torch
+            device = find_device(device)
+        gpu = None if isinstance(device, str) or device.type == "cpu" else device
+        stack.callback(_gpu.reset, _gpu.set(gpu))
+        if gpu and gpu.type == "cuda":
+            import torch
+
+            stack.enter_context(torch.cuda.device(gpu))
             if not torch.are_deterministic_algorithms_enabled():
                 stack.enter_context(_deterministic())
         yield

@@ -18,6 +18,7 @@ from kgrec_dpao.inference.explanation import Explanation
 from kgrec_dpao.inference.given_tables import PairSource, read_pairs
 from kgrec_dpao.inference.histories import HistorySource
 from kgrec_dpao.inference.ids import Ids
+from kgrec_dpao.machine import using_device
 from kgrec_dpao.runs.display import run_html
 from kgrec_dpao.runs.forget import narrowed
 from kgrec_dpao.runs.record import RunRecord
@@ -49,6 +50,7 @@ class Run:
     """
 
     state: RunState
+    device: str = "cpu"  # where it ranks
 
     @property
     def ckg(self) -> CKG:
@@ -125,7 +127,8 @@ class Run:
         >>> results["test"]["recall@10"] < results["test"]["recall@20"]
         True
         """
-        return evaluated(self.state, k, max_users)
+        with using_device(self.device):
+            return evaluated(self.state, k, max_users)
 
     def scored_lists(self, k: int = 20, max_users: int | None = None) -> pd.DataFrame:
         """The lists that ``evaluate`` scores on the test part: user, item, rank and score.
@@ -181,8 +184,7 @@ class Run:
         3
         """
         controls = ListControls(only, never, where, include_seen, max_per, diversity)
-        parts = self.state.recommender.recommend(users, history, cutoff(k), controls)
-        return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+        return pd.concat(self._tables(users, history, k, controls), ignore_index=True)
 
     def iter_recommendations(
         self,
@@ -205,9 +207,18 @@ class Run:
         3000
         """
         controls = ListControls(only, never, where, include_seen, max_per, diversity)
-        return map(
-            pd.DataFrame, self.state.recommender.recommend(users, history, cutoff(k), controls)
-        )
+        return self._tables(users, history, k, controls)
+
+    def _tables(
+        self, users: Ids | None, history: HistorySource | None, k: int, controls: ListControls
+    ) -> Iterator[pd.DataFrame]:
+        parts = self.state.recommender.recommend(users, history, cutoff(k), controls)
+
+        def next_part() -> Any:
+            with using_device(self.device):  # and not while the caller works on a table
+                return next(parts, None)
+
+        return map(pd.DataFrame, iter(next_part, None))
 
     def similar(
         self,
@@ -401,7 +412,7 @@ class Run:
 def load_run(path: PathLike, device: str = "cpu", backbone: str | type[Model] | None = None) -> Run:
     """Load a run from its folder.
 
-    ``device`` matters only for models that score pair by pair; all others rank on the CPU.
+    ``device`` is where ``evaluate`` and ``recommend`` rank.
 
     Loading imports nothing that the run names. For a model from outside the package, ``backbone``
     supplies its class, which ``model`` and new users need.
@@ -411,4 +422,4 @@ def load_run(path: PathLike, device: str = "cpu", backbone: str | type[Model] | 
     >>> kg.load_run("runs/popular")
     Run(pop on demo)
     """
-    return Run(load_state(Path(path), device, backbone))
+    return Run(load_state(Path(path), device, backbone), device)

@@ -253,4 +253,4 @@ def _trained(
             record = state.record
             settings = about | record["settings"] | record.get("chosen_settings", {})
             listeners.end(lambda: Summary(plan.name, settings, record["metrics"]["valid"]))
-    return Run(state)
+    return Run(state, own_device)
