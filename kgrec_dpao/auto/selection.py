@@ -26,6 +26,7 @@ from kgrec_dpao.models.base import ClosedFormModel, TrainedModel
 from kgrec_dpao.scoring.base import HasParts, Scorer
 from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, Blend, FirstStage, first_stage
 from kgrec_dpao.scoring.candidates import BLEND
+from kgrec_dpao.scoring.embeddings import out_of_fold
 from kgrec_dpao.scoring.reranking import RerankingScorer
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
@@ -103,8 +104,6 @@ def refit(
 
 def _graph_plan(plan: Fittable, name: str) -> Fittable:
     settings = {key: x for key, x in plan.asked.items() if key not in AutoConfig.model_fields}
-    if plan.dpao:  # layer weights would be fitted to the pairs that the blend and the trees need
-        settings = {"layer_weights": "plain"} | settings
     return plan.part(name, settings, bool(plan.dpao))
 
 
@@ -157,7 +156,8 @@ class _Selection:
         is_fixed = "temperature" in self._graph.asked or plan.settings().get("loss") == "bpr"
         space = self._graph.space()  # without what the user has set
         part = self._tuner.tune(plan, space, 1 if is_fixed else _GRAPH_TRIALS, own, own.deadline)
-        self._add(part, GRAPH, may_win=False)
+        # The blend and the trees are fitted to the same pairs as DPAO's heads.
+        self._add(part._replace(scorer=out_of_fold(part.scorer)), GRAPH, may_win=False)
 
         contest, deadline = self._contest, self._job.deadline.share(_BLEND_SHARE)
         self._blend, cross_fitted = choose_blend(self._first_stage(BLEND), contest, deadline)

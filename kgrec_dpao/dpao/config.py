@@ -39,31 +39,59 @@ _PAPER_WALKS = {"walks": 10, "walk_length": 100, "discount": 0.98}
 
 
 class DPAOConfig(Settings):
+    layer_weights: Literal["plain", "shared", "per-node"] = "per-node"
+    """The most that is tried: the layers alone, or with the exact paths under one set of weights,
+    or under weights for each user and item."""
     reward: Literal["ranking", "held-out", "paper"] = "ranking"
-    reward_negatives: Literal["walk", "uniform"] = "walk"  # of the paper's reward
-    hop_cost: float = Field(0.0, ge=0, le=0.1)  # the share of the score that a hop must earn
+    """What a depth earns: the gain of hidden pairs in users' lists, the share of them that it
+    orders correctly, or the paper's margin. ``paper`` also takes its walks and its discount."""
+    reward_negatives: Literal["walk", "uniform"] = "walk"
+    """Where the paper's reward finds its negatives."""
+    hop_cost: float = Field(0.0, ge=0, le=0.1)
+    """The share of the score that a hop must earn, in the reward and in the selection."""
     state: State = "structure"
+    """What a Q-network sees of a node: its degree, neighbourhood, repeats and recency, its
+    embedding as in the paper, or both."""
     agents: Literal["dual", "shared"] = "dual"
-    learn_from: Literal["all", "taken"] = "all"  # the depths of a step whose rewards Q sees
-    rounds: PositiveInt = 8  # Z
-    walks: PositiveInt = 384  # per round and node type, taken side by side
-    walk_length: PositiveInt = 2  # κ
-    warm_up: NonNegativeInt = 0  # β: a walk's first steps, which earn no reward
-    discount: Share = 0.0  # γ
+    """A Q-network for users and one for items, or one for both."""
+    learn_from: Literal["all", "taken"] = "all"
+    """The depths of a step whose rewards the network learns."""
+    rounds: PositiveInt = 8
+    """The most rounds (Z); by default no more than two for each epoch."""
+    walks: PositiveInt = 384
+    """Walks for each round and type of node."""
+    walk_length: PositiveInt = 2
+    """Steps of a walk (κ)."""
+    warm_up: NonNegativeInt = 0
+    """A walk's first steps, which earn no reward (β)."""
+    discount: Share = 0.0
+    """How much the next node's value counts (γ)."""
     q_learning_rate: PositiveFloat = 3e-3
+    """The Q-networks' learning rate."""
     q_batch_size: PositiveInt = 256
-    q_updates: PositiveInt = 40  # per round
+    """Replayed steps in one update of a Q-network."""
+    q_updates: PositiveInt = 40
+    """Updates of a Q-network in each round."""
     replay_size: PositiveInt = 4096
-    target_interval: PositiveInt = 20  # rounds between copies to the target network
+    """The latest steps that an agent remembers."""
+    target_interval: PositiveInt = 20
+    """Rounds between copies to the target network."""
     double_dqn: bool = False
-    backbone_steps: NonNegativeInt = 12  # ordinary batches per round
-    backbone_depths: Literal["random", "exploring"] = "random"  # in those batches
-    hide_new_nodes: bool = True  # in the rounds, as many as validation shows
-    fallback: bool = True  # to a fixed pair of depths, unless the learned ones are clearly better
-    selection_users: PositiveInt = 3000  # the validation users who decide that
+    """Whether the Q-network, and not its target, picks the next node's depth."""
+    backbone_steps: NonNegativeInt = 12
+    """Ordinary batches that the backbone trains on in each round."""
+    backbone_depths: Literal["random", "exploring"] = "random"
+    """The depths of those batches: random ones, or the agents' ε-greedy ones."""
+    hide_new_nodes: bool = True
+    """Whether the rounds hide whole users and items, so that the agents meet new nodes."""
+    fallback: bool = True
+    """Whether to stop early and take a fixed pair of depths, unless the learned ones do better."""
+    selection_users: PositiveInt = 3000
+    """The validation users who decide that."""
     final_fit: bool = True
-    final_exploration: float = Field(0.0, ge=0, le=1)  # its share of random depths in a step
-    layer_weights: Literal["plain", "shared", "per-node"] = "per-node"  # the most that is tried
+    """Whether the backbone trains on at the chosen depths."""
+    final_exploration: float = Field(0.0, ge=0, le=1)
+    """The share of nodes at a random depth in each step of that fit."""
 
     @model_validator(mode="before")
     @classmethod

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from kgrec_dpao.dpao.wording import describe_check
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import SIDES, TrainedModel, is_sequential
+from kgrec_dpao.models.base import SIDES, TrainedModel
 from kgrec_dpao.models.readout import VectorReadout
 from kgrec_dpao.ops.kernels import use_kernels
 from kgrec_dpao.scoring.base import Scorer
@@ -51,14 +51,6 @@ class Recipe(Protocol):
         """A new model on ``data``."""
 
 
-class WeightedDepth(NamedTuple):
-    """How the greatest depth did on validation with layer weights for each node."""
-
-    depth: int
-    score: float
-    kept: bool
-
-
 @dataclass(frozen=True)
 class Learned:
     """The policy and the backbone after the rounds, and the depths that validation selected."""
@@ -70,7 +62,6 @@ class Learned:
     weights: dict[str, Tensor]  # after the rounds
     policy: Policy
     choice: Choice | None = None
-    weighted: WeightedDepth | None = None
     seconds: float = 0.0
 
     @property
@@ -78,8 +69,6 @@ class Learned:
         """Those that the run keeps."""
         if self.choice is None:
             return self.policy.depths
-        if self.weighted and self.weighted.kept:
-            return self.model.constant_depths()
         return (self.choice.learned if self.choice.keeps_learned else self.choice.fixed).depths
 
     def trainer(self) -> Trainer:
@@ -87,14 +76,11 @@ class Learned:
         self.model.load_weights(self.weights)
         return make_trainer(self.model, self.training)
 
-    def selection_sample(self, valid: HeldOut) -> HeldOut:
-        return valid.sample(min(self.config.selection_users, self.training.validation_users))
-
     def evaluator(self, valid: HeldOut) -> Evaluator:
         """Scores depths on validation users, each with its own priors, without training at them."""
         trainer = self.trainer()
         readout, monitor = trainer.readout(self.model.max_depth), trainer.config.monitor
-        sample = self.selection_sample(valid)
+        sample = valid.sample(min(self.config.selection_users, self.training.validation_users))
         priors = _prior_fit(self.training, self.data, valid, self.model.embeddings.device)
 
         def evaluate(depths: Tensor) -> np.ndarray:
@@ -115,18 +101,12 @@ class Learned:
             "policy_steps": len(self.policy.history) * self.config.backbone_steps,
             "policy_seconds": self.seconds,
         }
-        if self.choice is None:
-            return record
-        check = self.choice.record()
-        if self.weighted:
-            check |= {"weighted": self.weighted._asdict()}
-            check |= {"kept": "weighted"} if self.weighted.kept else {}
-        return record | {"depth_check": check}
+        return record | ({"depth_check": self.choice.record()} if self.choice else {})
 
     def announce(self) -> None:
         for side in self.model.depth_sides:
             share = np.mean([row.get(f"{side}_rewarded_share", 0) for row in self.policy.history])
-            logger.info("%.1f%% of the %s agent's steps earned a reward.", 100 * share, side)
+            logger.debug("%.1f%% of the %s agent's steps earned a reward.", 100 * share, side)
         if check := self.record().get("depth_check"):
             logger.info("%s", describe_check(check))
         if check is None or check["kept"] == "learned":
@@ -143,11 +123,7 @@ def learn_depths(plan: Recipe, data: TrainingGraph, valid: HeldOut, job: Job) ->
     new = NewNodeShares.in_validation(data, valid) if config.hide_new_nodes else NewNodeShares()
     if not getattr(plan.config, "cold_start", False):  # the model could not place a new item
         new = new._replace(items=0.0)
-    # A model that knows only pairs needs no second copy of the log.
-    needs_events = is_sequential(plan.config) or data.with_evidence_as_pairs() is not data
-    environment = make_environment(
-        data if needs_events else replace(data, events=None), config, rng, new
-    )
+    environment = make_environment(data, config, rng, new)
     if config.reward != "paper":
         priors = _prior_fit(plan.training, environment.visible, valid, device)
         environment = environment._replace(priors=priors)
@@ -185,8 +161,8 @@ def _prior_fit(
 def _selected(learned: Learned, valid: HeldOut, job: Job) -> Choice:
     def select() -> State:
         evaluate, hop_cost = learned.evaluator(valid), learned.config.hop_cost
-        values = learned.policy.values
-        return choose(learned.model, values, evaluate, hop_cost, job.deadline).state()
+        values, gave_up = learned.policy.values, learned.policy.gave_up
+        return choose(learned.model, values, evaluate, hop_cost, job.deadline, gave_up).state()
 
     return Choice.restore(job.once("check", select), job.device)
 

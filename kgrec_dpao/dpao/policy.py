@@ -29,6 +29,8 @@ from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
 
 _NODES_AT_ONCE = 1 << 16
+_ROUNDS_TO_JUDGE = 4
+_CLEAR_ADVANTAGE = 2.0  # of the greedy depths over the best single one, in standard errors
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Policy:
     values: Tensor  # Q: (users and items, depths)
     q_weights: dict[str, Tensor]
     history: list[dict[str, float]]  # a row per round
+    gave_up: bool = False  # whether the rounds showed no gain from a depth per node
 
     @property
     def depths(self) -> Tensor:
@@ -87,6 +90,7 @@ class PolicyLearner:
         self._blocks = round_blocks(model)
         self._states = States(config.state, model.data, reach, self._max_depth)
         self._agents: dict[str, Agent] = {}
+        self._width: int | None = None  # of a state; an earlier release's checkpoint has fewer
         self._batches: list[Tensor] = []  # what is left of the backbone's epoch
 
     def learn(self, job: Job) -> Policy:
@@ -110,7 +114,7 @@ class PolicyLearner:
                 self._train_backbone(triples, greedy, epsilon)
                 states, snapshot = self._observe()
                 history.append(record | {"seconds": deadline.elapsed})
-                ended = len(history) == rounds or deadline.remaining <= 0
+                ended = len(history) == rounds or deadline.remaining <= 0 or self._is_idle(history)
                 job.checkpoints.save("rounds", lambda: self._state() | {"history": history}, ended)
                 job.reporter.row("round", history[-1], self._trainer.model)
                 bar.update()
@@ -119,7 +123,15 @@ class PolicyLearner:
             for side, agent in self._agents.items()
             for name, value in agent.q.state_dict().items()
         }
-        return Policy(self._values(states), q_weights, history)
+        return Policy(self._values(states), q_weights, history, self._is_idle(history))
+
+    def _is_idle(self, history: list[dict[str, float]]) -> bool:
+        """Whether the agents have had their chance, and neither beats one depth for its side."""
+        config = self._config
+        if not config.fallback or config.hop_cost or config.reward == "paper":
+            return False
+        advantages = [x for name, x in history[-1].items() if name.endswith("_advantage")]
+        return len(history) >= _ROUNDS_TO_JUDGE and max(advantages, default=0) < _CLEAR_ADVANTAGE
 
     def _train_agents(
         self, index: int, epsilon: float, states: Tensor, snapshot: Snapshot
@@ -143,7 +155,7 @@ class PolicyLearner:
                 continue
             agent = self._agents[side]
             if rewarded := self._environment.reward(own, other, snapshot):
-                figures = self._remember(agent, own, rewarded)
+                figures = self._remember(agent, own, rewarded, snapshot.greedy)
                 record |= {f"{side}_{name}": value for name, value in figures.items()}
                 triples += [rewarded.triples] if rewarded.triples else []
             agent.learn(states)
@@ -175,7 +187,7 @@ class PolicyLearner:
                 embeddings = embeddings.clone()
         deepest = np.full(len(embeddings), self._max_depth)
         snapshot = Snapshot(readout, deepest, self._max_depth, self._data.n_users, self._device)
-        states = self._states(embeddings, snapshot)
+        states = self._states(embeddings, snapshot)[:, : self._width]
         self._agents = self._agents or self._new_agents(states.shape[1])
         greedy = self._values(states).argmax(1) + 1
         if priors := self._environment.priors:
@@ -200,14 +212,21 @@ class PolicyLearner:
             values[nodes] = torch.cat([*map(agent.q, states[nodes].split(_NODES_AT_ONCE))])
         return distributed.broadcast(values)
 
-    def _remember(self, agent: Agent, walks: Walks, rewarded: Rewarded) -> dict[str, float]:
+    def _remember(
+        self, agent: Agent, walks: Walks, rewarded: Rewarded, greedy: np.ndarray
+    ) -> dict[str, float]:
         """Store the rewarded steps, and sum them up for the history."""
         nodes, depths, next_nodes = (self._tensor(log[rewarded.steps]) for log in walks)
         hops = torch.arange(self._max_depth, device=self._device)
         rewards = rewarded.rewards - self._config.hop_cost * hops
         agent.memory.add(Transitions(nodes, depths, rewards, next_nodes))
         taken = depths[:, None] - 1
+        # The network has not learned from these steps yet.
+        preferred = self._tensor(greedy[walks.nodes[rewarded.steps]])[:, None] - 1
+        gains = rewards.gather(1, preferred)[:, 0] - rewards[:, rewards.mean(0).argmax()]
+        error = gains.std(correction=0).item() / len(nodes.unique()) ** 0.5
         return {
+            "advantage": distributed.broadcast_value(gains.mean().item() / (error + 1e-9)),
             "rewarded_share": len(nodes) / walks.nodes[:, self._config.warm_up :].size,
             "reward": rewards.gather(1, taken).mean().item(),
             "quality": rewarded.quality.gather(1, taken).mean().item(),
@@ -224,6 +243,8 @@ class PolicyLearner:
 
     def _restore(self, state: State) -> None:
         self._trainer.restore(state["trainer"])
+        self._width = next(iter(state["agents"].values()))["q"]["0.weight"].shape[1]
+        self._agents = self._new_agents(self._width)
         for agent, side in {agent: side for side, agent in self._agents.items()}.items():
             agent.restore(state["agents"][side])
         self._batches, self._rng.bit_generator.state = state["batches"], state["walks_random"]

@@ -1,211 +1,150 @@
-"""The last phase of a DPAO run: choosing how the layers up to each node's depth are weighted."""
+"""The last phase of a DPAO run: how much the backbone's layers and the exact paths count."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from kgrec_dpao import distributed
-from kgrec_dpao.dpao.hiding import NewNodeShares
-from kgrec_dpao.dpao.likelihood import Likelihood, PriorFit, on_cosine_scale
-from kgrec_dpao.dpao.loop import Learned, WeightedDepth
-from kgrec_dpao.dpao.selection import is_clear_gain
-from kgrec_dpao.dpao.states import states_of
-from kgrec_dpao.dpao.weight_heads import Heads, HeadTrainer, layer_weights
+from kgrec_dpao.dpao.examples import Examples
+from kgrec_dpao.dpao.selection import is_clear_gain, standard_error
+from kgrec_dpao.dpao.weight_heads import Heads, fit_heads
 from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.models.base import SIDES
-from kgrec_dpao.models.readout import LayeredReadout
-from kgrec_dpao.scoring.base import Arrays, Scorer
-from kgrec_dpao.scoring.layer_weights import WeightHead, stored_head
+from kgrec_dpao.scoring.base import Arrays, prefixed
+from kgrec_dpao.scoring.embeddings import HasEmbeddings, out_of_fold
+from kgrec_dpao.scoring.hop_weights import FOLDS, PREFIX, HopWeights, WeightHead
+from kgrec_dpao.scoring.paths import Paths, item_links
 from kgrec_dpao.training.clock import Deadline
-from kgrec_dpao.training.coordinate_search import Values
-from kgrec_dpao.training.job import Job
-from kgrec_dpao.training.priors import has_cold_pairs, has_priors, prior_users, with_priors
-from kgrec_dpao.training.steps import BackboneTrainer
+from kgrec_dpao.training.logs import TrainingLog
+from kgrec_dpao.training.priors import has_cold_pairs, with_priors
+from kgrec_dpao.training.trained import Trained
 
 Kind = Literal["plain", "shared", "per-node"]
-KINDS: tuple[Kind, ...] = ("plain", "shared", "per-node")  # the simplest first
 FEWEST_USERS = 100  # in validation
-_MANY_NEW_ITEMS = 0.05  # of the validation pairs
-_FOLD_STEPS, _FINAL_STEPS = 60, 200  # of the per-node heads
+_AFFORDABLE_SCORES, _USERS = 2e8, (2000, 16_000)  # how many validation users take part
+_USERS_AT_ONCE = 1024
 
 
-class ChosenReadout(NamedTuple):
-    arrays: Arrays  # the heads; none for the plain read-out
-    priors: Values
-    record: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Readouts:
-    """A trained backbone at its depths, read with any heads."""
-
-    trainer: BackboneTrainer
-    depths: Tensor
-    data: TrainingGraph
-
-    @cached_property
-    def readout(self) -> LayeredReadout:
-        return self.trainer.readout(int(self.depths.max()))
-
-    @cached_property
-    def states(self) -> Tensor:
-        model, readout = self.trainer.model, self.readout
-        if int(self.depths.max()) < model.max_depth:
-            readout = self.trainer.readout(model.max_depth)
-        return states_of(model, readout)
-
-    def weights(self, arrays: Arrays) -> Tensor | None:
-        """Each node's layer weights by the heads in ``arrays``, if it has any."""
-        stored = filter(None, (stored_head(arrays, side) for side in SIDES))
-        heads = [WeightHead(*(torch.tensor(x).to(self.states) for x in own)) for own in stored]
-        return layer_weights(heads[0], heads[1], self.states, self.data.n_users) if heads else None
-
-    def scorer(
-        self, weights: Tensor | None, priors: Values, users: np.ndarray | None = None
-    ) -> Scorer:
-        """Of all users, or good only for ``users``."""
-        own = self.readout.weighted(weights)
-        scorer = own.scorer(self.depths) if users is None else own.scorer_for(users, self.depths)
-        return with_priors(scorer, self.trainer.config, self.data, priors)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ReadoutSelection:
-    """Fits the shared and the per-node read-out, and keeps one only for a clear gain.
+    """Fits the shared and the per-node read-out of a trained backbone, and scores them.
 
     The validation users form two folds. Each is scored with heads that were fitted without it.
     """
 
-    readouts: Readouts
+    trained: Trained
     valid: HeldOut
-    priors: Values  # those of the plain read-out
+    deadline: Deadline
+    _fitted: dict[tuple[Kind, int], Heads] = field(default_factory=dict)
 
-    def cross_validate(
-        self, most_complex: Kind, users: np.ndarray, deadline: Deadline
-    ) -> dict[Kind, np.ndarray]:
-        """Each of ``users``' scores under the read-outs up to ``most_complex``."""
-        kinds, monitor = (
-            KINDS[: KINDS.index(most_complex) + 1],
-            self.readouts.trainer.config.monitor,
-        )
-        scores = np.zeros((len(kinds), len(users)))
-        for fold in range(2):
-            own = users[fold::2]
-            others, task = np.setdiff1d(self.valid.users, own), self.valid.of_users(own)
-            options = self.fit(most_complex, others, deadline.share(1 / (2 - fold)), _FOLD_STEPS)
-            scores[:, fold::2] = [
-                task.scores(self.scorer(option, own), monitor) for option in options
-            ]
-        return dict(zip(kinds, distributed.broadcast_array(scores), strict=True))
+    def choose(self, most_complex: Kind) -> tuple[dict[str, Arrays], dict[str, Any]]:
+        """The heads of each read-out that was tried, and the run's ``readout_check``.
 
-    def choose(self, most_complex: Kind, deadline: Deadline) -> ChosenReadout:
-        users = self.valid.sample(prior_users(self.readouts.data)).users
-        scores = self.cross_validate(most_complex, users, deadline.share(0.6))
-        kinds = list(scores)
-        kept = kinds[0]
-        for kind in kinds[1:]:
-            if is_clear_gain(scores[kind], scores[kept]):
-                kept = kind
-        record: dict[str, Any] = {
+        The paths take time to serve, so they need a clear gain. Weights per node add none to that.
+        """
+        shared = self.heads("shared")
+        scores = {"plain": self._scores({}), "shared": self._scores(shared)}
+        options = {"plain": {}, "shared": shared}
+        if most_complex == "per-node" and self.deadline.remaining > 0 and self._promises_a_gain():
+            options["per-node"] = self.heads("per-node")
+            scores["per-node"] = self._scores(options["per-node"])
+        gains = scores.get("per-node", scores["shared"]) - scores["shared"]
+        kept = "per-node" if gains.mean() > standard_error(gains) else "shared"
+        kept = kept if is_clear_gain(scores[kept], scores["plain"]) else "plain"
+        simpler = {"shared": "plain", "per-node": "shared"}
+        return options, {
             "kept": kept,
-            "users": len(users),
+            "users": len(gains),
             "scores": {kind: float(own.mean()) for kind, own in scores.items()},
             "margins": {
-                kind: estimate(scores[kind] - scores["plain"]).margin for kind in kinds[1:]
+                kind: estimate(scores[kind] - scores[other]).margin
+                for kind, other in simpler.items()
+                if kind in scores
             },
+            "weighs": "paths",
         }
-        chosen = self.fit(kept, self.valid.users, deadline)[-1]
-        if kept != "plain":
-            monitor = self.readouts.trainer.config.monitor
-            in_sample = self.valid.of_users(users).scores(self.scorer(chosen, users), monitor)
-            record["optimism"] = distributed.broadcast_value(
-                float((in_sample - scores[kept]).mean())
-            )
-        return chosen._replace(record=record)
 
-    def fit(
-        self, most_complex: Kind, users: np.ndarray, deadline: Deadline, steps: int | None = None
-    ) -> list[ChosenReadout]:
-        """The read-outs of ``KINDS`` up to ``most_complex``, fitted to those users' pairs."""
-        found = [ChosenReadout({}, self.priors, {})]
-        if most_complex == "plain":
-            return found
-        trainer, start = self._start
-        is_last = most_complex == "shared"
-        heads = [trainer.shared(start, users, deadline.share(1 if is_last else 0.3))]
-        if not is_last:
-            heads.append(
-                trainer.per_node(heads[0], users, steps or _FINAL_STEPS, deadline.share(1))
-            )
-        return found + [
-            ChosenReadout(own.to_arrays(), self._priors(own.coefficients), {}) for own in heads
-        ]
+    def heads(self, kind: Kind) -> Arrays:
+        """As a run stores them."""
+        by_fold = [self._fit(kind, fold) for fold in range(FOLDS)]
+        user, item = (
+            WeightHead(*(np.stack(arrays) for arrays in zip(*side, strict=True)))
+            for side in zip(*by_fold, strict=True)
+        )
+        hops = HopWeights(self._paths, user, item, self._temperature, self._reads_triples)
+        return prefixed(PREFIX, hops.heads())
 
-    def scorer(self, option: ChosenReadout, users: np.ndarray) -> Scorer:
-        return self.readouts.scorer(self.readouts.weights(option.arrays), option.priors, users)
+    def _promises_a_gain(self) -> bool:
+        """Whether the first fold gains any reward from weights per node. If not, the work ends."""
+        rows = (self._examples.folds == 0).nonzero().squeeze(1).split(_USERS_AT_ONCE)
+        shared, own = (
+            sum(float(heads.rewards(self._examples.take(x), self._states).sum()) for x in rows)
+            for heads in (self._fit("shared", 0), self._fit("per-node", 0))
+        )
+        return bool(distributed.broadcast_value(own > shared))
 
-    def priors_for(self, weights: Tensor) -> Values:
-        return self._priors(self._coefficients(self.readouts.readout.weighted(weights)))
+    def _fit(self, kind: Kind, fold: int) -> Heads:
+        if (kind, fold) not in self._fitted:
+            fit = self._examples, fold, self._states, kind == "per-node"
+            self._fitted[kind, fold] = fit_heads(*fit, self.deadline.share(0.15))
+        return self._fitted[kind, fold]
 
-    def _coefficients(self, readout: LayeredReadout) -> Tensor:
-        data, depths = self.readouts.data, self.readouts.depths
-        fit = PriorFit(data, self.valid, self._temperature, depths.device)
-        return fit.coefficients(readout, depths)
+    def _scores(self, heads: Arrays) -> np.ndarray:
+        monitor = self.trained.trainer.config.monitor
+        scorer = read_with(self.trained, heads).scorer
+        return distributed.broadcast_array(self._scored.scores(out_of_fold(scorer), monitor))
+
+    @cached_property
+    def _sample(self) -> HeldOut:
+        return validation_sample(self.valid, self.trained.data)
+
+    @property
+    def _scored(self) -> HeldOut:
+        """As many users as there was time to take examples from, since a score costs as much."""
+        return self._sample.sample(len(self._examples.folds))
+
+    @cached_property
+    def _examples(self) -> Examples:
+        data, scorer = self.trained.data, self.trained.scorer
+        assert isinstance(scorer, HasEmbeddings)
+        # If nobody buys a new item during validation, that must not teach the heads to hide them.
+        ranked = (self._paths.known_habits[1][:, 0] > 0) | has_cold_pairs(data, self.valid)
+        model = self._paths, scorer.embeddings(), self._temperature
+        return Examples.of(*model, self._sample, ranked, self.deadline.share(0.15))
+
+    @cached_property
+    def _paths(self) -> Paths:
+        data, model = self.trained.data, self.trained.trainer.model
+        own_apart = data.repeats and not getattr(model, "is_sequential", False)
+        return Paths(data.histories, item_links(data, self._reads_triples), own_apart)
+
+    @cached_property
+    def _states(self) -> Tensor:
+        return torch.from_numpy(self._paths.item_states)
+
+    @property
+    def _reads_triples(self) -> bool:
+        model = self.trained.trainer.model
+        return model.needs_triples or model.uses_triples
 
     @property
     def _temperature(self) -> float:
-        assert self.readouts.trainer.config.temperature
-        return self.readouts.trainer.config.temperature
-
-    @cached_property
-    def _start(self) -> tuple[HeadTrainer, Heads]:
-        own, device = self.readouts, self.readouts.depths.device
-        sizes = own.states.shape[1], own.trainer.model.max_depth + 1
-        heads = Heads.plain(*sizes, self._coefficients(own.readout))
-        likelihood = Likelihood(own.data, self.valid, device)
-        return HeadTrainer(own.readout, own.depths, own.states, likelihood), heads
-
-    def _priors(self, coefficients: Tensor) -> Values:
-        popularity, cold = (on_cosine_scale(coefficients) / self._temperature).tolist()
-        fitted = {"popularity_prior": round(popularity, 3)}
-        if has_cold_pairs(self.readouts.data, self.valid):
-            fitted["cold_item_prior"] = round(cold, 3)
-        return self.priors | fitted
+        return getattr(self.trained.trainer.config, "temperature")  # noqa: B009
 
 
-def with_depth_for_weights(learned: Learned, valid: HeldOut, job: Job) -> Learned:
-    """Keep every hop if layer weights make clearly more of them than the selected depths do.
+def validation_sample(valid: HeldOut, data: TrainingGraph) -> HeldOut:
+    return valid.sample(int(np.clip(_AFFORDABLE_SCORES / data.n_items, *_USERS)))
 
-    Hops that only blur an unweighted read-out can still place a new item, so this is tried where
-    validation has many.
-    """
-    choice, config, model = learned.choice, learned.config, learned.model
-    deepest = model.constant_depths()
-    is_open = config.layer_weights == "per-node" and config.state != "embedding"
-    if not (choice and is_open and has_priors(learned.training)) or config.hop_cost:
-        return learned
-    if len(valid.users) < FEWEST_USERS or learned.depths.equal(deepest):
-        return learned
-    if NewNodeShares.in_validation(learned.data, valid).items < _MANY_NEW_ITEMS:
-        return learned
-    if not (state := job.checkpoints.load("weighted-check")):
-        if job.deadline.remaining <= 0:
-            return learned
-        trainer = learned.trainer()
-        assert isinstance(trainer, BackboneTrainer)
-        selection = ReadoutSelection(Readouts(trainer, deepest, learned.data), valid, {})
-        users = learned.selection_sample(valid).users
-        scores = selection.cross_validate("per-node", users, job.deadline)["per-node"]
-        kept = choice.learned if choice.keeps_learned else choice.fixed
-        found = {"score": float(scores.mean()), "kept": is_clear_gain(scores, kept.scores)}
-        state = found | {"seconds": job.deadline.elapsed}
-        job.checkpoints.save("weighted-check", lambda: dict(state or {}), ended=True)
-    job.deadline.catch_up(state["seconds"])
-    weighted = WeightedDepth(model.max_depth, state["score"], state["kept"])
-    return replace(learned, weighted=weighted, seconds=state["seconds"])
+
+def read_with(trained: Trained, heads: Arrays) -> Trained:
+    """The heads have a prior of their own, which replaces those that validation had chosen."""
+    if not heads:
+        return trained
+    scorer = with_priors(trained.scorer, trained.trainer.config, trained.data, {}, heads)
+    record: TrainingLog = {**trained.record, "chosen_settings": {}}
+    return replace(trained, scorer=scorer, record=record, readout=heads)

@@ -37,7 +37,7 @@ class Candidate(NamedTuple):
 
     def ties_with(self, best: "Candidate") -> bool:
         losses = best.net_scores - self.net_scores
-        return bool(losses.mean() <= min(_TIE * best.worth, _standard_error(losses)))
+        return bool(losses.mean() <= min(_TIE * best.worth, standard_error(losses)))
 
 
 def is_clear_gain(scores: np.ndarray, others: np.ndarray) -> bool:
@@ -84,12 +84,18 @@ class Choice:
 
 
 def choose(
-    model: TrainedModel, values: Tensor, evaluate: Evaluator, hop_cost: float, deadline: Deadline
+    model: TrainedModel,
+    values: Tensor,
+    evaluate: Evaluator,
+    hop_cost: float,
+    deadline: Deadline,
+    gave_up: bool = False,
 ) -> Choice:
     """Find the pair, then the best way to follow the agents' (nodes, depths) ``values``.
 
     A node leaves the pair's depth only if its advantage is among the clearest, and validation
-    says how many those are. Past the deadline, the best so far stands.
+    says how many those are. Past the deadline, the best so far stands. Agents that ``gave_up``
+    get one try, with all their depths.
     """
 
     def tried(depths: Tensor) -> Candidate:
@@ -108,7 +114,7 @@ def choose(
     pair = min(costs, key=lambda pair: (costs[pair], sum(pair)))
 
     learned, base = tried(values.argmax(1) + 1), fixed[pair]
-    for nodes in (model.data.user_nodes, model.data.item_nodes):
+    for nodes in () if gave_up else (model.data.user_nodes, model.data.item_nodes):
         best_so_far = base
         for depths in _departures(base.depths, values, nodes):
             if deadline.remaining <= 0:
@@ -151,5 +157,5 @@ def _cost(model: TrainedModel, depths: Tensor) -> float:
     return float(depths.sum())
 
 
-def _standard_error(values: np.ndarray) -> float:
+def standard_error(values: np.ndarray) -> float:
     return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else 0.0

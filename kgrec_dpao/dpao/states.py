@@ -15,6 +15,7 @@ from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.readout import Readout
 from kgrec_dpao.scoring.depths import NewUserStates, count_features
 from kgrec_dpao.scoring.embeddings import HasEmbeddings
+from kgrec_dpao.scoring.paths import habits_of_nodes, repeats_and_recency
 
 State = Literal["embedding", "structure", "both"]
 _PANEL = 32
@@ -27,7 +28,8 @@ class States:
     - the numbers of a node's interactions and of its triples;
     - by how much its neighbourhood grows at each hop, counted in walks;
     - at each depth, its mean score with the most active nodes of the other type;
-    - how well those scores agree between one depth and the next.
+    - how well those scores agree between one depth and the next;
+    - the share of its edges that were walked again, and how recent they are.
     """
 
     def __init__(
@@ -42,6 +44,9 @@ class States:
             walks.append(reach @ walks[-1])
         self._item_walks = [counts[data.n_users : size].copy() for counts in walks[:-1]]
         self._counts = count_features(degrees, triples, [counts[:size] for counts in walks])
+        self._habits = torch.from_numpy(
+            repeats_and_recency(np.vstack(habits_of_nodes(data.histories)))
+        )
         self._panels = [
             side.start + np.argsort(-degrees[side.start : side.stop], kind="stable")[:_PANEL]
             for side in self._sides[::-1]
@@ -53,9 +58,8 @@ class States:
             return embeddings
         sides = (self._structure(side, snapshot) for side in range(2))
         structure = torch.cat([(own - own.mean(0)) / _deviation(own) for own in sides])
-        if self._kind == "structure":
-            return structure
-        return torch.cat([structure, F.normalize(embeddings)], dim=1)
+        directions = [F.normalize(embeddings)] if self._kind == "both" else []
+        return torch.cat([structure, *directions, self._habits.to(structure)], dim=1)
 
     def for_new_users(self, snapshot: Snapshot) -> NewUserStates:
         """States on the scale of the snapshot's users. Its nodes are all at the deepest."""
@@ -79,7 +83,7 @@ class States:
         )
 
 
-def states_of(model: LayeredBackbone, readout: Readout, kind: State = "structure") -> Tensor:
+def states_of(model: LayeredBackbone, readout: Readout, kind: State) -> Tensor:
     """The state of every user and item. ``readout`` reaches the model's greatest depth."""
     data, hops, device = model.data, model.max_depth, model.embeddings.device
     snapshot = Snapshot(readout, np.full(data.item_nodes.stop, hops), hops, data.n_users, device)

@@ -1,11 +1,10 @@
-"""The agents' weight heads, which say how much a node's own embedding and each hop count.
+"""Fitting the agents' weight heads, which say how much each hop counts for a node.
 
 This part of the action is continuous, as in a parameterised DQN (Xiong et al., arXiv:1810.06394).
-Its reward, the likelihood of held-out pairs, has a gradient, which the heads follow directly.
-They are fitted after the backbone, because the best weights move as it converges.
+Its reward has a gradient, which the heads follow directly. They are fitted after the backbone,
+because the best weights move as it converges.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,102 +12,87 @@ import torch
 from torch import Tensor
 
 from kgrec_dpao import distributed
-from kgrec_dpao.dpao.likelihood import Likelihood
-from kgrec_dpao.models.base import SIDES
-from kgrec_dpao.models.readout import LayeredReadout, NodesAtDepth
-from kgrec_dpao.ops.dense import unit_rows
-from kgrec_dpao.scoring.base import Arrays, prefixed
-from kgrec_dpao.scoring.layer_weights import WeightHead, weighted
+from kgrec_dpao.dpao.examples import Examples
+from kgrec_dpao.scoring.hop_weights import WeightHead
+from kgrec_dpao.scoring.paths import TERMS
 from kgrec_dpao.training.clock import Deadline
 
-_UNITS, _BATCH_USERS = 32, 256
-_SHARED_STEPS, _SHARED_RATE = 25, 0.1
-_PER_NODE_RATE = 0.025
+_UNITS, _BATCH_USERS = 32, 128
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 8, 60, 300
+_RATE, _SHARED_RATE, _WARM_UP = 0.03, 0.12, 5
+_WEIGHT_DECAY = 2.0  # draws each node's weights to the shared ones
+# The reward is the wanted items' probabilities to this power. Their logarithm would spend the heads
+# on the tail of the ranking, which no list shows, and it ranks the top worse with shared weights.
+_POWER = 0.3
+_LIST_LENGTH = 10
 
 
 class Heads(NamedTuple):
-    """Both agents' heads, with the coefficients of the ``Likelihood`` that they were fitted to."""
+    """The user agent's and the item agent's. The shared weights are the user head's bias."""
 
     user: WeightHead[Tensor]
     item: WeightHead[Tensor]
-    coefficients: Tensor
 
     @classmethod
-    def plain(cls, width: int, n_layers: int, coefficients: Tensor) -> Self:
-        """Heads that give every layer of every node the same weight."""
-        rng = np.random.default_rng(0)
+    def first(cls, width: int, generator: torch.Generator) -> Self:
+        """Heads that read the backbone alone."""
 
-        def head() -> WeightHead[Tensor]:
-            hidden = rng.uniform(-1, 1, (width + 1, _UNITS)) / np.sqrt(width)
-            arrays = hidden[1:], hidden[0], np.zeros((_UNITS, n_layers)), np.ones(n_layers)
-            return WeightHead(*(torch.tensor(array).to(coefficients) for array in arrays))
+        def head(layers: float) -> WeightHead[Tensor]:
+            hidden = torch.randn(width, _UNITS, generator=generator) / width**0.5
+            hidden[-1] = 0  # the mark of a node without edges, which validation may never show
+            bias = torch.zeros(1, len(TERMS))
+            bias[0, 0] = layers
+            return WeightHead(hidden, torch.zeros(1, _UNITS), torch.zeros(_UNITS, len(TERMS)), bias)
 
-        return cls(head(), head(), coefficients)
+        return cls(head(0.7), head(0))
 
-    def copy(self) -> Self:
-        user, item = (WeightHead(*(x.detach().clone() for x in head)) for head in self[:2])
-        return type(self)(user, item, self.coefficients.detach().clone())
-
-    def to_arrays(self) -> Arrays:
-        return {
-            name: array
-            for side, head in zip(SIDES, (self.user, self.item), strict=True)
-            for name, array in prefixed(
-                f"weight_heads.{side}.", {k: x.numpy(force=True) for k, x in head._asdict().items()}
-            ).items()
-        }
-
-
-class HeadTrainer(NamedTuple):
-    """Fits heads to some users' validation pairs, on a frozen backbone."""
-
-    readout: LayeredReadout
-    depths: Tensor
-    states: Tensor
-    likelihood: Likelihood
-
-    def shared(self, start: Heads, users: np.ndarray, deadline: Deadline) -> Heads:
-        """One set of weights for all users, and one for all items."""
-        heads = start.copy()
-        free = heads.user.bias, heads.item.bias, heads.coefficients
-        return self._fitted(heads, free, users, _SHARED_STEPS, _SHARED_RATE, deadline)
-
-    def per_node(self, start: Heads, users: np.ndarray, steps: int, deadline: Deadline) -> Heads:
-        heads = start.copy()
-        free = *heads.user, *heads.item, heads.coefficients
-        return self._fitted(heads, free, users, steps, _PER_NODE_RATE, deadline)
-
-    def _fitted(
-        self,
-        heads: Heads,
-        free: Iterable[Tensor],
-        users: np.ndarray,
-        steps: int,
-        rate: float,
-        deadline: Deadline,
-    ) -> Heads:
-        weights, rng = [x.requires_grad_() for x in free], np.random.default_rng(steps)
-        optimiser = torch.optim.Adam(weights, rate, fused=True)
-        for step in range(steps):
-            if step and deadline.remaining <= 0:
-                break
-            optimiser.param_groups[0]["lr"] = rate * (1 - max(step / steps, deadline.spent_share))
-            sample = self.likelihood.sample(users, _BATCH_USERS, rng)
-            ends = self._vectors(heads.user, sample.users), self._vectors(heads.item, sample.items)
-            optimiser.zero_grad()
-            self.likelihood.loss(sample, sample.cosines(*ends), heads.coefficients).backward()
-            optimiser.step()
-        for x in weights:
-            distributed.broadcast(x.data)
-        return heads.copy()
-
-    def _vectors(self, head: WeightHead[Tensor], nodes: Tensor) -> Tensor:
-        parts = self.readout.contributions(NodesAtDepth(nodes, self.depths[nodes]))
-        return unit_rows(weighted(parts, head(self.states[nodes])))
+    def rewards(self, examples: Examples, item_states: Tensor, per_node: bool = True) -> Tensor:
+        """Each user's. Unless ``per_node``, the heads give only shared weights and the prior."""
+        terms, (items, places) = examples.terms, _distinct(examples.items, len(item_states))
+        of_items = self.item(item_states[items])
+        if per_node:
+            weights = of_items.index_select(0, places).view_as(terms)
+            logits = (terms * (weights + self.user(examples.states)[:, None])).sum(2)
+        else:
+            priors = of_items[:, -1].index_select(0, places).view(len(terms), -1)
+            logits = terms @ self.user.bias[0] + priors
+        gains = (_POWER * (logits + examples.offsets).log_softmax(1)).clamp(min=-30).exp()
+        # As in nDCG, the best that a user could get counts about the same for all.
+        best = examples.is_wanted.sum(1).clamp(1, _LIST_LENGTH) ** (1 - _POWER)
+        return (gains * examples.is_wanted).sum(1) / best
 
 
-def layer_weights(
-    user: WeightHead[Tensor], item: WeightHead[Tensor], states: Tensor, n_users: int
-) -> Tensor:
-    """(users and items, L + 1)"""
-    return torch.cat([user(states[:n_users]), item(states[n_users:])])
+def _distinct(items: Tensor, n_items: int) -> tuple[Tensor | slice, Tensor]:
+    """The items whose weights a batch needs, and each entry's place among them."""
+    flat = items.flatten()
+    return (slice(None), flat) if n_items <= len(flat) else (flat, torch.arange(len(flat)))
+
+
+def fit_heads(
+    examples: Examples, fold: int, item_states: Tensor, per_node: bool, deadline: Deadline
+) -> Heads:
+    """Without the users of ``fold``. Both kinds get the same steps, so that neither is favoured."""
+    rows = (examples.folds != fold).nonzero().squeeze(1)
+    generator = torch.Generator().manual_seed(fold)
+    heads = Heads.first(item_states.shape[1], generator)
+    networks = [*heads.item[:3], *heads.user[:3]]
+    groups = {"params": networks}, {"params": [heads.user.bias], "weight_decay": 0.0}
+    for weights in (*networks, heads.user.bias):
+        weights.requires_grad_()
+    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=_WEIGHT_DECAY, fused=True)
+    steps = int(np.clip(_EPOCHS * len(rows) / _BATCH_USERS, _FEWEST_STEPS, _MOST_STEPS))
+    for step in range(steps if len(rows) else 0):
+        left = 1 - max(step / steps, deadline.spent_share)
+        if left <= 0:
+            break
+        for group, rate in zip(optimiser.param_groups, (_RATE, _SHARED_RATE), strict=True):
+            group["lr"] = rate * left * min((step + 1) / _WARM_UP, 1)
+        batch = examples.take(rows[torch.randperm(len(rows), generator=generator)[:_BATCH_USERS]])
+        optimiser.zero_grad()
+        (-heads.rewards(batch, item_states, per_node).mean()).backward()
+        optimiser.step()
+    return Heads(*(WeightHead(*(_of_first_rank(x) for x in head)) for head in heads))
+
+
+def _of_first_rank(weights: Tensor) -> Tensor:
+    return torch.from_numpy(distributed.broadcast_array(weights.detach().numpy())).float()

@@ -3,42 +3,51 @@
 from collections.abc import Mapping
 from typing import Any
 
+_PATHS = "users' own past items and the exact paths from them"
+
+
+def hops(count: int) -> str:
+    return f"{count} hop{'s' * (count != 1)}"
+
+
+def describe_pair(pair: Mapping[str, int]) -> str:
+    if pair["user"] == pair["item"]:
+        return f"{hops(pair['user'])} for every user and item"
+    return f"{hops(pair['user'])} for users and {pair['item']} for items"
+
 
 def describe_check(check: Mapping[str, Any]) -> str:
     """A run's ``depth_check``."""
-    pair = "depth {user} for users and {item} for items".format(**check["pair"])
+    pair = describe_pair(check["pair"])
     scores = "{learned_score:.4f} against {fixed_score:.4f} on validation".format(**check)
-    if check["kept"] == "weighted":
-        return (
-            "DPAO trains at depth {depth}, because with a weight for each hop that does clearly "
-            "better than {pair} ({score:.4f} against {fixed:.4f} on validation)."
-        ).format(**check["weighted"], pair=pair, fixed=check["fixed_score"])
+    if check["kept"] == "weighted":  # a run of format 3
+        return f"DPAO reads {hops(check['weighted']['depth'])}, with a weight for each."
     if check["kept"] == "fixed":
-        return f"DPAO fell back to {pair}: a depth for each node was not clearly better ({scores})."
+        return f"DPAO reads {pair}. A depth for each node was no better, or not clearly."
     gap = check["learned_score"] - check["fixed_score"]
     is_clear = check["margin"] is not None and gap > check["margin"]
-    noise = "" if is_clear else ", which is no gain beyond noise"
-    return f"DPAO kept a depth for each node over the best fixed pair, {pair} ({scores}{noise})."
+    noise = "" if is_clear else ", which is no gain beyond noise, but takes fewer edges"
+    return f"DPAO gives each node its own depth, in place of {pair} ({scores}{noise})."
 
 
 def describe_readout(check: Mapping[str, Any]) -> str:
     """A run's ``readout_check``."""
-    scores = {kind: f"{score:.4f}" for kind, score in check["scores"].items()}
-    if check["kept"] == "per-node":
+    scores, kept = check["scores"], check["kept"]
+    what = _PATHS if "weighs" in check else "its layers"  # the latter in a run of format 3
+
+    def gain(kind: str, over: str) -> str:
+        return f"{scores[kind] / (scores[over] or 1) - 1:+.0%}"
+
+    if kept == "plain":
+        return f"DPAO uses the model as it is: weights on {what} were not clearly better."
+    if kept == "shared":
         return (
-            "DPAO gives each user and item its own weights for its embedding and its hops "
-            f"({scores['per-node']} on validation, against {scores['shared']} with the same "
-            f"weights for all and {scores['plain']} without weights)."
+            f"DPAO weighs {what}, in the same way for everyone ({gain('shared', 'plain')} on "
+            "validation). Weights for each user and item were no better."
         )
-    others = f" and {scores['per-node']} with weights for each node" if "per-node" in scores else ""
-    if check["kept"] == "shared":
-        return (
-            "DPAO weighs the layers in one way for all users and in another for all items "
-            f"({scores['shared']} on validation, against {scores['plain']} without "
-            f"weights{others})."
-        )
+    margin = check["margins"].get("per-node") or 0
+    noise = "" if scores["per-node"] - scores["shared"] > margin else ", which is within noise"
     return (
-        "DPAO leaves the layers unweighted, as weights were not clearly better "
-        f"({scores['plain']} on validation, against {scores['shared']} with the same weights for "
-        f"all{others})."
+        f"DPAO weighs {what}, for each user and item: {gain('per-node', 'plain')} on validation, "
+        f"and {gain('per-node', 'shared')} over the same weights for everyone{noise}."
     )

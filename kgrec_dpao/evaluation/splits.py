@@ -22,6 +22,7 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.ops.ranking import ranked_lists
 from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.scoring.embeddings import out_of_fold
 from kgrec_dpao.scoring.histories import excluded_items, with_histories
 from kgrec_dpao.scoring.ranking import NO_ITEM, Lists
 
@@ -41,6 +42,7 @@ class HeldOut:
     histories: Events | None = None  # for the scorers that take them; else each uses its own
     repeats: bool = False  # whether past items are ranked too
     values: sparse.csr_array | None = None  # user × item, what was spent in the part
+    is_validation: bool = False  # whether a scorer may have been fitted to these pairs
 
     @property
     def known(self) -> sparse.csr_array:
@@ -122,6 +124,7 @@ class HeldOut:
 
     def ranked(self, scorer: Scorer, k: int) -> Iterator[Lists]:
         """The lists that are scored, in chunks."""
+        scorer = out_of_fold(scorer) if self.is_validation else scorer
         scorer = with_histories(scorer, self.histories)
         return ranked_lists(scorer, self.users, self.seen, k, allowed=self.allowed)
 
@@ -141,7 +144,7 @@ def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:
     users = np.unique(hidden[has_history[hidden[:, 0]], 0]).astype(np.int64)
     known, relevant = (pair_matrix(pairs, *shape) for pairs in (ckg.known_pairs(is_test), hidden))
     if ckg.events is None and not ckg.repeats:
-        return HeldOut(known, relevant, users)
+        return HeldOut(known, relevant, users, is_validation=not is_test)
     events = ckg.known_events(is_test).resized(*shape)
     # Under a random split the validation events are no later, and would favour some models only.
     is_by_time = events.times is not None and ckg.provenance.get("split") not in _RANDOM_SPLITS
@@ -153,6 +156,7 @@ def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:
         past=known,
         histories=events.positive() if is_test and is_by_time else None,
         repeats=ckg.repeats,
+        is_validation=not is_test,
         values=ckg.events and _spending(getattr(ckg.events, part).resized(*shape)),
     )
 

@@ -138,7 +138,7 @@ class InductiveScorer(EmbeddingScorer):
         def pooled(depths: np.ndarray) -> np.ndarray:
             return as_array(self.encoder.pooled(layers, torch.as_tensor(depths, device=device)))
 
-        depths, weights = self.choose_depths(histories.binary, as_array(embeddings), pooled)
+        depths, weights = self.choose_depths(histories, as_array(embeddings), pooled)
         own_weights = None if weights is None else torch.as_tensor(weights, device=device)
         return layers, torch.as_tensor(depths, device=device), own_weights
 
@@ -170,7 +170,7 @@ class InductiveScorer(EmbeddingScorer):
         return self.encoder.layers[0][user], *self.encoder.action_of(user)
 
     @torch.enable_grad()
-    def attribute(self, query: Query, item: int) -> list[Attribution]:
+    def attribute_vectors(self, query: Query, item: int) -> list[Attribution]:
         """The gradient of the score by a gate on each of the user's edges."""
         encoder, (embedding, depth, weights) = self.encoder, self._embedding_and_action(query)
         edges = np.stack([query.sources + encoder.model.data.n_users, query.etypes])

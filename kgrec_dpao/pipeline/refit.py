@@ -8,7 +8,6 @@ import torch
 
 from kgrec_dpao import distributed
 from kgrec_dpao.dpao.loop import Recipe
-from kgrec_dpao.dpao.phases import refitted
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.base import Scorer, unprefixed
 from kgrec_dpao.training.checkpoints import State
@@ -47,9 +46,9 @@ def refit_trained(
         logger.warning("The refit ran %d of its %d epochs.", len(result.history), epochs)
     record: TrainingLog = {**chosen.record, "refit_history": result.history}
     priors = record.get("chosen_settings", {})
-    scorer = with_priors(result.scorer, plan.training, data, priors)
+    scorer = with_priors(result.scorer, plan.training, data, priors, chosen.arrays)
     trained = Trained(scorer, trainer, result.weights, depths, data, record, result.problem)
-    scorer, fitted = (refitted(trained, chosen.arrays) if plan.dpao else trained).finished()
+    scorer, fitted = trained.finished()
     return scorer, replace(fitted, arrays=chosen.arrays | fitted.arrays)
 
 

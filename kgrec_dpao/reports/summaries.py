@@ -37,7 +37,12 @@ class JobResult(NamedTuple):
 
 
 def scored(
-    ckg: CKG, scorer: Scorer, training: Mapping[str, Any], metric: str, max_users: int | None = None
+    ckg: CKG,
+    scorer: Scorer,
+    training: Mapping[str, Any],
+    metric: str,
+    max_users: int | None = None,
+    by_novelty: bool = True,
 ) -> JobResult:
     """A trained model's figures, and its ``scores`` for each user of the test part."""
     test, ks = held_out_part(ckg, "test"), sorted({*REPORTED_CUTOFFS, cutoff_of(metric)})
@@ -59,7 +64,7 @@ def scored(
                 "score": float(part.scores(scorer, metric).mean()),
             }
             for kind, part in repeats_and_new_items(test).items()
-            if len(part.users)
+            if len(part.users) and by_novelty
         ],
     }
     return JobResult(record, {"scores": per_user[metric].astype(np.float32)})

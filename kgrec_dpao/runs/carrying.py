@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from kgrec_dpao.dpao.phases import readouts_of
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.renumbering import NEW, Renumbering
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.inference.model_spec import ModelSpec
-from kgrec_dpao.models.base import SIDES, ClosedFormModel, TrainedModel
+from kgrec_dpao.models.base import ClosedFormModel, TrainedModel
 from kgrec_dpao.pipeline.plan import Plan, stored_plan
 from kgrec_dpao.runs.record import trained_part
 from kgrec_dpao.runs.state import RunState
@@ -26,7 +26,7 @@ from kgrec_dpao.scoring.updated import Updatable
 from kgrec_dpao.training.epochs import fit
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.priors import with_priors
-from kgrec_dpao.training.trained import Fitted, Trained
+from kgrec_dpao.training.trained import Fitted
 from kgrec_dpao.training.trainers import make_trainer
 
 # Nothing is held out to stop on, so training on is kept short and gentle.
@@ -74,7 +74,7 @@ class _Carrier:
         if issubclass(plan.model, ClosedFormModel):
             return plan.refit(self.data, Fitted({"chosen_settings": chosen}), self.job)[0]
         scorer = self._trained(plan.sized_for(self.data), scorer)
-        return with_priors(scorer, plan.training, self.data, chosen)
+        return with_priors(scorer, plan.training, self.data, chosen, self.arrays if is_main else {})
 
     def _solves_again(self, spec: ModelSpec) -> bool:
         """A stored item × item matrix knows no new item, so a small one follows new pairs."""
@@ -100,15 +100,10 @@ class _Carrier:
         self.arrays = rest | prefixed("backbone.", _as_arrays(weights))
         if "layer_weights" not in self.arrays:
             return scorer
-        readouts = readouts_of(Trained(scorer, trainer, weights, depths, self.data, {}))
-        asked = readouts.weights(self.arrays)
-        assert asked is not None
-        changes = abs(self.data.histories.binary - self._earlier_pairs)
-        is_changed = np.concatenate([changes.sum(axis=1), changes.sum(axis=0)]) > 0
-        is_changed |= np.concatenate([self.moves.origins[side] == NEW for side in SIDES])
-        rows = np.where(is_changed[:, None], asked.numpy(force=True), self.arrays["layer_weights"])
-        self.arrays["layer_weights"] = rows
-        return readouts.readout.weighted(torch.tensor(rows).to(asked)).scorer(depths)
+        trainer.settle_on(weights)  # a run of format 3, whose layers have stored weights
+        rows = torch.as_tensor(self.arrays["layer_weights"], device=depths.device)
+        readout: Any = trainer.readout(int(depths.max()))
+        return readout.weighted(rows).scorer(depths)
 
     def _model(self, plan: Plan, earlier: Scorer) -> TrainedModel:
         model, old = plan.build(self.data, self.job.device), unprefixed("backbone.", self.arrays)

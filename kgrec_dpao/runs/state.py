@@ -16,6 +16,7 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.record import RunRecord, trained_part
 from kgrec_dpao.scoring.base import Arrays, Scorer
+from kgrec_dpao.scoring.embeddings import hop_weights_of
 from kgrec_dpao.scoring.fold_in import FoldIn
 from kgrec_dpao.storage import Origin
 
@@ -30,8 +31,8 @@ class RunState:
     ckg: CKG
     scorer: Scorer
     record: RunRecord
-    # "depths" and any "layer_weights", with a row for each user and item, and the weights under
-    # "backbone.", "agents." and "weight_heads."; empty for a closed-form model.
+    # "depths", with a row for each user and item, and the weights under
+    # "backbone.", "agents." and "hop_weights."; empty for a closed-form model.
     arrays: Arrays = field(default_factory=dict)
     # Of the models from outside the package, by their names; never stored.
     own_classes: Mapping[str, type[Model]] = field(default_factory=dict)
@@ -70,6 +71,8 @@ class RunState:
         types = ["user"] * len(users) + ["item"] * len(items)
         depths = self.arrays["depths"]
         table = pd.DataFrame({"type": types, "id": users + items, "depth": depths})
+        if hops := hop_weights_of(self.scorer):
+            return table.assign(**{f"{name}_weight": x for name, x in hops.by_node().items()})
         for hop, weights in enumerate(self.arrays.get("layer_weights", np.empty((0, 0))).T):
             table[f"hop_{hop}_weight" if hop else "own_weight"] = weights * (hop <= depths)
         return table

@@ -11,10 +11,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from kgrec_dpao.caller import setting
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Scorer
-from kgrec_dpao.scoring.embeddings import EmbeddingScorer, EncodesHistories
+from kgrec_dpao.scoring.embeddings import EmbeddingScorer, EncodesHistories, hop_weights_of
 from kgrec_dpao.scoring.ranking import NO_ITEM, chunk_size, top_k
 
 RECALL_CUTOFF = 10
@@ -40,6 +41,12 @@ class ItemIndex:
             raise UsageError(
                 "An approximate index needs scores that are dot products; serve a model such as "
                 "kgin, lightgcn or als, or leave out --approximate."
+            )
+        if hop_weights_of(scorer):
+            raise UsageError(
+                "An approximate index needs scores that are dot products, and this run adds DPAO's "
+                "paths to them; serve it exactly, or train with "
+                f"{setting('layer_weights', 'plain')}."
             )
         order = np.random.default_rng(0).permutation(len(scorer.users))[: 2 * _SAMPLED_USERS]
         users = _queries(scorer, scorer.users[order])

@@ -1,14 +1,16 @@
-"""DPAO's user agent in NumPy, which chooses the depths and the layer weights of new users."""
+"""DPAO's user agent in NumPy, which chooses the depths of new users."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
+from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, prefixed, unprefixed
-from kgrec_dpao.scoring.layer_weights import WeightHead, stored_head
+from kgrec_dpao.scoring.hop_weights import WeightHead
+from kgrec_dpao.scoring.layer_weights import squareplus, stored_head
+from kgrec_dpao.scoring.paths import habits, own_edges, repeats_and_recency
 from kgrec_dpao.scoring.user_layers import unit
 
 Pooling = Callable[[np.ndarray], np.ndarray]  # from a depth for each user to their vectors
@@ -32,21 +34,23 @@ class NewUserStates(NamedTuple):
     deviation: np.ndarray
 
     def __call__(
-        self, histories: sparse.csr_array, embeddings: np.ndarray, vectors: np.ndarray
+        self, histories: Events, embeddings: np.ndarray, vectors: np.ndarray
     ) -> np.ndarray:
         """``vectors`` is (users, depths, width): the pooled vectors at every depth."""
         if self.kind == "embedding":
             return embeddings
         walks = [np.ones(len(vectors))]
         for of_items in self.item_walks:
-            walks.append(walks[-1] + histories @ of_items)
-        counts = count_features(np.diff(histories.indptr), np.zeros(len(vectors)), walks)
+            walks.append(walks[-1] + histories.binary @ of_items)
+        counts = count_features(histories.sizes, np.zeros(len(vectors)), walks)
         scores = vectors @ self.panel.T
         means = scores.mean(2)
         shapes = unit(scores - means[:, :, None])
         agreement = (shapes[:, 1:] * shapes[:, :-1]).sum(2)
         structure = (np.hstack([counts, means, agreement]) - self.mean) / self.deviation
-        return structure if self.kind == "structure" else np.hstack([structure, unit(embeddings)])
+        edges = own_edges(histories)
+        own = repeats_and_recency(habits(edges.users, edges, histories.n_users))
+        return np.hstack([structure, *[unit(embeddings)] * (self.kind.item() == "both"), own])
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,16 +60,16 @@ class DepthChooser:
     depths: np.ndarray
     q_weights: Arrays = field(default_factory=dict)
     states: NewUserStates | None = None
-    head: WeightHead[np.ndarray] | None = None
+    head: WeightHead[np.ndarray] | None = None  # of the layer weights in a run of format 3
 
     def __call__(
-        self, histories: sparse.csr_array, embeddings: np.ndarray, pooled: Pooling
+        self, histories: Events, embeddings: np.ndarray, pooled: Pooling
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The users' depths, and their layer weights if the run has any."""
         count, head = len(embeddings), self.head
         if self.states is None:
             any_state = np.zeros((count, len(head.hidden) if head else 0), dtype=np.float32)
-            return self.depths.repeat(count), head(any_state) if head else None
+            return self.depths.repeat(count), squareplus(head(any_state)) if head else None
         every_depth = range(1, len(self.states.item_walks) + 1)
         vectors = np.stack([pooled(np.full(count, depth)) for depth in every_depth], 1)
         states = self.states(histories, embeddings, vectors)
@@ -74,13 +78,13 @@ class DepthChooser:
             return depths, None
         # The head reads the structure, which leads a state. A shared one reads nothing.
         structure = np.pad(states, ((0, 0), (0, len(head.hidden))))[:, : len(head.hidden)]
-        return depths, head(structure.astype(np.float32))
+        return depths, squareplus(head(structure.astype(np.float32)))
 
     def greedy(self, states: np.ndarray) -> np.ndarray:
         return self.depths[self.q_values(states)[:, self.depths - 1].argmax(1)]
 
     def q_values(self, states: np.ndarray) -> np.ndarray:
-        x = states
+        x = states[:, : self.q_weights["0.weight"].shape[1]]  # format 3 had no habits
         for layer in _LINEAR_LAYERS:
             x = x.clip(min=0) if layer else x
             x = x @ self.q_weights[f"{layer}.weight"].T + self.q_weights[f"{layer}.bias"]

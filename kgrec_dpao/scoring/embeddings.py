@@ -16,6 +16,7 @@ from kgrec_dpao.scoring.base import (
     prefixed,
     unprefixed,
 )
+from kgrec_dpao.scoring.hop_weights import HopWeights
 from kgrec_dpao.scoring.priors import Priors
 from kgrec_dpao.scoring.products import times_dense
 
@@ -55,6 +56,14 @@ class EmbeddingScorer(ArrayScorer):
         return cosines(self.items, item)
 
     def attribute(self, query: Query, item: int) -> list[Attribution]:
+        found = self.attribute_vectors(query, item)
+        if not (hops := hop_weights_of(self)):
+            return found
+        factor, of_paths = hops.attribute(query, item)
+        return [*(part._replace(values=factor * part.values) for part in found), of_paths]
+
+    def attribute_vectors(self, query: Query, item: int) -> list[Attribution]:
+        """Of the dot product alone."""
         return [attribution_by_similarity(self.similarities(item), query)]
 
     def embeddings(self) -> Self:
@@ -94,6 +103,30 @@ class EncodesHistories(Protocol):
 
     def encode(self, histories: Events) -> np.ndarray:
         """A vector for each of the histories' users."""
+
+
+def hop_weights_of(scorer: object) -> HopWeights | None:
+    priors = scorer.embeddings().priors if isinstance(scorer, HasEmbeddings) else None
+    return priors.hops if priors else None
+
+
+def with_hop_weights(scorer: Scorer, hops: HopWeights, histories: Events | None = None) -> Scorer:
+    """A scorer that has hop weights, with others, and reading known users from ``histories``."""
+    assert isinstance(scorer, HasEmbeddings)
+    own = scorer.embeddings()
+    assert own.priors
+    histories = own.priors.histories if histories is None else histories
+    return scorer.with_embeddings(
+        replace(own, priors=replace(own.priors, hops=hops, histories=histories))
+    )
+
+
+def out_of_fold(scorer: Scorer) -> Scorer:
+    """For whatever is measured or fitted on validation: no user meets heads that saw them."""
+    hops = hop_weights_of(scorer)
+    if hops is None or hops.out_of_fold:
+        return scorer
+    return with_hop_weights(scorer, replace(hops, out_of_fold=True))
 
 
 def cosines(vectors: np.ndarray, row: int) -> np.ndarray:

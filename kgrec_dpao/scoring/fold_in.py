@@ -146,5 +146,5 @@ class FoldInScorer(EmbeddingScorer):
         gates = edge_gates(histories)
         predict = EmbeddingRegression(model.item_layers[0], self.items, model.regression_weights)
         layers = model.layers(predict(gates), gates)
-        action = model.choose_depths(histories.binary, layers[0], partial(model.pooled, layers))
+        action = model.choose_depths(histories, layers[0], partial(model.pooled, layers))
         return layers, *action

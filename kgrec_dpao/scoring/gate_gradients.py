@@ -41,7 +41,7 @@ class GateGradients(FoldInScorer):
         own_weights = None if weights is None else weights[user]
         return self.known_embeddings[user], self.known_depths[user], own_weights
 
-    def attribute(self, query: Query, item: int) -> list[Attribution]:
+    def attribute_vectors(self, query: Query, item: int) -> list[Attribution]:
         """The gradient of the score by a gate on each of the user's items."""
         row = self.model.edge_weights(edge_gates(query.history.resized(1, len(self.items))))
         messages = self.model.item_layers[:, row.indices] * row.data[:, None].astype(np.float64)

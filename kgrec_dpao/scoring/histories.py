@@ -8,6 +8,7 @@ from scipy import sparse
 from kgrec_dpao.data.events.types import NEGATIVE, TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import HasParts, Scorer, ScoresHistories
+from kgrec_dpao.scoring.embeddings import hop_weights_of, with_hop_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +35,11 @@ def scores_histories(scorer: object) -> bool:
 
 def with_histories(scorer: Scorer, histories: Events | None) -> Scorer:
     """The scorer, reading its users from ``histories`` if there are any and it can."""
-    if histories is None or not scores_histories(scorer):
+    if histories is None:
         return scorer
+    if not scores_histories(scorer):
+        hops = hop_weights_of(scorer)  # its paths follow the events, though its vectors cannot
+        return with_hop_weights(scorer, hops, histories) if hops else scorer
     assert isinstance(scorer, ScoresHistories)
     return GivenHistories(scorer, histories, are_known=True)
 

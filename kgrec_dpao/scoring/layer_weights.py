@@ -1,31 +1,20 @@
-"""A weighted read-out: how much a node's own embedding and each of its hops count.
+"""Weights on a backbone's own layers, as runs of format 3 store them.
 
-The functions take NumPy arrays or torch tensors, so that training and serving share them.
+The functions take NumPy arrays or torch tensors, so that updates and serving share them.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any
 
 from kgrec_dpao.scoring.base import Arrays, unprefixed
+from kgrec_dpao.scoring.hop_weights import Array, WeightHead
 
-Array = TypeVar("Array", bound=Any)
 _SMOOTHING = 0.04
-_FARTHEST = 6.0  # in standard deviations: a head knows nothing of states beyond
 
 
-class WeightHead(NamedTuple, Generic[Array]):
-    """An agent's second head: from a node's state to a weight for each of layers 0 to L."""
-
-    hidden: Array  # (state, units)
-    hidden_bias: Array
-    output: Array  # (units, L + 1); zero in a head that gives every node the same weights
-    bias: Array
-
-    def __call__(self, states: Array) -> Array:
-        units = (states.clip(-_FARTHEST, _FARTHEST) @ self.hidden + self.hidden_bias).clip(min=0)
-        x = units @ self.output + self.bias
-        # Squareplus: a weight that ReLU had once set to zero could never come back.
-        return (x + (x * x + _SMOOTHING) ** 0.5) / 2
+def squareplus(x: Array) -> Array:
+    """From a head's outputs to layer weights, which are positive."""
+    return (x + (x * x + _SMOOTHING) ** 0.5) / 2
 
 
 def stored_head(arrays: Arrays, side: str) -> WeightHead[Any] | None:

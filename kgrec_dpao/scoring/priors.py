@@ -8,7 +8,8 @@ from scipy import sparse
 
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.scoring.base import Arrays
+from kgrec_dpao.scoring.base import Arrays, prefixed, unprefixed
+from kgrec_dpao.scoring.hop_weights import HopWeights
 from kgrec_dpao.scoring.trends import trend_ratios
 
 _TREND_HALF_LIFE = 14  # days
@@ -33,6 +34,7 @@ class Priors:
     new_item: float
     viewed: float
     repeat: float
+    hops: HopWeights | None = None  # DPAO's, which turn the cosines into a sum over hops first
 
     @classmethod
     def of(cls, weights: PriorWeights, histories: Events, temperature: float) -> Self:
@@ -48,12 +50,15 @@ class Priors:
 
     @property
     def is_personal(self) -> bool:
-        return bool(self.viewed or self.repeat)
+        return bool(self.viewed or self.repeat or self.hops)
 
     def add_to(self, scores: np.ndarray, histories: Events | None) -> np.ndarray:
-        """In place. Personal priors need ``histories``, with one for each row of ``scores``."""
+        """May overwrite ``scores``. Personal priors need ``histories``, one for each row."""
+        if self.hops:
+            assert histories is not None
+            scores = self.hops.weigh(scores, histories)
         scores += self.items
-        if histories is not None and self.is_personal:
+        if histories is not None and (self.viewed or self.repeat):
             terms = self.personal_terms(histories).tocoo()
             scores[terms.row, terms.col] += terms.data
         return scores
@@ -68,8 +73,12 @@ class Priors:
         return replace(self, items=np.pad(self.items, (0, count), constant_values=self.new_item))
 
     def to_arrays(self) -> Arrays:
-        return {"items": self.items, "rest": np.array([self.new_item, self.viewed, self.repeat])}
+        rest = np.array([self.new_item, self.viewed, self.repeat])
+        hops = prefixed("hops.", self.hops.to_arrays()) if self.hops else {}
+        return {"items": self.items, "rest": rest, **hops}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
-        return cls(histories, arrays["items"], *arrays["rest"].tolist())
+        stored = unprefixed("hops.", arrays)
+        hops = HopWeights.from_arrays(stored, histories) if stored else None
+        return replace(cls(histories, arrays["items"], *arrays["rest"].tolist()), hops=hops)

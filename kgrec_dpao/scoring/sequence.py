@@ -71,7 +71,7 @@ class SequenceScorer(EmbeddingScorer):
         users = np.full(histories.n_users, -1) if users is None else users
         return self._encode(self.encoder.edge_weights(histories), users)
 
-    def attribute(self, query: Query, item: int) -> list[Attribution]:
+    def attribute_vectors(self, query: Query, item: int) -> list[Attribution]:
         """Leave one out: by how much the score falls without each item of the history."""
         row = self.encoder.edge_weights(query.history)
         row.sum_duplicates()

@@ -1,7 +1,8 @@
 """The arms of a depth study that start from DPAO's rounds: its variants and its controls."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,31 +11,24 @@ from torch import Tensor
 
 from kgrec_dpao.dpao.cost import sampled_edges
 from kgrec_dpao.dpao.loop import Learned, histogram
-from kgrec_dpao.dpao.phases import (
-    chooses_readout,
-    final_fit,
-    read_with,
-    readouts_of,
-    select_depths,
-    with_readout,
-)
-from kgrec_dpao.dpao.readouts import Kind, ReadoutSelection
+from kgrec_dpao.dpao.phases import chooses_readout, final_fit, select_depths, tried_readouts
+from kgrec_dpao.dpao.readouts import Kind, ReadoutSelection, read_with, validation_sample
 from kgrec_dpao.evaluation.breakdown import equal_shares
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import SIDES, TrainedModel
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.reports.summaries import JobResult, scored
+from kgrec_dpao.scoring.embeddings import hop_weights_of, with_hop_weights
+from kgrec_dpao.scoring.hop_weights import HopWeights
 from kgrec_dpao.studies.jobs import working
 from kgrec_dpao.studies.workers import Setup
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.job import Job
-from kgrec_dpao.training.logs import validation_optimism
-from kgrec_dpao.training.priors import prior_users
 from kgrec_dpao.training.trained import Trained, fit_at_depths
 
 HOP_COSTS = (0.01, 0.03, 0.1)  # of the frontier
-ReadoutRule = Literal["chosen", "plain", "shared", "per-node", "shuffled"]
+ReadoutRule = Literal["chosen", "shared", "per-node", "shuffled"]
 
 
 def _kept(learned: Learned, _: HeldOut) -> Tensor:
@@ -46,7 +40,7 @@ class Arm(NamedTuple):
     depths: Callable[[Learned, HeldOut], Tensor] = _kept
     settings: dict[str, Any] = {}  # noqa: RUF012  (of DPAO; an arm with any has its own rounds)
     exploration: float | None = None
-    readout: ReadoutRule = "plain"
+    readout: ReadoutRule = "shared"
 
 
 def _learned(learned: Learned, _: HeldOut) -> Tensor:
@@ -103,7 +97,7 @@ ARMS = {
         "its depths and weights per node, never falling back", _learned, readout="per-node"
     ),
     "pair": Arm("the selected pair of a user depth and an item depth", _best_pair),
-    "shared": Arm("the best shared read-out: layer weights per type", readout="shared"),
+    "shared": Arm("its depths, with the best weights that all nodes share"),
     "shuffled": Arm("its actions, shuffled within each type", _shuffled_depths, readout="shuffled"),
     "degree": Arm("a depth for each of four degree groups per type", _by_degree),
     "random": Arm("a random depth for each node", _random, exploration=0.0),
@@ -136,35 +130,59 @@ def run_arm(
         with torch.random.fork_rng([]):  # so that arms differ by their depths alone
             depths = arm.depths(learned, valid)
         is_dpaos = arm.exploration is None and depths.equal(learned.depths)
-        trained = final_fit(learned, depths, valid, shared if is_dpaos else job, arm.exploration)
-        trained = _read(trained, arm.readout, learned, valid, job)
+        own = shared if is_dpaos else job
+        trained = final_fit(learned, depths, valid, own, arm.exploration)
+        is_control = arm.readout == "shared" and not is_dpaos
+        most = _shared(learned.config.layer_weights) if is_control else learned.config.layer_weights
+        trained, score = _read(trained, arm.readout, most, valid, own)
         record = learned.record() | trained.record | {"seconds": job.deadline.elapsed}
         record["depths"] = histogram(depths, learned.model)
-        return _scored(trained, record, setup)
+        return _scored(trained, record, score, setup)
+
+
+def _shared(most_complex: Kind) -> Kind:
+    """A control gets the same paths as DPAO, with one set of weights for all nodes."""
+    return "plain" if most_complex == "plain" else "shared"
 
 
 def _read(
-    trained: Trained, rule: ReadoutRule, learned: Learned, valid: HeldOut, job: Job
-) -> Trained:
-    """Each rule's weights come with priors of their own."""
-    if rule == "chosen":
-        return with_readout(trained, learned.config, valid, job)
-    if rule == "plain" or not chooses_readout(learned.config, trained.trainer, valid):
-        return trained
-    readouts = readouts_of(trained)
-    selection = ReadoutSelection(readouts, valid, trained.record["chosen_settings"])
-    kind: Kind = "per-node"
-    if rule == "shared":  # equal weights are one of the shared read-outs, and may be the best
-        users = valid.sample(prior_users(trained.data)).users
-        scores = selection.cross_validate("shared", users, job.deadline.share(0.6))
-        kind = max(scores, key=lambda kind: scores[kind].mean())
-    fitted = selection.fit(kind, valid.users, job.deadline)[-1]
-    if rule != "shuffled":
-        return read_with(trained, readouts, fitted.arrays, fitted.priors)
-    weights = readouts.weights(fitted.arrays)
-    assert weights is not None
-    weights = _shuffled(weights, learned.model)
-    return replace(trained, scorer=readouts.scorer(weights, selection.priors_for(weights)))
+    trained: Trained, rule: ReadoutRule, most_complex: Kind, valid: HeldOut, job: Job
+) -> tuple[Trained, float | None]:
+    """With the rule's read-out, and its validation score if that is known."""
+    trained, heads = tried_readouts(trained, most_complex, valid, job)
+    if not heads:
+        return trained, None
+    kind, scores = (trained.record["readout_check"][key] for key in ("kept", "scores"))
+    if rule == "shared":  # no weight on any path is one of the shared read-outs
+        kind = max("plain", "shared", key=scores.get)
+    elif rule == "per-node":
+        kind = rule
+        heads[kind] = heads.get(kind) or ReadoutSelection(trained, valid, job.deadline).heads(kind)
+    if (rule, kind) != ("shuffled", "per-node"):
+        return read_with(trained, heads[kind]), scores.get(kind)
+    own, trained = (read_with(trained, heads[key]) for key in ("per-node", "shared"))
+    hops = _Shuffled(**vars(hop_weights_of(trained.scorer)), own=hop_weights_of(own.scorer))
+    return replace(trained, scorer=with_hop_weights(trained.scorer, hops)), None
+
+
+@dataclass(frozen=True, eq=False)
+class _Shuffled(HopWeights):
+    """The shared weights and prior, plus how far another node's ``own`` are from their mean."""
+
+    own: Any = field(kw_only=True)
+
+    def weights_of_users(self, states: np.ndarray) -> np.ndarray:
+        return self.user(states) + _departures(self.own.weights_of_users(states))
+
+    @cached_property
+    def weights_of_items(self) -> np.ndarray:
+        return self.item(self.paths.item_states) + _departures(self.own.weights_of_items)
+
+
+def _departures(weights: np.ndarray) -> np.ndarray:
+    moved = np.random.default_rng(0).permutation(weights - weights.mean(1, keepdims=True), axis=1)
+    moved[:, :, -1] = 0  # the prior is no action
+    return moved
 
 
 def run_fixed(
@@ -172,19 +190,26 @@ def run_fixed(
 ) -> JobResult:
     """A run without DPAO, with one depth for all users and one for all items."""
     data, valid = setup.ckg.training_graph(), held_out_part(setup.ckg, "valid")
+    most_complex = _shared(plan.settings()["layer_weights"])
     plan = replace(plan.given({"depth": max(pair)}).sized_for(data, valid), dpao=None)
     with working(setup, seed, seconds) as job:
         trainer = plan.trainer(data, job.device)
-        trained = fit_at_depths(trainer, trainer.model.paired_depths(*pair), data, valid, job)
-        return _scored(trained, {**trained.record, "seconds": job.deadline.elapsed}, setup)
+        depths = trainer.model.paired_depths(*pair)
+        has_readout = chooses_readout(most_complex, trainer, valid)
+        trained = fit_at_depths(trainer, depths, data, valid, job, before_readout=has_readout)
+        trained, score = _read(trained, "shared", most_complex, valid, job)
+        return _scored(trained, {**trained.record, "seconds": job.deadline.elapsed}, score, setup)
 
 
-def _scored(trained: Trained, record: Mapping[str, Any], setup: Setup) -> JobResult:
+def _scored(
+    trained: Trained, record: Mapping[str, Any], valid: float | None, setup: Setup
+) -> JobResult:
     model, metric = trained.trainer.model, trained.trainer.config.monitor
-    result = scored(setup.ckg, trained.scorer, record, metric)
-    valid = held_out_part(setup.ckg, "valid").sample(prior_users(trained.data))
-    with_priors = float(valid.scores(trained.scorer, metric).mean())
-    own = {"valid": with_priors - validation_optimism(record)}
+    result = scored(setup.ckg, trained.scorer, record, metric, by_novelty=False)
+    if valid is None:
+        sample = validation_sample(held_out_part(setup.ckg, "valid"), trained.data)
+        valid = float(sample.scores(trained.scorer, metric).mean())
+    own = {"valid": valid}
     if isinstance(model, LayeredBackbone):
         own["sampled_edges"] = sampled_edges(model, trained.depths)
     return JobResult(result.record | own, result.arrays)

@@ -16,7 +16,6 @@ from kgrec_dpao.reports.summaries import JobResult, scored
 from kgrec_dpao.studies.workers import Setup
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
-from kgrec_dpao.training.logs import validation_optimism
 
 _WITH_DPAO = "+dpao"
 _VALIDATION_USERS = 20_000
@@ -58,5 +57,5 @@ def assess(
         if fitted.valid_scores:  # of the users that a second stage has not learned from
             scores = np.array([fitted.valid_scores.get(user, np.nan) for user in valid.users])
         else:
-            scores = valid.scores(scorer, metric) - validation_optimism(fitted.record)
+            scores = valid.scores(scorer, metric)
     return JobResult(result.record, result.arrays | {"valid_scores": scores.astype(np.float32)})

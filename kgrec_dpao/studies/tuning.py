@@ -26,7 +26,6 @@ from kgrec_dpao.studies.search import (
 )
 from kgrec_dpao.studies.study import Results, Study
 from kgrec_dpao.studies.workers import JobFailed, Setup
-from kgrec_dpao.training.logs import validation_optimism
 
 _TRIAL_SHARE = 1 / 3  # of the budget, at most
 _VALIDATION_USERS = 10_000
@@ -134,9 +133,10 @@ def _trial(
         def objective(watch: Watch) -> float:
             scorer, fitted = sized.fit_on(data, valid, replace(job, watch=watch))
             scores = [row["valid"] for row in fitted.record.get("history", ()) if "valid" in row]
-            if not scores or fitted.record.get("chosen_settings"):  # no epoch measured this scorer
+            is_changed = fitted.record.get("chosen_settings") or "readout_check" in fitted.record
+            if not scores or is_changed:  # no epoch measured this scorer
                 scores = [valid.sample(_VALIDATION_USERS).scores(scorer, tuning.metric).mean()]
-            return max(scores) - validation_optimism(fitted.record)
+            return max(scores)
 
         trial = run_trial(number, proposal, objective, lambda: job.deadline.elapsed)
         trial["values"], trial["seconds"] = tuning.searched_in(sized), job.deadline.elapsed

@@ -1,6 +1,5 @@
 """What a training records, as JSON values. It becomes part of a run's record."""
 
-from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -22,12 +21,7 @@ class TrainingLog(TypedDict, total=False):
     depths: DepthCounts  # those that the run uses
     greedy_depths: DepthCounts  # those that the agents preferred
     depth_check: dict[str, Any]  # the learned depths against the best fixed ones
-    readout_check: dict[str, Any]  # the plain read-out against shared and per-node layer weights
+    readout_check: dict[str, Any]  # the layers alone, against paths with shared and own weights
     policy_history: list[dict[str, Any]]
     policy_steps: int
     policy_seconds: float
-
-
-def validation_optimism(record: Mapping[str, Any]) -> float:
-    """By how much layer weights raise the monitored validation score through being fitted to it."""
-    return record.get("readout_check", {}).get("optimism", 0.0)

@@ -11,8 +11,9 @@ from torch import Tensor
 from kgrec_dpao.data.events.types import EVIDENCE
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
-from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
 from kgrec_dpao.scoring.embeddings import HasEmbeddings
+from kgrec_dpao.scoring.hop_weights import PREFIX, HopWeights
 from kgrec_dpao.scoring.priors import Priors, PriorWeights
 from kgrec_dpao.training.config import BackboneTrainerConfig, TrainerConfig
 from kgrec_dpao.training.coordinate_search import CoordinateSearch, Values
@@ -46,16 +47,26 @@ def has_cold_pairs(data: TrainingGraph, valid: HeldOut) -> bool:
 
 
 def with_priors(
-    scorer: Scorer, config: TrainerConfig | None, data: TrainingGraph, chosen: Values
+    scorer: Scorer,
+    config: TrainerConfig | None,
+    data: TrainingGraph,
+    chosen: Values,
+    arrays: Arrays | None = None,
 ) -> Scorer:
-    """The scorer with the priors that ``config`` gives or, failing that, that were ``chosen``."""
+    """The scorer with the priors that ``config`` gives or, failing that, that were ``chosen``.
+
+    If a run's ``arrays`` have DPAO's heads, the priors are added to the hops that those weigh.
+    """
     if not has_priors(config):
         return scorer
     assert isinstance(config, BackboneTrainerConfig)
     assert isinstance(scorer, HasEmbeddings)
     assert config.temperature
     weights = PriorWeights(**chosen | _given(config))
-    priors = Priors.of(weights, data.histories, config.temperature) if any(weights) else None
+    priors, heads = None, unprefixed(PREFIX, arrays or {})
+    if any(weights) or heads:
+        hops = HopWeights.from_heads(heads, data) if heads else None
+        priors = replace(Priors.of(weights, data.histories, config.temperature), hops=hops)
     return scorer.with_embeddings(replace(scorer.embeddings(), priors=priors))
 
 
@@ -95,7 +106,7 @@ def choose_priors(
             search.try_each([{"cold_item_prior": value} for value in _COLD_ITEM_PRIORS])
             chosen = search.chosen
     if chosen:
-        logger.info("Chosen on validation: %s.", ", ".join(f"{k}={x}" for k, x in chosen.items()))
+        logger.debug("Chosen on validation: %s.", ", ".join(f"{k}={x}" for k, x in chosen.items()))
     return chosen
 
 

@@ -45,7 +45,7 @@ class Trained:
     data: TrainingGraph
     record: TrainingLog
     problem: str | None = None
-    readout: Arrays = field(default_factory=dict)  # the weight heads and what they give each node
+    readout: Arrays = field(default_factory=dict)  # DPAO's weight heads
 
     def finished(self) -> tuple[Scorer, Fitted]:
         arrays = as_arrays("backbone.", self.weights) | {"depths": self.depths.numpy(force=True)}

@@ -28,6 +28,12 @@ _NOUNS = """
 """
 
 
+def people_names(count: int) -> list[str]:
+    """Ids such as "alice" and "bruno.alder"."""
+    firsts, lasts = _FIRST_NAMES.lower().split(), _SURNAMES.lower().split()
+    return [*firsts, *(f"{first}.{last}" for last, first in product(lasts, firsts))][:count]
+
+
 def demo_tables() -> tuple[pd.DataFrame, pd.DataFrame]:
     """Views (``user``, ``item``) and the films' sheet.
 
@@ -52,7 +58,7 @@ def demo_tables() -> tuple[pd.DataFrame, pd.DataFrame]:
     ]
     films = np.array([title[4:].lower().replace(" ", "-") for title in titles])
 
-    viewers = [*first_names, *(f"{n}.{s}" for s, n in product(surnames, first_names))][:N_USERS]
+    viewers = people_names(N_USERS)
     tastes = rng.randint(n_genres, size=N_USERS)
     favourites = zip(
         tastes, people_of(tastes, N_DIRECTORS, 2), people_of(tastes, N_ACTORS, 2), strict=True
@@ -62,9 +68,7 @@ def demo_tables() -> tuple[pd.DataFrame, pd.DataFrame]:
         liking = 1 + 4 * (genres == genre) + 60 * np.isin(directors, liked_directors)
         liking += 30 * np.isin(casts, liked_actors).sum(axis=1)
         tickets = rng.permutation(np.repeat(np.arange(N_FILMS), liking * popularity))
-        views += [
-            (viewer.lower(), film) for film in films[pd.unique(tickets)[: rng.randint(8, 33)]]
-        ]
+        views += [(viewer, film) for film in films[pd.unique(tickets)[: rng.randint(8, 33)]]]
 
     people = rng.permutation([" ".join(name) for name in product(first_names, surnames)])
     sheet = {
