@@ -20,8 +20,8 @@ from kgrec_dpao.commands.tables import kinds_option, later_log_options, sources_
 @click.command()
 @run_argument
 @sources_option("--interactions", "New events: files, or a database as URL#TABLE.")
-@sources_option("--items", "Tables of items. The rows of new items are read.")
-@sources_option("--triples", "Triples about new items.")
+@sources_option("--items", "Tables of items: new ones, and the latest values for filters.")
+@sources_option("--triples", "Triples about items, likewise.")
 @sources_option("--links", "New item ids, and their names among the triples.")
 @click.option("--item-vectors", metavar="FILE", help="Their vectors, if the graph has such.")
 @kinds_option("item", "Say which column of --items is the id or the label, or one to ignore.")

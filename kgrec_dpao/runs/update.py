@@ -10,6 +10,7 @@ from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.sheet import Sheet
 from kgrec_dpao.data.events.roles import as_times
+from kgrec_dpao.data.events.types import GUEST
 from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.later import LaterLog, later_reading
 from kgrec_dpao.data.options import TableOptions
@@ -137,7 +138,8 @@ def _up_to_date(ckg: CKG, later: LaterLog) -> Sheet | None:
         return sheet
     latest = pd.Series(log.times).groupby(log.items).max()
     earlier = latest.reindex(ckg.items.positions(rows["item"])).to_numpy()
-    current = rows["item"][~(as_times(rows["time"]) < earlier)]
+    is_guests = (rows["user"] == GUEST) & pd.notna(earlier)  # as in ``later_catalogue``
+    current = rows["item"][~is_guests & ~(as_times(rows["time"]) < earlier)]
     return sheet.without(distinct_ids([sheet.ids]).difference(distinct_ids([current])))
 
 

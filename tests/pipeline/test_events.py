@@ -48,7 +48,7 @@ def rich_log(seed):
         ("kgin", {}),
     ],
 )
-def test_events_after_the_cutoff_change_neither_weights_nor_lists(backbone, options):
+def test_events_after_the_cutoff_change_neither_weights_nor_scored_lists(backbone, options):
     log, other = rich_log(0), rich_log(1)
     past, future = log[log["time"] < CUTOFF], other[other["time"] >= CUTOFF]
     future = future.assign(time=future["time"] + pd.Timedelta(days=50), quantity=9)
@@ -58,7 +58,8 @@ def test_events_after_the_cutoff_change_neither_weights_nor_lists(backbone, opti
         ckg = kg.build_ckg(rows, SHELVES, test_from=CUTOFF, **options)
         settings = {"epochs": 2} if backbone in ("bpr", "lightgcn", "kgin") else {}
         run = kg.train(ckg, backbone, refit=True, **settings)
-        lists = run.recommend(past["user"].unique(), k=5).to_dict("list")
+        task = run.state.test.of_users(ckg.users.positions(past["user"].unique()))
+        lists = [*ckg.items.ids(task.lists(run.scorer, 5).ravel())]
         found.append((dict(run.scorer.to_arrays()), dict(run.state.arrays), lists))
     np.testing.assert_equal(*found)
 
@@ -95,9 +96,9 @@ def test_the_choice_survives_the_refit_and_storage():
     pd.testing.assert_frame_equal(kg.load_run("run").recommend(), run.recommend())
 
 
-def test_a_known_user_is_scored_from_training_and_validation_events():
+def test_a_known_user_is_scored_from_all_of_their_events_in_order():
     run, log = drifting_run(), drifting_log(n_items=80)
-    past = log[log["user"] == "user-3"][:-1]
+    past = log[log["user"] == "user-3"]
     own = run.recommend("user-3")
     for history in (past["item"].tolist(), past.assign(user="other")[::-1]):
         assert run.recommend(history=history)["score"].tolist() == own["score"].tolist()
@@ -107,12 +108,12 @@ def test_a_known_user_is_scored_from_training_and_validation_events():
 def test_attributions_add_up_to_the_weighted_score():
     run = drifting_run()
     item, score = run.recommend("user-3", k=1).loc[0, ["item", "score"]]
-    history = drifting_log(n_items=80).query("user == 'user-3'")["item"].tolist()[:-1]
+    history = drifting_log(n_items=80).query("user == 'user-3'")["item"].tolist()
     own, as_new = run.explain("user-3", item), run.explain(None, item, history=history)
     assert own["paths"][0]["nodes"][1] in history[-3:]
     assert own["paths"][0]["nodes"][1] == as_new["paths"][0]["nodes"][1]
     explainer, position = run.state.recommender.explainer, run.ckg.users.positions(["user-3"])
-    query = explainer.new_user(run.state.test.histories.of_users(position))
+    query = explainer.new_user(run.state.recommender.audiences.histories.of_users(position))
     [attribution] = explainer.attributions(query, run.ckg.items.positions([item])[0])
     assert attribution.values.sum() == pytest.approx(score, rel=1e-4)
 

@@ -37,7 +37,7 @@ def test_a_final_run_offers_nothing_that_a_user_has(backbone, options):
     ckg = kg.build_ckg(LOG, SHELVES, split="temporal")
     assert ckg.test_only_users == ckg.test_only_items == 1
     usual, final = (kg.train(ckg, backbone, final=flag, **options) for flag in (False, True))
-    assert offered_again(usual, LOG) > 0
+    assert offered_again(usual, LOG) == 0
     final.save("final")
     final = kg.load_run("final")
     assert offered_again(final, LOG) == 0
@@ -74,8 +74,6 @@ def test_the_commands_call_the_scores_estimates(kgrec, answer):
     assert "Estimates" in scored.stdout
     assert "has changed" not in scored.stderr
     assert kgrec("recommend", "run", "--user", "late").stderr == ""
-    kgrec("train", "--backbone", "pop", "--out", "usual")
-    assert "--final" in kgrec("recommend", "usual", "--user", "user-1").stderr
     assert answer("evaluate", "run")["estimated"] is True
     refused = kgrec("evaluate", "run", "-k", 7)
     assert refused.exit_code == 2

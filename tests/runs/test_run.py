@@ -102,7 +102,7 @@ def test_the_recorded_settings_repeat_the_run(run):
 
 
 def test_a_user_without_history_gets_popular_items_and_a_warning(caplog):
-    ckg = build([("ann", "a"), ("ann", "b"), ("bo", "b")], test=[("new", "a")])
+    ckg = build([("ann", "a"), ("ann", "b"), ("bo", "b")], test=[("new", "c")])
     assert kg.train(ckg, "ease").recommend("new")["item"].tolist() == ["b", "a"]
     assert "popular items" in caplog.text
 
@@ -127,7 +127,8 @@ def test_evaluating_leaves_the_record_as_it_was(run):
 def test_a_run_can_be_made_from_a_plain_dictionary(run):
     record = {"backbone": "mine", "dpao": False, "settings": {}, "refit": False, "metrics": {}}
     kg.Run(RunState(run.ckg, run.scorer, record | {"note": "kept"})).save("mine")
-    assert kg.load_run("mine").recommend().equals(run.recommend())
+    assert kg.load_run("mine").scored_lists().equals(run.scored_lists())
+    assert len(kg.load_run("mine").recommend()) == len(run.recommend())
     assert kg.load_run("mine").record["note"] == "kept"
 
 
