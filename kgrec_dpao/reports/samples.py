@@ -13,7 +13,7 @@ from kgrec_dpao.inference.ids import item_name, readable
 from kgrec_dpao.scoring.ranking import NO_ITEM
 
 _ACTIVITY_QUANTILES, _NEARBY_SHARE = (0.1, 0.5, 0.9), 0.05
-_SHOWN, _VALUES_SHOWN = 10, 3
+_SHOWN, _OTHERS_SHOWN, _VALUES_SHOWN = 10, 5, 2
 
 
 def users_by_activity(known: sparse.csr_array) -> np.ndarray:
@@ -43,11 +43,11 @@ def sample_lists(
                 "history": int(sizes[row]),
                 "had_by": order,
                 "had": [names.of(item) + _what_was_done(own, item) for item in history[:_SHOWN]],
-                "disliked": [names.of(item) for item in [*dict.fromkeys(disliked)][:_SHOWN]],
+                "disliked": [names.of(item) for item in [*dict.fromkeys(disliked)][:_OTHERS_SHOWN]],
                 "recommended": [names.of(item) for item in lists[row, is_listed]],
                 "hits": hits[is_listed].tolist(),
                 "held_out": len(held_out),
-                "took": [names.of(item) for item in hits_first[:_SHOWN]],
+                "took": [names.of(item) for item in hits_first[:_OTHERS_SHOWN]],
                 "relation": names.relation,
             }
         )

@@ -111,8 +111,6 @@ def sample_table(row: Row) -> Table:
         for one in sample
     ]
     caption = source
-    if relation := sample[0].get("relation"):
-        caption += f" Square brackets hold an item's {relation}."
     if any(one.get("disliked") for one in sample):
         header.insert(3, "Disliked")
         for line, one in zip(cells, sample, strict=True):
@@ -126,6 +124,8 @@ def sample_table(row: Row) -> Table:
             " Each has the median score of users like them. A ✓ marks a hit: an item that the user "
             f"went on to take. {which_seeds([{'seeds': row.get('seeds', 1)}], '')}"
         )
+    if relation := sample[0].get("relation"):
+        caption += f" Square brackets hold an item's {relation}."
     return Table(title, header, cells, caption)
 
 

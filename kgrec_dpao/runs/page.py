@@ -80,7 +80,7 @@ def _tested(run: RunState, name: str, metric: str) -> tuple[Verdict, list[Part],
     standing = _STANDINGS.get(gap.outcome, f"with {gap.outcome} it from")
     verdict = Verdict(
         f"{name} reaches a test {metric} of {rows[0]['score']:.4f}, {standing} {title}.",
-        f"Against that simple rule, the best with {gap.base:.4f}: {finding(gap)}.",
+        f"That is the best simple rule here, with {gap.base:.4f}. Against it: {finding(gap)}.",
     )
     cells = [[row["name"], with_margin(row["score"], row["margin"])] for row in rows]
     caption = (
