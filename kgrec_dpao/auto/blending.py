@@ -8,7 +8,7 @@ import numpy as np
 from kgrec_dpao.auto.contest import FEWEST_USERS, Contest
 from kgrec_dpao.evaluation.metrics import cutoff_of, user_metrics
 from kgrec_dpao.evaluation.splits import HeldOut
-from kgrec_dpao.ops.ranking import sparse_times_dense
+from kgrec_dpao.ops.ranking import bulk_product
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, Blend, FirstStage
 from kgrec_dpao.scoring.candidates import deviations
@@ -59,7 +59,7 @@ class _Shortlists:
             if start >= FEWEST_USERS and deadline.remaining <= 0:
                 users = users[:start]
                 break
-            with using_product(sparse_times_dense):
+            with using_product(bulk_product):
                 pieces.append(_shortlists(first, users[start : start + size], valid))
         items, self._is_void, self._linear, *graphs = map(np.vstack, zip(*pieces, strict=True))
         self.users, self._graph = users, dict(zip(_TEMPERATURES, graphs, strict=True))
@@ -107,7 +107,7 @@ def _shortlists(first: FirstStage, users: np.ndarray, valid: HeldOut) -> list[np
     count, best = min(_CANDIDATES, graph.shape[1] // 2 + 1), []
     for scores in (linear, graph):
         best.append(top_k(scores + excluded, count))
-        np.put_along_axis(excluded, best[-1][1], -np.inf, axis=1)
+        excluded[np.arange(len(users))[:, None], best[-1][1]] = -np.inf
     values, items = map(np.hstack, zip(*best, strict=True))
     terms = [linear, *(Blend(temperature=t).sharpened(graph) for t in _TEMPERATURES)]
     return [items, np.isinf(values), *(np.take_along_axis(x, items, axis=1) for x in terms)]

@@ -53,7 +53,10 @@ def is_affordable(
     limits = np.array(Cost(min(seconds, _LONGEST_FIT), _LONGEST_SCORING))
     whole, before = np.zeros(2), None
     for halvings in range(math.ceil(math.log2(excess)), 0, -1):
-        timed = np.array(_timed(plan, _sample(data, 2**halvings, keeps_items), device))
+        sample = _sample(data, 2**halvings, keeps_items)
+        if before is None and device.type != "cpu":  # a GPU loads its libraries on first use
+            _timed(plan, sample, device)
+        timed = np.array(_timed(plan, sample, device))
         growth = _GROWTH[1] if before is None else np.clip(timed / before.clip(min=1e-9), *_GROWTH)
         whole, worst = timed * growth**halvings, timed * _GROWTH[1] ** halvings
         likely = timed * _GROWTH[0] ** halvings if before is None else whole

@@ -9,7 +9,7 @@ import torch
 from kgrec_dpao.auto.contest import Contest, Scores
 from kgrec_dpao.auto.logs import SecondStageLog
 from kgrec_dpao.evaluation.significance import estimate
-from kgrec_dpao.ops.ranking import sparse_times_dense
+from kgrec_dpao.ops.ranking import bulk_product
 from kgrec_dpao.scoring.products import using_product
 from kgrec_dpao.scoring.ranking import NO_ITEM, chunk_size
 from kgrec_dpao.scoring.reranking import RerankingScorer
@@ -124,7 +124,7 @@ def _gather(stages: RerankingScorer, contest: Contest, deadline: Deadline) -> _E
     size, names, parts, done = min(chunk_size(valid.seen.shape[1]), 512), list[str](), [], 0
     while done == 0 or (done < len(users) and deadline.remaining > 0):
         some = users[done : done + size]
-        with using_product(sparse_times_dense):
+        with using_product(bulk_product):
             candidates, _ = stages.candidates_of(some)
         names, pairs = names or list(candidates.features), candidates.pairs
         labels = pairs.entries_of(valid.relevant[some]) > 0

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.inference.controls import ListRules
-from kgrec_dpao.ops.ranking import sparse_times_dense
+from kgrec_dpao.ops.ranking import bulk_product
 from kgrec_dpao.scoring.approximate import ItemIndex
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer, EncodesHistories
@@ -106,8 +106,8 @@ class ListBuilder:
         """Chunks of rows, with a score for every item. One that the model lacks has the lowest."""
         size = chunk_size(len(self._ckg.items))
         for chunk in np.split(rows, range(size, len(rows), size)):
-            with using_product(sparse_times_dense):
-                scores = np.asarray(scorer.score(chunk))
+            with using_product(bulk_product):
+                scores = scorer.score(chunk)
             if missing := len(self._ckg.items) - scores.shape[1]:
                 scores = np.pad(scores, ((0, 0), (0, missing)), mode="minimum")
             yield chunk, scores

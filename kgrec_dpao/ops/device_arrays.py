@@ -20,6 +20,7 @@ _ARITHMETIC: dict[np.ufunc, Callable[..., Tensor]] = {
     np.multiply: torch.mul,
     np.divide: torch.div,
     np.matmul: torch.matmul,
+    np.exp: torch.exp,
 }
 _copies: dict[tuple[int, torch.device], Any] = {}
 
@@ -27,8 +28,9 @@ _copies: dict[tuple[int, torch.device], Any] = {}
 class DeviceArray(NDArrayOperatorsMixin):
     """A tensor that acts as a NumPy array.
 
-    Arithmetic, indexing and ``top_k`` run on its device. Anything else first moves it to the host
-    for good, so every scorer gives its usual result.
+    Arithmetic and indexing run on its device. So do the reductions and selections that scorers
+    use, whose small results are NumPy's arrays. Anything else first moves it to the host for good,
+    so every scorer gives its usual result.
     """
 
     def __init__(self, values: Tensor) -> None:
@@ -44,6 +46,15 @@ class DeviceArray(NDArrayOperatorsMixin):
     def T(self) -> Any:
         return _wrapped(self.values.T)
 
+    def copy(self) -> Any:
+        return self.values.copy() if self.is_on_host else DeviceArray(self.values.clone())
+
+    def max(self, axis: int | None = None, keepdims: bool = False) -> np.ndarray:
+        return self._small(np.max, torch.amax, axis, keepdims=keepdims)
+
+    def mean(self, axis: int | None = None, keepdims: bool = False) -> np.ndarray:
+        return self._small(np.mean, torch.mean, axis, keepdims=keepdims)
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -54,22 +65,34 @@ class DeviceArray(NDArrayOperatorsMixin):
         self.values[self._beside(index)] = self._beside(values)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc is np.vecdot and not options:
+            return self._small(ufunc, torch.linalg.vecdot, inputs[inputs[0] is self])
         in_place = options.keys() == {"out"} and options["out"][0] is self
         is_arithmetic = ufunc in _ARITHMETIC and method == "__call__"
         if self.is_on_host or not is_arithmetic or (options and not in_place):
-            return self.__array_function__(getattr(ufunc, method), (), inputs, options)
+            return _by_numpy(getattr(ufunc, method), inputs, options)
         operands = (self._tensor(operand) for operand in inputs)
         result = _ARITHMETIC[ufunc](*operands, out=self.values if in_place else None)
         return self if in_place else DeviceArray(result)
 
     def __array_function__(self, function: Any, _: Any, inputs: Any, options: Any) -> Any:
-        return function(*_on_host(inputs), **{name: _on_host(x) for name, x in options.items()})
+        if function is np.take_along_axis and inputs[0] is self:
+            axis = inputs[2:] or [options["axis"]]
+            return self._small(function, torch.take_along_dim, inputs[1].astype(np.int64), *axis)
+        if function is np.zeros_like and not (self.is_on_host or inputs[1:] or options):
+            return DeviceArray(torch.zeros_like(self.values))
+        return _by_numpy(function, inputs, options)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(_on_host(self), dtype, copy=copy)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(_on_host(self), name)
+
+    def _small(self, on_host: Any, on_device: Any, *inputs: Any, **options: Any) -> np.ndarray:
+        if self.is_on_host:
+            return _by_numpy(on_host, (self, *inputs), options)
+        return on_device(self.values, *self._beside(inputs), **options).numpy(force=True)
 
     def _beside(self, operand: Any) -> Any:
         """An index or a value, with its arrays where this one is."""
@@ -144,6 +167,10 @@ def _kept(copy: Callable[[Any, torch.device], Any], array: Any, device: torch.de
 
 def _wrapped(values: Any) -> Any:
     return DeviceArray(values) if isinstance(values, Tensor) else values
+
+
+def _by_numpy(function: Any, inputs: Any, options: Any) -> Any:
+    return function(*_on_host(inputs), **{name: _on_host(x) for name, x in options.items()})
 
 
 def _on_host(operand: Any) -> Any:

@@ -1,8 +1,8 @@
 """Ranking for many users, with torch's kernels on the device in use."""
 
 from collections.abc import Iterator
-from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,7 @@ from scipy import sparse
 from kgrec_dpao.machine import gpu_in_use
 from kgrec_dpao.scoring import ranking
 from kgrec_dpao.scoring.base import Scorer
-from kgrec_dpao.scoring.products import Matrix, Product, plain_product
+from kgrec_dpao.scoring.products import Matrix, plain_product
 
 _LARGE = 10**7  # multiplications; a single user's list stays below this, and never loads torch
 _SCORES_ON_A_GPU = 1 << 26  # in a chunk
@@ -34,6 +34,15 @@ def sparse_times_dense(rows: Matrix, dense: Matrix) -> np.ndarray:
     ).numpy()
 
 
+def bulk_product(left: Matrix, right: Matrix) -> Any:
+    """``left @ right`` for many users. On a GPU, the result stays there."""
+    if gpu := gpu_in_use():
+        from kgrec_dpao.ops.device_arrays import product_on  # needs torch
+
+        return product_on(gpu, left, right)
+    return sparse_times_dense(left, right)
+
+
 def ranked_lists(
     scorer: Scorer,
     users: np.ndarray,
@@ -43,10 +52,6 @@ def ranked_lists(
     allowed: np.ndarray | None = None,
 ) -> Iterator[ranking.Lists]:
     """``scoring.ranking.ranked_lists``. From a GPU, only the lists come back."""
-    product: Product = sparse_times_dense
-    if gpu := gpu_in_use():
-        from kgrec_dpao.ops.device_arrays import product_on  # needs torch
-
-        product = partial(product_on, gpu)
+    if gpu_in_use():
         chunk = chunk or max(_SCORES_ON_A_GPU // seen.shape[1], 1)
-    return ranking.ranked_lists(scorer, users, seen, k, chunk, allowed, product)
+    return ranking.ranked_lists(scorer, users, seen, k, chunk, allowed, bulk_product)

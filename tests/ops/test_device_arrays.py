@@ -9,10 +9,14 @@ from hypothesis.extra.numpy import arrays
 
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.models.linear import ease
 from kgrec_dpao.ops import device_arrays
 from kgrec_dpao.ops.device_arrays import DeviceArray, product_on
+from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, FirstStage
+from kgrec_dpao.scoring.products import using_product
 from kgrec_dpao.scoring.ranking import ranked_lists, top_k
+from kgrec_dpao.scoring.reranking import RerankingScorer
 from tests.support import drifting_log, two_tastes
 
 PRODUCT = partial(product_on, torch.device("cpu"))
@@ -31,10 +35,15 @@ def test_arithmetic_stays_on_the_device_and_the_rest_gives_numpys_result():
     def edited(x):
         x += np.arange(3)
         x[[0, 1], np.array([2, 2])] *= np.float32(2)
+        x = np.exp(x - x.max(1, keepdims=True)) * x.mean() + np.zeros_like(x)
+        x.copy()[0] = 9
+        x /= (
+            np.vecdot(x, x)[:, None] + np.take_along_axis(x, np.array([[2], [0]]), axis=1) + x.max()
+        )
         return 1 - (x / 4).T @ np.ones((2, 2), dtype=np.float32)
 
     def beyond(x):
-        np.exp(x, out=x)
+        np.tanh(x, out=x)
         x -= x.max(1, keepdims=True)
         np.copyto(x, 5, where=x == 0)
         return np.pad(x, 1)
@@ -67,6 +76,25 @@ def test_a_scorer_ranks_on_a_device_as_on_the_host(name, settings, monkeypatch):
     np.testing.assert_allclose(found.scores, expected.scores, atol=1e-5)
     assert allowed[found.items].all()
     assert (found.items == expected.items).mean() > 0.9  # rounding may swap near ties
+
+
+def test_both_stages_of_auto_keep_their_scores_on_the_device():
+    ckg = kg.load_ckg("demo")
+    parts = {
+        name: kg.train(ckg, model).scorer
+        for name, model in {CLOSED_FORM: "ease", GRAPH: "als"}.items()
+    }
+    data, users = ckg.training_graph(), np.arange(20)
+    stages = RerankingScorer(FirstStage(parts, data.histories), item_content(data), repeats=False)
+    with using_product(PRODUCT):
+        found, scores = stages.candidates_of(users)
+    assert not scores.is_on_host
+    expected, plain = stages.candidates_of(users)
+    np.testing.assert_allclose(scores, plain, atol=1e-4)
+    assert (found.pairs.items == expected.pairs.items).all()
+    np.testing.assert_allclose(
+        found.features["graph.score"], expected.features["graph.score"], atol=1e-4
+    )
 
 
 def test_a_matrix_is_copied_to_the_device_once_and_freed_with_its_array():
