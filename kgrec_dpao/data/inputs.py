@@ -195,17 +195,17 @@ def _read_sheet(
     sources: TableSources, of: str, options: BuildOptions, pairs: pd.DataFrame, reading: Reading
 ) -> Attributes:
     known = distinct_ids([pairs[of]]).drop(GUEST, errors="ignore")
-    attributes, sheets = attributes_of(sources, of, options.kinds.get(of), known, reading)
+    attributes = attributes_of(sources, of, options.kinds.get(of), known, reading)
     remedy = f"spell them alike, or choose the column of ids with {kind_option(of, kind='id')}"
     if known.intersection(attributes.ids).empty:
         raise DataError(
             f"No {of} of the interactions (such as {known[0]!r}) is in the {of}s table (whose ids "
             f"are like {list(attributes.ids[:2])}); {remedy}."
         )
-    for sheet in sheets:
+    for sheet in attributes.sheets:
         if known.intersection(distinct_ids([sheet.ids])).empty:
             notes.warn(f"No id in {_id_column(sheet)} is in the log; {remedy}.")
-    where = " or ".join(map(_id_column, sheets[:3]))
+    where = " or ".join(map(_id_column, attributes.sheets[:3]))
     _report_join(known, attributes.ids, of, where, remedy)
     return attributes
 

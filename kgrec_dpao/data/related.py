@@ -1,6 +1,7 @@
 """Related tables find their places: orders join the log, aisles the items, customers the users."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -146,7 +147,7 @@ class _Joining:
             ]
             if not found:
                 raise self._unjoined(self._pool[0])
-            key, related, flag, host = max(found, key=lambda choice: choice[0].merit)
+            key, related, flag, host = max(found, key=lambda choice: self._urgency(*choice))
             self._pool.remove(related)
             used.add((name_key(key.column), name_key(key.key)))
             if flag in _LOGS:
@@ -162,29 +163,37 @@ class _Joining:
             self._tables.setdefault("items", self._tables["interactions"])
         return self._tables
 
+    def _urgency(self, key: Key, related: Related, flag: str, host: Source) -> tuple[bool, float]:
+        """A look-up table waits to join the log, since a table of items may yet come to take it."""
+        waits = flag in _LOGS and self._subject(related, key, host) is None
+        return key.merit >= 1 and not waits, key.merit
+
+    def _subject(self, related: Related, key: Key, log: Source) -> str | None:
+        """What a row of a table that joins the log is about: a user, an item or an order."""
+        names, theirs = list(whole(log).names), related.spec.names
+        if BASKET.recognises(key.column):
+            return "order"
+        for role in (USER, ITEM):
+            if key.column in (self._roles[role.name].candidates(names) or role.candidates(names)):
+                return role.name
+        lacking = [role for role in self._roles.values() if not role.candidates(names)]
+        return "order" if any(role.candidates(theirs) for role in lacking) else None
+
     def _join_log(self, related: Related, key: Key, log: Source) -> None:
         """A table of users or items describes them, and gives the log at most a better id."""
-        names, theirs = list(whole(log).names), related.spec.names
-        for of, role in (("user", USER), ("item", ITEM)):
-            own = self._roles[of].candidates(names) or role.candidates(names)
-            if key.column in own and not BASKET.recognises(key.column):
-                better = self._better_ids(of, related, key, names)
-                if better:
-                    adds = dict(zip(better, better, strict=True))
-                    self._apply(_LOGS, related.join(key, adds, names, required=True), related)
-                else:
-                    keys, _ = keyed_rows(related.source, key.key, theirs)
-                    match(whole(log), key.column, keys, related.source.name, key.key, True)
-                if of == "user" or not better:
-                    self._tables.setdefault(f"{of}s", []).append(related.source)
-                return
-        brings_ids = any(
-            r.candidates(theirs) and not r.candidates(names) for r in self._roles.values()
-        )
-        if brings_ids or BASKET.recognises(key.column):
-            self._apply(_LOGS, related.order_join(key, names), related)
-        else:
+        names, of = list(whole(log).names), self._subject(related, key, log)
+        if of is None:
             self._apply(_LOGS, related.lookup_join(key, log, is_log=True), related)
+        elif of == "order":
+            self._apply(_LOGS, related.order_join(key, names), related)
+        elif better := {name: name for name in self._better_ids(of, related, key, names)}:
+            self._apply(_LOGS, related.join(key, better, names, required=True), related)
+            if of == "user":
+                self._tables.setdefault("users", []).append(related.source)
+        else:
+            keys, _ = keyed_rows(related.source, key.key, related.spec.names)
+            match(whole(log), key.column, keys, related.source.name, key.key, may_be_few=True)
+            self._tables.setdefault(f"{of}s", []).append(related.source)
 
     def _better_ids(self, of: str, related: Related, key: Key, log: list[str]) -> list[str]:
         """The person behind a customer number, or the product whose variant the log names."""
@@ -225,9 +234,7 @@ class _Joining:
 
     def _host(self, flag: str, given: TableSource) -> TableSource:
         """A table without a header or without rows joins nothing, and is read as ever."""
-        layout = (
-            peek(given, flag, self._reading.encoding_of(flag, given)) if as_file(given) else None
-        )
+        layout = self._peek(flag, given)
         if layout and not (layout.spec.header and layout.sample):
             return given
         return self._flat(flag, given)
@@ -238,23 +245,22 @@ class _Joining:
             layout = stored_layout(source, expected, self._reading.encoding_of(flag, given))
             if flag == "join" and not (layout.spec.header or layout.is_typed):
                 layout = layout.with_header()
-            return flattened(
-                source, guess_shape(layout, expected if flag in _LOGS else Expected([], 1))
-            )
+            spec = guess_shape(layout, expected if flag in _LOGS else Expected([], needed=1))
+            return flattened(source, spec)
 
     def _by_columns(self, sources: list[TableSource]) -> list[TableSource]:
         """Files with the same columns, such as two years' orders, are one table."""
-        groups: dict[object, list[TableSource]] = {}
+        groups: dict[object, list[TableSource]] = defaultdict(list)
         for source in self._reading.distinct("join", sources):
-            encoding = self._reading.encoding_of("join", source)
-            layout = peek(source, "join", encoding) if as_file(source) else None
-            names = layout and layout.spec.names
+            layout = self._peek("join", source)
+            names = layout.spec.names if layout else []
             # Two look-up tables may both be of ids and names.
-            is_telling = names and any(r.candidates(names) for r in (USER, ITEM, BASKET))
-            groups.setdefault(frozenset(names or ()) if is_telling else id(source), []).append(
-                source
-            )
+            is_telling = any(role.candidates(names) for role in (USER, ITEM, BASKET))
+            groups[frozenset(names) if is_telling else id(source)].append(source)
         return [as_one(group) for group in groups.values()]
+
+    def _peek(self, flag: str, given: TableSource) -> Layout | None:
+        return peek(given, flag, self._reading.encoding_of(flag, given)) if as_file(given) else None
 
     def _unjoined(self, related: Related) -> DataError:
         return DataError(

@@ -23,7 +23,7 @@ from kgrec_dpao.data.io.sources import (
     open_source,
 )
 from kgrec_dpao.data.spec import SPEC_VERSION, TABLE_FLAGS, BuildSpec, DateOrder, TableSpec
-from kgrec_dpao.errors import DataError, UsageError, unknown_name
+from kgrec_dpao.errors import DataError, EmptyTable, UsageError, unknown_name
 
 __all__ = ["Encoding", "Reading", "TableSource", "TableSources", "report_columns"]
 
@@ -52,9 +52,15 @@ class Reading:
     ) -> Iterator[tuple[Source, TableSpec | None, str]]:
         """Each source of ``flag``, open, with its spec if there is one and its encoding."""
         listed = self.distinct(flag, sources)
+        n_empty = 0
         for given, spec in zip(listed, self.specs(flag, len(listed)), strict=True):
-            with self.open(flag, given, spec) as (source, own):
-                yield source, own, self.encoding_of(flag, given)
+            try:  # which covers the opening only, since the caller's errors do not come here
+                with self.open(flag, given, spec) as (source, own):
+                    yield source, own, self.encoding_of(flag, given)
+            except EmptyTable as error:
+                if (n_empty := n_empty + 1) == len(listed):
+                    raise
+                notes.chose(f"{str(error).partition(';')[0]}.")
 
     @contextmanager
     def open(
@@ -77,12 +83,12 @@ class Reading:
         return group_parts(listed, flag, partial(self.encoding_of, flag))
 
     def _related(self, spec: TableSpec) -> Source:
-        given = next((source for own, source in self.related if own == spec), None)
-        with self.open("join", stored_source(spec, "join") if given is None else given) as (
-            source,
-            _,
-        ):
-            return flattened(source, _for_source(spec, source))
+        given = [source for own, source in self.related if own == spec]
+        try:
+            with self.open("join", given[0] if given else stored_source(spec, "join")) as (own, _):
+                return flattened(own, _for_source(spec, own))
+        except EmptyTable as error:  # lines without their orders are no quiet night
+            raise DataError(str(error)) from error
 
     def build_spec(self) -> BuildSpec:
         """The spec by which the tables were read."""

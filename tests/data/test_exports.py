@@ -62,6 +62,21 @@ def test_shopify_s_further_lines_and_variants_have_their_first_row_s_cells(read)
     }
 
 
+def test_a_sorted_export_and_an_empty_one_beside_it_change_nothing(read, file):
+    header, *rows = SHOPIFY_ORDERS.splitlines(keepends=True)
+    kg.build_ckg(file(SHOPIFY_ORDERS), split="none", save_spec="shop.yaml")
+    again = read([header, header + "".join(rows[::-1])], spec="shop.yaml")
+    assert again.pairs[::-1] == read(SHOPIFY_ORDERS).pairs
+
+
+def test_woocommerce_s_customer_0_is_nobody(read):
+    log = "Order Number,Order Status,Order Date,Customer ID,SKU\n" + "".join(
+        f"{n},wc-completed,2024-01-0{n + 1},{n},a\n" for n in range(3)
+    )
+    assert "0" not in read(log).log["user"].tolist()
+    assert "0" in read(log, guest_id="none").log["user"].tolist()
+
+
 @pytest.mark.parametrize("number", ["7", ""])
 def test_any_shop_s_further_lines_belong_to_their_order(read, number):
     log = f"Order ID,Customer,Date,SKU\n7,u,2024-01-01,a\n{number},,,b\n8,v,2024-01-02,a\n"

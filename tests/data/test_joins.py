@@ -100,7 +100,7 @@ def test_the_person_behind_several_customer_numbers_is_the_user(shop, read, file
     people = file("customer_id,customer_unique_id,town\n1,ann,Oslo\n2,bo,Bonn\n3,ann,Oslo\n")
     result = read("lines.csv", join=["orders.csv", people])
     assert result.log["user"].tolist() == ["ann", "ann", "bo", "ann", "ann"]
-    assert ("bo", "town", "town=Bonn") in result.triples
+    assert result.triples == {("ann", "town", "town=Oslo"), ("bo", "town", "town=Bonn")}
 
 
 def test_variants_have_what_their_products_have(read, file):
@@ -114,6 +114,18 @@ def test_variants_have_what_their_products_have(read, file):
         ("b", "price", "price=9"),
         ("product_id=2", "vendor", "vendor=Elm"),
     }
+
+
+def test_a_table_that_could_join_the_log_or_the_items_joins_the_items(read, file):
+    brands, products = file("brand_id,brand\n1,Oak\n"), file("sku,brand_id\na,1\nb,1\n")
+    assert read("user,sku,brand_id\nu,a,1\nu,b,1\n", join=[brands, products]).tails == {"brand=Oak"}
+
+
+def test_lines_without_any_orders_are_no_quiet_night(shop, file):
+    run = kg.train(kg.build_ckg(shop[0], join=shop[1], split="none", save_spec="s.yaml"), "pop")
+    file(ORDERS.partition("\n")[0], "orders.csv")
+    with pytest.raises(DataError, match=r"orders\.csv has no rows"):
+        run.update("lines.csv", spec="s.yaml")
 
 
 def test_a_log_of_variants_reaches_a_catalogue_of_products(read, file):

@@ -1,8 +1,8 @@
 """A table of items or users as triples: each column a relation, each value an entity."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -30,33 +30,15 @@ MOST_BINS = 10
 _Part = tuple[Sheet, ColumnSpec]  # one file's share of a column
 
 
-class _Fields(NamedTuple):
+@dataclass
+class Attributes:
+    """What a table of items or users says."""
+
     triples: pd.DataFrame
     ids: pd.Index  # every id in the table, with or without triples
     labels: dict[str, str]
-
-
-class Attributes(_Fields):
-    """The ``triples``, ``ids``, ``labels`` and ``texts`` of a table of items or users.
-
-    It unpacks to the first three. ``texts`` has a Series by id for each column of free text, and
-    ``sheets`` are the cells as they are today, which filters read.
-    """
-
-    texts: dict[str, pd.Series]
-    sheets: Sequence[Sheet]
-
-    def __new__(
-        cls,
-        triples: pd.DataFrame,
-        ids: pd.Index,
-        labels: dict[str, str],
-        texts: Mapping[str, pd.Series] | None = None,
-        sheets: Sequence[Sheet] = (),
-    ) -> "Attributes":
-        attributes = super().__new__(cls, triples, ids, labels)
-        attributes.texts, attributes.sheets = dict(texts or {}), sheets
-        return attributes
+    texts: dict[str, pd.Series]  # by id, for each column of free text
+    sheets: Sequence[Sheet]  # the cells as they are today, which filters read
 
 
 def read_attributes(
@@ -78,7 +60,7 @@ def read_attributes(
     ['colour=red', 'colour=blue', 'colour=red']
     """
     reading = Reading(encoding, date_order)
-    return attributes_of(source, of, kinds, distinct_ids([pd.Series(known_ids)]), reading)[0]
+    return attributes_of(source, of, kinds, distinct_ids([pd.Series(known_ids)]), reading)
 
 
 def attributes_of(
@@ -87,14 +69,14 @@ def attributes_of(
     kinds: Mapping[str, str] | None,
     known: pd.Index,
     reading: Reading,
-) -> tuple[Attributes, list[Sheet]]:
+) -> Attributes:
     """``read_attributes`` within a build, whose ``reading`` may follow a spec."""
     sheets = open_sheets(sources, of, kinds, known, reading)
     every_id = distinct_ids([known, *(sheet.ids for sheet in sheets)])
     if reading.spec is None:
         sheets = guess_attributes(sheets, of, every_id, reading.date_order)
     reading.used[f"{of}s"] = [sheet.spec for sheet in sheets]
-    return to_attributes(sheets, of, every_id), sheets
+    return to_attributes(sheets, of, every_id)
 
 
 def open_sheet(

@@ -216,8 +216,7 @@ def _guess_cells(spec: TableSpec, table: Table, options: LogOptions, reading: Re
     user, item = spec.required("user"), spec.required("item")
     user = _as_earlier(user, options, reading) or guess.guess_user(user, table)
     item = _as_earlier(item, options, reading) or guess.guess_item(item, table, options.item_sep)
-    if options.guest_id != NONE:
-        user = with_placeholders(user, table)
+    user = user.but(missing=()) if options.guest_id == NONE else with_placeholders(user, table)
     if options.guest_id not in (None, NONE):
         guest = cell_text(options.guest_id)
         user = user.but(missing=tuple(sorted({*user.missing, guest, f"{guest}.0"})))

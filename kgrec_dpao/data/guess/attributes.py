@@ -9,7 +9,7 @@ import pandas as pd
 from kgrec_dpao.caller import option, spelled
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.sheet import Sheet, same_columns
-from kgrec_dpao.data.guess.roles import DESCRIPTION, ITEM, TIME, TITLE
+from kgrec_dpao.data.guess.roles import DESCRIPTION, ITEM, TIME, TITLE, USER
 from kgrec_dpao.data.guess.values import (
     MOSTLY,
     guess_quantity,
@@ -119,6 +119,8 @@ def _guess_column(
         return [column.ignored()] * len(parts)
     if not method and (note := _reason_to_ignore(sheet, name, values)):
         return [column.ignored(note)] * len(parts)
+    if not method and of == "user" and USER.recognises(name) and _is_unshared(values, owners, 1):
+        return [column.ignored("it identifies the user")] * len(parts)
     if not method and is_flag:
         return [column.but(role="flag")] * len(parts)
     if not method and of == "item" and (links := _as_item_links(column, values, owners, known)):
@@ -195,6 +197,7 @@ def _as_names(
 
 def _warn_of_lists(values: pd.Series, source: str, name: str, of: str) -> None:
     cells = sampled(values.drop_duplicates()).reset_index(drop=True)
+    cells = cells[~cells.str.contains(r"\d[/,]\d")]  # as in 1/2 GAL
     plain = cells[~is_printed(cells)]
     for mark in (",", ";", "/", " and ", " & ", " > "):
         several = plain[plain.str.contains(mark, regex=False)]
@@ -268,7 +271,7 @@ def _is_prose(values: pd.Series, sentences_only: bool = False) -> bool:
     return bool((is_sentence | is_long).mean() > 0.5)
 
 
-def _is_unshared(values: pd.Series, owners: pd.Series) -> bool:
+def _is_unshared(values: pd.Series, owners: pd.Series, fewest: int = 20) -> bool:
     """Whether hardly any value joins two ids. A short table cannot tell."""
     pairs = pd.DataFrame({"id": owners.array, "value": values.array}).drop_duplicates()
-    return len(pairs) >= 20 and pairs["value"].nunique() >= 0.98 * len(pairs)
+    return len(pairs) >= fewest and pairs["value"].nunique() >= 0.98 * len(pairs)

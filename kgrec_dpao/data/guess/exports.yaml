@@ -44,9 +44,10 @@
   - {name: id|sku|images|position|download.*|attribute\d+(name|visible|global|default), role: ignore}
 
 - name: WooCommerce's export of orders
-  recognised_by: [order(number|id), orderstatus, orderdate, 'emailbilling|billingemail(address)?']
+  recognised_by: [ordernumber, orderstatus, orderdate, customerid|emailbilling|billingemail.*]
   columns:
   - {name: 'emailbilling|billingemail(address)?', role: user}
+  - {name: customerid, role: user, missing: ["0"]}
   - {name: sku, role: item}
   - {name: orderdate, role: time}
   - {name: 'quantity(refund)?', role: weight}
@@ -54,6 +55,7 @@
 - name: WooCommerce's orders as its REST API gives them
   recognised_by: [id, customerid, datecreated, lineitems]
   columns:
+  - {name: customerid, role: user, missing: ["0"]}
   - {name: sku, role: item}
   - {name: datecreatedgmt, role: time}
   - {name: datecreated, role: time}

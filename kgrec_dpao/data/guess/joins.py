@@ -85,7 +85,8 @@ class Related:
         table, stem, others = whole(host), self._stem(key.column), self._others(key)
         names = list(table.names)
         is_shared = len(table.distinct(key.column)) < len(table.cells)
-        is_parent = ITEM.recognises(key.column) or re.fullmatch(_PARENT, name_key(stem))
+        is_id = ITEM.recognises(key.column) or USER.recognises(key.column)
+        is_parent = is_id or re.fullmatch(_PARENT, name_key(stem))
         if not is_log and (is_parent or not (is_shared or re.search(_KEY_ENDING, key.column))):
             return self._parent_join(key, names, is_shared)
         own = f"{re.escape(name_key(stem))}(name|title|label)?"

@@ -71,7 +71,8 @@ def guess_roles(
         raise DataError(f"{layout.name}: one column has two roles in {found}; choose another.")
     free = [name for name in layout.spec.names if name not in found.values() and "event" in needs]
     outcomes = [name for name in free if STATUS.recognises(name) or ROW_TYPE.recognises(name)]
-    columns = [ColumnSpec(name=name, role=role) for role, name in found.items()]
+    known = {(column.name, column.role): column for column in layout.known}
+    columns = [known.get((n, role)) or ColumnSpec(name=n, role=role) for role, n in found.items()]
     columns += [ColumnSpec(name=name, role="status") for name in outcomes]
     spec = layout.spec.with_columns(columns)
     # In a basket, a plain "total" is the whole order's.

@@ -144,7 +144,9 @@ def _with_inherited(cells: pd.DataFrame, family: FamilySpec, name: str) -> pd.Da
         # A row with none of its order's cells, not even the number, continues the one above.
         text[family.parent] = text[family.parent].mask(gaps.all(axis=1)).ffill().fillna("")
         cells = cells.assign(**{family.parent: text[family.parent]})
-    parents = text[family.parent].map(rows_by_name(cells, family)).fillna(-1).to_numpy(int)
+    fullest = np.argsort(gaps.sum(axis=1).to_numpy(), kind="stable")  # a sheet may have been sorted
+    rows = rows_by_name(cells[list(family.names)].iloc[fullest], family)
+    parents = text[family.parent].map(pd.Series(fullest[rows], rows.index)).fillna(-1).to_numpy(int)
     is_child = (parents >= 0) & (parents != np.arange(len(cells)))
     for column in family.inherited:
         theirs = cells[column].take(parents).set_axis(cells.index)
