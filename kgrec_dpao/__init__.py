@@ -6,7 +6,8 @@ Names load on first use, so that ``kgrec --help`` waits for neither pandas nor t
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from kgrec_dpao.version import __version__ as __version__
+
 __all__ = [
     "CKG",
     "KgrecError",

@@ -94,7 +94,7 @@ def forget(
         try:
             erasure.changed += [path] * change()
         except FolderInUse:
-            erasure.failed[path] = "A training or a study is running there; repeat this afterwards."
+            erasure.failed[path] = "Another command is writing there; repeat this afterwards."
         except (KgrecError, OSError, UnicodeError) as error:
             erasure.failed[path] = str(error)
 

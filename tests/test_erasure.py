@@ -47,6 +47,8 @@ def test_no_file_keeps_the_id(shop, answer, kgrec, monkeypatch):
     study = kg.compare("shop", ["pop", "ease"], out="far/study", trials=1, seeds=1)
     answer("report", "runs/live")
     answer("report", "runs/live", "--out", "far/a/page.html", "--tables", "far/b/tables")
+    study.report("far/f/study.html")
+    answer("report", "far/study", "--out", "far/g/study.html")
     layered = kg.train("shop", "lightgcn", epochs=1, depth=2)
     layered.save("far/c/layered")
     layered.report("far/d/layered.html")

@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 
 import click
 
-from kgrec_dpao import __version__
 from kgrec_dpao.caller import called_from
 from kgrec_dpao.commands.build_ckg import build_ckg
 from kgrec_dpao.commands.evaluate import evaluate
@@ -32,6 +31,7 @@ from kgrec_dpao.commands.update import update
 from kgrec_dpao.errors import KgrecError, hide_passwords, needing_packages
 from kgrec_dpao.machine import spinning_briefly
 from kgrec_dpao.printable import printable
+from kgrec_dpao.version import __version__
 
 INTERRUPTED = 130
 _OUT_OF_MEMORY = re.compile("CUDA out of memory|can't allocate memory")  # torch's words

@@ -44,6 +44,7 @@ def report(
     as_json: bool,
 ) -> None:
     """Write one self-contained HTML page about a run or a study."""
+    from kgrec_dpao.graph.forgotten import note_place
     from kgrec_dpao.machine import reusing_memory, using_threads
     from kgrec_dpao.reports.page import is_report
     from kgrec_dpao.runs.page import run_page
@@ -54,7 +55,9 @@ def report(
         if named_backbone():
             raise click.UsageError("A study's report needs no code; leave out --backbone.")
         with STUDY_FORMAT.reading(folder):
-            page = study_page(read_results(folder))
+            page = study_page(results := read_results(folder))
+        for place in filter(None, [out, tables]):
+            note_place(results["dataset"], place)
     else:
         with using_threads(threads), reusing_memory():
             page = run_page(open_run(folder, device).state)

@@ -48,7 +48,7 @@ def build_ckg(
     )
     with notes.recording() as noted, _with_source(options) as options:
         ckg = _build(options)
-    return replace(ckg, provenance=ckg.provenance | asdict(noted))
+    return replace(ckg, provenance=ckg.provenance | asdict(noted)).keeping_out()
 
 
 def demo_ckg(**options: Any) -> CKG:

@@ -14,7 +14,7 @@ from uuid import uuid4
 
 import torch
 
-from kgrec_dpao import __version__, distributed
+from kgrec_dpao import distributed
 from kgrec_dpao.callbacks import Summary
 from kgrec_dpao.callbacks.base import CallbackList, Callbacks
 from kgrec_dpao.caller import option, spelled
@@ -47,6 +47,7 @@ from kgrec_dpao.training.clock import Deadline, check_budget
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.reporter import Reporter
 from kgrec_dpao.training.trained import Fitted
+from kgrec_dpao.version import __version__
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from fastapi.responses import Response
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from kgrec_dpao import __version__
 from kgrec_dpao.errors import KgrecError, MissingPackage, UnknownId
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.serving import routes
@@ -19,6 +18,7 @@ from kgrec_dpao.serving.gate import DOCS_FILES, Gate, not_allowed, refusal
 from kgrec_dpao.serving.queues import Queues
 from kgrec_dpao.serving.responses import Error
 from kgrec_dpao.serving.served import Served, Service
+from kgrec_dpao.version import __version__
 
 _STATUSES: dict[type, int] = {UnknownId: 404, MissingPackage: 501}
 _ERRORS = {

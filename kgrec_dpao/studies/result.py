@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from kgrec_dpao.errors import UsageError
+from kgrec_dpao.graph.forgotten import note_place
 from kgrec_dpao.notebook import card
 from kgrec_dpao.reports.page import Page
 from kgrec_dpao.reports.verdicts import Verdict
@@ -66,6 +67,7 @@ class StudyResult:
         """The study's page, which shows itself in a notebook. Given ``path``, it is also saved."""
         page = study_page(self.results)
         if path is not None:
+            note_place(self.results["dataset"], Path(path))
             page.write_html(Path(path), force)
         return page
 
