@@ -52,14 +52,12 @@ class Attribute:
         """Mark the items with that value, number or range. None if it is no value of any."""
         codes = self._codes_by_key.get(self._key(value))
         codes = codes or self._codes_by_key.get(self._key(readable(value)))
-        if codes and not (self._quantities is not None and self._is_quantity(value)):
-            return self._marked(np.isin(self._codes, codes))
+        if codes or (self._is_flag and self._key(value) in _TRUTHS):
+            return self._marked(np.isin(self._codes, codes or []))
         if self._quantities is not None and (ends := re.fullmatch(BIN, value)):
             return self.compared(">=", ends[1]) & self.compared("<=", ends[2])
         if self._quantities is not None:
             return self._marked((self._quantities == self._quantity(value))[self._codes])
-        if self._is_flag and self._key(value) in _TRUTHS.values():
-            return self._marked(self._codes < 0)
         is_node = (self._nodes == value).to_numpy()
         return self._marked(is_node) if is_node.any() else None
 
@@ -146,15 +144,11 @@ class Attribute:
         """As in a graph of format 1, to which no table has given the true numbers since."""
         return bool(self._nodes.notna().all() and self._values.str.fullmatch(BIN).any())
 
-    def _is_quantity(self, text: str) -> bool:
-        assert self._quantities is not None
-        return bool(re.fullmatch(_DATE if self._quantities.dtype.kind == "M" else _NUMBER, text))
-
     def _quantity(self, text: str) -> np.datetime64 | float:
         assert self._quantities is not None
         is_date = self._quantities.dtype.kind == "M"
         with suppress(ValueError):  # there is no 30 February
-            if self._is_quantity(text):
+            if re.fullmatch(_DATE if is_date else _NUMBER, text):
                 return np.datetime64(text) if is_date else float(text)
         expected = "a date such as 2024-01-31" if is_date else "a plain number such as 19.99"
         raise UsageError(f"Compare {self.relation} with {expected}, not with {text!r}.")

@@ -8,7 +8,8 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.graph.builders import demo_ckg
-from tests.support import QUICK_DPAO, build, with_markup
+from tests.inference.support import blended
+from tests.support import QUICK_DPAO, build, tastes_run, with_markup
 
 
 def trained(pairs, facts, name="kgin"):
@@ -37,14 +38,13 @@ def test_the_one_path_is_found_or_said_to_be_missing(name):
 
 @pytest.mark.parametrize("name", ["kgin", "kgat", "lightgcn", "bpr", "auto"])
 def test_paths_run_from_the_users_events_over_training_edges_alone(name):
-    ckg = demo_ckg()
-    run = kg.train(
-        ckg, name, epochs=1, **(QUICK_DPAO | {"temperature": 0.2} if name == "auto" else {})
-    )
+    run = blended(tastes_run(name))
+    ckg = run.ckg
     known = replace(ckg, train=np.concatenate([ckg.train, ckg.valid])) if name == "auto" else ckg
     graph, whole = (each.to_networkx().to_undirected() for each in (known, ckg.unsplit()))
-    for user, item in ckg.test[::150]:
+    for user, item in ckg.test[::20]:
         paths = run.explain(ckg.users[user], ckg.items[item], k=20, name_users=True)["paths"]
+        assert paths
         assert paths == sorted(paths, key=lambda path: -path["weight"])
         for path in paths:
             nodes = list(zip(path["types"], path["nodes"], strict=True))

@@ -13,6 +13,7 @@ import torch
 import kgrec_dpao as kg
 from kgrec_dpao.data.datasets.demo import demo_tables
 from kgrec_dpao.graph.builders import demo_ckg
+from tests.inference.support import blended
 from tests.support import build, tastes_run, two_tastes
 
 FILMS = demo_tables()[1].set_index("item")
@@ -98,7 +99,7 @@ def test_filters_take_from_the_same_order(answer):
 
 @pytest.mark.parametrize("name", ["kgin", "kgat", "auto"])
 def test_a_new_item_ranks_higher_for_the_fans_of_its_twin(name):
-    run = tastes_run(name)
+    run = blended(tastes_run(name))
     twin = pd.DataFrame([["n", "shelf", "shelf-1"]], columns=["head", "relation", "tail"])
     run.with_items(triples=twin).save("more")
     grown = kg.load_run("more")

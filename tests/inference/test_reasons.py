@@ -15,6 +15,7 @@ from kgrec_dpao.errors import UsageError
 from kgrec_dpao.inference.explain import NO_REASON, Explainer, Reader
 from kgrec_dpao.inference.stored_model import from_layers
 from kgrec_dpao.inference.wording import in_common
+from tests.inference.support import blended
 from tests.support import build, tastes_run, two_tastes
 
 
@@ -55,7 +56,7 @@ def test_a_share_of_a_few_users_is_not_quoted():
 
 @pytest.mark.parametrize("name", ["kgin", "auto", "ease", "lightgcn"])
 def test_only_a_model_that_reads_triples_gives_a_reason_from_them(name):
-    answers = explained(tastes_run(name), 16)
+    answers = explained(blended(tastes_run(name)), 16)
     shared = [(a["item"], r) for a in answers for r in a["reasons"] if "shared" in r]
     assert bool(shared) == (name in ("kgin", "auto"))
     for item, reason in shared:
