@@ -14,11 +14,12 @@ from kgrec_dpao.dpao.selection import is_clear_gain, standard_error
 from kgrec_dpao.dpao.weight_heads import Heads, fit_heads
 from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.graph.item_links import item_links
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.base import Arrays, prefixed
 from kgrec_dpao.scoring.embeddings import HasEmbeddings, out_of_fold
 from kgrec_dpao.scoring.hop_weights import FOLDS, PREFIX, HopWeights, WeightHead
-from kgrec_dpao.scoring.paths import Paths, item_links
+from kgrec_dpao.scoring.paths import Paths
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.logs import TrainingLog
 from kgrec_dpao.training.priors import has_cold_pairs, with_priors
@@ -121,7 +122,8 @@ class ReadoutSelection:
     def _paths(self) -> Paths:
         data, model = self.trained.data, self.trained.trainer.model
         own_apart = data.repeats and not getattr(model, "is_sequential", False)
-        return Paths(data.histories, item_links(data, self._reads_triples), own_apart)
+        links = item_links(data)
+        return Paths(data.histories, links if self._reads_triples else links[:, :0], own_apart)
 
     @cached_property
     def _states(self) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from kgrec_dpao.dpao.states import states_of
+from kgrec_dpao.graph.item_links import item_links
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.stored_model import StoredModel
 from kgrec_dpao.models.backbone import LayeredBackbone
@@ -39,7 +40,8 @@ def with_new_items(
     layers = [layer[rows].numpy(force=True) for layer in encoder.layers]
     scorer = scorer.with_embeddings(scorer.embeddings().with_items(vectors, layers))
     if hops := hop_weights_of(scorer):
-        scorer = with_hop_weights(scorer, HopWeights.from_heads(hops.heads(), data))
+        hops = HopWeights.from_heads(hops.heads(), data.histories, item_links(data))
+        scorer = with_hop_weights(scorer, hops)
     return scorer, arrays
 
 

@@ -13,9 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.base import Arrays, Attribution, Query, prefixed, unprefixed
-from kgrec_dpao.scoring.paths import OWN, TERMS, Paths, Terms, item_links
+from kgrec_dpao.scoring.paths import OWN, TERMS, Paths, Terms
 
 Array = TypeVar("Array", bound=Any)
 PREFIX = "hop_weights."  # of the heads among a run's arrays
@@ -135,10 +134,6 @@ class HopWeights:
             "form": np.array([self.temperature, self.reads_triples, self.paths.own_apart]),
         }
 
-    @classmethod
-    def from_heads(cls, heads: Arrays, data: TrainingGraph) -> Self:
-        return cls._of(heads, data.histories, item_links(data, bool(heads["form"][1])))
-
     def to_arrays(self) -> Arrays:
         links = self.paths.links
         return {**self.heads(), "links": np.array(links.nonzero()), "shape": np.array(links.shape)}
@@ -146,11 +141,15 @@ class HopWeights:
     @classmethod
     def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
         ones, ends = np.ones(arrays["links"].shape[1], np.float32), tuple(arrays["links"])
-        return cls._of(arrays, histories, sparse.csr_array((ones, ends), tuple(arrays["shape"])))
+        return cls.from_heads(
+            arrays, histories, sparse.csr_array((ones, ends), tuple(arrays["shape"]))
+        )
 
     @classmethod
-    def _of(cls, heads: Arrays, known: Events, links: sparse.csr_array) -> Self:
+    def from_heads(cls, heads: Arrays, known: Events, links: sparse.csr_array) -> Self:
+        """The ``heads`` on any graph, such as one that has changed since they were fitted."""
         temperature, reads_triples, own_apart = heads["form"].tolist()
+        links = links if reads_triples else sparse.csr_array(links.shape)
         paths = Paths(known.resized(known.n_users, links.shape[0]), links, bool(own_apart))
         user, item = (WeightHead(**unprefixed(f"{side}.", heads)) for side in ("user", "item"))
         return cls(paths, user, item, temperature, bool(reads_triples))

@@ -14,7 +14,6 @@ from scipy import sparse
 from kgrec_dpao.data.events.ordering import packed, run_starts
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.products import times_dense
 
 _DAY = np.timedelta64(1, "D")
@@ -106,17 +105,6 @@ def habits_of_nodes(log: Events) -> tuple[np.ndarray, np.ndarray]:
     return np.vstack(of_users), of_items
 
 
-def item_links(data: TrainingGraph, reads_triples: bool) -> sparse.csr_array:
-    """Item × node: the other ends of each item's triples, and itself if one joins two items."""
-    ends = data.triples[:, ::2] - data.n_users
-    ends = ends[(ends >= 0).all(axis=1) & reads_triples]
-    joined = np.unique(ends[(ends < data.n_items).all(axis=1)])
-    ends = np.vstack([ends, ends[:, ::-1], np.column_stack([joined, joined])])
-    rows, columns = ends[ends[:, 0] < data.n_items].T.astype(np.int32)
-    shape = data.n_items, data.n_items + data.n_entities
-    return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape).sign()
-
-
 class Terms(NamedTuple):
     """All that the agents weigh, for some users and every item."""
 
@@ -150,7 +138,7 @@ class Paths:
     """
 
     known: Events  # of the known users, with a column for each row of ``links``
-    links: sparse.csr_array  # see ``item_links``
+    links: sparse.csr_array  # see ``graph.item_links``; empty for a model that reads no triples
     own_apart: bool
 
     def terms(self, histories: Events, layers: np.ndarray) -> Terms:
@@ -166,24 +154,24 @@ class Paths:
 
     def shares(self, edges: OwnEdges, item: int) -> Iterator[tuple[str, np.ndarray]]:
         """For each kind of walk from one user to ``item``: the share that starts at each edge."""
-        for name, steps in self._steps.items():
+        for name, (steps, _) in self._steps.items():
             flows = _strengths(edges) * (steps[edges.items] @ steps[[item]].toarray()[0])
             yield name, flows / max(flows.sum(), 1e-20)
 
     def _walked(self, edges: OwnEdges, n_users: int) -> dict[str, np.ndarray]:
         """log(1 + x), for walks that end at an item x times as often as at the average one."""
-        shape = n_users, self.known.n_items
-        starts, terms = sparse.csr_array((_strengths(edges), edges[:2]), shape), {}
-        for name, steps in self._steps.items():
-            middles = (starts @ steps).T.toarray(order="C")
-            ends = np.ascontiguousarray(np.asarray(times_dense(steps, middles)).T)
+        starts, terms = np.zeros((self.known.n_items, n_users), np.float32), {}
+        starts[edges.items, edges.users] = _strengths(edges)
+        for name, (steps, transposed) in self._steps.items():
+            ends = times_dense(steps, times_dense(transposed, starts))
+            ends = np.ascontiguousarray(np.asarray(ends).T)
             ends /= ends.mean(axis=1, keepdims=True).clip(min=1e-20)
             terms[name] = np.log1p(ends, out=ends)
         return terms
 
     @cached_property
-    def _steps(self) -> dict[str, sparse.csr_array]:
-        """For each kind of walk, the item × node matrix of its steps out and back.
+    def _steps(self) -> dict[str, tuple[sparse.csr_array, sparse.csr_array]]:
+        """For each kind of walk, the item × node matrix of its steps, and its transpose.
 
         As in LightGCN, an edge is divided by the roots of the degrees of both its ends.
         """
@@ -194,7 +182,8 @@ class Paths:
         for name, edges in (("users", by_user), ("entities", by_entity)):
             if edges.nnz:
                 of_items, of_nodes = (edges.sum(axis=axis).clip(min=1) ** 0.5 for axis in (1, 0))
-                steps[name] = (edges / of_items[:, None] / of_nodes).tocsr().astype(np.float32)
+                scaled = (edges / of_items[:, None] / of_nodes).astype(np.float32)
+                steps[name] = scaled.tocsr(), scaled.T.tocsr()
         return steps
 
     @cached_property

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kgrec_dpao.data.events.types import EVIDENCE
 from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.graph.item_links import item_links
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
 from kgrec_dpao.scoring.embeddings import HasEmbeddings
@@ -65,7 +66,7 @@ def with_priors(
     weights = PriorWeights(**chosen | _given(config))
     priors, heads = None, unprefixed(PREFIX, arrays or {})
     if any(weights) or heads:
-        hops = HopWeights.from_heads(heads, data) if heads else None
+        hops = HopWeights.from_heads(heads, data.histories, item_links(data)) if heads else None
         priors = replace(Priors.of(weights, data.histories, config.temperature), hops=hops)
     return scorer.with_embeddings(replace(scorer.embeddings(), priors=priors))
 

@@ -11,10 +11,11 @@ from kgrec_dpao.dpao.examples import _sampled
 from kgrec_dpao.dpao.readouts import ReadoutSelection, read_with
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.events import Events
+from kgrec_dpao.graph.item_links import item_links
 from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.scoring.embeddings import hop_weights_of, out_of_fold
 from kgrec_dpao.scoring.hop_weights import folds_of
-from kgrec_dpao.scoring.paths import TERMS, item_links
+from kgrec_dpao.scoring.paths import TERMS
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.trained import Trained
 from tests.support import two_tastes
@@ -64,7 +65,7 @@ def test_scores_are_the_weighted_sum_of_paths_counted_one_by_one(run, shop):
     terms |= {"last_days": faded(days, 3), "last_weeks": faded(days, 20)}
     terms |= {"last_months": faded(days, 120)}
     terms["layers"] = run.scorer.items @ run.scorer.users[user] / hops.temperature * (counts == 0)
-    for name, edges in (("users", data.interactions.T), ("entities", item_links(data, True))):
+    for name, edges in (("users", data.interactions.T), ("entities", item_links(data))):
         edges = edges.toarray()
         steps = edges / np.sqrt(np.outer(edges.sum(1), edges.sum(0)).clip(min=1))
         ends = (0.2 * (counts > 0) + terms["recent_visits"]) @ steps @ steps.T

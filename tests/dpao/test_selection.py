@@ -32,7 +32,7 @@ def test_learned_depths_that_are_better_are_kept():
 def test_otherwise_the_best_pair_is_kept_and_called_a_fallback():
     choice = chosen(PAIR)
     assert (choice.keeps_learned, choice.pair) == (False, (3, 2))
-    assert describe_check(choice.record()).startswith("DPAO fell back to depth 3 for users and 2")
+    assert describe_check(choice.record()).startswith("DPAO reads 3 hops for users and 2")
 
 
 def test_a_hop_that_earns_less_than_it_costs_is_not_taken():
