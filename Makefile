@@ -9,9 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint docs
 
 demo: $(INSTALLED)
-	$(BIN)/python cli.py build-ckg --dataset demo --force
-	$(BIN)/python cli.py train --dataset demo --backbone kgin --dpao --out runs/demo --force
-	$(BIN)/python cli.py recommend runs/demo --user alice
+	$(BIN)/python cli.py build-ckg --dataset demo-shop --force
+	$(BIN)/python cli.py train --dataset demo-shop --backbone kgin --dpao --out runs/demo --force
+	$(BIN)/python cli.py recommend runs/demo --user alice -k 5
 
 # The tests start their servers from an environment that has only requirements-serve.txt.
 test: $(INSTALLED) $(SERVING)

@@ -134,6 +134,7 @@ def build_ckg(
 ) -> None:
     """Build a graph from your tables, a folder or a public data set."""
     from kgrec_dpao.data.datasets.catalogue import CATALOGUE, download
+    from kgrec_dpao.data.datasets.demo import SYNTHETIC
     from kgrec_dpao.data.datasets.folder import dataset_name
     from kgrec_dpao.graph import build, exchange
     from kgrec_dpao.graph.health import health_report
@@ -142,15 +143,15 @@ def build_ckg(
     name = dataset_name(dataset)
     options = {key: value for key, value in options.items() if value is not None}
     options["force"] = force
-    is_own = "spec" in options and name not in (build.DEMO, *CATALOGUE)
+    is_own = "spec" in options and name not in (*SYNTHETIC, *CATALOGUE)
     if is_own or "source" in options or "interactions" in options:
         ckg = build.build_ckg(name=name, **options)
-    elif name == build.DEMO:
-        ckg = build.demo_ckg(**options)
+    elif name in SYNTHETIC:
+        ckg = build.demo_ckg(name, **options)
     elif name in CATALOGUE:
         ckg = build.build_ckg(name=name, source=download(name), **options)
     else:
-        unknown = unknown_name("data set", dataset, [build.DEMO, *CATALOGUE])
+        unknown = unknown_name("data set", dataset, [*SYNTHETIC, *CATALOGUE])
         raise UsageError(f"{unknown} For your own data, add --interactions FILE or --source PATH.")
     _log_relations(ckg)
     logger.info("Stored in %s.", store_ckg(ckg, name, force))

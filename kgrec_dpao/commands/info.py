@@ -80,13 +80,12 @@ def _print_structure(report: Mapping[str, Any]) -> None:
 
 def _list_datasets(as_json: bool) -> None:
     from kgrec_dpao.data.datasets.catalogue import CATALOGUE
-    from kgrec_dpao.data.datasets.demo import DEMO
+    from kgrec_dpao.data.datasets.demo import SYNTHETIC
     from kgrec_dpao.data.datasets.folder import data_folder
     from kgrec_dpao.graph.store import last_built, stored_names
 
     built, last = stored_names(), last_built()
-    available = {DEMO: "Synthetic films and viewers; needs no network"}
-    available |= {name: entry.about for name, entry in CATALOGUE.items()}
+    available = SYNTHETIC | {name: entry.about for name, entry in CATALOGUE.items()}
     if as_json:
         print_json(
             {"folder": str(data_folder()), "built": built, "last": last, "available": available}

@@ -44,7 +44,11 @@ _SUMMARY_KEYS = (
     help="auto, kgin, kgat, lightgcn, ease, itemknn, pop, another that 'kgrec models' lists, "
     "or your own as MODULE:CLASS.",
 )
-@click.option("--dpao", is_flag=True, help="Learn a depth for each user and item.")
+@click.option(
+    "--dpao",
+    is_flag=True,
+    help="Learn how far each user and item looks, and how much each hop counts.",
+)
 @dataset_option
 @click.option(
     "--out",
@@ -159,6 +163,7 @@ def _new_folder(dataset: str | None, backbone: str, dpao: bool) -> Path:
 
 def _report(run: "Run", folder: Path, as_json: bool) -> None:
     from kgrec_dpao.auto.logs import in_words
+    from kgrec_dpao.runs.habits import dpao_in_words
     from kgrec_dpao.runs.train import stored_scores
 
     summary: dict[str, Any] = {
@@ -175,7 +180,10 @@ def _report(run: "Run", folder: Path, as_json: bool) -> None:
         )
     if "selection" in summary:
         click.echo("\n".join(in_words(summary["selection"])))
-    if depths := summary.get("depths"):
+    for line in dpao_in_words(run.state):
+        click.echo(line)
+    depths = summary.get("depths", {})
+    if any(sum(map(bool, counts.values())) > 1 for counts in depths.values()):
         click.echo()
         rows = (
             [f"{side}s", *(f"{n:,}" for n in counts.values())] for side, counts in depths.items()

@@ -14,7 +14,6 @@ from kgrec_dpao.dpao.hiding import NewNodeShares
 from kgrec_dpao.dpao.likelihood import PriorFit
 from kgrec_dpao.dpao.policy import Policy, PolicyLearner, make_environment
 from kgrec_dpao.dpao.selection import Choice, Evaluator, choose
-from kgrec_dpao.dpao.wording import describe_check
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -107,9 +106,7 @@ class Learned:
         for side in self.model.depth_sides:
             share = np.mean([row.get(f"{side}_rewarded_share", 0) for row in self.policy.history])
             logger.debug("%.1f%% of the %s agent's steps earned a reward.", 100 * share, side)
-        if check := self.record().get("depth_check"):
-            logger.info("%s", describe_check(check))
-        if check is None or check["kept"] == "learned":
+        if self.choice is None or self.choice.keeps_learned:
             for side, depth in collapsed(histogram(self.depths, self.model)).items():
                 logger.warning("DPAO gave depth %s to over 95%% of the %ss.", depth, side)
 

@@ -1,6 +1,5 @@
 """A DPAO run from start to end: the rounds, the fit at the chosen depths, and the read-out."""
 
-import logging
 from dataclasses import replace
 from typing import cast
 
@@ -9,7 +8,6 @@ from torch import Tensor
 
 from kgrec_dpao.dpao.loop import Learned, Recipe, learn_depths
 from kgrec_dpao.dpao.readouts import FEWEST_USERS, Kind, ReadoutSelection, read_with
-from kgrec_dpao.dpao.wording import describe_readout
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.base import Arrays, Scorer
@@ -26,7 +24,6 @@ from kgrec_dpao.training.trained import (
 )
 from kgrec_dpao.training.trainer import Trainer
 
-logger = logging.getLogger(__name__)
 _POLICY_SHARE = 0.5  # of a time budget, at most
 
 
@@ -75,7 +72,6 @@ def with_readout(trained: Trained, most_complex: Kind, valid: HeldOut, job: Job)
     trained, heads = tried_readouts(trained, most_complex, valid, job)
     if not heads:
         return trained
-    logger.info("%s", describe_readout(trained.record["readout_check"]))
     return read_with(trained, heads[trained.record["readout_check"]["kept"]])
 
 

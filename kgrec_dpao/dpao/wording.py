@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-_PATHS = "users' own past items and the exact paths from them"
+_PATHS = "past items, similar users and the model's own score"
 
 
 def hops(count: int) -> str:

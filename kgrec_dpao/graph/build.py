@@ -7,6 +7,7 @@ from typing import Any
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.datasets.demo import DEMO, demo_tables
+from kgrec_dpao.data.datasets.demo_shop import shop_tables
 from kgrec_dpao.data.datasets.layouts import open_layout
 from kgrec_dpao.data.inputs import read_inputs
 from kgrec_dpao.data.later import log_format
@@ -51,14 +52,15 @@ def build_ckg(
     return replace(ckg, provenance=ckg.provenance | asdict(noted)).keeping_out()
 
 
-def demo_ckg(**options: Any) -> CKG:
-    """A small synthetic graph of films and viewers. ``options`` are those of ``build_ckg``.
+def demo_ckg(kind: str = DEMO, /, **options: Any) -> CKG:
+    """A small synthetic graph: films, or ``demo-shop``. ``options`` are those of ``build_ckg``.
 
     >>> len(demo_ckg().items)
     400
     """
-    views, films = demo_tables()
-    ckg = build_ckg(**{"interactions": views, "items": films, "name": DEMO} | options)
+    log, sheet = demo_tables() if kind == DEMO else shop_tables()
+    own = {} if kind == DEMO else {"repeats": True, "titles_as_text": False}
+    ckg = build_ckg(**{"interactions": log, "items": sheet, "name": kind} | own | options)
     return replace(ckg, provenance=ckg.provenance | {"synthetic": True})
 
 

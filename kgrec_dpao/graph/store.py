@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kgrec_dpao.caller import spelled
 from kgrec_dpao.data.datasets.catalogue import CATALOGUE
-from kgrec_dpao.data.datasets.demo import DEMO
+from kgrec_dpao.data.datasets.demo import DEMO, SYNTHETIC
 from kgrec_dpao.data.datasets.folder import data_folder, dataset_name, is_dataset_name
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.graph.ckg import CKG
@@ -42,14 +42,14 @@ def graph_folder(path_or_name: PathLike) -> Path:
     name = dataset_name(text)
     if CKG_FORMAT.holds(stored_folder(name)):
         return stored_folder(name)
-    if name == DEMO:
+    if name in SYNTHETIC:
         from kgrec_dpao.graph.build import demo_ckg  # needs Arrow
 
-        demo_ckg().save(stored_folder(DEMO))
-        return stored_folder(DEMO)
+        demo_ckg(name).save(stored_folder(name))
+        return stored_folder(name)
     if name in CATALOGUE:
         raise DataError(f"{name} is not built yet; run: kgrec build-ckg --dataset {name}")
-    known = {*stored_names(), *CATALOGUE, DEMO}
+    known = {*stored_names(), *CATALOGUE, *SYNTHETIC}
     raise UsageError(f"{unknown_name('data set', text, known)} Or make it with build-ckg.")
 
 

@@ -37,6 +37,9 @@ _LEAST_SHARE = 0.1  # for a blend's part, or a second stage's signal, to count a
 _COMMON_SHARE = 0.5  # a value that more of the items have says nothing
 _LEAST_AFFINITY = 0.1  # in standard deviations of the user's scores
 _POPULAR_SHARE = 0.1
+_GAP_TOLERANCE = np.log(1.5)
+_PERIODS = {"day": 1, "few days": 3, "week": 7, "ten days": 10, "two weeks": 14, "three weeks": 21}
+_PERIODS |= {"month": 30, "two months": 61, "three months": 91, "six months": 182, "year": 365}
 _THIS = "this one"
 
 
@@ -108,6 +111,22 @@ class _Cooccurrences:
             return self._targets
         is_type = np.array([kind == event for kind in self._histories.event_types])
         return self._histories.where(is_type[self._histories.types]).binary.T.tocsr()
+
+
+def _rhythm(moments: np.ndarray) -> str:
+    """How often something was done, if most of the gaps between its days are alike.
+
+    >>> _rhythm(np.datetime64("2024-01-01") + np.array([0, 13, 28, 42]))
+    ', about every two weeks'
+    >>> _rhythm(np.datetime64("2024-01-01") + np.array([0, 1, 90]))
+    ''
+    """
+    gaps = np.diff(np.unique(moments.astype("datetime64[D]"))).astype(int)
+    if len(gaps) < 2 or (np.abs(np.log(gaps / np.median(gaps))) < _GAP_TOLERANCE).mean() <= 0.5:
+        return ""
+    return (
+        f", about every {min(_PERIODS, key=lambda x: abs(np.log(_PERIODS[x] / np.median(gaps))))}"
+    )
 
 
 class Reasons:
@@ -231,8 +250,10 @@ class Reasons:
             return
         rows = (history.items == case.item) & history.has_role(event.role)
         rows &= (history.types == history.event_types.index(event)) | (event.role == TARGET)
-        moments = rows.sum() if history.times is None else len(np.unique(history.times[rows]))
-        often = {1: "before", 2: "twice before"}.get(int(moments), f"{moments:,} times before")
+        moments = np.flatnonzero(rows) if history.times is None else np.unique(history.times[rows])
+        count = len(moments)
+        often = {1: "before", 2: "twice before"}.get(count, f"{count:,} times before")
+        often += _rhythm(moments) if history.is_dated else ""
         text = f"Because you {case.verbs.did(_THIS, event)} {often}."
         ids = self._ckg.items[case.item], item_name(self._ckg, case.item)
         yield Reason(kind="repeat", text=text, item=ids[0], label=ids[1], weight=weight)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.caller import setting
 from kgrec_dpao.data import notes
 from kgrec_dpao.errors import UsageError, needing_packages
 from kgrec_dpao.graph.ckg import CKG
@@ -48,7 +49,12 @@ from kgrec_dpao.scoring.base import (
     Scorer,
     ScoresHistories,
 )
-from kgrec_dpao.scoring.embeddings import EmbeddingScorer, EncodesHistories, HasEmbeddings
+from kgrec_dpao.scoring.embeddings import (
+    EmbeddingScorer,
+    EncodesHistories,
+    HasEmbeddings,
+    hop_weights_of,
+)
 from kgrec_dpao.scoring.fold_in import FoldIn
 from kgrec_dpao.scoring.histories import scores_histories
 from kgrec_dpao.scoring.neighbours import CaughtUp
@@ -178,6 +184,12 @@ class Recommender:
             raise UsageError(
                 f"The scores of {self.name} are not dot products, so it has no embeddings to "
                 "export; train a model such as kgin or lightgcn."
+            )
+        if hop_weights_of(self.scorer):
+            notes.warn(
+                "These are the model's own vectors. The run's lists add DPAO's paths to their dot "
+                "products; for vectors that give its lists, train with "
+                f"{setting('layer_weights', 'plain')}."
             )
         users, items = self._embeddings_of_whole_histories().vectors()
         ids = [*list(self.ckg.users)[: len(users)], *list(self.ckg.items)[: len(items)]]

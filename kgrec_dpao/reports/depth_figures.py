@@ -19,9 +19,9 @@ from kgrec_dpao.reports.tables import number
 Row = Mapping[str, Any]
 PairScores = Mapping[tuple[int, int], float]  # by the users' depth and the items'
 _READOUTS = {
-    "plain": "The backbone's own, without weights",
-    "shared": "One set of layer weights for the users, and one for the items",
-    "per-node": "Weights that the agents choose for each user and item",
+    "plain": "The model's layers alone",
+    "shared": "Weighted hops, with one set of weights for everyone",
+    "per-node": "Weighted hops, with weights that the agents choose for each user and item",
 }
 _DEGREE_GROUPS: dict[str, dict[str, Any]] = {
     "no interactions": {"color": ORANGE, "marker": "D"},
@@ -47,16 +47,18 @@ def _readouts(row: Row, metric: str) -> list[Part]:
             kept = f"in {count} of {len(checks)} seeds" if len(checks) > 1 else "yes" * count
             cells.append([kind, number(fmean(scores)), kept, about])
     caption = (
-        f"Ways to join a node's layers, scored on {checks[0]['users']:,} validation users. "
-        "A more complex one is kept only if it is clearly better than the simpler ones. "
+        f"Each of {checks[0]['users']:,} validation users is scored with weights that were fitted "
+        "without them. A more complex read-out is kept only if it does better. "
         + which_seeds([row], "Scores are means over the seeds.")
     )
     header = ["Read-out", f"Validation {metric}", "Kept", "What it is"]
     return [Table("The choice of read-out", header, cells, caption)]
 
 
-def layer_weights(weights: Mapping[str, np.ndarray], degrees: Mapping[str, np.ndarray]) -> Picture:
-    """By side: the (nodes, layers) weights, and each node's number of interactions."""
+def hop_weights(
+    names: Sequence[str], weights: Mapping[str, np.ndarray], degrees: Mapping[str, np.ndarray]
+) -> Picture:
+    """By side: the (nodes, names) weights, and each node's number of interactions."""
     figure, panels = new_panels(len(weights), 2.9, share_y=True)
     for panel, (side, table) in zip(panels, weights.items(), strict=True):
         own = degrees[side]
@@ -64,17 +66,17 @@ def layer_weights(weights: Mapping[str, np.ndarray], degrees: Mapping[str, np.nd
         groups = (own == 0, (own > 0) & (own <= middle), own > middle)
         for members, (label, style) in zip(groups, _DEGREE_GROUPS.items(), strict=True):
             if members.any():
-                panel.plot(table[members].mean(0), label=label, markersize=4, **style)
-        panel.set_xticks(range(table.shape[1]), ["own", *map(str, range(1, table.shape[1]))])
-        panel.set(xlabel=f"Hop of the {side}s")
-    panels[0].set(ylabel="Mean weight", ylim=(0, None))
+                panel.plot(table[members].mean(0), ls="", label=label, markersize=5, **style)
+        panel.set_xticks(range(len(names)), [name.replace("_", " ") for name in names], size=8)
+        panel.set(xlabel=f"Weights of the {side}s", xmargin=0.15)
+    panels[0].set(ylabel="Mean weight")
     legend_above(figure, 3)
     caption = (
-        "How much a node's own embedding and each hop count, by its number of interactions: none, "
-        "up to the median, or more. Lines that part show that DPAO treats those nodes differently; "
-        "lines that coincide mean one read-out for all."
+        "How much the node's own edges, the model's layers and the paths through other users and "
+        "through entities count, by its number of interactions: none, up to the median, or more. "
+        "Marks that lie apart show that DPAO treats those nodes differently."
     )
-    return Picture("Layer weights", figure, caption)
+    return Picture("Hop weights", figure, caption)
 
 
 def _fixed_pairs(row: Row, metric: str) -> list[Part]:

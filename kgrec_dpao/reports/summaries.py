@@ -9,7 +9,7 @@ import numpy as np
 from kgrec_dpao.evaluation.breakdown import breakdown
 from kgrec_dpao.evaluation.groups import repeats_and_new_items
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS, cutoff_of
-from kgrec_dpao.evaluation.significance import Difference, estimate, paired_test
+from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.reports.samples import sample_lists
@@ -98,16 +98,6 @@ def summarise(name: str, job_results: Sequence[JobResult]) -> Row:
         ]
     row["by_seed"] = [{key: one[key] for key in _OF_EACH_SEED if key in one} for one in records]
     return row | {key: first[key] for key in _FROM_THE_FIRST if key in first}
-
-
-def paired_tests(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, Difference]:
-    """For each pair of score tables, the first less the second, corrected for their number."""
-    return {name: paired_test(*pair, comparisons=len(pairs)) for name, pair in pairs.items()}
-
-
-def differences(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, Row]:
-    """``paired_tests`` as JSON values."""
-    return {name: gap.record() for name, gap in paired_tests(pairs).items()}
 
 
 def by_seed(row: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:

@@ -9,7 +9,6 @@ from kgrec_dpao.evaluation.significance import FEWEST_USERS, Difference
 
 VERDICT_VERSION = 2  # of the rules; a study without one was judged by uncorrected intervals
 BEFORE_COMMAND = "To use it: "
-ONE_SEED = "With one seed, the intervals leave out how much one training differs from the next."
 
 
 @dataclass(frozen=True)

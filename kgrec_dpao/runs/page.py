@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from kgrec_dpao.dpao.selection import depth_pairs
-from kgrec_dpao.dpao.wording import describe_check, describe_readout
 from kgrec_dpao.evaluation.significance import Outcome, paired_test
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.inference.ids import item_name
@@ -22,6 +21,7 @@ from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, wi
 from kgrec_dpao.reports.verdicts import Verdict, counted, finding, listed
 from kgrec_dpao.runs import parts_page
 from kgrec_dpao.runs.baselines import baselines
+from kgrec_dpao.runs.habits import dpao_in_words, learned_habits
 from kgrec_dpao.runs.record import RunRecord, trained_part
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.training.trainers import make_trainer
@@ -52,15 +52,14 @@ def run_page(run: RunState) -> Page:
     fit = {**record, "name": trained["backbone"] + "+dpao" * trained["dpao"], "curve": curve}
     parts += [*breakdowns, *figures.learning_curves([fit], metric)]
     if "depths" in record:
-        parts += [*depth_figures.dpao_parts(record, metric), *_layer_weights(run)]
+        parts += [*_habits(run), *depth_figures.dpao_parts(record, metric), *_hop_weights(run)]
     parts += _read_at_all_depths(run, metric)
     parts += parts_page.trials_tables(record)
     parts.append(_settings(record))
 
     details = [
         parts_page.parts_in_words(record),
-        describe_check(record["depth_check"]) if "depth_check" in record else "",
-        describe_readout(record["readout_check"]) if "readout_check" in record else "",
+        *dpao_in_words(run),
         _training_in_words(record),
         _changes_in_words(record),
         "Whether another model would do as well is for kgrec compare to say.",
@@ -149,14 +148,41 @@ def _changes_in_words(record: RunRecord) -> str:
     return f"Since its training it has {listed(made)}." if made else ""
 
 
-def _layer_weights(run: RunState) -> list[Picture]:
+def _habits(run: RunState) -> list[Table]:
+    """No user is named, since a page is passed around."""
+    if not (habits := learned_habits(run)):
+        return []
+    weight = "The weight is what having had an item adds to its score."
+    tables = (
+        ("Bought again", "Item", f"The items that DPAO most readily offers again. {weight}"),
+        ("Bought once", "Item", f"Those that it least readily offers again. {weight}"),
+        (
+            "Regulars and explorers",
+            "Group",
+            "The users in thirds, by how much DPAO favours their past items. Explorers get more "
+            "that is new to them. In Python, run.depths() has each user's own_weight.",
+        ),
+    )
+    return [
+        Table(
+            title,
+            [first, "Users", "Weight", "Came back for it"],
+            [[x.name, f"{x.size:,}", f"{x.weight:+.1f}", f"{x.repeated:.0%}"] for x in rows],
+            caption,
+        )
+        for (title, first, caption), rows in zip(tables, habits, strict=True)
+    ]
+
+
+def _hop_weights(run: RunState) -> list[Picture]:
     if run.record.get("readout_check", {}).get("kept", "plain") == "plain":
         return []
     table, weights, degrees = run.depths(), {}, {}
+    names = [name.removesuffix("_weight") for name in table.filter(like="_weight")]
     for column, side in enumerate(("user", "item")):
         weights[side] = table[table["type"] == side].filter(like="_weight").to_numpy()
         degrees[side] = np.bincount(run.ckg.train[:, column], minlength=len(weights[side]))
-    return [depth_figures.layer_weights(weights, degrees)]
+    return [depth_figures.hop_weights(names, weights, degrees)]
 
 
 def _settings(record: RunRecord) -> Table:

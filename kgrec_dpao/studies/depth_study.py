@@ -5,19 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import product
 
+from kgrec_dpao.caller import option, setting
 from kgrec_dpao.dpao.loop import collapsed
+from kgrec_dpao.dpao.wording import describe_pair, hops
 from kgrec_dpao.errors import UsageError, unknown_name
-from kgrec_dpao.evaluation.significance import Difference
+from kgrec_dpao.evaluation.significance import Difference, paired_test
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.reports.summaries import (
     JobResult,
     Row,
-    differences,
-    paired_tests,
     score_table,
     summarise,
 )
-from kgrec_dpao.reports.verdicts import ONE_SEED, Verdict, counted, finding, listed, remedy
+from kgrec_dpao.reports.verdicts import Verdict, counted, finding, listed, remedy
 from kgrec_dpao.studies.comparing import BASELINES, tuned_results
 from kgrec_dpao.studies.depth_arms import ARMS, HOP_COSTS, hop_cost_arm, run_arm, run_fixed
 from kgrec_dpao.studies.jobs import study_plan
@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 FIXED, FRONTIER = "fixed", "frontier"
 _CONTROLS = ("pair", "shared", "shuffled", "degree", "random", "redrawn")
 _BASELINE_TRIALS = 9
+_FIXED = "that many hops for all, and the best weights that all nodes share"
 _PER_NODE = "a choice per node"
 
 
@@ -122,19 +123,20 @@ def _analysed(job_results: dict[str, list[JobResult]]) -> Results:
     fixed = [name for name in rows if name.startswith("depth-")]
     best_fixed = max(fixed, key=lambda name: rows[name]["valid"])
     for name, row in rows.items():
-        row["about"] = ARMS[name].about if name in ARMS else "" if name in fixed else "tuned"
+        row["about"] = ARMS[name].about if name in ARMS else _FIXED if name in fixed else "tuned"
     # The best fixed depth is one planned test. The controls are corrected among themselves, and so
     # are the other arms, which therefore cannot change the verdict.
     controls = [name for name in _CONTROLS if name in rows]
     rest = [name for name in rows if name not in (best_fixed, *controls, "dpao")]
     gaps: dict[str, Difference] = {}
     for family in ([best_fixed], controls, rest):
-        gaps |= paired_tests({name: (tables["dpao"], tables[name]) for name in family})
+        gaps |= {x: paired_test(tables["dpao"], tables[x], len(family), draws=True) for x in family}
     for name, gap in gaps.items():
         rows[name]["dpao_ahead_by"] = gap.record()
     variants = [name for name in rows if name in ARMS]
-    for name, row in differences({n: (tables[n], tables[best_fixed]) for n in variants}).items():
-        rows[name]["to_best_fixed"] = row
+    for name in variants:
+        gap = paired_test(tables[name], tables[best_fixed], len(variants), draws=True)
+        rows[name]["to_best_fixed"] = gap.record()
     rows["dpao"]["to_best_fixed"] = gaps[best_fixed].record()
     kept = [_kept(result.record) for result in job_results["dpao"]]
     was_cut_short = any(_ends_at_its_best(result.record) for result in job_results[best_fixed])
@@ -150,12 +152,26 @@ def _kept(record: Row) -> str:
     readout = record.get("readout_check", {}).get("kept")
     if record["depth_check"]["kept"] == "learned" or readout == "per-node":
         return _PER_NODE
-    return "a shared read-out" if readout == "shared" else "a fixed pair of depths"
+    return "one set of weights for all" if readout == "shared" else "a fixed pair of depths"
 
 
 def _ends_at_its_best(record: Row) -> bool:
     scores = [score for _, score in record.get("curve", ())]
     return bool(scores) and scores[-1] > max(scores[:-1], default=-1)
+
+
+def _advice(gap: Difference, depth: int, fixed: Row) -> str:
+    """A fixed depth gets DPAO's paths here, and an ordinary training at that depth would not."""
+    with_dpao = f"Train with {option('dpao', True)}"
+    if gap.sign > 0:
+        return f"{with_dpao}."
+    if fixed.get("readout_check", {}).get("kept") != "shared":
+        return f"Train with {option('depth', depth)}, without DPAO."
+    if gap.sign < 0:
+        return f"{with_dpao}, {option('depth', depth)} and {setting('layer_weights', 'shared')}."
+    scores = fixed["readout_check"]["scores"]
+    gain = scores["shared"] / (scores["plain"] or 1) - 1
+    return f"{with_dpao}: its paths, which every arm here has, add {gain:.0%} on validation."
 
 
 def _verdict(
@@ -167,26 +183,29 @@ def _verdict(
 ) -> Verdict:
     gap, dpao = gaps[best_fixed], rows["dpao"]
     unbeaten = [name for name in _CONTROLS if name in gaps and gaps[name].sign <= 0]
+    depth = int(best_fixed.removeprefix("depth-"))
+    fixed = f"the best fixed depth, {hops(depth)}"
     if gap.sign < 0:
-        decision = "DPAO is worse than the best fixed depth here."
+        found = f"DPAO is worse than {fixed}."
     elif gap.is_open:
-        decision = f"There are {gap.outcome} whether DPAO beats the best fixed depth here."
+        found = f"There are {gap.outcome} whether DPAO beats {fixed}."
     elif gap.sign == 0:
-        decision = "There is no difference between DPAO and the best fixed depth here."
+        found = f"There is no difference between DPAO and {fixed}."
     elif was_cut_short:
-        decision = "DPAO is ahead, but the best fixed depth was still improving when it stopped."
+        found = f"DPAO is ahead, but {fixed}, was still improving when it stopped."
     elif unbeaten or _PER_NODE not in kept or "shuffled" not in rows:
-        decision = (
-            "DPAO beats the best fixed depth, but its choice per node is not shown to be why."
-        )
+        found = f"DPAO beats {fixed}, but its choice per node is not shown to be why."
     else:
-        decision = "DPAO's choice per node helps: it beats the best fixed depth and every control."
+        found = f"DPAO's choice per node helps: it beats {fixed}, and every control."
+    decision = f"{_advice(gap, depth, rows[best_fixed])} {found}"
     confidence = (
         f"Against {best_fixed}, which validation picked: {finding(gap)}, in "
         f"{dpao['seconds'] / rows[best_fixed]['seconds']:.2f} times its time."
     )
     choices = (f"{choice} in {kept.count(choice)}" for choice in dict.fromkeys(kept))
     details = [f"Of {counted(len(kept), 'seed')}, validation kept {listed(choices)}."]
+    if dpao["depth_check"]["kept"] == "fixed":
+        details.append(f"In the first, DPAO read {describe_pair(dpao['depth_check']['pair'])}.")
     if was_cut_short and gap.sign > 0:
         details.append("DPAO's rounds are extra training; allow more epochs or time to be fair.")
     if unbeaten:
@@ -196,5 +215,5 @@ def _verdict(
         details += [f"In the first seed, over 95% of the {s}s took depth {d}." for s, d in sides]
     ahead = [name for name in BASELINES if name in gaps and gaps[name].sign < 0]
     details += [f"Tuned {name} is ahead of DPAO beyond noise." for name in ahead]
-    details += [remedy([gap]), ONE_SEED * (len(kept) == 1)]
+    details.append(remedy([gap]))
     return Verdict(decision, confidence, tuple(filter(None, details)), gap.outcome.value)

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from kgrec_dpao.scoring.hop_weights import folds_of
 from kgrec_dpao.scoring.paths import TERMS
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.trained import Trained
+from tests.reports.checks import assert_legible
 from tests.support import two_tastes
 
 ORDERS, PRODUCTS = shop_tables(300)
@@ -112,7 +114,7 @@ def test_a_stored_run_scores_known_users_and_histories_as_before(run, tmp_path):
     assert loaded.evaluate(10) == run.evaluate(10)
     days = pd.date_range("2024-05-01", periods=4, freq="14D").repeat(2)
     history = pd.DataFrame(
-        {"user": "new", "item": ["acorn-milk", "acorn-kettle"] * 4, "time": days}
+        {"user": "new", "item": ["acorn-milk", "acorn-kettle"] * 4, "order_date": days}
     ).drop([3, 5, 7])
     lists = [own.recommend(history=history, k=20) for own in (run, loaded)]
     pd.testing.assert_frame_equal(*lists)
@@ -129,7 +131,7 @@ def test_a_users_score_does_not_depend_on_who_is_scored_with_them(run):
 
 def test_updates_new_items_and_erasure_reach_the_paths(run):
     days = pd.date_range("2024-06-01", periods=4, freq="7D")
-    updated = run.update(pd.DataFrame({"user": "newcomer", "item": "fern-tea", "time": days}))
+    updated = run.update(pd.DataFrame({"user": "newcomer", "item": "fern-tea", "order_date": days}))
     assert updated.recommend(["newcomer"], k=1)["item"][0] == "fern-tea"
     forgotten = updated.forget("newcomer")
     assert len(hop_weights_of(forgotten.scorer).paths.known) == len(ORDERS)
@@ -144,7 +146,22 @@ def test_an_explanation_says_how_often_a_staple_is_bought(run):
     staple = ORDERS.query("user == 'alice'")["item"].mode()[0]
     reason = run.explain("alice", staple)["reasons"][0]
     assert reason["kind"] == "repeat"
-    assert reason["weight"] > 0
+    assert re.search(
+        r"times before, about every (ten days|two weeks|three weeks|month)\.", reason["text"]
+    )
+
+
+def test_the_page_says_what_is_bought_again_and_who_explores(run):
+    assert_legible(page := run.report())
+    tables = {part.title: part for part in page.parts}
+    goods = set(PRODUCTS.loc[PRODUCTS["category"].isin([*CONSUMABLES]), "title"])
+    assert {row[0] for row in tables["Bought again"].rows} <= goods
+    assert not {row[0] for row in tables["Bought once"].rows} & goods
+    assert [row[0] for row in tables["Regulars and explorers"].rows][::2] == [
+        "Regulars",
+        "Explorers",
+    ]
+    assert any("explorers" in line for line in page.verdict)
 
 
 def test_a_refit_and_a_sequential_model_keep_the_heads(shop):

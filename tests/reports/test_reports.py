@@ -6,7 +6,7 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.metrics import METRICS
-from kgrec_dpao.reports.depth_figures import dpao_parts, layer_weights
+from kgrec_dpao.reports.depth_figures import dpao_parts, hop_weights
 from kgrec_dpao.reports.figures import learning_curves
 from kgrec_dpao.reports.page import Page, Table
 from kgrec_dpao.studies.depth_frontier import frontier_parts, undominated
@@ -154,9 +154,9 @@ def test_the_frontier_keeps_the_undominated_pairs_and_its_labels_apart():
     assert len(parts[2].rows) == 20
 
 
-def test_layer_weights_are_averaged_by_degree():
+def test_hop_weights_are_averaged_by_degree():
     weights, degrees = np.array([[0, 2], [1, 1], [1, 3], [4, 0]]), np.array([0, 1, 2, 9])
-    picture = layer_weights({"item": weights}, {"item": degrees})
+    picture = hop_weights(["own", "users"], {"item": weights}, {"item": degrees})
     lines = {line.get_label(): line.get_ydata().tolist() for line in picture.figure.axes[0].lines}
     assert lines == {"no interactions": [0, 2], "few": [1, 2], "many": [4, 0]}
 

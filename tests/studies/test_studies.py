@@ -117,7 +117,8 @@ def test_a_depth_study_has_every_arm_and_a_verdict(answer):
     assert arms["shuffled"]["depths"] == arms["dpao"]["depths"]
     assert arms[found["best_fixed"]]["valid"] == max(arms[f"depth-{d}"]["valid"] for d in (1, 2))
     assert arms["depth-1"]["sampled_edges"] < arms["depth-2"]["sampled_edges"]
-    assert found["verdict"][2].startswith("Of 1 seed, validation kept a ")
+    assert found["verdict"][2].startswith("Of 1 seed, validation kept ")
+    assert "too few" in found["verdict"][0]
     points = [(p.get("user"), p.get("item"), p.get("hop_cost")) for p in found["frontier"]]
     pairs = [(user, item, None) for user in (1, 2) for item in (1, 2)]
     assert points == [*pairs, *((None, None, cost) for cost in (0, *HOP_COSTS))]
@@ -127,23 +128,24 @@ def test_a_depth_study_has_every_arm_and_a_verdict(answer):
 @pytest.mark.parametrize(
     ("over_fixed", "over_shuffled", "kept", "last_score", "verdict"),
     [
-        (0.1, 0.1, "learned", 0.4, "DPAO's choice per node helps"),
-        (0.1, 0.1, "fixed", 0.4, "DPAO beats the best fixed depth, but"),
-        (0.1, 0.0, "learned", 0.4, "DPAO beats the best fixed depth, but"),
-        (0.1, 0.1, "learned", 0.6, "DPAO is ahead, but the best fixed depth was still improving"),
+        (0.1, 0.1, "learned", 0.4, "Train with dpao=True. DPAO's choice per node helps"),
+        (0.1, 0.1, "fixed", 0.4, "Train with dpao=True. DPAO beats the best fixed depth, 1 hop"),
+        (0.1, 0.0, "learned", 0.4, "Train with dpao=True. DPAO beats the best fixed depth, 1 hop"),
+        (0.1, 0.1, "learned", 0.6, "1 hop, was still improving when it stopped."),
         (0.0, 0.1, "learned", 0.4, "There are too few users to tell"),
-        (-0.1, 0.1, "learned", 0.4, "DPAO is worse"),
+        (-0.1, 0.1, "learned", 0.4, "Train with depth=1, without DPAO. DPAO is worse"),
     ],
 )
 def test_the_verdict_on_dpao(over_fixed, over_shuffled, kept, last_score, verdict):
     record = {"test": {}, "by_activity": [], "by_popularity": [], "seconds": 1, "valid": 0.5}
-    record |= {"depth_check": {"kept": kept}, "depths": {}, "curve": [[1, 0.5], [2, last_score]]}
+    record |= {"depth_check": {"kept": kept, "pair": {"user": 1, "item": 1}}, "depths": {}}
+    record["curve"] = [[1, 0.5], [2, last_score]]
     noise = np.tile([0.01, -0.01], 20)
     scores = {"depth-1": noise - over_fixed, "shuffled": noise - over_shuffled, "dpao": 0 * noise}
     job_results = {
-        name: [workers.JobResult(record, {"scores": 0.5 + s})] for name, s in scores.items()
+        name: [workers.JobResult(record, {"scores": 0.5 + s})] * 2 for name, s in scores.items()
     }
-    assert depth_study._analysed(job_results)["verdict"][0].startswith(verdict)
+    assert verdict in depth_study._analysed(job_results)["verdict"][0]
 
 
 def test_the_dpao_arm_is_what_train_gives_whether_or_not_its_rounds_are_shared(tmp_path):

@@ -5,7 +5,11 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-DEMO = "demo"
+DEMO, DEMO_SHOP = "demo", "demo-shop"
+SYNTHETIC = {
+    DEMO: "Synthetic films and viewers; needs no network",
+    DEMO_SHOP: "A synthetic shop with consumables and one-off purchases; needs no network",
+}
 N_USERS, N_FILMS, N_DIRECTORS, N_ACTORS = 600, 400, 48, 120
 
 _GENRES = ["Comedy", "Crime", "Drama", "Fantasy", "Horror", "Romance", "Science Fiction", "Western"]

@@ -7,7 +7,6 @@ import pandas as pd
 
 from kgrec_dpao.data.datasets.demo import people_names
 
-DEMO_SHOP = "demo-shop"
 CONSUMABLES = {
     "Dairy": ("milk", "yoghurt", "butter", "cheese"),
     "Bakery": ("bread", "rolls", "bagels", "crackers"),
@@ -27,7 +26,7 @@ _FIRST_DAY, _DAYS, _STAPLES = np.datetime64("2024-01-01"), 180, 5
 
 
 def shop_tables(n_customers: int = 600) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Order lines (``user``, ``item``, ``time``) and the products' sheet.
+    """Order lines (``user``, ``item``, ``order_date``) and the products' sheet.
 
     Customers keep to two categories of each kind of goods, and come every 10 or 14 days. Two in
     three are regulars, who restock their staples; the others try what they have not had. Nobody
@@ -59,5 +58,5 @@ def shop_tables(n_customers: int = 600) -> tuple[pd.DataFrame, pd.DataFrame]:
             else:
                 basket = [consumables.pop(), consumables.pop()]
             lines += [(customer, item, _FIRST_DAY + day) for item in (*basket, durables.pop())]
-    orders = pd.DataFrame(lines, columns=["user", "item", "time"])
+    orders = pd.DataFrame(lines, columns=["user", "item", "order_date"])
     return orders.assign(item=sheet["item"].to_numpy()[orders["item"]]), sheet
