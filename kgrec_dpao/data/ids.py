@@ -27,6 +27,12 @@ def as_text(values: pd.Series) -> pd.Series:
     if isinstance(values.dtype, pd.CategoricalDtype):
         names = as_text(pd.Series(values.cat.categories)).array
         return pd.Series(names.take(codes_of(values), allow_fill=True, fill_value=""), values.index)
+    if values.dtype.kind == "f":  # prices recur, and each is spelled only once
+        codes, distinct = pd.factorize(values)
+        names = pd.array([*map(cell_text, distinct.astype(object))], dtype="str")
+        return pd.Series(
+            names.take(codes, allow_fill=True, fill_value=""), values.index, name=values.name
+        )
     kind = pd.api.types.infer_dtype(values)
     if kind in ("string", "integer"):
         text = values.astype("str").fillna("")

@@ -51,7 +51,7 @@ def test_an_unknown_zone_is_not_taken_for_utc(times):
 
 def test_a_year_of_two_digits_may_come_first(times):
     cells = "23/11/27", "23/12/14"
-    with pytest.raises(DataError, match="--date-order dmy or ymd"):
+    with pytest.raises(DataError, match="date_order= as dmy or ymd"):
         times(*cells)
     assert times(*cells, date_order="ymd")[1] == pd.Timestamp("2023-12-14")
     assert times("27/11/23", "14/12/23")[1] == pd.Timestamp("2023-12-14")
