@@ -2,7 +2,10 @@ site_name: kgrec-dpao
 theme:
   name: readthedocs
   highlightjs: false
-exclude_docs: docstrings.py
+hooks: [docs/settings_hook.py]
+exclude_docs: |
+  docstrings.py
+  settings_hook.py
 validation:
   anchors: warn
 plugins:
@@ -40,5 +43,6 @@ nav:
   - Running in production: production.md
   - Scaling: scaling.md
   - Benchmarks: benchmarks.md
+  - Settings: settings.md
   - API reference: api.md
   - Architecture and contributing: architecture.md
