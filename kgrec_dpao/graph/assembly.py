@@ -44,7 +44,8 @@ def assemble(
         raise DataError("There are no interactions to train on; give at least one.")
     all_triples = join_triples(facts)
     listed = {"user": pd.Series([]), "item": pd.Series(items)}
-    ids, test_only = {}, {}
+    ids: dict[str, pd.Index] = {}
+    test_only = {}
     for kind in ("item", "user"):
         # A dislike brings no item into the graph. It does bring its user, whose lists must heed it.
         parts = [(rows, ~has_role(rows, NEGATIVE)) for rows in split]

@@ -327,4 +327,4 @@ class EventParts(NamedTuple):
     def with_items(self, places: np.ndarray, n_items: int) -> Self:
         """The same events with item i at ``places[i]``."""
         users = np.arange(self.train.n_users)
-        return self._make(part.renumbered(users, places, len(users), n_items) for part in self)
+        return type(self)(*(part.renumbered(users, places, len(users), n_items) for part in self))

@@ -5,15 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
-import numpy as np
-
-from kgrec_dpao.data.events.types import TARGET
-from kgrec_dpao.data.splits.holdout import SHARE
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
-from kgrec_dpao.graph.assembly import target_pairs
 from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.graph.events import EventParts
 from kgrec_dpao.graph.renumbering import Renumbering
+from kgrec_dpao.graph.windows import with_validation_part
 from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.runs.baselines import baselines
 from kgrec_dpao.runs.record import RunRecord
@@ -40,7 +35,7 @@ def train_final(
     own, refits = ckg, refit or plan.model.tunes_itself
     if not holds_out(ckg):
         logger.info("This graph holds nothing out, so a tenth of its events serve as validation.")
-        own = _with_validation_part(ckg)
+        own = with_validation_part(ckg)
 
     run, fitted = train(own, job.share(_CHOOSING_AND_REFIT_SHARE if refits else _CHOOSING_SHARE))
     if fitted.problem:
@@ -67,24 +62,3 @@ def train_final(
     scorer, fitted = plan.refit(whole.training_graph(), fitted, job.part("final-main"))
     final = cast(RunRecord, {**fitted.record, "final": True, "seconds": job.deadline.elapsed})
     return RunState(whole, scorer, final, fitted.arrays, own_classes), fitted
-
-
-def _with_validation_part(ckg: CKG) -> CKG:
-    """The latest tenth of the events, or of each user's where times only give an order.
-
-    Without times, it is a random tenth of the pairs.
-    """
-    events = ckg.known_events()
-    if events.times is None:
-        marks = events.binary.copy()
-        marks.data = np.random.default_rng(0).random(marks.nnz) < SHARE
-        is_held_out = events.is_among(marks)
-    elif events.is_dated:
-        times = np.sort(events.times[events.has_role(TARGET)])
-        is_held_out = events.times > times[int((1 - SHARE) * (len(times) - 1))]
-    else:
-        ages, sizes = events.ages(), np.diff(events.offsets)[events.users]
-        is_held_out = ages < np.minimum(SHARE * sizes, ages[events.offsets[events.users]])
-    parts = EventParts(*map(events.where, (~is_held_out, is_held_out, np.arange(0))))
-    train, valid, _ = target_pairs(parts, ckg.repeats)
-    return replace(ckg, train=train, valid=valid, events=ckg.events and parts)

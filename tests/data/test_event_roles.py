@@ -88,10 +88,11 @@ def test_returns_equal_a_stack_of_units(lines):
         ("item day event", "a,1,buy a,2,add_to_cart a,3,remove_from_cart", {"a": 1}),
         ("item day event", "a,1,add_to_cart a,2,remove_from_cart b,1,add_to_cart", {"b": 1}),
         # A status is said of its own order, and undoes no other.
-        ("item day status", "a,1,paid a,2,Refunded b,1,failed c,1,shipped", {"a": 1, "c": 1}),
+        ("item day status", "a,1,paid a,2,Refunded b,1,failed c,1,SHIPPED", {"a": 1, "c": 1}),
         ("item day event", "a,1,paid a,2,refunded b,1,refunded", {"a": 1}),
         ("item day order_id status", "a,1,7,paid a,2,8,paid a,3,7,refunded", {"a": 1}),
         ("item event status", "a,buy,cancelled b,buy,completed c,view,", {"b": 1}),
+        ("item status", "a,\uff50\uff41\uff49\uff44 b,void", {"a": 1}),
         ("item is_returned", "a,yes b,no", {"b": 1}),
         ("item status", "a,active b,discontinued", {"a": 1, "b": 1}),
         ("item day rating", "a,2,1 a,1,5 b,1,1 b,2,5 c,1,4 c,2,", {"b": 1, "c": 2}),

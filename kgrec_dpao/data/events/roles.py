@@ -210,7 +210,7 @@ def _roles_of_types(logs: Collection[pd.DataFrame], named: NamedTypes) -> dict[s
     if not names:
         return {}
 
-    roles = {name: role for name in names if (role := _unwanted_role(name, names))} | given
+    roles = {name: guess for name in names if (guess := _unwanted_role(name, names))} | given
     other = IGNORED if _are_statuses(names) else EVIDENCE
     if TARGET not in given.values():
         rest = [name for name in found[0] if name not in roles]
@@ -224,7 +224,7 @@ def _roles_of_types(logs: Collection[pd.DataFrame], named: NamedTypes) -> dict[s
 
 def _likely_targets(candidates: list[str], names: list[str], other_role: str) -> list[str]:
     """The types that say most about taste. An unknown word is one only if it stands alone."""
-    best = next((m for m in _MOST_TELLING if m in map(meaning_of, candidates)), None)
+    best = next((m for m in _MOST_TELLING if m in {*map(meaning_of, candidates)}), None)
     targets = [name for name in candidates if best and meaning_of(name) == best]
     if _are_statuses(names):
         targets, best = [*filter(is_good_status, candidates)], None

@@ -113,12 +113,11 @@ def _latest_sound_date(times: np.ndarray, users: pd.Series, known: np.ndarray) -
         is_later = times > moments[place]
         n_later = users[is_later & (times <= moments[-1])].nunique()
         usual = gaps[max(0, place - _RECENT_MOMENTS) : place]
-        # A shop may open again after a pause, but then several customers come, or the same day's
-        # table has no earlier rows.
-        is_long = gaps[place] > (300 * _DAY if is_later.all() else 10 * usual.max(initial=_DAY))
-        is_few = n_later <= max(1, users.nunique() // 50) and is_later.sum() <= max(
-            1, (len(known) + len(times)) // 10
-        )
+        # With no sound row beside them, only a gap of about a year tells a slip from a pause.
+        is_long = gaps[place] > (300 * _DAY if is_later.all() else 10 * max([_DAY, *usual]))
+        # When a shop opens again, more than a customer or two come.
+        is_few = n_later <= max(1, users.nunique() // 50)
+        is_few &= is_later.sum() <= max(1, (len(known) + len(times)) // 10)
         if is_long and is_few and (len(usual) >= 10 or gaps[place] > 3000 * _DAY):
             return moments[place]
     return moments[-1]

@@ -1,6 +1,7 @@
 """What the usual names of event types and of order statuses mean."""
 
 import re
+import unicodedata
 from typing import Literal, TypeAlias
 
 from kgrec_dpao.data.io.columns import name_key
@@ -69,4 +70,5 @@ def is_about_a_list(name: str) -> bool:
 
 
 def _fits(name: str, words: str) -> bool:
-    return re.fullmatch(f"{_THING}({words}){_THING}", name_key(name)) is not None
+    key = name_key(unicodedata.normalize("NFKC", name))  # which makes wide letters plain
+    return re.fullmatch(f"{_THING}({words}){_THING}", key) is not None

@@ -106,7 +106,7 @@ def _count_scored(log: Log, parts: np.ndarray, part: int) -> int:
     if not log.repeats:
         keys = packed(log.users, log.items)
         users = users[~pd.Index(keys[held]).isin(keys[log.is_target & (parts < part)])]
-    return np.count_nonzero(np.bincount(log.users[known], minlength=log.n_users)[np.unique(users)])
+    return len(np.intersect1d(users, np.flatnonzero(np.bincount(log.users[known]))))
 
 
 def keep_split(
