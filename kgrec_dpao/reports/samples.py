@@ -70,7 +70,8 @@ class _Names:
     def of(self, item: int) -> str:
         tails = self._triples[self._triples[:, 0] == len(self._ckg.users) + item, 2]
         values = [
-            readable(self._ckg.entities[x]) for x in tails[:_VALUES_SHOWN] - self._first_entity
+            readable(self._ckg.entities[x])
+            for x in (tails[:_VALUES_SHOWN] - self._first_entity).tolist()
         ]
         return item_name(self._ckg, item) + f" [{', '.join(values)}]" * bool(values)
 

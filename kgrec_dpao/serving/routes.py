@@ -57,7 +57,7 @@ def add_lists(router: APIRouter, service: Service) -> None:
         """The same from JSON."""
         return _similar(service.served, asked)
 
-    @router.get("/popular", **lists | {"response_model": responses.PopularItems})
+    @router.get("/popular", tags=["Lists"], response_model=responses.PopularItems)
     def popular(asked: Annotated[requests.ListQuery, Query()]) -> Response:
         """The items that the most users have."""
         with notes.recording() as noted:

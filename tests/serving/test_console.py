@@ -160,7 +160,8 @@ def test_the_opening_list_obeys_the_controls(open_page, address):
 
 def test_behind_a_key_a_long_history_is_counted_paged_and_marks_dislikes(open_page, serving):
     rows = [("ann", f"film-{n}", 1 if n >= 78 else 5, n) for n in range(80)]
-    log = pd.DataFrame([*rows, ("bo", "film-0", 5, 0)], columns=["user", "item", "rating", "time"])
+    rows += [("bo", f"film-{n}", 5, n) for n in (78, 79)]
+    log = pd.DataFrame(rows, columns=["user", "item", "rating", "time"])
     kg.train(kg.build_ckg(log, min_rating=3, split="none"), "pop").save("run")
     Path("key").write_text("open-sesame")
     with serving("run", "--api-key-file", Path("key").absolute()) as server:
