@@ -16,7 +16,7 @@ from scipy import sparse
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes.catalogue import NO_VALUE, readable
+from kgrec_dpao.data.attributes.catalogue import NEARLY_ALL, NO_VALUE, SOLD_OUT, Catalogue, readable
 from kgrec_dpao.errors import DataError, UnknownId, UsageError, unknown_name
 from kgrec_dpao.features.encoder import SIMILAR_TEXT, SIMILAR_VECTOR
 from kgrec_dpao.inference.ids import IdResolver
@@ -160,9 +160,20 @@ class ItemAttributes:
     Relations are named in any letter case, and an IRI also by its last part.
     """
 
-    def __init__(self, ids: IdResolver) -> None:
-        self._ids, self._ckg, self._catalogue = ids, ids.ckg, ids.ckg.catalogue
+    def __init__(self, ids: IdResolver, catalogue: Catalogue) -> None:
+        self._ids, self._ckg, self._catalogue = ids, ids.ckg, catalogue
         self.named = cache(self._find)
+
+    def refreshed(self, values: Mapping[str, pd.Series]) -> "ItemAttributes":
+        """A copy with further values, as ``Catalogue.refreshed`` takes them."""
+        return ItemAttributes(self._ids, self._catalogue.refreshed(values))
+
+    @cached_property
+    def available(self) -> np.ndarray | None:
+        """Marks the items that are not sold out, unless all are such."""
+        marks = self._catalogue.values.get(SOLD_OUT, pd.Series([], dtype="str"))
+        gone = self._ckg.items.positions(marks.index[marks != NO_VALUE])
+        return ~np.isin(np.arange(len(self._ckg.items)), gone) if len(gone) else None
 
     def matching(self, condition: Condition) -> np.ndarray:
         """Mark the items that meet it. One whose value is unknown meets none."""
@@ -222,7 +233,8 @@ class ItemAttributes:
 
     @cached_property
     def _names(self) -> list[str]:
-        return [*dict.fromkeys([*self._ckg.relations, *self._catalogue.values])]
+        names = dict.fromkeys([*self._ckg.relations, *self._catalogue.values])
+        return [name for name in names if name != SOLD_OUT]
 
     @cached_property
     def _relations(self) -> dict[str, list[str]]:
@@ -243,7 +255,11 @@ class ItemAttributes:
         rows = pd.concat(map(self._rows, names), ignore_index=True)
         is_stated = np.bincount(rows["item"], minlength=len(self._ckg.items)) > 0
         rows = rows[rows["value"] != NO_VALUE]
-        return Attribute(readable(names[0]), rows, is_stated | self._described_at_build)
+        if any(name in self._ckg.relations for name in names):
+            is_stated |= self._described_at_build
+        has_value = np.bincount(rows["item"], minlength=len(is_stated)) > 0
+        is_expected = has_value.sum() >= NEARLY_ALL * is_stated.sum()
+        return Attribute(readable(names[0]), rows, has_value if is_expected else is_stated)
 
     def _rows(self, relation: str) -> pd.DataFrame:
         rows, today = self._in_triples(relation), self._catalogue.values.get(relation)
@@ -267,7 +283,7 @@ class ItemAttributes:
         if [id_ for id_, _ in named] != [f"{relation}=1"]:
             return rows
         # A column of yes and no gave triples only for the yes.
-        others = np.setdiff1d(np.flatnonzero(~self._is_arrival), rows["item"])
+        others = np.setdiff1d(np.flatnonzero(self._described_at_build), rows["item"])
         return pd.concat([rows, pd.DataFrame({"item": others, "value": "0"})])
 
     @property

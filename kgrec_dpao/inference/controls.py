@@ -1,35 +1,39 @@
 """What a request may ask of a list, in the one form that Python, the commands and HTTP share.
 
-A new control is a field of ``ListControls``, which ``ListRules`` turns into a step of ``rule_out``
-or of ``choose``. Every kind of list then has it.
+A new control is a field of ``ListControls``, which ``rules.RuleBook`` turns into a step of
+``ListRules``. Every kind of list then has it.
 """
 
+from __future__ import annotations
+
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+import tomllib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import date, datetime, time
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Self, TypeAlias
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from kgrec_dpao.data import notes
-from kgrec_dpao.data.vocabulary import Vocabulary
-from kgrec_dpao.errors import DataError, UsageError
-from kgrec_dpao.graph.training_graph import pair_matrix
-from kgrec_dpao.inference.attributes import Condition, ItemAttributes
-from kgrec_dpao.inference.diversity import LONGEST_DIVERSE_LIST, Diversifier, ItemSimilarity
-from kgrec_dpao.inference.histories import items_by_user
-from kgrec_dpao.inference.ids import Ids, as_id, as_id_list, look_alikes, positions_of
-from kgrec_dpao.scoring.ranking import NO_ITEM, top_k
+from kgrec_dpao.caller import option
+from kgrec_dpao.errors import DataError, UsageError, unknown_name
+from kgrec_dpao.inference.attributes import Condition
+from kgrec_dpao.inference.ids import Ids, as_id, as_id_list
 
 # The same items for everyone, or each user's own: as a mapping, or a table of users and items.
 ItemSelection: TypeAlias = Ids | Mapping[Any, Ids] | pd.DataFrame
 Where: TypeAlias = Mapping[str, Ids] | Iterable[str] | str
-Caps: TypeAlias = Mapping[str, int] | Iterable[str] | str
+Numbered: TypeAlias = Mapping[str, float] | Iterable[str] | str  # {"brand": 2}, or "brand=2"
 
-_PURPOSES = {True: "to keep", False: "to leave out"}
+FOR_YOU, BUY_AGAIN, NEW_FOR_YOU = OWN_PLACEMENTS = "for-you", "buy-again", "new-for-you"
+CART, SIMILAR, TOGETHER = "cart", "similar", "together"
+_PLACEMENTS = (*OWN_PLACEMENTS, CART, SIMILAR, TOGETHER)
+_ACTIONS = ("ban", "where", "boost", "pin", "reserve", "rest_after")
+_RULE_KEYS = (*_ACTIONS, "name", "start", "end", "placements")
+_LARGEST_FACTOR = 1e9
 # The first "=" ends the operator, so a value may hold any character.
 _CONDITION = re.compile(r"([^=]*?)([!<>]?=)(.*)|(.*)([<>])(.*)", re.DOTALL)
 
@@ -49,154 +53,117 @@ class ListControls:
     never: ItemSelection | None = None
     where: Where | None = None
     include_seen: bool | None = None  # None follows the graph: with repeats, seen items are listed
-    max_per: Caps | None = None
+    max_per: Numbered | None = None
     diversity: float = 0.0
-    conditions: list[Condition] = field(init=False, repr=False)  # ``where``, parsed
-    caps: dict[str, int] = field(init=False, repr=False)  # ``max_per``, parsed
+    offset: int = 0
+    placement: str = FOR_YOU
+    boost: Numbered | None = None
+    pin: Numbered | None = None
+    reserve: Numbered | None = None
+    rest_after: int | None = None
+    # How often each user was shown each item. Only ``get`` is called, and only for resting.
+    shown: Mapping[str, Mapping[str, int]] | None = None
+    rules: str | os.PathLike[str] | tuple[Rule, ...] | None = None  # a file, or ``read_rules``'s
+    reasons: bool = False
+    allow_unknown: bool = False
+    # The same, parsed:
+    conditions: list[Condition] = field(init=False, repr=False)
+    caps: dict[str, int] = field(init=False, repr=False)
+    boosts: list[tuple[Condition | str, float]] = field(init=False, repr=False)
+    places: list[tuple[Condition | str, int]] = field(init=False, repr=False)  # a pin has an id
+    standing: tuple[Rule, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.diversity, Real) or not 0 <= float(self.diversity) <= 1:
             raise UsageError(f"diversity must be a number from 0 to 1, not {self.diversity!r}.")
         if self.include_seen not in (None, True, False):
             raise UsageError(f"include_seen must be True or False, not {self.include_seen!r}.")
-        object.__setattr__(self, "conditions", _conditions(self.where))
-        object.__setattr__(self, "caps", _caps(self.max_per))
+        if self.placement not in OWN_PLACEMENTS:
+            raise UsageError(unknown_name("placement", str(self.placement), OWN_PLACEMENTS))
+        if self.include_seen not in (None, self.lists_seen):
+            raise UsageError(f"{self.placement} itself decides whether seen items are listed.")
+        _whole(self.offset, option("offset"), least=0)
+        if self.rest_after is not None:
+            _whole(self.rest_after, option("rest_after"))
+        caps: dict[str, int] = {}
+        for relation, count in _numbered(self.max_per, "=", "RELATION=COUNT", "brand=2"):
+            count, name = _whole(count, f"The cap on {relation!r}"), relation.casefold()
+            caps[name] = min(count, caps.get(name, 1 << 31))
+        pins = _numbered(self.pin, "@", "ID@RANK", "SKU-101@1")
+        reserved = _numbered(self.reserve, "@", "CONDITION@RANK", "brand=Acme@3")
+        boosts = _numbered(self.boost, ":", "RELATION=VALUE:FACTOR", "brand=Acme:2")
+        rules = read_rules(self.rules) if isinstance(self.rules, str | os.PathLike) else self.rules
+        if not all(isinstance(rule, Rule) for rule in rules or ()):
+            raise UsageError(f"{option('rules')} takes the path of a TOML file.")
+        vars(self).update(
+            conditions=_conditions(self.where),
+            caps=caps,
+            boosts=[_boost(*pair) for pair in boosts],
+            places=[(item, _whole(rank, "A pin's rank")) for item, rank in pins]
+            + [(_conditions(text)[0], _whole(rank, "A place's rank")) for text, rank in reserved],
+            standing=tuple(rules or ()),
+        )
 
     @property
-    def is_plain(self) -> bool:
-        """Whether the list is the model's own, with nothing filtered or reordered."""
-        excludes_nothing = self.never is None or (isinstance(self.never, list) and not self.never)
-        is_unfiltered = self.only is None and excludes_nothing and self.include_seen is None
-        return is_unfiltered and not (self.conditions or self.caps or self.diversity)
+    def lists_seen(self) -> bool | None:
+        """``include_seen``, where the placement leaves it open."""
+        return {BUY_AGAIN: True, NEW_FOR_YOU: False}.get(self.placement, self.include_seen)
 
 
-class _Selection(NamedTuple):
-    """``only`` or ``never`` as positions."""
+class Rule(NamedTuple):
+    """Controls that hold for a time. ``start`` and ``end`` are Unix seconds."""
 
-    common: np.ndarray  # marks the items that are selected for every user
-    users: Vocabulary | None = None  # who have items of their own
-    own: sparse.csr_array | None = None  # a row for each of them, and an empty one for the rest
-
-    def rows(self, users: Callable[[], pd.Index]) -> np.ndarray:
-        if self.users is None or self.own is None:
-            return self.common
-        return self.common | (self.own[positions_of(self.users, list(users()))].toarray() > 0)
+    name: str
+    controls: ListControls
+    start: float
+    end: float
+    placements: tuple[str, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class ListRules:
-    """A request's ``ListControls``, in the graph's positions."""
-
-    passes: np.ndarray | None = None  # marks the items that meet every condition
-    only: _Selection | None = None
-    never: _Selection | None = None
-    include_seen: bool | None = None
-    diversifier: Diversifier | None = None
-
-    @classmethod
-    def of(
-        cls,
-        controls: ListControls | None,
-        k: int,
-        items: Vocabulary,
-        attributes: ItemAttributes,
-        similarity: ItemSimilarity,
-    ) -> Self:
-        if controls is None or controls.is_plain:
-            return cls()
-        if controls.diversity and min(k, len(items)) > LONGEST_DIVERSE_LIST:
-            raise UsageError(f"With diversity, k is at most {LONGEST_DIVERSE_LIST:,}.")
-        passes, diversifier = np.ones(len(items), dtype=bool), None
-        for condition in controls.conditions:
-            passes &= attributes.matching(condition)
-        if controls.caps or controls.diversity:
-            caps = attributes.caps(controls.caps) if controls.caps else None
-            diversifier = Diversifier(caps, controls.diversity, similarity)
-        only, never = _selected(controls.only, items, True), _selected(controls.never, items, False)
-        left = passes & (only.common if only and only.users is None else True)
-        if not (left & (~never.common if never else True)).any():
-            notes.warn("No item passes the filters.")
-        return cls(passes, only, never, controls.include_seen, diversifier)
-
-    @property
-    def is_plain(self) -> bool:
-        return self.passes is None
-
-    @property
-    def is_by_user(self) -> bool:
-        return any(own and own.users is not None for own in (self.only, self.never))
-
-    def rule_out(self, scores: np.ndarray, users: Callable[[], pd.Index]) -> None:
-        """Give -inf to what may not be listed. ``users`` gives the ids of the rows."""
-        if self.passes is not None:
-            allowed = self.passes & (self.only.rows(users) if self.only else True)
-            allowed = allowed & ~self.never.rows(users) if self.never else allowed
-            np.copyto(scores, -np.inf, where=~allowed)
-
-    def choose(self, scores: np.ndarray, k: int) -> np.ndarray:
-        """Each row's list. One that runs out of finite scores ends in ``NO_ITEM``."""
-        if self.diversifier:
-            return np.stack([self.diversifier.choose(row, k) for row in scores])
-        best, items = top_k(scores, k)
-        return np.where(best > -np.inf, items, NO_ITEM)
-
-    def check_users(self, asked: pd.Index, known: Vocabulary) -> None:
-        """Say where a filter by user may not do what was meant. ``asked`` are the lists' users."""
-        for keeps, selection in ((True, self.only), (False, self.never)):
-            if selection is None or selection.users is None:
-                continue
-            ids = np.array([*selection.users], dtype=object)
-            listed = Vocabulary(asked.unique())
-            ids = ids[(positions_of(known, [*ids]) < 0) & (positions_of(listed, [*ids]) < 0)]
-            if not keeps and len(alike := look_alikes(listed, [*ids])):
-                raise DataError(
-                    f"The items to leave out name an unknown user who is spelled much like "
-                    f"{listed[alike.iloc[0]]!r}; give ids as the data has them."
-                )
-            if len(ids):
-                notes.warn(
-                    f"{len(ids):,} users with items {_PURPOSES[keeps]}, such as {ids[0]!r}, are "
-                    "unknown."
-                )
-            bare = asked[positions_of(selection.users, list(asked)) < 0]
-            if keeps and len(bare) and not selection.common.any():
-                notes.warn(
-                    f"{len(bare):,} of these users, such as {bare[0]!r}, have no items to keep, so "
-                    "their lists are empty."
-                )
+def read_rules(path: str | os.PathLike[str]) -> tuple[Rule, ...]:
+    """The ``[[rule]]`` tables of a TOML file."""
+    try:
+        content = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise DataError(f"{path} cannot be read as a TOML file of rules: {error}.") from error
+    tables = content.pop("rule", [])
+    if content or not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
+        raise DataError(f"{path}: start each rule with the line [[rule]].")
+    rules = []
+    for number, table in enumerate(tables, 1):
+        name = f"{Path(path).name}, rule {table.get('name', number)!r}"
+        try:
+            rules.append(_rule(name, table))
+        except UsageError as error:
+            raise DataError(f"{name}: {error}") from error
+    return tuple(rules)
 
 
-def _selected(given: ItemSelection | None, items: Vocabulary, keeps: bool) -> _Selection | None:
-    """A mapping's key None stands for every user."""
-    if given is None:
-        return None
-    common: Ids = ()
-    if isinstance(given, Mapping):
-        common, given = given.get(None, ()), {u: own for u, own in given.items() if u is not None}
-    elif not isinstance(given, pd.DataFrame):
-        common, given = given, None
-    ids = as_id_list(common)
-    marks = _marks(np.zeros(len(ids), dtype=int), 1, ids, items, keeps).toarray()[0] > 0
-    if given is None:
-        if keeps and ids and not marks.any():
-            raise DataError("None of the items to keep is known; give ids as the data has them.")
-        return _Selection(marks)
-    users, rows, ids = items_by_user(given)
-    return _Selection(marks, Vocabulary(users), _marks(rows, len(users) + 1, ids, items, keeps))
+def _rule(name: str, table: dict[str, Any]) -> Rule:
+    placements = as_id_list(table.get("placements", _PLACEMENTS))
+    for kind, given, known in (("key", table, _RULE_KEYS), ("placement", placements, _PLACEMENTS)):
+        if unknown := [word for word in given if word not in known]:
+            raise UsageError(unknown_name(kind, unknown[0], known))
+    if not (actions := {key: table[key] for key in _ACTIONS if key in table}):
+        raise UsageError(f"It does nothing; give it one of {', '.join(_ACTIONS)}.")
+    start = _seconds(table["start"], time.min) if "start" in table else -float("inf")
+    end = _seconds(table["end"], time.max) if "end" in table else float("inf")
+    if end < start:
+        raise UsageError("It ends before it starts.")
+    banned = as_id_list(actions.pop("ban", ()))
+    return Rule(name, ListControls(never=banned, **actions), start, end, tuple(placements))
 
 
-def _marks(
-    rows: np.ndarray, n_rows: int, ids: list[str], items: Vocabulary, keeps: bool
-) -> sparse.csr_array:
-    """Row × item. An exclusion that is merely misspelt, as 7 for 007, still excludes."""
-    pairs = np.column_stack([rows, positions_of(items, ids)]).astype(np.int64)
-    if len(unknown := np.flatnonzero(pairs[:, 1] < 0)):
-        text = f"{len(unknown):,} of the items {_PURPOSES[keeps]}, such as {ids[unknown[0]]!r}"
-        alike = look_alikes(items, [] if keeps else [ids[row] for row in unknown])
-        found = f"; {len(alike):,} that are spelled much like them are left out" * bool(len(alike))
-        notes.warn(f"{text}, are unknown{found}.")
-        pairs = np.vstack([pairs, np.column_stack([rows[unknown[alike.index]], alike])])
-    return pair_matrix(pairs[pairs[:, 1] >= 0], n_rows, len(items))
+def _seconds(moment: object, of_day: time) -> float:
+    """A time without a zone is this machine's."""
+    try:
+        if isinstance(moment, str):
+            moment = (date if len(moment) <= len("2024-01-31") else datetime).fromisoformat(moment)
+        if not isinstance(moment, datetime):
+            moment = datetime.combine(moment, of_day)  # type: ignore[arg-type]
+        return moment.replace(year=min(moment.year, 9996)).timestamp()  # 9999-12-31 overflows
+    except (TypeError, ValueError):
+        raise UsageError(f"Write {moment} as 2024-01-31 or 2024-01-31T09:00:00+01:00.") from None
 
 
 def _conditions(where: Where | None) -> list[Condition]:
@@ -223,23 +190,26 @@ def _conditions(where: Where | None) -> list[Condition]:
     return conditions + [Condition(name, "=", (*values,)) for name, values in alternatives.items()]
 
 
-def _caps(max_per: Caps | None) -> dict[str, int]:
-    if max_per is None:
-        return {}
-    caps: dict[str, int] = {}
-    pairs = max_per.items() if isinstance(max_per, Mapping) else map(_cap, as_id_list(max_per))
-    for relation, count in pairs:
-        if not isinstance(count, Integral) or int(count) < 1:
-            raise UsageError(
-                f"The cap on {relation!r} must be a whole number from 1 up, not {count!r}."
-            )
-        name = as_id(relation).casefold()
-        caps[name] = min(int(count), caps.get(name, 1 << 31))
-    return caps
+def _numbered(given: Numbered | None, mark: str, form: str, example: str) -> list[tuple[str, Any]]:
+    """Names with their numbers, from a mapping or from texts that have ``mark`` between them."""
+    if isinstance(given, Mapping):
+        return [(as_id(name), number) for name, number in given.items()]
+    pairs = []
+    for text in [] if given is None else as_id_list(given):
+        match = re.fullmatch(rf"(.+){mark}\s*([0-9]{{1,9}}|[0-9]*\.[0-9]+)", text, re.DOTALL)
+        if match is None:
+            raise UsageError(f"Write {text!r} as {form}, such as {example}.")
+        pairs.append((match[1].strip(), (int if match[2].isdecimal() else float)(match[2])))
+    return pairs
 
 
-def _cap(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(.+)=\s*([0-9]{1,9})", text)
-    if match is None:
-        raise UsageError(f"Write the cap {text!r} as RELATION=COUNT, such as brand=2.")
-    return match[1], int(match[2])
+def _whole(number: Any, what: str, least: int = 1) -> int:
+    if not isinstance(number, Integral) or int(number) < least:
+        raise UsageError(f"{what} must be a whole number from {least} up, not {number!r}.")
+    return int(number)
+
+
+def _boost(target: str, factor: Any) -> tuple[Condition | str, float]:
+    if not isinstance(factor, Real) or not 1 / _LARGEST_FACTOR <= float(factor) <= _LARGEST_FACTOR:
+        raise UsageError(f"A boost is a positive number such as 2 or 0.5, not {factor!r}.")
+    return _conditions(target)[0] if _CONDITION.fullmatch(target) else target, float(factor)

@@ -1,8 +1,10 @@
-"""Choosing a list item by item: caps on attribute values, and maximal marginal relevance (MMR)."""
+"""Choosing a list item by item: pins, reserved places, caps, and maximal marginal relevance."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +15,7 @@ from kgrec_dpao.inference.ids import row_of
 from kgrec_dpao.scoring.ranking import NO_ITEM, top_k
 
 LONGEST_DIVERSE_LIST = 1000  # MMR compares every two items of its pool
-_SMALLEST_POOL = 100
+_POOL = 100
 
 
 class ItemSimilarity:
@@ -49,7 +51,7 @@ def _normalised(rows: sparse.sparray) -> sparse.csr_array:
 
 
 @dataclass(frozen=True, eq=False)
-class Diversifier:
+class Chooser:
     r"""Takes the best remaining item that no cap forbids, again and again.
 
     With a ``diversity`` λ, the best of a pool of the P highest scores is the one with the largest
@@ -64,24 +66,58 @@ class Diversifier:
     caps: tuple[sparse.csr_array, np.ndarray] | None
     diversity: float
     similarity: ItemSimilarity
+    # As in ``Promotions``. Of two that want one rank, the later takes the next that is free.
+    pins: Sequence[tuple[int, int]]
+    reserved: Sequence[tuple[np.ndarray, int]]
 
-    def choose(self, scores: np.ndarray, k: int) -> np.ndarray:
-        """``k`` of the items whose score is finite. A list that runs out ends in ``NO_ITEM``."""
-        size = min(max(_SMALLEST_POOL, 2 * k), len(scores))
+    def choose(self, scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """``k`` items with a finite score, or then ``NO_ITEM``; and which were put in their place.
+
+        A longer list starts with the shorter one, so pages neither repeat nor skip an item.
+        """
         is_open, chosen, taken = np.isfinite(scores), list[int](), Counter[int]()
-        while len(chosen) < k and is_open.any():  # caps can use up a pool before the list is full
+        pinned: dict[int, int] = {}
+        for item, rank in self.pins:  # they use up their caps before any other item can
+            if is_open[item]:
+                pinned[next(r for r in count(rank) if r not in pinned)] = item
+                self._close(item, is_open, taken)
+        best_first, waiting = self._best_first(scores, is_open, chosen), list[np.ndarray]()
+        is_placed = np.zeros(k, dtype=bool)
+        for rank in range(1, k + 1):
+            waiting += [fits for fits, own in self.reserved if own == rank]
+            waiting = [fits for fits in waiting if (fits & is_open).any()]
+            is_pinned = bool(pinned) and (rank in pinned or not is_open.any())
+            is_placed[rank - 1] = is_pinned or bool(waiting)
+            if is_pinned:
+                chosen.append(pinned.pop(min(pinned)))
+                continue
+            if waiting:
+                chosen.append(int(np.where(waiting.pop(0) & is_open, scores, -np.inf).argmax()))
+            elif is_open.any():
+                chosen.append(next(best_first))
+            else:
+                break
+            self._close(chosen[-1], is_open, taken)
+        return np.array(chosen + [NO_ITEM] * (k - len(chosen))), is_placed
+
+    def _best_first(
+        self, scores: np.ndarray, is_open: np.ndarray, chosen: list[int]
+    ) -> Iterator[int]:
+        """The caller closes each item. A pool is renewed when half of it is taken."""
+        size = min(_POOL, len(scores))
+        while True:
             pool = top_k(np.where(is_open, scores, -np.inf)[None], size)[1][0]
             pool = pool[is_open[pool]]
             relevance = 1 - np.log1p(np.arange(len(pool))) / np.log(max(size, 2))
             gains = (1 - self.diversity) * relevance
             penalties, overlaps = self._penalties(pool, chosen)
-            while len(chosen) < k and (is_left := is_open[pool]).any():
+            for _ in range(_POOL // 2):
+                if not (is_left := is_open[pool]).any():
+                    break
                 place = np.where(is_left, gains - penalties, -np.inf).argmax()
-                chosen.append(int(pool[place]))
-                self._close(chosen[-1], is_open, taken)
+                yield int(pool[place])
                 if overlaps is not None:
                     penalties = np.maximum(penalties, overlaps[place])
-        return np.array(chosen + [NO_ITEM] * (k - len(chosen)))
 
     def _penalties(
         self, pool: np.ndarray, chosen: list[int]

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kgrec_dpao.graph.ckg import CKG
-from kgrec_dpao.inference.controls import ListRules
+from kgrec_dpao.data.vocabulary import Vocabulary
+from kgrec_dpao.inference.rules import ListRules
 from kgrec_dpao.ops.ranking import bulk_product
 from kgrec_dpao.scoring.approximate import ItemIndex
 from kgrec_dpao.scoring.base import Scorer
@@ -25,6 +25,7 @@ from kgrec_dpao.scoring.ranking import NO_ITEM, chunk_size
 
 Columns: TypeAlias = dict[str, Any]  # equally long arrays: a table, without a DataFrame's overhead
 _ROWS_PER_TABLE = 1 << 19
+_SPARE_DEPTH = 4  # times k items are taken from an index, since some may be sold out
 
 
 def records(columns: Columns) -> list[dict[str, Any]]:
@@ -48,27 +49,41 @@ class Audience(NamedTuple):
                 yield scorer, places
 
 
+class Entries(NamedTuple):
+    """Some lists as one table, with each entry's row and position."""
+
+    rows: np.ndarray
+    items: np.ndarray
+    columns: Columns
+
+
 class ListBuilder:
     """Builds tables of item, rank and score, with a label where items have titles."""
 
-    def __init__(self, ckg: CKG) -> None:
-        self._ckg = ckg
-        self._labels = None if ckg.item_labels is None else pd.array(ckg.item_labels, dtype="str")
+    def __init__(
+        self, items: Vocabulary, labels: Sequence[str] | None = None, column: str = "item"
+    ) -> None:
+        """The "items" are users in an item's audience."""
+        self._items, self._column = items, column
+        self._labels = None if labels is None else pd.array(labels, dtype="str")
         self.index: ItemIndex | None = None  # if set, known users' plain lists come from it
 
     def lists(
         self, audience: Audience, rows: np.ndarray, k: int, rules: ListRules
-    ) -> Iterator[tuple[np.ndarray, Columns]]:
-        """Tables of bounded size, each after the row that each of its entries is for."""
-        k = min(k, len(self._ckg.items))
+    ) -> Iterator[Entries]:
+        """The rows' lists, in tables of bounded size."""
+        k = min(k + rules.offset, len(self._items))
         size = max(1, _ROWS_PER_TABLE // k)
         for batch in np.split(rows, range(size, len(rows), size)):
-            items, scores = (np.empty((len(batch), k), dtype) for dtype in (np.int64, np.float32))
+            items, scores, promoted = (np.empty((len(batch), k), t) for t in (int, "f4", bool))
             for scorer, places in audience.groups(batch):
-                parts = self._ranked(audience, scorer, batch[places], k, rules)
-                items[places], scores[places] = map(np.concatenate, zip(*parts, strict=True))
+                parts = zip(*self._ranked(audience, scorer, batch[places], k, rules), strict=True)
+                items[places], scores[places], promoted[places] = map(np.concatenate, parts)
+            items[:, : rules.offset] = NO_ITEM
             owners, columns = self.named(items, scores)
-            yield batch[owners], columns
+            if any(rules.promotions):
+                columns["promoted"] = promoted[items != NO_ITEM]
+            yield Entries(batch[owners], items[items != NO_ITEM], columns)
 
     def scores(self, audience: Audience, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The score by which each item ranks for the row beside it. A row is scored once."""
@@ -85,38 +100,43 @@ class ListBuilder:
         """Lists of positions as a table, after the list that each of its rows is from."""
         owners, ranks = (lists != NO_ITEM).nonzero()
         items = lists[owners, ranks]
-        columns = {"item": self._ckg.items.ids(items), "rank": ranks + 1}
+        columns = {self._column: self._items.ids(items), "rank": ranks + 1}
         columns["score"] = scores[owners, ranks]
         return owners, columns if self._labels is None else columns | {"label": self._labels[items]}
 
     def _ranked(
         self, audience: Audience, scorer: Scorer, rows: np.ndarray, k: int, rules: ListRules
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The items and the scores of the rows' lists, in chunks."""
-        if rules.is_plain and (found := self._from_index(scorer, rows, audience.excluded, k)):
-            yield found
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The items, the scores and the promotions of the rows' lists, in chunks."""
+        if found := self._from_index(scorer, rows, audience.excluded, k, rules):
+            yield *found, np.zeros((len(rows), k), dtype=bool)
             return
         for chunk, scores in self._scored(scorer, rows):
             scores[audience.excluded[chunk].nonzero()] = -np.inf
             rules.rule_out(scores, partial(audience.names, chunk))
-            items = rules.choose(scores, k)
-            yield items, np.take_along_axis(scores, items, axis=1)
+            items, promoted = rules.choose(scores, k)
+            yield items, np.take_along_axis(scores, items, axis=1), promoted
 
     def _scored(self, scorer: Scorer, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Chunks of rows, with a score for every item. One that the model lacks has the lowest."""
-        size = chunk_size(len(self._ckg.items))
+        size = chunk_size(len(self._items))
         for chunk in np.split(rows, range(size, len(rows), size)):
             with using_product(bulk_product):
                 scores = scorer.score(chunk)
-            if missing := len(self._ckg.items) - scores.shape[1]:
+            if missing := len(self._items) - scores.shape[1]:
                 scores = np.pad(scores, ((0, 0), (0, missing)), mode="minimum")
             yield chunk, scores
 
     def _from_index(
-        self, scorer: Scorer, users: np.ndarray, excluded: sparse.csr_array, k: int
+        self,
+        scorer: Scorer,
+        users: np.ndarray,
+        excluded: sparse.csr_array,
+        k: int,
+        rules: ListRules,
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """None unless these are known users who have vectors, and the index fills their lists."""
-        index, histories = self.index, None
+        index, histories = self.index if rules.is_plain else None, None
         if index and isinstance(scorer, GivenHistories) and scorer.are_known:
             encoder = scorer.scorer
             if not (isinstance(encoder, EmbeddingScorer) and isinstance(encoder, EncodesHistories)):
@@ -125,5 +145,10 @@ class ListBuilder:
             histories = replace(scorer.histories.of_users(users), known_users=users)
         elif index is None or scorer is not index.scorer:
             return None
-        items, scores = index.lists(users, histories, excluded[users], k)
-        return (items, scores) if (items != NO_ITEM).all() else None
+        depth = k if rules.available is None else _SPARE_DEPTH * k
+        items, scores = index.lists(users, histories, excluded[users], depth)
+        is_open = (items != NO_ITEM) & (True if rules.available is None else rules.available[items])
+        if (is_open.sum(axis=1) < k).any():
+            return None
+        is_open &= is_open.cumsum(axis=1) <= k
+        return items[is_open].reshape(-1, k), scores[is_open].reshape(-1, k)

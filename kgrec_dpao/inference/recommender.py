@@ -23,7 +23,7 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.attributes import ItemAttributes
 from kgrec_dpao.inference.audiences import AHEAD, POPULAR, Audiences
-from kgrec_dpao.inference.controls import ListControls, ListRules
+from kgrec_dpao.inference.controls import SIMILAR, ListControls
 from kgrec_dpao.inference.diversity import ItemSimilarity
 from kgrec_dpao.inference.explain import Explainer, Reader
 from kgrec_dpao.inference.explained_model import from_arrays
@@ -39,6 +39,7 @@ from kgrec_dpao.inference.histories import (
 from kgrec_dpao.inference.ids import IdResolver, Ids, as_id, as_id_list, positions_of
 from kgrec_dpao.inference.lists import Columns, ListBuilder
 from kgrec_dpao.inference.model_spec import ModelSpec
+from kgrec_dpao.inference.rules import RuleBook
 from kgrec_dpao.inference.search import Search
 from kgrec_dpao.scoring.approximate import ItemIndex
 from kgrec_dpao.scoring.base import (
@@ -64,9 +65,10 @@ if TYPE_CHECKING:
     from kgrec_dpao.models.base import Model
 
 _SOURCES = pd.array(["popular", "model"], dtype="str")
+_PLAIN = ListControls()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Recommender:
     """Answers requests in the data's own ids. Each kind prepares what it needs on first use."""
 
@@ -90,17 +92,18 @@ class Recommender:
 
         Given both, ``history`` has the items of one user's current visit.
         """
-        rules = self._rules(controls, k)
+        controls = controls or _PLAIN
+        rules = self.rule_book.of(controls, k, controls.placement)
         if users is not None and history is not None:
             history = self._visit(users, history)
         if history is None:
-            audience, rows = self.audiences.known(rules.include_seen), self.ids.users(users)
+            audience, rows = self.audiences.known(controls.lists_seen), self.ids.users(users)
             self._tell_of_cold(rows, are_named=users is not None)
         else:
             self.check_takes("users")
             names, events = read_histories(self.ckg, history, lambda: self.audiences.events)
             audience = self.audiences.given(
-                names, events, self.inductive_scorer, rules.include_seen
+                names, events, self.inductive_scorer, controls.lists_seen
             )
             rows = np.arange(len(names))
             if count := (audience.scored_by == POPULAR).sum():
@@ -110,11 +113,16 @@ class Recommender:
         if rules.is_by_user:
             rules.check_users(audience.names(rows), self.ckg.users)
 
-        def table(owners: np.ndarray, columns: Columns) -> Columns:
+        def table(owners: np.ndarray, _: np.ndarray, columns: Columns) -> Columns:
             source = {} if history is None else {"source": _SOURCES[audience.scored_by[owners]]}
             return {"user": audience.names(owners)} | columns | source
 
         return starmap(table, self.lists.lists(audience, rows, k, rules))
+
+    def refresh(self, values: Mapping[str, pd.Series]) -> None:
+        """From the next request on, the catalogue has these values too; see ``Catalogue``."""
+        attributes = self.attributes.refreshed(values)
+        self.rule_book = RuleBook(self.ids, attributes, self._similarity, self._taken)
 
     def build_index(self) -> ItemIndex:
         """From now on, known users' unfiltered lists come from an approximate index."""
@@ -220,9 +228,14 @@ class Recommender:
     def ids(self) -> IdResolver:
         return IdResolver(self.ckg)
 
-    @cached_property
+    @property
     def attributes(self) -> ItemAttributes:
-        return ItemAttributes(self.ids)
+        return self.rule_book.attributes
+
+    @cached_property
+    def rule_book(self) -> RuleBook:
+        attributes = ItemAttributes(self.ids, self.ckg.catalogue)
+        return RuleBook(self.ids, attributes, self._similarity, self._taken)
 
     @cached_property
     def audiences(self) -> Audiences:
@@ -233,7 +246,7 @@ class Recommender:
 
     @cached_property
     def lists(self) -> ListBuilder:
-        return ListBuilder(self.ckg)
+        return ListBuilder(self.ckg.items, self.ckg.item_labels)
 
     @property
     def search(self) -> Search:
@@ -301,8 +314,9 @@ class Recommender:
         users[ahead] = encoder.encode(replace(histories, known_users=ahead))
         return replace(own, users=users)
 
-    def _rules(self, controls: ListControls | None, k: int) -> ListRules:
-        return ListRules.of(controls, k, self.ckg.items, self.attributes, self._similarity)
+    def _taken(self, user: str) -> np.ndarray:
+        position = positions_of(self.ckg.users, [user])
+        return self.audiences.events.of_users(position[position >= 0]).items
 
     def _for_viewer(
         self,
@@ -312,15 +326,16 @@ class Recommender:
         controls: ListControls | None,
         user: str | None,
     ) -> Columns:
-        rules = self._rules(controls, k)
+        controls = controls or _PLAIN
+        rules = self.rule_book.of(controls, k, SIMILAR)
         if user is None and rules.is_by_user:
             raise UsageError("These filters are by user, so name the user who sees the list.")
-        if user is None and rules.include_seen is not None:
+        if user is None and controls.lists_seen is not None:
             notes.warn("No user is named, so no item counts as seen.")
         viewer, row = None if user is None else int(self.ids.users([user])[0]), np.zeros(1, int)
-        audience = self.audiences.viewer(scores, hidden, viewer, rules.include_seen)
+        audience = self.audiences.viewer(scores, hidden, viewer, controls.lists_seen)
         rules.check_users(audience.names(row), self.ckg.users)
-        [(_, columns)] = self.lists.lists(audience, row, k, rules)
+        [(_, _, columns)] = self.lists.lists(audience, row, k, rules)
         return columns
 
     def _tell_of_cold(self, users: np.ndarray, are_named: bool) -> None:

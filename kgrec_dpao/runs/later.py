@@ -10,6 +10,7 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.attributes.catalogue import SOLD_OUT, Catalogue
 from kgrec_dpao.data.events.roles import as_times
 from kgrec_dpao.data.options import TableOptions
 from kgrec_dpao.data.related import related_later
@@ -176,6 +177,8 @@ class _Task:
 def _blind_to(rows: pd.DataFrame, run: RunState) -> RunState:
     """A run that holds some of ``rows`` in its test part makes its lists without that part."""
     ckg = run.ckg
+    if SOLD_OUT in ckg.catalogue.values:  # what is sold out today was in stock for these events
+        run = replace(run, ckg=(ckg := replace(ckg, catalogue=Catalogue())))
     if not (len(ckg.test) and is_known(ckg.unsplit(), rows).any()):
         return run
     events = ckg.events and ckg.events._replace(test=ckg.events.test.where(np.arange(0)))

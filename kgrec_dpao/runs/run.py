@@ -13,7 +13,7 @@ import pandas as pd
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.forgotten import note_place
-from kgrec_dpao.inference.controls import Caps, ItemSelection, ListControls, Where
+from kgrec_dpao.inference.controls import ListControls
 from kgrec_dpao.inference.explanation import Explanation
 from kgrec_dpao.inference.given_tables import PairSource, read_pairs
 from kgrec_dpao.inference.histories import HistorySource
@@ -148,12 +148,7 @@ class Run:
         k: int = 10,
         *,
         history: HistorySource | None = None,
-        only: ItemSelection | None = None,
-        never: ItemSelection | None = None,
-        where: Where | None = None,
-        include_seen: bool | None = None,
-        max_per: Caps | None = None,
-        diversity: float = 0.0,
+        **controls: Any,
     ) -> pd.DataFrame:
         """Recommend the top ``k`` items to each of ``users``, by default to all users.
 
@@ -183,8 +178,9 @@ class Run:
         >>> len(run.recommend(history=["amber-anchor"], k=3, where={"genre": "Horror"}))
         3
         """
-        controls = ListControls(only, never, where, include_seen, max_per, diversity)
-        return pd.concat(self._tables(users, history, k, controls), ignore_index=True)
+        return pd.concat(
+            self._tables(users, history, k, ListControls(**controls)), ignore_index=True
+        )
 
     def iter_recommendations(
         self,
@@ -192,12 +188,7 @@ class Run:
         k: int = 10,
         *,
         history: HistorySource | None = None,
-        only: ItemSelection | None = None,
-        never: ItemSelection | None = None,
-        where: Where | None = None,
-        include_seen: bool | None = None,
-        max_per: Caps | None = None,
-        diversity: float = 0.0,
+        **controls: Any,
     ) -> Iterator[pd.DataFrame]:
         """Yield ``recommend``'s result as a series of tables, for results too large for memory.
 
@@ -206,8 +197,7 @@ class Run:
         >>> sum(len(table) for table in run.iter_recommendations(k=5))
         3000
         """
-        controls = ListControls(only, never, where, include_seen, max_per, diversity)
-        return self._tables(users, history, k, controls)
+        return self._tables(users, history, k, ListControls(**controls))
 
     def _tables(
         self, users: Ids | None, history: HistorySource | None, k: int, controls: ListControls
@@ -226,12 +216,7 @@ class Run:
         k: int = 10,
         *,
         user: str | None = None,
-        only: ItemSelection | None = None,
-        never: ItemSelection | None = None,
-        where: Where | None = None,
-        include_seen: bool | None = None,
-        max_per: Caps | None = None,
-        diversity: float = 0.0,
+        **controls: Any,
     ) -> pd.DataFrame:
         """List the ``k`` items that are most similar to ``item``.
 
@@ -243,8 +228,9 @@ class Run:
         >>> run.similar("amber-anchor", k=3)["rank"].tolist()
         [1, 2, 3]
         """
-        controls = ListControls(only, never, where, include_seen, max_per, diversity)
-        return pd.DataFrame(self.state.recommender.similar(item, cutoff(k), controls, user))
+        return pd.DataFrame(
+            self.state.recommender.similar(item, cutoff(k), ListControls(**controls), user)
+        )
 
     def score(
         self,

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
+from kgrec_dpao.data.attributes.catalogue import NO_VALUE, SOLD_OUT
 from kgrec_dpao.errors import DataError, UnknownId
 from tests.support import drifting_log
 
@@ -36,7 +37,7 @@ def passing(run, *where):
 
 
 def test_an_update_of_items_alone_changes_filters_and_labels_but_not_the_model(run, answer):
-    today = ITEMS.set_index("sku").assign(stock=[0, 7] * 12)
+    today = ITEMS.set_index("sku").assign(packs=[0, 7] * 12)
     today.loc["item-0", ["title", "price", "aisle"]] = "Renamed", "$499", "Wine, Beer"
     today.loc["item-1", ["price", "tags"]] = None, "glass > heavy"
     today.drop("item-2").to_csv("today.csv")
@@ -48,7 +49,7 @@ def test_an_update_of_items_alone_changes_filters_and_labels_but_not_the_model(r
     assert passing(later, "aisle=wine, beer") == passing(later, "price=499") == {"item-0"}
     assert "item-0" not in passing(later, "aisle=Bakery")
     assert passing(later, "tags!=glass") == EVERY - {"item-1"}
-    assert passing(later, "stock>0") == set(ITEMS["sku"][1::2])
+    assert passing(later, "packs>0") == set(ITEMS["sku"][1::2])
     listed = later.recommend("user-0", only="item-0", include_seen=True)
     assert listed["label"].tolist() == ["Renamed"]
     assert "cost" not in later.state.recommender.attributes.of_item(0)
@@ -69,6 +70,42 @@ def test_an_exclusion_holds_for_new_values_and_for_items_of_which_nothing_is_kno
         assert passing(later, condition) == minors
     with pytest.raises(UnknownId, match="alcohol"):
         passing(later, "aisle!=Alchohol")
+
+
+def test_an_exclusion_holds_for_a_forgotten_cell_and_a_column_that_some_items_lack():
+    items = ITEMS.drop(5).astype({"is_adult": object}).assign(note=["fragile"] + [None] * 22)
+    items.loc[0, "aisle"] = items.loc[1, "is_adult"] = None
+    run = kg.train(kg.build_ckg(LOG, items, item_attrs={"note": "category"}), "pop")
+    described = EVERY - {"item-5"}
+    assert passing(run, "aisle!=Fruit") == {*items["sku"][items["aisle"] != "Fruit"]} - {"item-0"}
+    assert passing(run, "is_adult!=1") == {*items["sku"][items["is_adult"] == 0]}
+    assert passing(run, "note!=fragile") == described - {"item-0"}  # most items have no note
+    today = pd.DataFrame({"sku": ["item-1", "item-2"], "aisle": [None, "Fruit"], "law": ["a", "b"]})
+    later = run.update(items=today, item_attrs={"law": "category"})
+    assert "item-1" not in passing(later, "aisle!=Fruit")
+    assert passing(later, "law!=a") == {"item-2"}
+
+
+@pytest.mark.parametrize(
+    ("column", "gone", "there"),
+    [
+        ("available", False, True),
+        ("In stock?", 0, "backorder"),
+        ("Availability", "Out_of_stock", "preorder"),
+        ("stock_qty", -1, 12),
+        ("is_sold_out", "yes", "no"),
+    ],
+)
+def test_what_is_sold_out_is_in_no_list_until_it_is_back(column, gone, there):
+    stock = ITEMS.assign(**{column: [gone, gone, *[there] * 22]})
+    kg.train(kg.build_ckg(LOG, stock), "itemknn").save("run")
+    run = kg.load_run("run")
+    assert passing(run) == EVERY - {"item-0", "item-1"}
+    assert {"item-0", "item-1"}.isdisjoint(run.similar("item-2", 99, pin="item-0@1")["item"])
+    later = run.update(items=pd.DataFrame({"sku": ["item-0", "item-9"], "in_stock": [1, 0]}))
+    assert passing(later) == EVERY - {"item-1", "item-9"}
+    later.state.recommender.refresh({SOLD_OUT: pd.Series({"item-1": NO_VALUE, "item-3": "1"})})
+    assert passing(later) == EVERY - {"item-3", "item-9"}
 
 
 def test_triples_refresh_the_catalogue_too():

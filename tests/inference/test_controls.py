@@ -53,7 +53,7 @@ def test_conditions_keep_the_order_and_compare_true_values(ask):
         (f"Price <= {edge}", price <= edge),
         ([f"price>{edge}", "price<80"], (price > edge) & (price < 80)),
         (f"price={edge}", price == edge),
-        (f"price!={edge}", price != edge),
+        (f"price!={edge}", (price != edge) & price.notna()),
         ("released>=2021-06-15", SHEET["released"] >= "2021-06-15"),
         ("genre!=horror", ~IS_HORROR),
         (

@@ -12,6 +12,23 @@ import pandas as pd
 from kgrec_dpao.data.vocabulary import Vocabulary
 
 NO_VALUE = ""
+NEARLY_ALL = 0.8  # if this share of the items has a value, an empty cell is a gap and not a "none"
+SOLD_OUT = "(sold out)"  # the relation under which an item that no list may hold has the value 1
+_SAYS_NO = (
+    r"[+-]?0+([.,]0+)?|-\d.*|f|false|no?|off|(temporarily.?)?(out.?of.?stock|unavailable)"
+    r"|sold.?out|not.?(in.?stock|available)|discontinued"
+)
+# Columns by their ``name_key``, with the cells that mean sold out. A count of 0 comes last,
+# since a shop that takes back orders says so in another column.
+_STOCK_COLUMNS = (
+    ("(is)?(soldout|outofstock)", r"1(\.0)?|t|true|y|yes|x"),
+    ("(is)?(available(forsale)?|instock)|availability(status)?|(stock|inventory)status", _SAYS_NO),
+    (
+        "(stock|inventory)(level|count|quantity|qty)?|(quantity|qty|units|stock)?"
+        "(onhand|instock|available)",
+        _SAYS_NO,
+    ),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +108,20 @@ def readable(name: str) -> str:
     if literal := re.fullmatch('"([^"]+)"', name):  # of RDF
         return literal[1]
     return name.partition("=")[2] or name
+
+
+def sold_out_by(columns: Mapping[str, pd.Series]) -> pd.Series | None:
+    """The values of ``SOLD_OUT``, if one of a table's ``columns`` of text tells of the stock.
+
+    >>> sold_out_by({"In stock?": pd.Series(["1", "No", "backorder"])}).tolist()
+    ['', '1', '']
+    """
+    for names, words in _STOCK_COLUMNS:
+        for name, cells in columns.items():
+            if re.fullmatch(names, re.sub(r"[\W_]", "", name.casefold())):
+                word = cells.str.strip().str.lower().str.removeprefix("https://schema.org/")
+                return word.str.fullmatch(words).map({True: "1", False: NO_VALUE}).astype("str")
+    return None
 
 
 def quantity_texts(quantities: pd.Series) -> pd.Series:

@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes.catalogue import NO_VALUE, Catalogue, quantity_texts
+from kgrec_dpao.data.attributes.catalogue import (
+    NEARLY_ALL,
+    NO_VALUE,
+    SOLD_OUT,
+    Catalogue,
+    quantity_texts,
+    sold_out_by,
+)
 from kgrec_dpao.data.attributes.relations import as_quantities, titles_among
 from kgrec_dpao.data.attributes.sheet import Sheet
 from kgrec_dpao.data.guess.attributes import guess_attributes
@@ -54,8 +61,11 @@ def values_at_build(sheets: Sequence[Sheet]) -> Today:
             if column is None or column.note == "empty":
                 continue
             today.columns[name] = _remembered(column)
-            if column.role == "bins" or _is_log(sheet):
+            # A flag's triples cannot tell a no from a cell that was forgotten.
+            has_gaps = NEARLY_ALL <= len(sheet.columns[name]) / len(sheet.ids) < 1
+            if column.role == "bins" or _is_log(sheet) or (column.role == "flag" and has_gaps):
                 parts += _read(today, sheet, name, column, None)
+        parts += _stock(sheet, today)
     return _finished(today, parts)
 
 
@@ -91,6 +101,7 @@ def later_values(
             relation = relations.get(key, own_name.lower())
             values = pd.concat([known.get(relation), catalogue.values.get(relation), _NOTHING])
             parts += ((relation, x) for _, x in _read(today, sheet, name, column, values))
+        parts += _stock(sheet, today)
     today = _finished(today, parts)
     if any(spec["role"] == "label" for spec in catalogue.columns.values()):
         has_titles = any(spec["role"] == "label" for spec in today.columns.values())
@@ -114,6 +125,17 @@ def nearest_known(values: pd.Series, known: pd.Series) -> pd.Series:
 
 def _is_log(sheet: Sheet) -> bool:
     return sheet.spec.column("id") is None
+
+
+def _stock(sheet: Sheet, today: Today) -> Iterator[tuple[str, pd.Series]]:
+    """What a table of items says is sold out. An empty cell says nothing."""
+    ignored = {name_key(name) for name, spec in today.columns.items() if spec["role"] == "ignore"}
+    columns = {name: x for name, x in sheet.columns.items() if name_key(name) not in ignored}
+    if _is_log(sheet) or (marks := sold_out_by(columns)) is None:
+        return
+    if count := (marks != NO_VALUE).sum():
+        notes.chose(f"{sheet.table.name}: {count:,} rows are sold out, and in no list.")
+    yield SOLD_OUT, marks.set_axis(sheet.ids[marks.index])
 
 
 def _remembered(column: ColumnSpec) -> dict[str, Any]:
@@ -247,7 +269,7 @@ def _names(cells: pd.Series, column: ColumnSpec, known: pd.Series | None) -> pd.
     for mark in (None, "|", ";", ",", *([" "] if column.role == "items" else [])):
         values = _split(values, mark, pd.Index([*spellings], dtype="str"))
     if column.role != "items":
-        values = folded(values).map(spellings).fillna(values)
+        values = folded(values).map(spellings).astype("str").fillna(values)
     return values.set_axis(rows[values.index])
 
 
