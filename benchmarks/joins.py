@@ -65,6 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("journey", type=Path, help="the folder with the Parquet files")
     parser.add_argument("--copies", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--logs", nargs="+", choices=["transactions", "lines"])
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
     args = parser.parse_args()
     rows, people = (
@@ -74,18 +75,18 @@ def main() -> None:
     orders = rows.group_by("basket_id", use_threads=False).aggregate(firsts)
     shapes = {
         "transactions": {"transactions": rows},
-        "orders and lines": {
+        "lines": {
             "lines": rows.drop_columns(OF_AN_ORDER[1:]),
             "orders": orders.rename_columns([n.removesuffix("_min") for n in orders.column_names]),
         },
     }
     print("| Log | Copies | Events | Seconds | CPU seconds | Peak MB |\n|---|--:|--:|--:|--:|--:|")
-    for shape, tables in shapes.items():
+    for shape in args.logs or shapes:
         for copies in args.copies:
             with TemporaryDirectory() as scratch:
                 log, *related = (
                     write_copies(table, copies, Path(scratch, f"{name}.{args.format}"))
-                    for name, table in (tables | {"demographics": people}).items()
+                    for name, table in (shapes[shape] | {"demographics": people}).items()
                 )
                 related.append(args.journey / "products.parquet")
                 events, *costs = build(Path(scratch), "--interactions", log, "--join", *related)

@@ -86,6 +86,11 @@ def test_the_key_is_the_column_that_matches(read):
     assert read(lines, join=orders).pairs == [["u", "a"], ["v", "b"]]
 
 
+def test_a_key_with_gaps_joins_as_pandas_writes_it(shop, read):
+    items = "item,aisle_id\na,1.0\nb,\nc,3.0\n"
+    assert {"aisle=crockery", "aisle=tools"} <= read(items=items, join="aisles.csv").tails
+
+
 def test_small_numbers_need_a_name_or_the_user_s_word(read):
     lines = pd.DataFrame({"sale": [1, 2], "item": [2, 1]})
     orders = pd.DataFrame({"id": [1, 2], "user": ["u", "v"]})

@@ -19,6 +19,7 @@ from kgrec_dpao.data.guess.roles import (
     USER,
     WEIGHT,
 )
+from kgrec_dpao.data.io.cells import key_text
 from kgrec_dpao.data.io.columns import distinct_names, name_key
 from kgrec_dpao.data.io.dates import is_date
 from kgrec_dpao.data.io.joins import FEW, whole
@@ -48,14 +49,14 @@ class Related:
 
     def distinct(self, column: str) -> pd.Index:
         if column not in self._distinct:
-            cells = self.table.distinct(column)
+            cells = key_text(self.table.distinct(column)).drop_duplicates()
             self._distinct[column] = pd.Index(cells[cells != ""])
         return self._distinct[column]
 
     def best_key(self, host: Source, chosen: Mapping[str, str]) -> Key | None:
         """The pair of columns by which this table joins ``host`` best."""
         table = whole(host)
-        samples = {name: table.sample(name) for name in table.names}
+        samples = {name: key_text(table.sample(name)) for name in table.names}
         samples = {name: cells[cells != ""] for name, cells in samples.items()}
         best, *others = sorted(self._keys(samples, chosen), key=lambda k: -k.merit) or [None]
         for other in others:
@@ -120,7 +121,7 @@ class Related:
     def _keys(self, samples: Mapping[str, pd.Series], chosen: Mapping[str, str]) -> Iterator[Key]:
         telling = {name for name, cells in samples.items() if _are_telling(cells)}
         for key in self.spec.names:
-            own = self.table.sample(key)
+            own = key_text(self.table.sample(key))
             is_key = not is_date(own).any() and not own.str.fullmatch(r"-?\d+[.,]\d+").any()
             may_match = _are_telling(own[own != ""]) and own.nunique() > FEW * len(own)
             for column, cells in samples.items():

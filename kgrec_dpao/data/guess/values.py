@@ -148,7 +148,7 @@ def guess_time(
     is_unix = sum(mask.sum() for mask in units.values()) > len(numbers) / 2
     if is_unix and (numbers_as_dates or len(units) > 1):
         return column.but(type="unix")
-    is_named_date = "date" in name_key(column.name)
+    is_named_date = "date" in name_key(column.name) or names_a_date(column.name)
     if numbers_as_dates and is_named_date and pd.Series(numbers).between(*_SERIAL_DAYS).all():
         return column.but(type="serial")
     if n_digits == 8 and any(

@@ -44,9 +44,14 @@ def to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=plain)
 
 
+def key_text(text: pd.Series) -> pd.Series:
+    """pandas writes 7 as 7.0 in a column that has a gap."""
+    return text.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+
+
 def folded(values: pd.Series) -> pd.Series:
     """Each value without its case and its final full stop, and with spaces for underscores."""
-    plain = values.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    plain = key_text(values).str.normalize("NFKC").str.casefold().str.rstrip(".")
     return plain.str.replace("[ _]+", " ", regex=True)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.ids import as_ids, as_text, codes_of
-from kgrec_dpao.data.io.cells import cells_as_text, is_missing
+from kgrec_dpao.data.io.cells import cells_as_text, is_missing, key_text
 from kgrec_dpao.data.io.sources import Source
 from kgrec_dpao.data.io.table import Table, read_table
 from kgrec_dpao.data.spec import ColumnSpec, JoinSpec
@@ -62,12 +62,12 @@ def whole(source: Source) -> Table:
 def keyed_rows(source: Source, key: str, columns: list[str]) -> tuple[pd.Index, pd.DataFrame]:
     """The keys and their rows. It stops at a key on two rows that differ in ``columns``."""
     table = whole(source)
-    ids = as_ids(table.cells[key])
+    ids = _as_keys(table.cells[key])
     is_kept = ids != ""
     is_repeated = ids.duplicated(keep=False) & is_kept
     if is_repeated.any():
         rows = table.cells.loc[is_repeated, list(dict.fromkeys([key, *columns]))]
-        rows = rows.apply(cells_as_text).drop_duplicates()
+        rows = rows.apply(cells_as_text).assign(**{key: ids}).drop_duplicates()
         if (is_other := rows[key].duplicated()).any():
             row = is_other.idxmax()
             raise table.error(
@@ -88,7 +88,7 @@ def match(
     With ``may_be_few`` it is enough that most of ``keys`` are in use, as where a survey reached a
     third of the customers.
     """
-    ids = as_ids(table.cells[column])
+    ids = _as_keys(table.cells[column])
     places, codes = keys.get_indexer(ids.cat.categories), codes_of(ids)
     is_blank = is_missing(pd.Series(ids.cat.categories)).to_numpy() & (places < 0)
     rows, n_keyed = places[codes], (~is_blank[codes]).sum()
@@ -106,6 +106,11 @@ def match(
         )
     notes.chose(f"Joined: {text}.")
     return rows, is_lost
+
+
+def _as_keys(cells: pd.Series) -> pd.Series:
+    ids = as_ids(cells)
+    return as_ids(key_text(as_text(ids))) if ids.cat.categories.str.endswith(".0").any() else ids
 
 
 def _taken(cells: pd.Series, rows: np.ndarray) -> pd.api.extensions.ExtensionArray:

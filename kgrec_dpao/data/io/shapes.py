@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.data import limits, notes
-from kgrec_dpao.data.io.cells import cells_as_text
+from kgrec_dpao.data.io.cells import cells_as_text, key_text
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.delimited import find_quotes, first_cells
 from kgrec_dpao.data.io.parts import are_named_alike, partition_keys, unlike_parts
@@ -56,7 +56,7 @@ def rows_by_name(cells: pd.DataFrame, family: FamilySpec) -> pd.Series:
     """For each name by which a cell may refer to a row, the position of the first such row."""
     positions, parts = np.arange(len(cells)), []
     for column, prefix in family.names.items():
-        names = cells_as_text(cells[column])
+        names = key_text(cells_as_text(cells[column]))
         parts.append(pd.Series(positions, prefix + names)[(names != "").to_numpy()])
     rows = pd.concat(parts)
     return rows[~rows.index.duplicated()]
@@ -146,7 +146,8 @@ def _with_inherited(cells: pd.DataFrame, family: FamilySpec, name: str) -> pd.Da
         cells = cells.assign(**{family.parent: text[family.parent]})
     fullest = np.argsort(gaps.sum(axis=1).to_numpy(), kind="stable")  # a sheet may have been sorted
     rows = rows_by_name(cells[list(family.names)].iloc[fullest], family)
-    parents = text[family.parent].map(pd.Series(fullest[rows], rows.index)).fillna(-1).to_numpy(int)
+    named = key_text(text[family.parent]).map(pd.Series(fullest[rows], rows.index))
+    parents = named.fillna(-1).to_numpy(int)
     is_child = (parents >= 0) & (parents != np.arange(len(cells)))
     for column in family.inherited:
         theirs = cells[column].take(parents).set_axis(cells.index)

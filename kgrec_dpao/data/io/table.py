@@ -47,7 +47,7 @@ class Table:
     locate: Callable[[int], str] | None = None  # where rows are not numbered by their lines
 
     def text(self, column: str) -> pd.Series:
-        return cells_as_text(self.cells[column])
+        return cells_as_text(self.cells[column]).rename(column)
 
     def distinct(self, column: str) -> pd.Series:
         """Each text of the column once, under the first row that has it."""
