@@ -1,64 +1,101 @@
-"""Run ``kgrec depth-study`` on several data sets, and print the DPAO paper's tables from them.
+"""Depth studies on real data: where DPAO wins, and where it ties.
 
-    python benchmarks/depth_study.py --data FOLDER --out results [CASE ...]
+    python benchmarks/depth_study.py --data FOLDER --out results [CASE ...] [--jobs=4]
 
-A case is a data set followed by the command's flags, in quotes. Finished work is not repeated.
+FOLDER has a subfolder per data set; see ``joins.py`` for ``journey``. The cases run side by side,
+each with ``--jobs`` workers. Finished work is not repeated, and each row is printed as it comes.
+
+Targets: above the best fixed depth and shared weights by 12% on ta-feng, and by 3% on online-retail
+and journey; never below on ml-100k and citeulike-a, in at most 1.4 times the time.
 """
 
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from common import Result, built_graph, kgrec, make_parser, print_table, recall_and_ndcg
+import pandas as pd
+from common import WORK, Result, kgrec, make_parser, print_table, retail_graph
 
-CASES = [
-    "ml-100k --backbone lightgcn",
-    "ml-latest-small --backbone kgin --arms shared,shuffled,hop-cost",
-    "yelp2018-part --backbone kgin --arms shared,shuffled",
-]
+import kgrec_dpao as kg
+
+BACKBONES = {
+    "ta-feng": "lightgcn",
+    "online-retail": "kgin",
+    "journey": "kgin",
+    "ml-100k": "lightgcn",
+    "citeulike-a": "kgin",
+    "diginetica": "lightgcn",
+    "retailrocket-part": "lightgcn",
+}
+_PRODUCT_COLUMNS = ["product_id", "department", "product_category", "product_type"]
+_LATEST_SESSIONS = 30_000
 
 
-def gap(difference: Result) -> str:
-    base = difference["mean"] / difference["relative"] if difference["mean"] else 1
-    return f"{difference['relative']:+.1%} ± {difference['margin'] / base:.1%}"
+def build(name: str, folder: Path) -> kg.CKG:
+    if name == "ta-feng":
+        return kg.build_ckg(folder / "train.csv.gz", test=folder / "test.csv.gz", repeats=True)
+    if name == "online-retail":
+        return retail_graph(folder.parent, repeats=True)
+    if name == "journey":  # items with ten buyers, and the year's last two weeks as the test
+        columns = {"household_id": "user", "product_id": "item", "transaction_timestamp": "time"}
+        lines = pd.read_parquet(folder / "transactions.parquet", columns=[*columns])
+        lines = lines[lines.groupby("product_id")["household_id"].transform("nunique") >= 10]
+        goods = pd.read_parquet(folder / "products.parquet", columns=_PRODUCT_COLUMNS)
+        goods = goods[goods["product_id"].isin(lines["product_id"])].rename(columns=columns)
+        dates = {"valid_from": "2017-12-04", "test_from": "2017-12-18"}
+        return kg.build_ckg(lines.rename(columns=columns), goods, repeats=True, **dates)
+    if name == "citeulike-a":
+        parts = {part: folder / f"{part}.csv" for part in ("valid", "test", "items", "triples")}
+        return kg.build_ckg(folder / "train.csv", **parts)
+    if name == "diginetica":  # its own test has unseen sessions, which a study does not score
+        clicks = pd.read_csv(folder / "train.csv.gz").set_axis(["user", "item", "time"], axis=1)
+        clicks = clicks[clicks["user"] > clicks["user"].max() - _LATEST_SESSIONS]
+        return kg.build_ckg(clicks, split="leave-one-out", repeats=True)
+    if name == "retailrocket-part":
+        return kg.build_ckg(folder / "events.csv", test=folder / "test.csv")
+    return kg.build_ckg(source=folder)
+
+
+def graph_folder(name: str, data: Path) -> Path:
+    if not (folder := WORK / f"depths-{name}.ckg").exists():
+        build(name, data / name).save(folder)
+    return folder
+
+
+def row(name: str, study: Result) -> list[str]:
+    def gap(arm: Result) -> str:
+        ahead = arm["dpao_ahead_by"]
+        margin = f" ± {ahead['margin'] / ahead['base']:.1%}" if ahead["margin"] else ""
+        return f"{ahead['relative']:+.1%}{margin}"
+
+    arms = {arm["name"]: arm for arm in study["arms"]}
+    fixed, dpao = arms[study["best_fixed"]], arms["dpao"]
+    kept = [fit.get("readout_check", {}).get("kept", "plain") for fit in dpao["by_seed"]]
+    return [
+        f"{name}, {study['backbone']}",
+        f"{fixed['name']}: {fixed['score']:.4f}",
+        f"{dpao['score']:.4f}",
+        *(gap(arm) for arm in (fixed, arms["shared"], arms["shuffled"])),
+        ", ".join(f"{kept.count(kind)} {kind}" for kind in sorted(set(kept))),
+        f"{dpao['seconds'] / fixed['seconds']:.2f}",
+    ]
 
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", default=CASES)
+    parser.add_argument("cases", nargs="*", metavar="CASE", default=[*BACKBONES])
     parser.add_argument("--out", type=Path, required=True)
-    args = parser.parse_args()
-    accuracy, costs, variants = [], [], []
-    for case in args.cases:
-        dataset, *flags = case.split()
-        places = "--dataset", built_graph(dataset, args.data), "--out"
-        folder = args.out / f"{dataset}-{flags[1]}"
-        study = kgrec("depth-study", *places, folder, "--threads", args.threads, *flags)
-        arms, name = {arm["name"]: arm for arm in study["arms"]}, f"{dataset}, {flags[1]}"
-        fixed, dpao = arms[study["best_fixed"]], arms["dpao"]
-        accuracy.append(
-            [
-                *(name, fixed["name"], recall_and_ndcg(fixed["test"])),
-                *(recall_and_ndcg(dpao["test"]), gap(fixed["dpao_ahead_by"])),
-                *(
-                    gap(arms["shuffled"]["dpao_ahead_by"]),
-                    f"{study['fallbacks']} of {dpao['seeds']}",
-                ),
-            ]
-        )
-        every_depth = sum(arm["seconds"] for key, arm in arms.items() if key.startswith("depth-"))
-        seconds = fixed["seconds"], every_depth, dpao["seconds"], dpao["policy_seconds"]
-        costs.append([name, *map(round, seconds), f"{dpao['seconds'] / fixed['seconds']:.2f}"])
-        variants += [
-            [
-                *(name, key, recall_and_ndcg(arm["test"])),
-                gap(arm["to_best_fixed"]) if "to_best_fixed" in arm else "",
-                f"{arm['sampled_edges'] / fixed['sampled_edges']:.0%}" if "valid" in arm else "",
-            ]
-            for key, arm in arms.items()
-        ]
-    header = ["Case", "Best fixed", "Its score", "DPAO", "Over it", "Over shuffled", "Fallbacks"]
-    print_table(header, accuracy)
-    print_table(["Case", "Best fixed, s", "All four", "DPAO", "Its policy", "Ratio"], costs)
-    print_table(["Case", "Arm", "Score", "Over the best fixed", "Its sampled edges"], variants)
+    args, flags = parser.parse_known_args()  # the rest are the study's, such as --device=cuda
+    graphs = {name: graph_folder(name, args.data) for name in args.cases}
+
+    def study(name: str) -> list[str]:
+        model = "--backbone", BACKBONES[name], "--arms", "shared,shuffled"
+        places = "--dataset", graphs[name], "--out", args.out / name
+        return row(name, kgrec("depth-study", *model, *places, "--threads", args.threads, *flags))
+
+    header = ["Case", "Best fixed", "DPAO", "Over it", "Over shared", "Over shuffled", "Kept"]
+    with ThreadPoolExecutor(len(graphs)) as pool:
+        done = as_completed(pool.submit(study, name) for name in graphs)
+        print_table([*header, "Time ratio"], (case.result() for case in done))
 
 
 if __name__ == "__main__":

@@ -17,13 +17,13 @@ from kgrec_dpao.scoring.hop_weights import WeightHead
 from kgrec_dpao.scoring.paths import TERMS
 from kgrec_dpao.training.clock import Deadline
 
-_UNITS, _BATCH_USERS = 32, 128
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 8, 60, 300
-_RATE, _SHARED_RATE, _WARM_UP = 0.03, 0.12, 5
+_UNITS, _BATCH_USERS = 16, 256
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 8, 80, 200
+_RATE, _SHARED_RATE, _WARM_UP = 0.03, 0.2, 5
 _WEIGHT_DECAY = 2.0  # draws each node's weights to the shared ones
 # The reward is the wanted items' probabilities to this power. Their logarithm would spend the heads
-# on the tail of the ranking, which no list shows, and it ranks the top worse with shared weights.
-_POWER = 0.3
+# on the tail of the ranking, which no list shows, and would make shared weights a weaker control.
+_POWER = 0.5
 _LIST_LENGTH = 10
 
 

@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -169,6 +170,24 @@ def test_a_refit_and_a_sequential_model_keep_the_heads(shop):
     paths = hop_weights_of(run.scorer).paths
     assert len(paths.known) == len(shop.events.train) + len(shop.events.valid)
     assert paths.links.nnz == 0  # LightGCN reads no triples
+
+
+def test_a_run_with_stored_layer_weights_scores_as_it_did_and_takes_updates():
+    run = kg.load_run(Path(__file__).parents[1] / "runs/stored/format-3-layer-weights")
+    found = run.recommend(history=["i1", "i3"], k=3)
+    assert found["item"].tolist() == ["i11", "i15", "i9"]
+    assert found["score"].tolist() == pytest.approx([0.892520, 0.890197, 0.880764], abs=1e-5)
+    updated = run.update(pd.DataFrame({"user": ["newcomer"], "item": ["i0"]}))
+    assert updated.depths()["hop_1_weight"].notna().all()
+    assert np.median((updated.scorer.items * run.scorer.items).sum(1)) > 0.99
+
+
+def test_auto_blends_the_paths_and_ships_the_mean_of_the_heads(shop):
+    run = kg.train(shop, "auto", second_stage=False, temperature=0.2, closed_form="pop", **QUICK)
+    assert not hop_weights_of(run.scorer).out_of_fold
+    assert run.record["blend"]["valid"]["graph"] == pytest.approx(
+        run.record["readout_check"]["scores"]["per-node"]
+    )
 
 
 def test_where_nothing_pays_the_rounds_end_early_and_the_model_stays_plain():
