@@ -13,6 +13,7 @@ from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.coordinate_search import gains
 
 Scores: TypeAlias = dict[str, np.ndarray]  # by metric, for the first so many of a contest's users
 FEWEST_USERS, _MOST_USERS = 1000, 10_000  # for one score
@@ -50,11 +51,12 @@ class Contest:
         scores = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
         return scores | {self.metric: distributed.broadcast_array(scores[self.metric])}
 
-    def enter(self, name: str, scores: Scores, may_win: bool = True) -> None:
-        """It becomes the best if it is level with that or above, and with every rule."""
+    def enter(self, name: str, scores: Scores, may_win: bool = True, errors: float = 0) -> None:
+        """It wins unless a rule is above it, or the best is by that many standard errors."""
         self.scores[name] = scores
-        rivals = [self.best, *self.rules] if self.best else []
-        if may_win and all(self.gaps(name, rival).mean() >= 0 for rival in rivals):
+        behind = -self.gaps(name, self.best or name)
+        is_beaten = gains(behind, np.zeros_like(behind), errors)
+        if may_win and not is_beaten and all(self.gaps(name, x).mean() >= 0 for x in self.rules):
             self.best = name
 
     def mean(self, name: str) -> float:

@@ -16,7 +16,7 @@ from kgrec_dpao.auto.logs import SECOND_STAGE, PartsLog
 from kgrec_dpao.auto.parts import Fittable, Part, Tuner
 from kgrec_dpao.auto.second_stage import FEWEST_USERS, fit_second_stage
 from kgrec_dpao.caller import setting
-from kgrec_dpao.errors import DataError, UsageError
+from kgrec_dpao.errors import DataError, TrainingError, UsageError
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.content import item_content
@@ -78,7 +78,12 @@ def fit(plan: Fittable, data: TrainingGraph, valid: HeldOut, job: Job) -> tuple[
     selection = _Selection(plan, data, valid, job)
     selection.add_rules()
     selection.add_closed_forms()
-    selection.add_graph_model()
+    try:
+        selection.add_graph_model()
+    except TrainingError as error:
+        if selection.is_graph_model_asked:
+            raise
+        logger.warning("auto goes on without a graph model. %s", error)
     selection.add_second_stage()
     return selection.result()
 
@@ -114,6 +119,7 @@ class _Selection:
         usual = "kgin" if len(data.triples) else "lightgcn"
         self._graph = _graph_plan(plan, self._config.graph_model or usual)
         self._graph.check_suits(data)
+        self.is_graph_model_asked = bool(self._config.graph_model or self._graph.dpao)
         self._contest = Contest(valid, self._graph.settings()["monitor"])
         self._tuner = Tuner(data, self._contest, _SCORE_SHARE * job.deadline.remaining)
         self._parts: dict[str, Part] = {}  # by signal
@@ -162,7 +168,8 @@ class _Selection:
         contest, deadline = self._contest, self._job.deadline.share(_BLEND_SHARE)
         self._blend, cross_fitted = choose_blend(self._first_stage(BLEND), contest, deadline)
         self._leads[BLEND] = BLEND
-        contest.enter(BLEND, self._tuner.measure(cross_fitted))
+        # Weights from half of the users understate the blend, and only a blend ranks new items.
+        contest.enter(BLEND, self._tuner.measure(cross_fitted), errors=2)
         names = {CLOSED_FORM: self._parts[CLOSED_FORM].plan.backbone, GRAPH: plan.backbone}
         self._log["blend"] = {
             "metric": contest.metric,
@@ -218,7 +225,11 @@ class _Selection:
         self._job = replace(self._job, deadline=self._job.deadline.leaving(seconds))
 
     def _affordable(self, step: str, names: list[str], seconds: float) -> str | None:
+        watch = Deadline.after(seconds / 3 if seconds < _SHORT_FIT_SECONDS else None)
+
         def fits(name: str) -> bool:
+            if name != names[-1] and watch.remaining <= 0:  # timing them all would use up the time
+                return False
             return is_affordable(self._plan.part(name, {}), self._data, seconds, self._job.device)
 
         return self._job.once(step, lambda: {"name": next(filter(fits, names), None)})["name"]
@@ -226,7 +237,7 @@ class _Selection:
     def _affordable_graph_model(self) -> Fittable | None:
         """Sized for the data. One that is named, or that DPAO needs, is trained at any budget."""
         job, linear = self._job, self._parts.get(CLOSED_FORM)
-        is_asked = bool(self._config.graph_model or self._graph.dpao)
+        is_asked = self.is_graph_model_asked
         # Building the model takes a few passes over the pairs, as the closed-form fit did.
         building = 2 * (linear.fitted.solving_seconds + _LOADING_SECONDS) if linear else math.inf
         if not (

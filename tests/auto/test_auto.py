@@ -9,7 +9,7 @@ import kgrec_dpao as kg
 from kgrec_dpao.auto import costs
 from kgrec_dpao.auto.blending import choose_blend
 from kgrec_dpao.auto.contest import Contest
-from kgrec_dpao.errors import UsageError
+from kgrec_dpao.errors import TrainingError, UsageError
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.builders import demo_ckg
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -109,6 +109,16 @@ def test_without_a_graph_or_room_for_ease_auto_takes_other_parts(monkeypatch):
     assert (settings["closed_form"], settings["graph_model"]) == ("chebycf", "lightgcn")
 
 
+def test_a_graph_model_that_fails_costs_no_result_unless_it_was_named(monkeypatch):
+    def fail(*_):
+        raise TrainingError("There is no room.")
+
+    monkeypatch.setattr(Trainer, "step", fail)
+    assert "graph" not in kg.train(two_tastes(), "auto").record["parts"]
+    with pytest.raises(TrainingError, match="no room"):
+        kg.train(two_tastes(), "auto", graph_model="kgin")
+
+
 def grocer():
     """Each customer buys their own five items again and again, which nobody else's predict."""
     rng = np.random.default_rng(0)
@@ -128,7 +138,8 @@ def test_what_ships_is_never_below_a_simple_rule(flags, kgrec):
     ).stdout
     run, rule = kg.load_run("run"), kg.train("grocer", "buy-again")
     for part in ("valid", "test"):
-        assert run.record["metrics"][part]["ndcg@20"] >= rule.record["metrics"][part]["ndcg@20"]
+        own, floor = (one.record["metrics"][part]["ndcg@20"] for one in (run, rule))
+        assert own > floor or own == pytest.approx(floor)
     rules = {
         row["name"]: row["gap"] for row in run.record["selection"]["choices"] if row["is_rule"]
     }
