@@ -1,11 +1,9 @@
 """Related tables find their places: orders join the log, aisles the items, customers the users."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from kgrec_dpao.caller import option
@@ -311,5 +309,4 @@ def _fit(layout: Layout | None, table: TableSpec) -> tuple[float, bool]:
         return 0.0, False
     names = {*layout.spec.names} if layout.spec.header or not table.header else {*layout.first_row}
     theirs = {*table.as_stored().names}
-    words = (re.sub(r"[\W\d_]", "", Path(name or "").name) for name in (layout.name, table.source))
-    return len(names & theirs) / len(names | theirs), len(set(words)) == 1
+    return len(names & theirs) / len(names | theirs), layout.spec.title == table.title

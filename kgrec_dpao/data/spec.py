@@ -141,6 +141,12 @@ class TableSpec(_Strict):
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def title(self) -> str:
+        """The letters in the name of its sheet, database table, file or folder."""
+        name = self.sheet or Path((self.source or "").rpartition("#")[2]).stem
+        return re.sub(r"[\W\d_]", "", name).casefold()
+
     def as_stored(self) -> "TableSpec":
         """The table as its file has it, without roles."""
         added = {*self.partitions, *(self.records.fields.values() if self.records else ())}

@@ -75,6 +75,13 @@ def test_orders_and_lines_join_however_they_are_given(shop, read, file, tables):
     assert read(**tables).pairs == PAIRS
 
 
+def test_the_sheets_of_a_workbook_join_by_their_names(shop, read):
+    with pd.ExcelWriter("shop.xlsx") as book:
+        for name in shop[:2]:
+            pd.read_csv(name).to_excel(book, sheet_name=Path(name).stem.title(), index=False)
+    assert read("shop.xlsx#Lines", join="shop.xlsx#Orders").pairs == PAIRS
+
+
 def test_a_look_up_table_beside_the_items_is_no_table_of_items(shop, read):
     result = read("user,item\nu,1\nu,2\n", items=["products.csv", "aisles.csv"])
     assert {("1", "aisle", "aisle=drinks"), ("4", "aisle", "aisle=tools")} <= result.triples

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -24,7 +23,7 @@ from kgrec_dpao.data.io.columns import distinct_names, name_key
 from kgrec_dpao.data.io.dates import is_date
 from kgrec_dpao.data.io.joins import FEW, whole
 from kgrec_dpao.data.io.sources import Source
-from kgrec_dpao.data.spec import JoinSpec
+from kgrec_dpao.data.spec import JoinSpec, TableSpec
 from kgrec_dpao.errors import DataError
 
 _KEY_ENDING = r"(?i)[ _.-]*(id|key|code|no|nr|num|number|ref|uuid|sku)$"
@@ -128,7 +127,7 @@ class Related:
                 if any(_is_in(a, [column]) and _is_in(b, [key]) for a, b in chosen.items()):
                     bonus = _CHOSEN
                 else:
-                    bonus = _kinship(column, key, self.source.name) * is_key
+                    bonus = _kinship(column, key, self.spec) * is_key
                 if cells.empty or not (bonus or (is_key and may_match and column in telling)):
                     continue
                 keys = self.distinct(key)
@@ -154,7 +153,7 @@ def is_lookup_of(table: Layout, other: Layout) -> bool:
     if table is other or any(r.candidates(table.spec.names) for r in (ITEM, USER)):
         return False
     return any(
-        _kinship(column, key, table.name) == _SAME_NAME
+        _kinship(column, key, table.spec) == _SAME_NAME
         and _is_key_name(column)
         and not (ITEM.recognises(column) or USER.recognises(column))
         and table.values(key).is_unique
@@ -164,10 +163,9 @@ def is_lookup_of(table: Layout, other: Layout) -> bool:
     )
 
 
-def _kinship(column: str, key: str, source: str) -> float:
+def _kinship(column: str, key: str, table: TableSpec) -> float:
     stem, is_plain_id = name_key(_bare(column)), ROW_ID.recognises(key)
-    file = "" if source.startswith("The ") else Path(source.rpartition("#")[2]).name
-    if is_plain_id and len(stem) > 2 and stem.removesuffix("y") in name_key(file.partition(".")[0]):
+    if is_plain_id and len(stem) > 2 and stem.removesuffix("y") in table.title:
         return _SAME_NAME  # category_id, and the id in categories.csv
     if name_key(column) == name_key(key):
         return _SAME_NAME * (not is_plain_id)
