@@ -17,6 +17,7 @@ __all__ = [
     "compare",
     "depth_study",
     "evaluate",
+    "experiment",
     "forget",
     "kg_test",
     "load_ckg",
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from kgrec_dpao.runs.train import train
     from kgrec_dpao.storage.locks import locked
     from kgrec_dpao.studies.api import compare, depth_study, kg_test, tune
+    from kgrec_dpao.studies.experiment import experiment
     from kgrec_dpao.studies.result import StudyResult
 
 _HOMES = {
@@ -48,6 +50,7 @@ _HOMES = {
     "compare": "studies.api",
     "depth_study": "studies.api",
     "evaluate": "runs.later",
+    "experiment": "studies.experiment",
     "forget": "erasure",
     "kg_test": "studies.api",
     "load_ckg": "graph.store",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,8 @@ from kgrec_dpao.graph.ckg_format import CKG_FORMAT, peek_manifest
 from kgrec_dpao.graph.forgetting import fingerprints_in, user_ids
 from kgrec_dpao.graph.forgotten import Forgotten, forgotten_under, keep_out_under, places_of
 from kgrec_dpao.graph.store import graph_folder, read_ckg
+from kgrec_dpao.live.places import OWN, stores_of
+from kgrec_dpao.live.store import Store, public_address
 from kgrec_dpao.reports.page import is_report
 from kgrec_dpao.reports.redaction import (
     is_sample_table,
@@ -44,9 +46,24 @@ _TEXT = (".csv", ".tsv", ".json", ".jsonl", ".txt")  # the exports that can be s
 class Erasure:
     """What ``forget`` did. It is complete if nothing has ``failed``."""
 
-    changed: list[Path] = field(default_factory=list)  # or removed
-    failed: dict[Path, str] = field(default_factory=dict)  # with the reason
+    changed: list[Path | str] = field(default_factory=list)  # or removed; text for a database
+    failed: dict[Path | str, str] = field(default_factory=dict)  # with the reason
     left: list[Path] = field(default_factory=list)  # files of yours that may name the users
+
+    def attempt(self, place: Path | str, change: Callable[[], bool]) -> None:
+        try:
+            self.changed += [place] * change()
+        except FolderInUse:
+            self.failed[place] = "Another command is writing there; repeat this afterwards."
+        except (KgrecError, OSError, UnicodeError) as error:
+            self.failed[place] = str(error)
+
+    def clear_stores(self, addresses: Iterable[str], forgotten: Forgotten) -> None:
+        """Of two spellings of one database, the first counts; it may have the password."""
+        distinct = {public_address(address): address for address in reversed([*addresses])}
+        for name, address in distinct.items():
+            place = name if "://" in name else Path(name)
+            self.attempt(place, partial(_forget_in_store, address, forgotten))
 
 
 def forget(
@@ -54,15 +71,17 @@ def forget(
     users: str | Iterable[str],
     *,
     search: PathLike | Iterable[PathLike] = (),
+    store: PathLike | None = None,
     lift: bool = False,
     force: bool = False,
     backbone: str | type[Model] | None = None,
 ) -> Erasure:
-    """Remove users from a graph and from its runs, studies and reports, and keep them out.
+    """Remove users from a graph and from its runs, stores, studies and reports, and keep them out.
 
     Args:
         source: The graph's name or folder, or the folder of any run of it.
         search: Folders in which to look for copies, besides the data folder and ``runs``.
+        store: A server's store, besides those that its runs were served with.
         lift: Let forgotten users back in, from the next build or update on.
         force: Also keep out an id that no graph or run has.
         backbone: For a run of your own backbone, its class.
@@ -84,20 +103,14 @@ def forget(
     known = forgotten_under(name)
     for graph in family.graphs:
         known |= Forgotten.from_json(peek_manifest(graph).get("forgotten", {}))
-    _check_known(ids, known, [] if lift else family.graphs, lift, force)
+    stores = [*([os.fspath(store)] if store else []), *stores_of(Path(source)), *family.stores]
+    _check_known(ids, known, family.graphs, stores, lift, force)
     forgotten = known.deciding(ids, keep_out=not lift)
     keep_out_under(name, forgotten)
     # What is saved from here on lacks the users, so a second look misses nothing.
     family, erasure = _Family(start, name, family.searched), Erasure()
-
-    def attempt(path: Path, change: Callable[[], bool]) -> None:
-        try:
-            erasure.changed += [path] * change()
-        except FolderInUse:
-            erasure.failed[path] = "Another command is writing there; repeat this afterwards."
-        except (KgrecError, OSError, UnicodeError) as error:
-            erasure.failed[path] = str(error)
-
+    attempt = erasure.attempt
+    erasure.clear_stores(stores, forgotten)
     for folder in family.folders:
         if STUDY_FORMAT.is_ours(folder):
             if not lift:
@@ -146,6 +159,15 @@ class _Family:
             if other & own or (not other and path in {start, *self.noted})  # too damaged to tell
         ]
         self.graphs = [graph for folder in self.folders for graph in _graphs(folder)]
+        runs = [
+            p for folder in self.visited for p in _entries(folder) if p.resolve() in self.folders
+        ]
+        own_stores = {path for path in self.noted if path.name.endswith(OWN)}
+        self.stores = [
+            *map(str, own_stores),
+            *(a for run in self.folders + runs for a in stores_of(run)),
+        ]
+        self.noted -= own_stores
         self._inside = {below for folder in self.folders for below in _below(folder, True)}
         self._loose, self._trainings = entries, {path / "unfinished" for path in self.folders}
         self.visited |= self._inside
@@ -174,7 +196,7 @@ class _Family:
 
 
 def _check_known(
-    ids: list[str], known: Forgotten, graphs: list[Path], lift: bool, force: bool
+    ids: list[str], known: Forgotten, graphs: list[Path], stores: list[str], lift: bool, force: bool
 ) -> None:
     """A mistyped id must not pass for an erasure."""
     unknown = [id_ for id_, is_out in zip(ids, known.covers(ids), strict=True) if not is_out]
@@ -185,6 +207,11 @@ def _check_known(
             if unknown:
                 users = read_ckg(graph, mapped=True).users
                 unknown = [id_ for id_ in unknown if id_ not in users]
+    for address in stores:
+        with suppress(DataError):
+            if unknown:
+                with closing(Store(address)) as store:
+                    unknown = [*{*unknown}.difference(store.users())]
     if unknown and not force:
         raise UnknownId(
             f"There is no user {unknown[0]!r}, so nobody was forgotten; check the id, or keep it "
@@ -195,6 +222,13 @@ def _check_known(
 def _forget_in_graph(folder: Path, forgotten: Forgotten) -> bool:
     with CKG_FORMAT.claiming(folder, force=True):
         read_ckg(folder).keeping_out(forgotten).save(folder, force=True)
+    return True
+
+
+def _forget_in_store(address: str, forgotten: Forgotten) -> bool:
+    with closing(Store(address)) as store:
+        store.keep_out(forgotten)
+        store.rewrite()  # whatever was deleted just now, since an earlier try may have failed here
     return True
 
 

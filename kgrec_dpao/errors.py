@@ -39,6 +39,10 @@ class UnknownId(DataError):
     """A user, item or value is not in the graph."""
 
 
+class UnavailableStore(DataError):
+    """The database of live events cannot be reached or written."""
+
+
 class UsageError(KgrecError, ValueError):
     """A name, flag or setting is wrong."""
 

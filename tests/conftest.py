@@ -1,8 +1,11 @@
 import json
 import os
 import shutil
+import socket
+import subprocess
+import tempfile
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pytest
 from click.testing import CliRunner
@@ -12,6 +15,8 @@ from playwright.sync_api import sync_playwright
 from kgrec_dpao.commands.main import main
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+SECRET = "s3cr3t"
+PASSWORD = f"{SECRET}#@/{SECRET}"  # of PostgreSQL
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -100,3 +105,31 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the real data sets are not here")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The URL of a real server on loopback."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
+    if programs is None:
+        pytest.skip("needs Debian's postgresql")
+    owner = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        port = spare.getsockname()[1]
+        spare.close()
+        Path(folder, "password").write_text(PASSWORD)
+        if owner:
+            shutil.chown(folder, owner)
+            shutil.chown(Path(folder, "password"), owner)
+
+        def run(program, *arguments):
+            command = [programs / program, "-D", "data", *arguments]
+            subprocess.run(command, cwd=folder, user=owner, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-N", "-U", "shop", "-E", "UTF8", "-A", "scram-sha-256", "--pwfile=password")
+        run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F")
+        try:
+            yield f"postgresql://shop:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "stop", "-m", "immediate")

@@ -31,6 +31,11 @@ logger = logging.getLogger(__name__)
 @sources_option(
     "--search", "Look for copies here too, besides the data folder and runs.", metavar="FOLDER..."
 )
+@click.option(
+    "--store",
+    metavar="PATH_OR_URL",
+    help="Also erase from this store, besides those that the runs were served with.",
+)
 @click.option("--lift", is_flag=True, help="Let them back in, from the next build or update on.")
 @click.option("--out", metavar="PATH", help="Only write a copy without them: a run, or a graph.")
 @own_backbone_option
@@ -45,16 +50,18 @@ def forget(
     dataset: str | None,
     user: list[str],
     search: list[str] | None,
+    store: str | None,
     lift: bool,
     out: str | None,
     force: bool,
     as_json: bool,
 ) -> None:
-    """Remove users from a graph and its runs, studies and reports, and keep them out."""
+    """Remove users from a graph and its runs, stores, studies and reports, and keep them out."""
     from kgrec_dpao import erasure
     from kgrec_dpao.data.datasets.folder import dataset_name, is_dataset_name
     from kgrec_dpao.graph.ckg_format import CKG_FORMAT
     from kgrec_dpao.graph.store import graph_folder, load_ckg, stored_folder, stored_names
+    from kgrec_dpao.live.places import stores_of
     from kgrec_dpao.runs.folders import RUN_FORMAT
 
     if (folder is None) == (dataset is None):
@@ -74,6 +81,7 @@ def forget(
             source,
             user,
             search=search or (),
+            store=store,
             lift=lift,
             force=force and not out,
             backbone=named_backbone(),
@@ -88,15 +96,19 @@ def forget(
                 ckg = load_ckg(source).forget(user)
                 replace(ckg, name=name or ckg.name).save(target, force)
             else:
-                open_run(source).forget(user).save(target, force)
+                (run := open_run(source).forget(user)).save(target, force)
+                ckg = run.ckg
         done = erasure.Erasure([target], left=[source])
+        stores = [*filter(None, [store]), *stores_of(source), *stores_of(target)]
+        done.clear_stores(stores, ckg.forgotten)
         logger.info("This made a copy. Without --out, they leave all that was written.")
     _report(done, {kind: str(target)}, len(set(user)), lift, as_json)
 
 
 def _report(done: "Erasure", start: dict[str, str], count: int, lift: bool, as_json: bool) -> None:
-    def shown(path: Path) -> str:
-        return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    def shown(place: Path | str) -> str:
+        is_here = isinstance(place, Path) and place.is_relative_to(Path.cwd())
+        return str(Path(place).relative_to(Path.cwd()) if is_here else place)
 
     changed, left = [*map(shown, done.changed)], [*map(shown, done.left)]
     failed = {shown(path): reason for path, reason in done.failed.items()}

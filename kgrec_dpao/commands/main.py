@@ -14,6 +14,7 @@ import click
 from kgrec_dpao.caller import called_from
 from kgrec_dpao.commands.build_ckg import build_ckg
 from kgrec_dpao.commands.evaluate import evaluate
+from kgrec_dpao.commands.experiment import experiment
 from kgrec_dpao.commands.explain import explain
 from kgrec_dpao.commands.forget import forget
 from kgrec_dpao.commands.info import info
@@ -128,6 +129,6 @@ def main() -> None:
 for command in (
     *(build_ckg, info, models, train, evaluate, update, forget),
     *(recommend, explain, similar, score, search, export, add_items, serve),
-    *(tune, compare, kg_test, depth_study, report),
+    *(tune, compare, kg_test, depth_study, experiment, report),
 ):
     main.add_command(command)

@@ -27,6 +27,11 @@ from kgrec_dpao.commands.tables import kinds_option, later_log_options, sources_
 @kinds_option("item", "Say which column of --items is the id or the label, or one to ignore.")
 @later_log_options
 @click.option(
+    "--store",
+    metavar="PATH_OR_URL",
+    help="A server's live events and items, or none.  [default: the store of --out, or of RUN]",
+)
+@click.option(
     "--time-budget",
     type=click.FloatRange(0, min_open=True),
     callback=finite_seconds,
@@ -42,8 +47,10 @@ from kgrec_dpao.commands.tables import kinds_option, later_log_options, sources_
 def update(folder: Path, out: Path, force: bool, as_json: bool, **options: Any) -> None:
     """Take new events, users and items into a run, without training."""
     from kgrec_dpao.data import notes
+    from kgrec_dpao.live.places import latest_store
     from kgrec_dpao.runs.folders import RUN_FORMAT
 
+    options["store"] = options["store"] or latest_store(out, folder)
     with RUN_FORMAT.claiming(out, force), notes.recording() as noted:
         run = open_run(folder, options["device"]).update(**options)
         run.save(out, force)

@@ -62,7 +62,7 @@ def is_known(ckg: CKG, rows: pd.DataFrame) -> np.ndarray:
     only as often as the graph has them. With neither, every repeat is known, unless the graph was
     built to count them.
     """
-    return _is_known(ckg, rows, _held(ckg, ckg.known_events(with_validation=True), rows))
+    return _is_known(ckg, rows, held_rows(ckg, ckg.known_events(with_validation=True), rows))
 
 
 def change_of(ckg: CKG, later: LaterLog) -> Change:
@@ -70,7 +70,7 @@ def change_of(ckg: CKG, later: LaterLog) -> Change:
     log, guests, rows = ckg.known_events(), ckg.guests and ckg.guests.train, later.rows
     if rows.empty:
         return Change(later, log, guests, ckg.receipts)
-    rows, held = typed(rows), _held(ckg, log, rows)
+    rows, held = typed(rows), held_rows(ckg, log, rows)
     known = _is_known(ckg, rows, held)
     if "time" in rows or "basket" in rows:  # the status of an order that the graph has is new
         voided = event_keys(rows[known & has_role(rows, VOID)])
@@ -149,7 +149,7 @@ def _ids(ckg: CKG) -> tuple[pd.Index, pd.Index]:
     return ckg.users.ids(np.arange(len(ckg.users))), ckg.items.ids(np.arange(len(ckg.items)))
 
 
-def _held(ckg: CKG, log: Events, rows: pd.DataFrame) -> pd.DataFrame:
+def held_rows(ckg: CKG, log: Events, rows: pd.DataFrame) -> pd.DataFrame:
     """The graph's events on the pairs that ``rows`` name, by position; the guests' follow."""
     users, items = ckg.users.positions(rows["user"]), ckg.items.positions(rows["item"])
     pairs = log.users.astype(np.int64) << 32 | log.items

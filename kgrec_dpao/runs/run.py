@@ -328,6 +328,7 @@ class Run:
         *,
         item_attrs: Mapping[str, str] | None = None,
         item_vectors: VectorSource | None = None,
+        store: PathLike | None = None,
         time_budget: float | None = None,
         seed: int = 0,
         threads: int | None = None,
@@ -339,6 +340,8 @@ class Run:
         The tables are read as the graph's own were, and what the run has already is skipped.
 
         Args:
+            store: A server's store of live events and items, as a file or a URL. By default, the
+                one that the run's folder was last served with; "none" reads none.
             time_budget: Seconds in which to also train on from the old weights.
             reading: ``user_col``, ``date_order`` and the like, as in ``build_ckg``.
 
@@ -356,7 +359,7 @@ class Run:
         tables = ItemTables(items, triples, links, item_attrs, item_vectors)
         options, state = TableOptions.of(**reading), narrowed(self.state, self.ckg.keeping_out())
         return Run(
-            updated(state, interactions, tables, options, time_budget, seed, threads, device)
+            updated(state, interactions, tables, options, store, time_budget, seed, threads, device)
         )
 
     def forget(self, users: Ids) -> Run:

@@ -1,6 +1,8 @@
 """``update``: a run takes in new events, users and items."""
 
 import logging
+import math
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.sheet import Sheet
+from kgrec_dpao.data.events.logs import NONE
 from kgrec_dpao.data.events.roles import as_times
 from kgrec_dpao.data.events.types import GUEST
 from kgrec_dpao.data.ids import distinct_ids
@@ -30,12 +33,17 @@ from kgrec_dpao.graph.new_items import (
 )
 from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.inference.new_items import with_new_items
+from kgrec_dpao.live.handover import Handover
+from kgrec_dpao.live.places import latest_store
+from kgrec_dpao.live.store import Store
 from kgrec_dpao.machine import computing, find_device
 from kgrec_dpao.runs.carrying import carried_over
+from kgrec_dpao.runs.folders import saved_at
 from kgrec_dpao.runs.record import RunRecord, UpdateLog
 from kgrec_dpao.runs.scores import built_fingerprint, holds_out, with_estimates
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.reranking import ReadsContent
+from kgrec_dpao.storage import PathLike
 from kgrec_dpao.training.clock import Deadline, check_budget
 from kgrec_dpao.training.job import Job
 
@@ -47,6 +55,7 @@ def updated(
     interactions: TableSources | None,
     tables: ItemTables,
     options: TableOptions,
+    store: PathLike | None,
     time_budget: float | None,
     seed: int,
     threads: int | None,
@@ -56,20 +65,28 @@ def updated(
     check_budget(time_budget)
     interactions, items = related_later(interactions, tables.items, options, run.ckg.provenance)
     tables = tables._replace(items=items)
-    if interactions is None and tables.are_absent:
+    handover = _handover(run, store)
+    if interactions is None and tables.are_absent and handover is None:
         raise UsageError(
-            f"Nothing to update with; give {option('interactions')}, {option('items')} or "
-            f"{option('triples')}."
+            f"Nothing to update with; give {option('interactions')}, {option('items')}, "
+            f"{option('triples')} or {option('store')}."
         )
     place, record, whole = find_device(device), run.record, run.ckg
     whole = whole.unsplit() if holds_out(whole) else whole
-    change = change_of(whole, read_events(whole, interactions, options))
-    with encoding_on(device):
-        ckg = with_events(_with_items(whole, change.later, tables, options), change)
+    ckg, export, live = whole, read_events(whole, interactions, options), LaterLog.empty()
+    if handover:
+        ckg, export, live = handover.begun(ckg, export)
+    count = 0
+    for later, given in [(export, tables), *[(live, ItemTables())] * (not live.rows.empty)]:
+        count += len((change := change_of(ckg, later)).later.rows)
+        with encoding_on(device):
+            ckg = with_events(_with_items(ckg, change.later, given, options), change)
+    ckg = handover.finished(ckg) if handover else ckg
 
     if interactions is None and time_budget is None and ckg.fingerprint == whole.fingerprint:
-        today = {"catalogue": ckg.catalogue, "item_labels": ckg.item_labels}
-        result, epochs = replace(run, ckg=replace(run.ckg, **today)), 0  # type: ignore[arg-type]
+        names = "catalogue", "item_labels", "provenance", "receipts"
+        today = replace(run.ckg, **{name: getattr(ckg, name) for name in names})
+        result, epochs = replace(run, ckg=today), 0
     else:
         if holds_out(run.ckg):
             logger.info("The model takes in the held-out events, and its scores become estimates.")
@@ -78,7 +95,7 @@ def updated(
             job = Job(place, Deadline.after(time_budget))
             result, epochs = carried_over(run, ckg, job, trains=time_budget is not None)
     entry: UpdateLog = {
-        "events": len(change.later.rows),
+        "events": count,
         "users": len(ckg.users) - len(whole.users),
         "items": len(ckg.items) - len(whole.items),
         "trained": time_budget is not None,
@@ -99,6 +116,17 @@ def with_cold_items(run: RunState, tables: ItemTables, encoding: Encoding) -> Ru
         scorer = scorer.with_content(item_content(data))
     record: RunRecord = {**run.record, "added_items": count}
     return replace(run, ckg=ckg, scorer=scorer, record=record, arrays=arrays)
+
+
+def _handover(run: RunState, address: PathLike | None) -> Handover | None:
+    """By default, of the store that the run's folder was last served with."""
+    folders = [run.origin.folder] if run.origin and run.origin.folder.is_dir() else []
+    address = address or latest_store(*folders)
+    if address in (None, NONE):
+        return None
+    since = saved_at(folders[0]).timestamp() + 1 if folders else math.inf
+    with closing(Store(str(address))) as store:
+        return Handover(run.ckg, store, since)
 
 
 def _with_stored_scores(run: RunState) -> RunRecord:

@@ -1,11 +1,6 @@
 """Tables of SQLite, and of a real PostgreSQL that these tests start on loopback."""
 
 import datetime
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
 import traceback
 from pathlib import Path
 from urllib.parse import quote
@@ -16,41 +11,13 @@ import sqlalchemy as sa
 
 from kgrec_dpao import build_ckg
 from kgrec_dpao.errors import DataError
+from tests.conftest import PASSWORD, SECRET
 
-SECRET = "s3cr3t"
-PASSWORD = f"{SECRET}#@/{SECRET}"
 ORDERS = [
     (2**62 + 1, "007", datetime.datetime(2024, 1, 2, 9)),
     (None, "thé", datetime.datetime(2024, 1, 3)),
     (5, "thé", datetime.datetime(2024, 1, 4)),
 ]
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
-    if programs is None:
-        pytest.skip("needs Debian's postgresql")
-    owner = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        port = spare.getsockname()[1]
-        spare.close()
-        Path(folder, "password").write_text(PASSWORD)
-        if owner:
-            shutil.chown(folder, owner)
-            shutil.chown(Path(folder, "password"), owner)
-
-        def run(program, *arguments):
-            command = [programs / program, "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=owner, check=True, stdout=subprocess.DEVNULL)
-
-        run("initdb", "-N", "-U", "shop", "-E", "UTF8", "-A", "scram-sha-256", "--pwfile=password")
-        run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F")
-        try:
-            yield f"postgresql://shop:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/postgres"
-        finally:
-            run("pg_ctl", "stop", "-m", "immediate")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -13,9 +13,9 @@ from kgrec_dpao.data.datasets.kgat import read_kgat
 from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import guess_encoding, guess_layout
 from kgrec_dpao.data.guess.roles import ITEM, TITLE
-from kgrec_dpao.data.io.database import is_database_url
 from kgrec_dpao.data.io.files import is_packed, readable, unpacked, visible_files
 from kgrec_dpao.data.io.sources import open_source
+from kgrec_dpao.data.io.urls import is_database_url
 from kgrec_dpao.data.readers import read_interactions
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.storage import PathLike
