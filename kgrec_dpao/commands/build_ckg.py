@@ -147,6 +147,8 @@ def build_ckg(
     if is_own or "source" in options or "interactions" in options:
         ckg = build.build_ckg(name=name, **options)
     elif name in SYNTHETIC:
+        if not options["repeats"]:  # the shop has them unasked
+            del options["repeats"]
         ckg = build.demo_ckg(name, **options)
     elif name in CATALOGUE:
         ckg = build.build_ckg(name=name, source=download(name), **options)
