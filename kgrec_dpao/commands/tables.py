@@ -105,7 +105,7 @@ encoding_option = click.option(
 def later_log_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the flags for a table that must be read in another way than the graph's own log."""
     roles = ("user", "item", "rating", "time", "event", "weight", "basket", "value")
-    options = [
+    options: list[Callable[..., Any]] = [
         *(
             click.option(
                 f"--{role}-col", metavar="COLUMN", help=f"The {role}s' column, if it differs."

@@ -73,7 +73,7 @@ def read_inputs(options: BuildOptions, needs_time: bool = False) -> Inputs:
             f"{option('items')} names the log and another table; give one or the other."
         )
     pairs, items = _read_main_log(logs, item_tables, is_asked, needs_time, options, reading)
-    held_out = {
+    held_out: dict[str, pd.DataFrame] = {
         part: _read_held_out(part, tables[part], options, reading)
         for part in ("valid", "test")
         if part in tables

@@ -122,7 +122,8 @@ def stored_source(spec: TableSpec, flag: str) -> str:
     """The file or folder that a spec names. Of a database it lacks the password and settings."""
     if not spec.source or spec.format == "database":
         raise UsageError(f"The spec describes {option(flag)}, which is not a file; give it again.")
-    return spec.source
+    is_plain_workbook = spec.sheet and spec.source.lower().endswith((".xlsx", ".xlsm"))
+    return f"{spec.source}#{spec.sheet}" if is_plain_workbook else spec.source
 
 
 def report_columns(name: str, spec: TableSpec, roles: tuple[str, ...]) -> None:

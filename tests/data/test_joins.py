@@ -75,11 +75,20 @@ def test_orders_and_lines_join_however_they_are_given(shop, read, file, tables):
     assert read(**tables).pairs == PAIRS
 
 
-def test_the_sheets_of_a_workbook_join_by_their_names(shop, read):
+def test_the_sheets_of_a_workbook_join_by_their_names(shop):
     with pd.ExcelWriter("shop.xlsx") as book:
-        for name in shop[:2]:
+        for name in shop:
             pd.read_csv(name).to_excel(book, sheet_name=Path(name).stem.title(), index=False)
-    assert read("shop.xlsx#Lines", join="shop.xlsx#Orders").pairs == PAIRS
+    lines, *others = (f"shop.xlsx#{Path(name).stem}" for name in shop)
+    clean = kg.build_ckg(shop[0], join=shop[1:], split="none").fingerprint
+    assert kg.build_ckg(lines, join=others, split="none", save_spec="s.yaml").fingerprint == clean
+    assert kg.build_ckg(spec="s.yaml", split="none").fingerprint == clean
+
+
+def test_two_keys_that_match_alike_are_the_user_s_choice(read):
+    log = pd.DataFrame({"user": "u", "item": ["a", "b"], "from": ["Ry", "Ås"], "to": ["Ås", "Ry"]})
+    with pytest.raises(DataError, match="as well by 'from' = 'town' as by 'to'"):
+        read(log, join=pd.DataFrame({"town": ["Ry", "Ås"], "land": ["DK", "NO"]}))
 
 
 def test_a_look_up_table_beside_the_items_is_no_table_of_items(shop, read):

@@ -57,9 +57,9 @@ def guess_records(sample: pd.DataFrame, item: Role) -> RecordsSpec | None:
         fields = [str(field) for array in arrays for record in array or () for field in record]
         is_lines = re.fullmatch(_LINES, name_key(name)) is not None
         is_chosen = name in is_plain or name_key(name) == named
-        has_item = item.candidates(fields) or (is_lines and not item.given)
+        has_item = bool(item.candidates(fields)) or (is_lines and not item.given)
         if not fields:  # the first rows may all be page views
-            is_chosen, has_item = False, is_lines and arrays and None not in arrays
+            is_chosen, has_item = False, is_lines and bool(arrays) and None not in arrays
         if is_chosen or (has_item and not is_plain):
             return RecordsSpec(column=name)
     return None

@@ -57,16 +57,18 @@ class Related:
         table = whole(host)
         samples = {name: key_text(table.sample(name)) for name in table.names}
         samples = {name: cells[cells != ""] for name, cells in samples.items()}
-        best, *others = sorted(self._keys(samples, chosen), key=lambda k: -k.merit) or [None]
-        for other in others:
-            if best and other and other.merit == best.merit >= 1:
-                one, two = (self._rows(table.sample(k.column), k.key) for k in (best, other))
-                if not one.equals(two):
-                    raise DataError(
-                        f"{self.source.name} joins {host.name} as well by {best.column!r} = "
-                        f"{best.key!r} as by {other.column!r} = {other.key!r}; choose with "
-                        f"{option('join_on')}."
-                    )
+        keys = sorted(self._keys(samples, chosen), key=lambda key: -key.merit)
+        if not keys:
+            return None
+        best = keys[0]
+        for other in (key for key in keys[1:] if key.merit == best.merit >= 1):
+            one, two = (self._rows(table.sample(key.column), key.key) for key in (best, other))
+            if not one.equals(two):
+                raise DataError(
+                    f"{self.source.name} joins {host.name} as well by {best.column!r} = "
+                    f"{best.key!r} as by {other.column!r} = {other.key!r}; choose with "
+                    f"{option('join_on')}."
+                )
         return best
 
     def order_join(self, key: Key, host: list[str]) -> JoinSpec:

@@ -64,7 +64,8 @@ def rows_by_name(cells: pd.DataFrame, family: FamilySpec) -> pd.Series:
 
 def _read_parts(source: Source, spec: TableSpec) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """The rows, indexed by file and line, and the partition keys among their columns."""
-    frames, keys = {}, {}
+    frames = {}
+    keys: dict[str, str] = {}
     for path in source.parts:
         with open_source(path, "part") as part, suppress(EmptyTable):
             own = _spec_of_part(part, spec, source)

@@ -78,7 +78,7 @@ def as_list(sources: TableSources) -> list[TableSource]:
 
 
 def is_same_source(first: TableSource, second: TableSource) -> bool:
-    if not all(isinstance(source, str | os.PathLike) for source in (first, second)):
+    if not (isinstance(first, str | os.PathLike) and isinstance(second, str | os.PathLike)):
         return first is second
     return os.path.realpath(Path(first).expanduser()) == os.path.realpath(Path(second).expanduser())
 

@@ -50,7 +50,8 @@ def _plain(_: object, key: str, value: Any) -> tuple[str, Any] | None:
 
 def _rows(tree: dict[str, Any]) -> list[dict[str, Any]]:
     """The outermost elements that are named like rows; without any, those that repeat most."""
-    queue, repeated = deque(tree.items()), []
+    queue = deque(tree.items())
+    repeated: list[dict[str, Any]] = []
     while queue:
         tag, value = queue.popleft()
         records = [
