@@ -1,10 +1,9 @@
-"""The likelihood of validation pairs, by which layer weights and their priors are fitted.
+"""The priors that suit some depths, fitted by the likelihood of validation pairs.
 
-Without priors of its own, a choice per node could seem to win merely by imitating popularity.
+Without priors of its own, a depth could seem to win merely by imitating popularity.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,104 +14,66 @@ from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.readout import NodesAtDepth, VectorReadout
 
-_NEGATIVES = 4096
-_PRIOR_USERS, _PRIOR_NEGATIVES, _PRIOR_ITERATIONS = 512, 1024, 6
+_USERS, _NEGATIVES, _ITERATIONS = 512, 1024, 6
 _RIDGE = 1e-3  # a signal that no pair has would otherwise get a coefficient without bound
 
 
-class PairSample(NamedTuple):
-    """Some users with their validation pairs, and negatives that they share."""
-
-    users: Tensor  # node numbers
-    items: Tensor  # node numbers: the negatives, then the item of each pair
-    owners: Tensor  # each pair's row in ``users``
-    shares: Tensor  # of the loss; every user counts the same
-    offsets: Tensor  # (users, negatives): corrects for sampling, and rules out a user's own items
-
-    def cosines(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
-        """Of the negatives and of the pairs, from the vectors of ``users`` and ``items``."""
-        negatives, positives = items.tensor_split([self.offsets.shape[1]])
-        return users @ negatives.T, (users.index_select(0, self.owners) * positives).sum(1)
-
-
-class Likelihood:
+class PriorFit:
     """A sampled softmax on ``scale · cosine + popularity · log(1 + degree) + cold``.
 
-    ``coefficients`` are the logarithm of the scale, and then those two.
+    It always reads the same users, with their validation pairs and negatives that they share.
     """
-
-    def __init__(self, data: TrainingGraph, valid: HeldOut, device: torch.device) -> None:
-        self._valid, self._n_users, self._device = valid, data.n_users, device
-        degrees = data.histories.binary.sum(axis=0)
-        popularity = np.log1p(degrees) - np.log1p(degrees[degrees > 0]).mean()
-        signals = np.column_stack([popularity * (degrees > 0), degrees == 0])
-        self.signals = torch.tensor(signals, dtype=torch.float32, device=device)
-
-    def sample(
-        self, users: np.ndarray, size: int, rng: np.random.Generator, negatives: int = _NEGATIVES
-    ) -> PairSample:
-        """At most ``size`` of ``users``."""
-        users, n_items = rng.choice(users, min(size, len(users)), False), len(self.signals)
-        items = rng.choice(n_items, min(negatives, n_items), replace=False)
-        owners, positives = self._valid.relevant[users].nonzero()
-        offsets = np.full((len(users), len(items)), np.log(n_items / len(items)), np.float32)
-        offsets[self._valid.seen[users][:, items].nonzero()] = -1e4
-        shares = (1 / len(users) / np.bincount(owners)[owners]).astype(np.float32)
-        numbers = users, np.concatenate([items, positives]) + self._n_users, owners
-        return PairSample(
-            *(torch.tensor(x, dtype=torch.long, device=self._device) for x in numbers),
-            *(torch.as_tensor(x, device=self._device) for x in (shares, offsets)),
-        )
-
-    def loss(
-        self, sample: PairSample, cosines: tuple[Tensor, Tensor], coefficients: Tensor
-    ) -> Tensor:
-        scale, priors = coefficients[0].exp(), coefficients[1:]
-        biases = self.signals[sample.items - self._n_users] @ priors
-        of_negatives, of_pairs = biases.tensor_split([sample.offsets.shape[1]])
-        partition = (scale * cosines[0] + (sample.offsets + of_negatives)).logsumexp(1)
-        margins = partition.index_select(0, sample.owners) - scale * cosines[1] - of_pairs
-        return F.softplus(margins) @ sample.shares + _RIDGE * priors.square().sum()
-
-
-class PriorFit:
-    """Fits the priors that suit a read-out at some depths, always on the same sample."""
 
     def __init__(
         self, data: TrainingGraph, valid: HeldOut, temperature: float, device: torch.device
     ) -> None:
-        self._likelihood = Likelihood(data, valid, device)
-        rng = np.random.default_rng(0)
-        self._sample = self._likelihood.sample(valid.users, _PRIOR_USERS, rng, _PRIOR_NEGATIVES)
-        self._start = torch.tensor([-np.log(temperature), 0, 0], dtype=torch.float32, device=device)
+        degrees, rng = data.histories.binary.sum(axis=0), np.random.default_rng(0)
+        popularity = np.log1p(degrees) - np.log1p(degrees[degrees > 0]).mean()
+        signals = np.column_stack([popularity * (degrees > 0), degrees == 0])
+        users = rng.choice(valid.users, min(_USERS, len(valid.users)), replace=False)
+        negatives = rng.choice(data.n_items, min(_NEGATIVES, data.n_items), replace=False)
+        owners, positives = valid.relevant[users].nonzero()
+        # They correct for the sampling, and rule out a user's own items.
+        offsets = np.full((len(users), len(negatives)), np.log(data.n_items / len(negatives)))
+        offsets[valid.seen[users][:, negatives].nonzero()] = -1e4
+        shares = 1 / len(users) / np.bincount(owners)[owners]  # every user counts the same
+        start = [-np.log(temperature), 0, 0]  # the logarithm of the scale, and the two priors
 
-    def coefficients(self, readout: VectorReadout, depths: Tensor) -> Tensor:
-        sample, found = self._sample, self._start.clone().requires_grad_()
-        ends = (readout.vectors(NodesAtDepth(nodes, depths[nodes])) for nodes in sample[:2])
-        cosines = sample.cosines(*ends)
-        optimiser = torch.optim.LBFGS(
-            [found], max_iter=_PRIOR_ITERATIONS, line_search_fn="strong_wolfe"
+        self._users, self._items, self._owners = (
+            torch.tensor(x, dtype=torch.long, device=device)
+            for x in (users, np.concatenate([negatives, positives]), owners)
         )
+        self._signals, self._offsets, self._shares, self._start = (
+            torch.tensor(x, dtype=torch.float32, device=device)
+            for x in (signals, offsets, shares, start)
+        )
+
+    def added_to(self, readout: VectorReadout, depths: Tensor) -> VectorReadout:
+        """``readout`` with the priors that suit ``depths``, as a last column of its vectors."""
+        ends = self._users, self._items + readout.n_users
+        users, items = (readout.vectors(NodesAtDepth(nodes, depths[nodes])) for nodes in ends)
+        negatives, positives = items.tensor_split([self._offsets.shape[1]])
+        found = self._fitted(users @ negatives.T, (users[self._owners] * positives).sum(1))
+        column = F.pad(self._signals @ found[1:] / found[0].exp(), (readout.n_users, 0), value=1)
+        return VectorReadout(_WithColumn(readout, column), readout.n_users)
+
+    def _fitted(self, of_negatives: Tensor, of_pairs: Tensor) -> Tensor:
+        """The coefficients, given those cosines."""
+        found, signals = self._start.clone().requires_grad_(), self._signals[self._items]
+        optimiser = torch.optim.LBFGS([found], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
 
         def loss() -> Tensor:
             optimiser.zero_grad()
-            value = self._likelihood.loss(sample, cosines, found)
+            scale, priors = found[0].exp(), found[1:]
+            biases = (signals @ priors).tensor_split([self._offsets.shape[1]])
+            partition = (scale * of_negatives + (self._offsets + biases[0])).logsumexp(1)
+            margins = partition.index_select(0, self._owners) - scale * of_pairs - biases[1]
+            value = F.softplus(margins) @ self._shares + _RIDGE * priors.square().sum()
             value.backward()
             return value.detach()
 
         optimiser.step(loss)
         return found.detach()
-
-    def added_to(self, readout: VectorReadout, depths: Tensor) -> VectorReadout:
-        """``readout`` with the priors that suit ``depths``, as a last column of its vectors."""
-        priors = on_cosine_scale(self.coefficients(readout, depths))
-        column = F.pad(self._likelihood.signals @ priors, (readout.n_users, 0), value=1)
-        return VectorReadout(_WithColumn(readout, column), readout.n_users)
-
-
-def on_cosine_scale(coefficients: Tensor) -> Tensor:
-    """The popularity and the cold-item prior, as terms to add to a cosine."""
-    return coefficients[1:] / coefficients[0].exp()
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class LayeredReadout(VectorReadout):
     layer_weights: Tensor | None = field(default=None, kw_only=True)
 
     def weighted(self, weights: Tensor | None) -> Self:
-        """The read-out of a cosine-scored model with a row of layer weights for each node."""
+        """The read-out of a cosine-scored model with the layer weights of a run of format 3."""
         if weights is None:
             return self
 

@@ -1,9 +1,13 @@
 import numpy as np
 import torch
 
+from kgrec_dpao.dpao.likelihood import PriorFit
 from kgrec_dpao.dpao.selection import choose
 from kgrec_dpao.dpao.wording import describe_check
+from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.models.cf.lightgcn import LightGCN
+from kgrec_dpao.models.readout import VectorReadout
 from kgrec_dpao.training.clock import Deadline
 from tests.support import random_training_graph
 
@@ -58,3 +62,14 @@ def test_learned_depths_that_gain_only_noise_are_not_kept():
 
 def test_a_cheaper_pair_is_not_kept_if_it_loses_more_than_a_little():
     assert chosen_by(lambda depths: 0.5 + 0.004 * depths.equal(PAIR)).pair == (3, 2)
+
+
+def test_depths_are_judged_with_the_popularity_that_validation_shows():
+    pairs = np.array([(user, item) for user in range(100) for item in range(user % 10)])
+    data = TrainingGraph(200, 12, 0, 0, pairs, np.empty((0, 3), dtype=int))
+    users = np.arange(100, 200)
+    relevant = pair_matrix(np.column_stack([users, users % 3]), 200, 12)
+    fit = PriorFit(data, HeldOut(data.interactions, relevant, users), 0.2, torch.device("cpu"))
+    blank, depths = VectorReadout(lambda at: torch.zeros(len(at.nodes), 2), 200), torch.ones(212)
+    scores = fit.added_to(blank, depths).scorer(depths).score(users[:1])[0]
+    assert (np.diff(scores[:9]) < 0).all()
