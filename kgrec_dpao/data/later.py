@@ -146,6 +146,7 @@ def _check_columns(
     unknown = [c.name for c in log.spec.columns if c.role == "ignore" and c.name not in familiar]
     is_vital = {
         "event": bool({*rules.roles.values()} - {TARGET}),
+        "status": True,
         "rating": rules.lowest_rating is None and (rules.min_rating or 0) > 0,
         "weight": rules.is_label and any(c.role == "weight" and is_label(c.name) for c in earlier),
     }

@@ -205,3 +205,9 @@ def test_what_marks_a_negative(column, yes, no, options):
 def test_a_user_with_nothing_but_a_dislike_is_not_offered_it():
     ckg = kg.build_ckg(log_of("user item rating", "u,a,5 u,b,4 v,a,5 w,a,1"), split="none")
     assert kg.train(ckg, "pop").recommend("w")["item"].tolist() == ["b"]
+
+
+def test_unknown_statuses_beside_event_types_stop_the_build():
+    log = log_of("item event order_status", "a,view,offen b,buy,versandt c,buy,cancelled")
+    with pytest.raises(DataError, match="may tell purchases from failed orders"):
+        kg.build_ckg(log, split="none")

@@ -82,6 +82,7 @@ def test_a_model_forgets_what_is_returned():
         (("item qty", "a,2"), ("item menge", "a,-1"), "lacks the weight column 'qty'"),
         (("item day", "a,1"), ("item datum", "a,2"), "lacks the time column"),
         (("item event", "a,buy b,view"), ("item", "b"), "lacks the event column"),
+        (("item status", "a,paid b,cancelled"), ("item", "b"), "lacks the status column"),
         (("item", "a"), ("item event", "a,poke"), "cannot tell what 'poke' means"),
         (("user item", "u,a v,b"), ("item user", "u,b v,a"), "swapped"),
         (("item qty", "a,2"), ("item qty", "a,some a,1 a,-1"), "row 1: the weight 'some'"),

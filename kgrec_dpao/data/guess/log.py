@@ -217,8 +217,7 @@ def _outcome_role(name: str, table: Table, has_types: bool) -> str:
         f"({', '.join(map(repr, words[:20]))}) are not all known"
     )
     if has_types:
-        notes.warn(f"{problem}, and it is not read; leave the failed orders out of the table.")
-        return "ignore"
+        raise DataError(f"{problem}. Export only the orders that stand, without that column.")
     raise DataError(
         f"{problem}. Pass {option('event_col', name)} and name the purchases with "
         f"{option('target_events')}, or pass {option('event_col', 'none')}."
