@@ -1,4 +1,4 @@
-"""The commands about a run's items: ``similar``, ``search``, ``export`` and ``add-items``."""
+"""The commands about a run's items: ``search``, ``export`` and ``add-items``."""
 
 import logging
 from pathlib import Path
@@ -6,41 +6,17 @@ from typing import Any
 
 import click
 
-from kgrec_dpao.commands.list_options import list_controls, list_options
 from kgrec_dpao.commands.options import (
-    compute_options,
     force_option,
     json_option,
     open_run,
     print_json,
     run_argument,
 )
-from kgrec_dpao.commands.printing import print_frame, print_table
+from kgrec_dpao.commands.printing import print_table
 from kgrec_dpao.commands.tables import encoding_option, kinds_option, sources_option
 
 logger = logging.getLogger(__name__)
-
-
-@click.command()
-@run_argument
-@click.option("--item", required=True, metavar="ID", help="The item to compare with.")
-@click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Items to list.")
-@click.option("--user", metavar="ID", help="Who sees the list; their own items are left out.")
-@list_options
-@compute_options
-@json_option
-def similar(folder: Path, item: str, k: int, user: str | None, **options: Any) -> None:
-    """List the items that the model finds most like one item."""
-    from kgrec_dpao.data import notes
-    from kgrec_dpao.machine import using_threads
-
-    with using_threads(options["threads"]), notes.recording() as noted:
-        run = open_run(folder, options["device"])
-        table = run.similar(item, k, user=user, **list_controls(run.ckg, options))
-    if options["as_json"]:
-        print_json({"similar": table.to_dict("records"), "warnings": noted.warnings})
-    else:
-        print_frame(table)
 
 
 @click.command()

@@ -18,9 +18,9 @@ from kgrec_dpao.commands.experiment import experiment
 from kgrec_dpao.commands.explain import explain
 from kgrec_dpao.commands.forget import forget
 from kgrec_dpao.commands.info import info
-from kgrec_dpao.commands.items import add_items, export, search, similar
+from kgrec_dpao.commands.items import add_items, export, search
 from kgrec_dpao.commands.models import models
-from kgrec_dpao.commands.recommend import recommend
+from kgrec_dpao.commands.recommend import audience, recommend, similar, together
 from kgrec_dpao.commands.repeated import check_repeated_flags
 from kgrec_dpao.commands.report import report
 from kgrec_dpao.commands.score import score
@@ -128,7 +128,8 @@ def main() -> None:
 
 for command in (
     *(build_ckg, info, models, train, evaluate, update, forget),
-    *(recommend, explain, similar, score, search, export, add_items, serve),
+    *(recommend, similar, together, audience, explain),
+    *(score, search, export, add_items, serve),
     *(tune, compare, kg_test, depth_study, experiment, report),
 ):
     main.add_command(command)

@@ -1,20 +1,20 @@
-"""``kgrec recommend``"""
+"""The commands for lists: ``recommend``, ``similar``, ``together`` and ``audience``."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from kgrec_dpao.commands.list_options import FILE, list_controls, list_options
-from kgrec_dpao.commands.options import (
-    compute_options,
-    force_option,
-    json_option,
-    open_run,
-    print_json,
-    run_argument,
+from kgrec_dpao.commands.list_options import (
+    FILE,
+    give_lists,
+    list_controls,
+    list_options,
+    page_options,
+    selections,
 )
-from kgrec_dpao.commands.printing import print_frame
+from kgrec_dpao.commands.options import Command, run_argument
+from kgrec_dpao.commands.tables import sources_option
 
 
 @click.command()
@@ -30,50 +30,95 @@ from kgrec_dpao.commands.printing import print_frame
     "--histories", type=FILE, metavar="FILE", help="A table of new users and their items."
 )
 @click.option("--all", "everyone", is_flag=True, help="Every user.")
-@click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Items per user.")
+@sources_option("--cart", "A cart to complete; without a user, a guest's.", "ID...")
 @list_options
-@click.option("--out", type=FILE, help="Write a .csv, .tsv or .parquet file.")
-@compute_options
-@force_option
-@json_option
 def recommend(
     folder: Path,
     users: list[str],
     history: list[str],
     histories: Path | None,
     everyone: bool,
+    cart: list[str] | None,
     k: int,
-    out: Path | None,
     **options: Any,
 ) -> None:
-    """Recommend items to known users, or to new users from their history."""
-    if sum(map(bool, (users or history, histories, everyone))) != 1:
+    """Recommend items to known users, to new ones from their history, or for a cart."""
+    if sum(map(bool, (users or history, histories, everyone))) not in (1, int(not cart)):
         raise click.UsageError(
-            "Give one of --user ID or --all, or for new users --history ID or --histories FILE."
+            "Give one of --user ID or --all, or for new users --history ID, --histories FILE or "
+            "--cart ID."
         )
     if history and len(users) > 1:
         raise click.UsageError("--history adds to one user; for several, give --histories FILE.")
-    from kgrec_dpao.data import notes
-    from kgrec_dpao.inference.export import write_tables
-    from kgrec_dpao.machine import reusing_memory, using_threads
 
-    with using_threads(options["threads"]), reusing_memory(), notes.recording() as noted:
-        run = open_run(folder, options["device"])
+    def tables(run: Any) -> Any:
         new = _read_log(histories, options["encoding"]) if histories else history or None
-        asked: dict[str, Any] = {"users": users or None, "k": k, "history": new}
-        asked |= list_controls(run.ckg, options)
-        if out:
-            write_tables(run.iter_recommendations(**asked), out, options["force"])
-            click.echo(f"Wrote {out}", err=True)
-        else:
-            table = run.recommend(**asked)
-    if out:
-        if options["as_json"]:
-            print_json({"out": str(out), "warnings": noted.warnings})
-    elif options["as_json"]:
-        print_json({"recommendations": table.to_dict("records"), "warnings": noted.warnings})
-    else:
-        print_frame(table)
+        who = run.ckg.users if everyone and cart else users or None
+        controls = list_controls(run.ckg, options)
+        return run.iter_recommendations(who, k, history=new, cart=cart, **controls)
+
+    give_lists(folder, "recommendations", tables, options)
+
+
+def _item_options(command: Command) -> Command:
+    one = click.option("--item", metavar="ID", help="The item that the list is for.")
+    every = click.option("--all", "every_item", is_flag=True, help="A list for every item.")
+    return run_argument(one(every(command)))
+
+
+def _check_one_or_all(item: str | None, every_item: bool) -> None:
+    if (item is not None) == every_item:
+        raise click.UsageError("Give either --item ID or --all.")
+
+
+def _related(placement: str, summary: str) -> click.Command:
+    @click.command(placement, help=summary)
+    @_item_options
+    @click.option("--user", metavar="ID", help="Who sees the list; their own items are left out.")
+    @list_options
+    def related(
+        folder: Path, item: str | None, every_item: bool, k: int, user: str | None, **options: Any
+    ) -> None:
+        _check_one_or_all(item, every_item)
+        from kgrec_dpao.inference.controls import ListControls
+
+        def tables(run: Any) -> Any:
+            controls = ListControls(**list_controls(run.ckg, options))
+            return run.state.recommender.related(placement, item, k, controls, user)
+
+        give_lists(folder, placement, tables, options)
+
+    return related
+
+
+similar = _related("similar", "List the substitutes for an item.")
+together = _related("together", "List what is often bought with an item.")
+
+
+@click.command()
+@_item_options
+@click.option(
+    "--include-buyers/--exclude-buyers",
+    "include_seen",
+    default=None,
+    help="Whether users who have had the item count.  [default: only if built with --repeats]",
+)
+@click.option("--only", multiple=True, metavar="ID", help="List only these users.")
+@click.option("--only-from", type=FILE, metavar="FILE", help="The same, from a table.")
+@click.option("--never", multiple=True, metavar="ID", help="Never list these users.")
+@click.option("--never-from", type=FILE, metavar="FILE", help="The same, from a table.")
+@page_options
+def audience(folder: Path, item: str | None, every_item: bool, k: int, **options: Any) -> None:
+    """List the users who are most likely to want an item."""
+    _check_one_or_all(item, every_item)
+    from kgrec_dpao.inference.controls import ListControls
+
+    def tables(run: Any) -> Any:
+        asked = {name: options[name] for name in ("include_seen", "offset", "reasons")}
+        controls = ListControls(**asked, **selections(run.ckg, "user", options))
+        return run.state.recommender.audience(item, k, controls)
+
+    give_lists(folder, "users", tables, options)
 
 
 def _read_log(path: Path, encoding: str) -> Any:

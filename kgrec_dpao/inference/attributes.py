@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 BIN = f"({_DATE}|{_NUMBER}) to ({_DATE}|{_NUMBER})"
 _TRUTHS = dict.fromkeys(("1", "true", "yes", "y", "t"), "1")
 _TRUTHS |= dict.fromkeys(("0", "false", "no", "n", "f"), "0")
+_KINDS = r"categor|(\b|_|product|sub)(type|class|kind|genre)s?\b|aisle|department|commodity"
 _VALUES_DESCRIBED, _BANDS = 50, 10
 
 
@@ -98,6 +99,12 @@ class Attribute:
     def of_item(self, item: int) -> list[str]:
         return self._values[self._codes[self._items == item]].unique().tolist()
 
+    def shared(self, one: int, other: int) -> dict[str, int]:
+        """The values that both items have, with their numbers of items. A no is none."""
+        codes = np.intersect1d(*(self._codes[self._items == item] for item in (one, other)))
+        counts = {self._values[code]: int((self._codes == code).sum()) for code in codes}
+        return {value: count for value, count in counts.items() if self._key(value) != "0"}
+
     def described(self) -> dict[str, Any]:
         """For a form: the commonest values, and any range."""
         commonest = np.argsort(-np.bincount(self._codes), kind="stable")[:_VALUES_DESCRIBED]
@@ -162,11 +169,21 @@ class ItemAttributes:
 
     def __init__(self, ids: IdResolver, catalogue: Catalogue) -> None:
         self._ids, self._ckg, self._catalogue = ids, ids.ckg, catalogue
-        self.named = cache(self._find)
+        self._read: dict[str, Attribute] = {}
+
+    def named(self, relation: str) -> Attribute:
+        """``relation`` is in lower case."""
+        if relation not in self._read:
+            self._read[relation] = self._find(relation)
+        return self._read[relation]
 
     def refreshed(self, values: Mapping[str, pd.Series]) -> "ItemAttributes":
         """A copy with further values, as ``Catalogue.refreshed`` takes them."""
-        return ItemAttributes(self._ids, self._catalogue.refreshed(values))
+        later = ItemAttributes(self._ids, self._catalogue.refreshed(values))
+        for name, attribute in self._read.copy().items():
+            if values.keys().isdisjoint(later._relations[name]):
+                later._read[name] = attribute
+        return later
 
     @cached_property
     def available(self) -> np.ndarray | None:
@@ -174,6 +191,16 @@ class ItemAttributes:
         marks = self._catalogue.values.get(SOLD_OUT, pd.Series([], dtype="str"))
         gone = self._ckg.items.positions(marks.index[marks != NO_VALUE])
         return ~np.isin(np.arange(len(self._ckg.items)), gone) if len(gone) else None
+
+    @cached_property
+    def kinds(self) -> sparse.csr_array | None:
+        """Item × value, in unit rows, for the relations that say what sort of thing an item is."""
+        names = {readable(name).casefold() for name in self._names}
+        groups = [self.named(name).groups for name in sorted(names) if re.search(_KINDS, name)]
+        if not groups:
+            return None
+        marks = sparse.hstack(groups, format="csr", dtype=np.float32)
+        return (marks / np.sqrt(marks.sum(axis=1)).clip(min=1)[:, None]).tocsr()
 
     def matching(self, condition: Condition) -> np.ndarray:
         """Mark the items that meet it. One whose value is unknown meets none."""
@@ -205,6 +232,29 @@ class ItemAttributes:
         """The item's values by relation."""
         found = {attribute.relation: attribute.of_item(item) for attribute in self._shown()}
         return {relation: values for relation, values in found.items() if values}
+
+    def shared(self, one: int, other: int) -> tuple[str, str] | None:
+        """The rarest relation and value that two items have in common, if they tell anything."""
+        found = [
+            (count, attribute.relation, value)
+            for attribute in self._shown()
+            for value, count in attribute.shared(one, other).items()
+            if count <= max(len(self._ckg.items) / 2, 2)
+        ]
+
+        def order(row: tuple[int, str, str]) -> tuple[object, ...]:
+            """Words say more to a customer than a code or a size does, and a category most."""
+            return not re.search(_KINDS, row[1].casefold()), bool(re.search(r"\d", row[2])), row
+
+        best = min(found, key=order, default=None)
+        return best and best[1:]
+
+    def still_has(self, item: int, relation: str, value: str) -> bool:
+        """Whether a value from the item's triples is today's too."""
+        if relation not in self._catalogue.values:
+            return True
+        having = self.named(relation.casefold()).having(value)
+        return having is not None and bool(having[item])
 
     def describe(self) -> list[dict[str, Any]]:
         """For a form of filters: each relation with its commonest values, and any range."""
@@ -246,7 +296,6 @@ class ItemAttributes:
         return singulars | names  # "genre" also names MovieLens's "genres"
 
     def _find(self, relation: str) -> Attribute:
-        """``relation`` is in lower case."""
         if not self._names:
             raise UsageError("This graph has no triples to filter by.")
         if relation not in self._relations:

@@ -1,9 +1,10 @@
-"""Whom a list is for: known users with all their events, given histories, or an item's viewer."""
+"""Whom a list is for: customers with all their events, stored, live or given by the request."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,33 @@ from scipy import sparse
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
+from kgrec_dpao.inference.histories import HistorySource, after_past, read_histories
+from kgrec_dpao.inference.ids import positions_of
 from kgrec_dpao.inference.lists import Audience
 from kgrec_dpao.scoring.base import Scorer, ScoresHistories
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.scoring.histories import GivenHistories, excluded_items
 from kgrec_dpao.scoring.neighbours import CaughtUp
 from kgrec_dpao.scoring.reranking import with_seen_items
+from kgrec_dpao.scoring.trends import trend_ratios
 
 POPULAR, MODEL, AHEAD = range(3)  # who scores a row
+_TREND_HALF_LIFE = 14  # days
+# Given ids, the whole history of each who has had events since the run was made.
+Recent: TypeAlias = Callable[[list[str]], Mapping[str, Events]]
+
+
+class Customers(NamedTuple):
+    """The users of one request, as rows."""
+
+    ids: pd.Index
+    positions: np.ndarray  # in the graph, or -1
+    is_changed: np.ndarray  # whether the run lacks some of their events
+    events: Callable[[], Events]  # all of them, dislikes included
+
+    @property
+    def is_known(self) -> np.ndarray:
+        return (self.positions >= 0) | self.is_changed
 
 
 class Audiences:
@@ -41,8 +61,8 @@ class Audiences:
         With ``cold_start``, the model can place a user who has only attributes.
         """
         self._ckg, self._scorer, self._fitted = ckg, scorer, fitted
-        self._history_reader, self._cold_start = history_reader, cold_start
-        self.known = cache(self._known)
+        self.reader, self._cold_start = cache(history_reader), cold_start
+        self.stored = cache(self._known)
 
     @cached_property
     def events(self) -> Events:
@@ -70,47 +90,104 @@ class Audiences:
 
     @cached_property
     def popular(self) -> ConstantScorer:
-        return ConstantScorer(self.targets.sum(axis=0))
+        """Each item's users, times its trend. In a quiet fortnight, the trends stay near 1."""
+        targets, counts = self.events.with_role(TARGET), self.targets.sum(axis=0)
+        return ConstantScorer(
+            counts * (trend_ratios(targets, _TREND_HALF_LIFE) if targets.is_dated else 1)
+        )
 
     @cached_property
     def ahead(self) -> Scorer:
         """Scores the users who are ahead of the model, as a ``GivenHistories`` where it can."""
-        if reader := self._history_reader():
+        if reader := self.reader():
             assert isinstance(reader, ScoresHistories)
             return GivenHistories(reader, self.histories, are_known=True)
         return CaughtUp(self._scorer, self._fitted.binary, (self._changes > 0).astype(np.float32))
 
-    def given(
-        self, users: pd.Index, histories: Events, scorer: Scorer, include_seen: bool | None
-    ) -> Audience:
-        """A row for each of ``histories``. One without a usable item gets popular items."""
-        usable = histories.positive().limited_to(self._fitted.n_items)
-        scorer = with_seen_items(scorer) if include_seen else scorer
-        assert isinstance(scorer, ScoresHistories)
-        scorers = self.popular, GivenHistories(scorer, usable)
-        excluded = excluded_items(histories, self._lists_seen(include_seen))
-        return Audience(scorers, np.where(usable.sizes > 0, MODEL, POPULAR), excluded, users.take)
+    def everyone(self) -> Customers:
+        users = np.arange(len(self._ckg.users))
+        return Customers(self._ckg.users.ids(users), users, users < 0, lambda: self.events)
 
-    def viewer(
-        self, scores: np.ndarray, hidden: list[int], user: int | None, include_seen: bool | None
+    def named(self, ids: list[str], recent: Recent | None) -> Customers:
+        positions = positions_of(self._ckg.users, ids)
+        names = self._ckg.users.ids(positions)
+        names = names if (positions >= 0).all() else names.where(positions >= 0, ids)
+        ids = names.tolist()
+        found = recent(ids) if recent else {}
+        live = {row: found[id_] for row, id_ in enumerate(ids) if id_ in found}
+        is_live = np.array([id_ in found for id_ in ids], dtype=bool)
+        return Customers(names, positions, is_live, cache(lambda: self._pasts(positions, live)))
+
+    def nobody(self, name: str) -> Customers:
+        """A guest."""
+        nowhere = np.array([-1])
+        return Customers(pd.Index([name]), nowhere, nowhere > 0, lambda: self._pasts(nowhere, {}))
+
+    def with_history(self, history: HistorySource, recent: Recent | None) -> Customers:
+        """The users whom ``history`` names keep all of their events, before the given ones."""
+        users, events = read_histories(self._ckg, history)
+        is_named = isinstance(history, Mapping | pd.DataFrame | os.PathLike)
+        own = self.named(list(users), recent) if is_named else self.nobody(users[0])
+        if own.is_known.any():
+            events = after_past(self._ckg, own.events(), events, self._now)
+            events = replace(events, known_users=own.positions)
+        return Customers(users, own.positions, np.ones(len(users), bool), lambda: events)
+
+    def of(
+        self, customers: Customers, include_seen: bool | None, reader: Scorer | None = None
     ) -> Audience:
-        """One row for a list that is the same for all, less ``hidden`` and what ``user`` has."""
-        marks = np.ones(len(hidden)), hidden, [0, len(hidden)]
-        excluded, users = sparse.csr_array(marks, (1, len(self._ckg.items))), []
-        if user is not None:
-            excluded, users = excluded + self.known(include_seen).excluded[[user]], [user]
-        name = self._ckg.users.ids(np.array(users, dtype=int))
-        return Audience([ConstantScorer(scores)], np.zeros(1, dtype=int), excluded, lambda _: name)
+        """Those whose events have changed are scored by ``reader``, or else by the model's own.
+
+        A model that cannot read a history keeps its scores, and only leaves out what is new.
+        """
+        _, positions, is_changed, events = customers
+        scorers, subjects = self.stored(include_seen).scorers, positions
+        scored_by = np.where(positions >= 0, self.scored_by[positions], POPULAR)
+        if is_changed.any() and (reader := reader or self.reader()):
+            usable = events().positive().limited_to(self._fitted.n_items)
+            by_history = np.where(np.diff(usable.offsets) > 0, len(scorers), POPULAR)
+            scored_by = np.where(is_changed, by_history, scored_by)
+            subjects = np.where(is_changed, np.arange(len(positions)), positions)
+            inner: Any = with_seen_items(reader) if include_seen else reader
+            scorers = [*scorers, GivenHistories(inner, usable)]
+        excluded = self.excluded(customers, include_seen)
+        return Audience(scorers, scored_by, excluded, customers.ids.take, subjects)
+
+    def excluded(self, customers: Customers, include_seen: bool | None) -> sparse.csr_array:
+        if customers.is_changed.any() or not customers.is_known.all():
+            return excluded_items(customers.events(), self._lists_seen(include_seen))
+        return self.stored(include_seen).excluded[customers.positions]
+
+    def _pasts(self, positions: np.ndarray, live: Mapping[int, Events]) -> Events:
+        """A history for each position: the one that ``live`` has for its row, or the graph's."""
+        rows = np.setdiff1d(np.flatnonzero(positions >= 0), [*live])
+        parts = [self.events.of_users(positions[rows]), *live.values()]
+        columns = {
+            name: np.concatenate([x.columns()[name] for x in parts]) for name in parts[0].columns()
+        }
+        owners = [rows[parts[0].users], *(np.full(len(own), row) for row, own in live.items())]
+        columns["users"] = np.concatenate(owners).astype(np.int32)
+        kinds = max((part.event_types for part in parts), key=len)
+        joined = replace(parts[0], n_users=len(positions), event_types=kinds, known_users=positions)
+        order = columns["users"].argsort(kind="stable")
+        return replace(joined, **{name: x[order] for name, x in columns.items()})  # type: ignore[arg-type]
 
     def _known(self, include_seen: bool | None) -> Audience:
         """A row for each user of the graph."""
         scorers = [self._scorer, *([self.ahead] if (self.scored_by == AHEAD).any() else [])]
         scorers = [*map(_with_seen_items, scorers)] if include_seen else scorers
         excluded = excluded_items(self.events, self._lists_seen(include_seen))
-        return Audience([self.popular, *scorers], self.scored_by, excluded, self._ckg.users.ids)
+        users = np.arange(len(self._ckg.users))
+        return Audience(
+            [self.popular, *scorers], self.scored_by, excluded, self._ckg.users.ids, users
+        )
 
     def _lists_seen(self, include_seen: bool | None) -> bool:
         return self._ckg.repeats if include_seen is None else include_seen
+
+    @cached_property
+    def _now(self) -> Any:
+        return None if self.events.times is None else self.events.times.max()
 
     @cached_property
     def _changes(self) -> sparse.csr_array:

@@ -29,21 +29,44 @@ class ItemSimilarity:
 
     def among(self, items: np.ndarray) -> np.ndarray:
         """(items, items): the similarity of every two."""
-        parts = [rows[items] for rows in self._unit_rows]
-        cosines = (rows @ rows.T for rows in parts)
-        return np.mean([x.toarray() if sparse.issparse(x) else x for x in cosines], axis=0)
+        every = np.arange(len(items))
+        return np.mean([cosines(rows[items], every) for rows in self._unit_rows], axis=0)
+
+    def to(self, items: np.ndarray) -> np.ndarray:
+        """(items, all items)."""
+        return np.mean([cosines(rows, items) for rows in self._unit_rows], axis=0)
+
+    def by_users(self, items: np.ndarray) -> np.ndarray:
+        """The same by the items' sets of users."""
+        return cosines(self._users, items)
+
+    @property
+    def is_of_content(self) -> bool:
+        return bool(self._content)
+
+    @property
+    def _unit_rows(self) -> list[sparse.csr_array | np.ndarray]:
+        return self._content or [self._users]
 
     @cached_property
-    def _unit_rows(self) -> list[sparse.csr_array | np.ndarray]:
+    def _users(self) -> sparse.csr_array:
+        return _normalised(self._known.T)
+
+    @cached_property
+    def _content(self) -> list[sparse.csr_array | np.ndarray]:
         attributes, features = item_content(self._ckg.training_graph())
         # Links between items are rare, so by IDF they would drown out a shared genre or brand.
         if (entities := attributes[:, len(features) :]).nnz or features.size:
             attributes = _normalised(entities)
         attributes.resize(len(self._ckg.items), attributes.shape[1])
         features = np.pad(features, ((0, self._ckg.test_only_items), (0, 0)))
-        if content := [rows for rows in (attributes, features) if rows.size]:  # sparse: entries
-            return content
-        return [_normalised(self._known.T)]
+        return [rows for rows in (attributes, features) if rows.size]  # sparse: entries
+
+
+def cosines(rows: sparse.csr_array | np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Of some of these unit rows with all."""
+    products = rows @ rows[items].T
+    return (products.toarray() if sparse.issparse(products) else products).T
 
 
 def _normalised(rows: sparse.sparray) -> sparse.csr_array:

@@ -11,6 +11,7 @@ import pandas as pd
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS
+from kgrec_dpao.inference.attributes import ItemAttributes
 from kgrec_dpao.inference.explained_model import ExplainedModel
 from kgrec_dpao.inference.explanation import (
     Depths,
@@ -45,6 +46,7 @@ class Reader(NamedTuple):
 
     name: str
     position: int | None  # None for a new user
+    today: ItemAttributes
     verb: str | None = None
     name_users: bool = False
 
@@ -96,7 +98,7 @@ class Explainer:
     ) -> Explanation:
         """The JSON answer, with up to ``k`` paths. ``later`` is that of ``caught_up``."""
         verbs, scorer = Verbs(self._ckg.provenance, reader.verb), self._scorer
-        case = Case(query, item, [], {}, verbs, reader.position)
+        case = Case(query, item, [], {}, verbs, reader.today, reader.position)
         paths, summary, details = list[Path](), NO_PATH, Details()
         if item < self._data.n_items and len(query.sources):
             own = query if later is None else self.known_user(reader.position)
@@ -104,7 +106,7 @@ class Explainer:
             padding = 0, len(query.sources) - len(own.sources)
             parts = [part._replace(values=np.pad(part.values, padding)) for part in parts]
             case = case._replace(attributions=parts if later is None else [*parts, later])
-            paths, summary = self._described_paths(reader, case, k)
+            paths, summary = self._described_paths(reader, case, k) if k else (paths, summary)
             if item in query.sources:
                 summary += " The user has this item already."
             if isinstance(scorer, WeighsSignals) and len(own.sources):

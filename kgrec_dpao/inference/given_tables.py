@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sized
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import pandas as pd
 
@@ -19,27 +20,31 @@ PairSource: TypeAlias = pd.DataFrame | str | os.PathLike[str] | Iterable[tuple[s
 _DECIDING = (
     r"stock|avail|invent|onhand|quantity|qty|active|enabled|visible|hidden|publish|status|state$"
     r"|sold|discontinu|delet|eligible|allow|block|banned|exclu|inclu"
+    r"|consent|subscri|opt(ed)?(in|out)"
 )
 _SAYS_NO = r"0|0\.0+|-\d.*|f|false|no?|off|(out.of.stock|sold.out|unavailable|inactive|disabled)"
 _SAYS_YES = r"1|1\.0+|t|true|y|yes|on"
 
 
 def read_filter(
-    path: Path, items: Vocabulary, keeps: bool, encoding: str
+    path: Path, items: Vocabulary, keeps: bool, encoding: str, of: Literal["item", "user"] = "item"
 ) -> list[str] | dict[str, list[str]]:
-    """The table's items; or each user's, if it has a column of users. Every row counts."""
+    """The table's items; or each user's, if it has a column of users. Every row counts.
+
+    For an audience, the "items" are ``of`` users.
+    """
     from kgrec_dpao.data.attributes.relations import open_sheet  # needs Arrow
     from kgrec_dpao.data.guess.roles import USER
 
     try:
-        sheet = open_sheet(path, "item", None, [*items], encoding)
+        sheet = open_sheet(path, of, None, [*items], encoding)
     except EmptyTable:
         return []
-    ids, user_columns = as_text(sheet.ids), USER.candidates(list(sheet.columns))[:1]
+    ids, user_columns = as_text(sheet.ids), USER.candidates(list(sheet.columns))[: of == "item"]
     for name in sheet.columns.keys() - user_columns:
         if _seems_to_decide(name, sheet.columns[name].reindex(ids.index, fill_value=""), keeps):
             raise DataError(
-                f"{path}: {name!r} seems to say which rows count, but every row's item would be "
+                f"{path}: {name!r} seems to say which rows count, but every row's {of} would be "
                 f"{'kept' if keeps else 'left out'}. Remove the other rows, or that column."
             )
         notes.chose(f"{path}: {name!r} is ignored.")
@@ -78,6 +83,12 @@ def read_pairs(
     # A row of nothing but gaps does not reach the table, whose rows are numbered from 1.
     rows = _read(pairs, user_col, item_col, encoding) if len(pairs) else _no_pairs()
     return rows.reindex(range(1, len(pairs) + 1), fill_value="").set_axis(pairs.index)
+
+
+def read_impressions(path: Path, encoding: str) -> dict[str, dict[str, int]]:
+    """Each user's number of rows with each item."""
+    by_user = read_pairs(path, encoding=encoding).groupby("user")["item"]
+    return {user: Counter(items) for user, items in by_user}
 
 
 def _read(

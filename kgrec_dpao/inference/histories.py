@@ -2,11 +2,11 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -61,17 +61,12 @@ def past_events(ckg: CKG, history: Events, k: int) -> list[PastEvent]:
     return found
 
 
-def read_histories(
-    ckg: CKG, history: HistorySource, known_events: Callable[[], Events] | None = None
-) -> tuple[pd.Index, Events]:
+def read_histories(ckg: CKG, history: HistorySource) -> tuple[pd.Index, Events]:
     """The users in the order given, and their events. Unknown items cause a warning.
 
     A list of items is oldest first. A mapping of items to numbers gives their weights, and a
     weight of 0 or less marks a dislike. A table is read as the graph's own log was; without a
     column of times, its rows are in no order.
-
-    A user whom the graph knows keeps all of their events, before the given ones.
-    ``known_events`` gives those events of all users, for a caller who keeps them between requests.
     """
     if isinstance(history, pd.DataFrame | os.PathLike):
         users, rows = _read_table(ckg, history)
@@ -82,11 +77,7 @@ def read_histories(
         given = _numbered(ckg, _read_lists(ckg, places, list(history.values())), len(users))
     else:
         return pd.Index([NEW_USER], dtype="str"), read_history(ckg, history)
-    positions = positions_of(ckg.users, list(users))
-    if (positions < 0).all():
-        return users, given
-    log = known_events() if known_events else ckg.unsplit().known_events()
-    return users, replace(_after_known_events(ckg, log, positions, given), known_users=positions)
+    return users, given
 
 
 def read_history(ckg: CKG, history: OneHistory) -> Events:
@@ -133,11 +124,14 @@ def _numbered(ckg: CKG, rows: pd.DataFrame, n_users: int, are_weights_given: boo
     return replace(events, are_weights_given=are_weights_given and "weight" in rows)
 
 
-def _after_known_events(ckg: CKG, log: Events, positions: np.ndarray, given: Events) -> Events:
-    """Put the graph's events of these users first. Only with ``repeats`` does a target repeat."""
-    rows = np.flatnonzero(positions >= 0)
-    past = replace(log.of_users(positions[rows]), event_types=given.event_types)
-    past = past.renumbered(rows, np.arange(given.n_items), given.n_users, given.n_items)
+def after_past(ckg: CKG, past: Events, given: Events, now: Any) -> Events:
+    """Both of the same users' events. Only with ``repeats`` does a target repeat.
+
+    ``now`` is the time of the log's last event.
+    """
+    kinds = tuple(dict.fromkeys([*past.event_types, *given.event_types]))
+    types = np.array([*map(kinds.index, given.event_types)], dtype=np.uint8)[given.types]
+    past, given = replace(past, event_types=kinds), replace(given, event_types=kinds, types=types)
     if given.are_weights_given:  # they replace what the log says about those items
         past = past.where(past.has_role(NEGATIVE) | ~past.is_among(given.binary))
         past = replace(past, weights=None, are_weights_given=True)
@@ -146,13 +140,13 @@ def _after_known_events(ckg: CKG, log: Events, positions: np.ndarray, given: Eve
         given = given.where(~is_repeat)
     if past.weights is not None or given.weights is not None:
         past, given = _with_weights(past), _with_weights(given)
-    if log.times is None or past.times is None:
+    if past.times is None:
         return past.followed_by(replace(given, times=None))
-    if given.times is not None and given.is_dated and log.is_dated:
+    if given.times is not None and given.is_dated and past.is_dated:
         times = given.times
     else:  # only their order is known
         order = np.zeros(len(given)) if given.times is None else dense_ranks(given.times)
-        times = log.times.max() + (1 + order.astype(np.int64))
+        times = past.times.max(initial=now) + (1 + order.astype(np.int64))
     return past.followed_by(replace(given, times=times))
 
 

@@ -30,8 +30,11 @@ def as_id_list(ids: Ids) -> list[str]:
     """One id or several. A mapping or a table is refused, since iterating gives only its keys."""
     if isinstance(ids, Mapping | pd.DataFrame):
         raise UsageError(f"Give a list of ids here, not a {type(ids).__name__}.")
-    is_one = isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
-    return [as_id(ids)] if is_one else [*map(as_id, ids)]
+    return [as_id(ids)] if ids is None or is_one_id(ids) else [*map(as_id, ids)]
+
+
+def is_one_id(ids: object) -> bool:
+    return ids is not None and (isinstance(ids, str | bytes) or not isinstance(ids, Iterable))
 
 
 def positions_of(vocabulary: Vocabulary, ids: Sequence[str]) -> np.ndarray:
@@ -95,8 +98,13 @@ class IdResolver:
             )
         return positions
 
-    def item(self, item: str, among: int | None = None) -> int:
-        """The position of ``item``, which must be below ``among``."""
+    def items(self, items: Ids | None) -> np.ndarray:
+        """The positions of ``items``, or of all items."""
+        if items is None:
+            return np.arange(len(self.ckg.items))
+        return np.array([*map(self.item, as_id_list(items))], dtype=int)
+
+    def item(self, item: str) -> int:
         item = as_id(item)
         position = int(positions_of(self.ckg.items, [item])[0])
         if position < 0:
@@ -106,8 +114,6 @@ class IdResolver:
                 f"Unknown item {item!r}; give an id as it is written in the data, such as "
                 f"{self.ckg.items[like]!r}{f' for {title}' if title else ''}."
             )
-        if among is not None and position >= among:
-            raise UnknownId(f"{item!r} occurs only in the test part, so the model cannot use it.")
         return position
 
     def model_node(self, node: int) -> tuple[str, str, str]:

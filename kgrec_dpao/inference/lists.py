@@ -41,6 +41,9 @@ class Audience(NamedTuple):
     scored_by: np.ndarray  # each row's place in ``scorers``
     excluded: sparse.csr_array  # row × item
     names: Callable[[np.ndarray], pd.Index]  # of some rows' users
+    subjects: np.ndarray  # each row's number for its scorer: a user's, a history's or an item's
+    # Changes some rows' scores in place, once what they exclude is at -inf.
+    adjust: Callable[[np.ndarray, np.ndarray], None] | None = None
 
     def groups(self, rows: np.ndarray) -> Iterator[tuple[Scorer, np.ndarray]]:
         """Each scorer, with its places in ``rows``."""
@@ -81,7 +84,7 @@ class ListBuilder:
                 items[places], scores[places], promoted[places] = map(np.concatenate, parts)
             items[:, : rules.offset] = NO_ITEM
             owners, columns = self.named(items, scores)
-            if any(rules.promotions):
+            if any(rules.promotions) or rules.has_standing:
                 columns["promoted"] = promoted[items != NO_ITEM]
             yield Entries(batch[owners], items[items != NO_ITEM], columns)
 
@@ -91,7 +94,7 @@ class ListBuilder:
         for scorer, pairs in audience.groups(rows):
             pairs = pairs[rows[pairs].argsort(kind="stable")]
             owners = rows[pairs]
-            for chunk, table in self._scored(scorer, np.unique(owners)):
+            for chunk, table in self._scored(audience, scorer, np.unique(owners)):
                 own = pairs[slice(*np.searchsorted(owners, [chunk[0], chunk[-1] + 1]))]
                 scores[own] = table[np.searchsorted(chunk, rows[own]), items[own]]
         return scores
@@ -108,45 +111,46 @@ class ListBuilder:
         self, audience: Audience, scorer: Scorer, rows: np.ndarray, k: int, rules: ListRules
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """The items, the scores and the promotions of the rows' lists, in chunks."""
-        if found := self._from_index(scorer, rows, audience.excluded, k, rules):
+        if found := self._from_index(audience, scorer, rows, k, rules):
             yield *found, np.zeros((len(rows), k), dtype=bool)
             return
-        for chunk, scores in self._scored(scorer, rows):
+        for chunk, scores in self._scored(audience, scorer, rows):
             scores[audience.excluded[chunk].nonzero()] = -np.inf
+            if audience.adjust:
+                audience.adjust(chunk, scores)
             rules.rule_out(scores, partial(audience.names, chunk))
             items, promoted = rules.choose(scores, k)
             yield items, np.take_along_axis(scores, items, axis=1), promoted
 
-    def _scored(self, scorer: Scorer, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _scored(
+        self, audience: Audience, scorer: Scorer, rows: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Chunks of rows, with a score for every item. One that the model lacks has the lowest."""
         size = chunk_size(len(self._items))
         for chunk in np.split(rows, range(size, len(rows), size)):
             with using_product(bulk_product):
-                scores = scorer.score(chunk)
+                scores = scorer.score(audience.subjects[chunk])
             if missing := len(self._items) - scores.shape[1]:
                 scores = np.pad(scores, ((0, 0), (0, missing)), mode="minimum")
             yield chunk, scores
 
     def _from_index(
-        self,
-        scorer: Scorer,
-        users: np.ndarray,
-        excluded: sparse.csr_array,
-        k: int,
-        rules: ListRules,
+        self, audience: Audience, scorer: Scorer, rows: np.ndarray, k: int, rules: ListRules
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """None unless these are known users who have vectors, and the index fills their lists."""
-        index, histories = self.index if rules.is_plain else None, None
-        if index and isinstance(scorer, GivenHistories) and scorer.are_known:
+        if self.index is None or audience.adjust or not rules.is_plain:
+            return None
+        index, users, histories = self.index, audience.subjects[rows], None
+        if isinstance(scorer, GivenHistories) and scorer.are_known:
             encoder = scorer.scorer
             if not (isinstance(encoder, EmbeddingScorer) and isinstance(encoder, EncodesHistories)):
                 return None
             index = replace(index, scorer=encoder)
             histories = replace(scorer.histories.of_users(users), known_users=users)
-        elif index is None or scorer is not index.scorer:
+        elif scorer is not index.scorer:
             return None
         depth = k if rules.available is None else _SPARE_DEPTH * k
-        items, scores = index.lists(users, histories, excluded[users], depth)
+        items, scores = index.lists(users, histories, audience.excluded[rows], depth)
         is_open = (items != NO_ITEM) & (True if rules.available is None else rules.available[items])
         if (is_open.sum(axis=1) < k).any():
             return None

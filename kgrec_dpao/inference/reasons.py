@@ -13,7 +13,7 @@ from kgrec_dpao.features.encoder import SIMILAR_TEXT, SIMILAR_VECTOR
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.schema import INTERACTED_BY
-from kgrec_dpao.inference.attributes import BIN
+from kgrec_dpao.inference.attributes import BIN, ItemAttributes
 from kgrec_dpao.inference.explained_model import ExplainedModel
 from kgrec_dpao.inference.explanation import Cooccurrence, Reason, SharedValue
 from kgrec_dpao.inference.ids import IdResolver, item_name, row_of
@@ -51,6 +51,7 @@ class Case(NamedTuple):
     attributions: list[Attribution]
     signals: Mapping[str, float]  # of a second stage
     verbs: Verbs
+    today: ItemAttributes
     user: int | None  # the position of whoever asks, even where a visit makes the query a new one's
 
     def is_raised_by(self, *signals: str) -> bool:
@@ -111,6 +112,16 @@ class _Cooccurrences:
             return self._targets
         is_type = np.array([kind == event for kind in self._histories.event_types])
         return self._histories.where(is_type[self._histories.types]).binary.T.tocsr()
+
+
+def how_often(history: Events, item: int, event: EventType) -> str:
+    """One user's events with an item, as in "twice before"."""
+    rows = (history.items == item) & history.has_role(event.role)
+    rows &= (history.types == history.event_types.index(event)) | (event.role == TARGET)
+    moments = np.flatnonzero(rows) if history.times is None else np.unique(history.times[rows])
+    count = len(moments)
+    often = {1: "before", 2: "twice before"}.get(count, f"{count:,} times before")
+    return often + (_rhythm(moments) if history.is_dated else "")
 
 
 def _rhythm(moments: np.ndarray) -> str:
@@ -201,6 +212,7 @@ class Reasons:
         values, past = self._values, int(case.query.sources[edge])
         own, first_item = row_of(values.of_items, case.item), len(self._ckg.users)
         links = own[values.nodes[own] == first_item + past]
+        links = self._current(case, links, past, either=True)
         relations = sorted(
             self._ckg.relations.ids(values.relations[links]), key=self._likeness.__contains__
         )
@@ -214,6 +226,7 @@ class Reasons:
         both = both[
             np.diff(values.holders.indptr)[both] <= max(_COMMON_SHARE * self._data.n_items, 2)
         ]
+        both = self._current(case, both, past)
         means = [self._mean_without(affinities, column, case.item) for column in both]
         if max(means, default=0) <= _LEAST_AFFINITY:
             return None
@@ -222,6 +235,20 @@ class Reasons:
         value = self._ids.node(int(values.nodes[best]))[2]
         phrase = in_common(relation, value, bool(re.fullmatch(BIN, value)))
         return SharedValue(relation=relation, value=value), phrase
+
+    def _current(
+        self, case: Case, columns: np.ndarray, past: int, either: bool = False
+    ) -> np.ndarray:
+        """The values that both items still have today; for a link, ``either`` of them."""
+        values, kept = self._values, []
+        for column in columns.tolist():
+            relation = self._ckg.relations[values.relations[column]]
+            names = [self._ids.node(int(values.nodes[column]))[2]] * 2
+            if either:
+                names = [self._ckg.items[item] for item in (past, case.item)]
+            holds = map(case.today.still_has, (case.item, past), [relation] * 2, names)
+            kept.append((any if either else all)(holds))
+        return columns[np.array(kept, dtype=bool)]
 
     def _affinities(self, case: Case) -> np.ndarray | None:
         """How far above this user's mean the graph model scores each item."""
@@ -248,13 +275,7 @@ class Reasons:
         is_counted = self._model.favours_own(event) or case.is_raised_by("own_events", "buy_again")
         if not is_counted and weight <= _LEAST_WEIGHT * strongest:
             return
-        rows = (history.items == case.item) & history.has_role(event.role)
-        rows &= (history.types == history.event_types.index(event)) | (event.role == TARGET)
-        moments = np.flatnonzero(rows) if history.times is None else np.unique(history.times[rows])
-        count = len(moments)
-        often = {1: "before", 2: "twice before"}.get(count, f"{count:,} times before")
-        often += _rhythm(moments) if history.is_dated else ""
-        text = f"Because you {case.verbs.did(_THIS, event)} {often}."
+        text = f"Because you {case.verbs.did(_THIS, event)} {how_often(history, case.item, event)}."
         ids = self._ckg.items[case.item], item_name(self._ckg, case.item)
         yield Reason(kind="repeat", text=text, item=ids[0], label=ids[1], weight=weight)
 

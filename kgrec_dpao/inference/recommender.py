@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
-from itertools import starmap
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -18,12 +18,14 @@ import pandas as pd
 
 from kgrec_dpao.caller import setting
 from kgrec_dpao.data import notes
-from kgrec_dpao.errors import UsageError, needing_packages
+from kgrec_dpao.errors import MissingPackage, UsageError, needing_packages
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.inference import captions
+from kgrec_dpao.inference.affinities import Affinities
 from kgrec_dpao.inference.attributes import ItemAttributes
-from kgrec_dpao.inference.audiences import AHEAD, POPULAR, Audiences
-from kgrec_dpao.inference.controls import SIMILAR, ListControls
+from kgrec_dpao.inference.audiences import AHEAD, POPULAR, Audiences, Customers, Recent
+from kgrec_dpao.inference.controls import BUY_AGAIN, CART, ListControls
 from kgrec_dpao.inference.diversity import ItemSimilarity
 from kgrec_dpao.inference.explain import Explainer, Reader
 from kgrec_dpao.inference.explained_model import from_arrays
@@ -33,19 +35,18 @@ from kgrec_dpao.inference.histories import (
     HistorySource,
     PastEvent,
     past_events,
-    read_histories,
     read_history,
 )
-from kgrec_dpao.inference.ids import IdResolver, Ids, as_id, as_id_list, positions_of
+from kgrec_dpao.inference.ids import IdResolver, Ids, as_id_list, is_one_id, positions_of
 from kgrec_dpao.inference.lists import Columns, ListBuilder
 from kgrec_dpao.inference.model_spec import ModelSpec
-from kgrec_dpao.inference.rules import RuleBook
+from kgrec_dpao.inference.placements import Placements, View
+from kgrec_dpao.inference.rules import ListRules, RuleBook, selected
 from kgrec_dpao.inference.search import Search
 from kgrec_dpao.scoring.approximate import ItemIndex
 from kgrec_dpao.scoring.base import (
     Arrays,
     Attribution,
-    FindsSimilar,
     Query,
     Scorer,
     ScoresHistories,
@@ -64,8 +65,7 @@ if TYPE_CHECKING:
     from kgrec_dpao.inference.stored_model import StoredModel
     from kgrec_dpao.models.base import Model
 
-_SOURCES = pd.array(["popular", "model"], dtype="str")
-_PLAIN = ListControls()
+PLAIN = ListControls()
 
 
 @dataclass(eq=False)
@@ -80,6 +80,7 @@ class Recommender:
     refit: bool
     stored_fold_in: FoldIn | None = None
     own_class: type[Model] | None = None  # see StoredModel
+    recent: Recent | None = None  # which a server with live events sets
 
     def recommend(
         self,
@@ -87,37 +88,75 @@ class Recommender:
         history: HistorySource | None,
         k: int,
         controls: ListControls | None = None,
+        cart: Ids | None = None,
     ) -> Iterator[Columns]:
-        """Lists for known ``users``, by default all, or for the users of ``history``.
+        """Lists for ``users``, by default all, or for the users of ``history``.
 
-        Given both, ``history`` has the items of one user's current visit.
+        Given both, ``history`` has the items of one user's current visit. A ``cart`` alone is a
+        guest's.
         """
-        controls = controls or _PLAIN
-        rules = self.rule_book.of(controls, k, controls.placement)
-        if users is not None and history is not None:
-            history = self._visit(users, history)
-        if history is None:
-            audience, rows = self.audiences.known(controls.lists_seen), self.ids.users(users)
-            self._tell_of_cold(rows, are_named=users is not None)
+        controls = controls or PLAIN
+        rules = self.rule_book.of(controls, k, controls.placement if cart is None else CART)
+        is_guest = users is None and history is None and cart is not None
+        if is_guest:
+            customers, reader = self.audiences.nobody(NEW_USER), None
         else:
-            self.check_takes("users")
-            names, events = read_histories(self.ckg, history, lambda: self.audiences.events)
-            audience = self.audiences.given(
-                names, events, self.inductive_scorer, controls.lists_seen
+            customers, reader = self._customers(users, history, controls.allow_unknown)
+        audience = self.audiences.of(customers, controls.lists_seen, reader)
+        is_cold = audience.scored_by == POPULAR
+        if cart is None and controls.placement != BUY_AGAIN:
+            _tell_of_cold(
+                customers.ids[is_cold & customers.is_known], users is not None or reader is not None
             )
-            rows = np.arange(len(names))
-            if count := (audience.scored_by == POPULAR).sum():
-                notes.warn(
-                    f"{count:,} of the histories have no usable item, and get popular items."
-                )
         if rules.is_by_user:
-            rules.check_users(audience.names(rows), self.ckg.users)
+            rules.check_users(customers.ids, self.ckg.users)
+        has_source = reader is not None or (users is not None and is_cold.any())
+        explain = partial(self._sentence, customers)
+        view = self._placements.for_customers(audience, customers, controls, cart, explain)
+        if cart is None and not has_source:
+            view = view._replace(source=None)
+        return self._tables(view, k, rules, controls, "user")
 
-        def table(owners: np.ndarray, _: np.ndarray, columns: Columns) -> Columns:
-            source = {} if history is None else {"source": _SOURCES[audience.scored_by[owners]]}
-            return {"user": audience.names(owners)} | columns | source
+    def related(
+        self,
+        placement: str,
+        items: Ids | None,
+        k: int,
+        controls: ListControls = PLAIN,
+        user: str | None = None,
+    ) -> Iterator[Columns]:
+        """``similar`` or ``together``. Unless ``items`` is one id, ``anchor`` has a list's item.
 
-        return starmap(table, self.lists.lists(audience, rows, k, rules))
+        A ``user`` changes no score; their own items and their filters are applied.
+        """
+        rules = self.rule_book.of(controls, k, placement)
+        if user is None and rules.is_by_user:
+            raise UsageError("These filters are by user, so name the user who sees the list.")
+        if user is None and controls.lists_seen is not None:
+            notes.warn("No user is named, so no item counts as seen.")
+        viewer = self.audiences.nobody("")
+        if user is not None:
+            viewer = self._customers([user], None, controls.allow_unknown)[0]
+            rules.check_users(viewer.ids, self.ckg.users)
+        anchors = self.ids.items(items)
+        view = self._placements.for_items(placement, anchors, viewer, controls)
+        return self._tables(view, k, rules, controls, None if is_one_id(items) else "anchor")
+
+    def audience(
+        self, items: Ids | None, k: int, controls: ListControls = PLAIN
+    ) -> Iterator[Columns]:
+        """The users for items. ``only`` and ``never`` name users, and ``include_seen`` buyers."""
+        only, never = (
+            selected(None if ids is None else as_id_list(ids), self.ckg.users, keeps, "users")
+            for ids, keeps in ((controls.only, True), (controls.never, False))
+        )
+        rules = ListRules(only=only, never=never, offset=controls.offset)
+        view = self._placements.of_users(self.ids.items(items), controls.include_seen)
+        lead, lists = (
+            None if is_one_id(items) else "item",
+            ListBuilder(self.ckg.users, None, "user"),
+        )
+        return self._tables(view, k, rules, controls, lead, lists)
 
     def refresh(self, values: Mapping[str, pd.Series]) -> None:
         """From the next request on, the catalogue has these values too; see ``Catalogue``."""
@@ -129,42 +168,35 @@ class Recommender:
         self.lists.index = index = ItemIndex.of(self.scorer)
         return index
 
-    def similar(
-        self, item: str, k: int, controls: ListControls | None = None, user: str | None = None
-    ) -> Columns:
-        """A ``user`` changes no similarity; their own items and their filters are applied."""
-        position = self.ids.item(item, among=self.data.n_items)
-        if not isinstance(self.scorer, FindsSimilar):
-            raise UsageError(
-                f"{self.name} does not compare items; train another model, such as ease."
-            )
-        return self._for_viewer(self.scorer.similarities(position), [position], k, controls, user)
-
-    def popular(self, k: int, controls: ListControls | None = None) -> Columns:
-        """The items that most users have had, whatever the model."""
-        return self._for_viewer(self.audiences.popular.scores, [], k, controls, None)
+    def popular(self, k: int, controls: ListControls = PLAIN) -> Columns:
+        """What a user gets of whom nothing is known."""
+        rules = self.rule_book.of(controls, k, controls.placement)
+        if rules.is_by_user:
+            raise UsageError("These filters are by user, so name the user who sees the list.")
+        audience = self.audiences.of(self.audiences.nobody(""), None)
+        view = View(audience, audience.names, lambda *_: captions.POPULAR)
+        return next(self._tables(view, k, rules, controls, None))
 
     def score(self, users: Ids, items: Ids) -> Columns:
         """The user, item and score of each pair. An unknown id gives NaN, and a warning."""
         ids = {"user": as_id_list(users), "item": as_id_list(items)}
-        positions = (
-            positions_of(self.ckg.users, ids["user"]),
-            positions_of(self.ckg.items, ids["item"]),
-        )
-        for (kind, own), found in zip(ids.items(), positions, strict=True):
-            if count := (found < 0).sum():
+        rows, distinct = pd.factorize(pd.Index(ids["user"], dtype="str"))
+        customers = self.audiences.named(list(distinct), self.recent)
+        columns = positions_of(self.ckg.items, ids["item"])
+        marks = customers.is_known[rows], columns >= 0
+        for (kind, own), found in zip(ids.items(), marks, strict=True):
+            if count := (~found).sum():
                 first = own[found.argmin()]
                 notes.warn(f"{count:,} pairs have no score, as their {kind} is unknown: {first!r}.")
-        is_known = np.minimum(*positions) >= 0
+        is_known, audience = marks[0] & marks[1], self.audiences.of(customers, None)
+        _tell_of_cold(customers.ids[(audience.scored_by == POPULAR) & customers.is_known], True)
         scores = np.full(len(is_known), np.nan, dtype=np.float32)
-        rows, columns = (found[is_known] for found in positions)
-        self._tell_of_cold(np.unique(rows), are_named=True)
-        scores[is_known] = self.lists.scores(self.audiences.known(None), rows, columns)
+        scores[is_known] = self.lists.scores(audience, rows[is_known], columns[is_known])
         return {kind: pd.array(own, dtype="str") for kind, own in ids.items()} | {"score": scores}
 
     def history(self, user: str, k: int) -> list[PastEvent]:
-        """The last ``k`` distinct events of a known user that the run holds, the latest first."""
-        return past_events(self.ckg, self.audiences.events.of_users(self.ids.users([user])), k)
+        """The last ``k`` distinct events of a known user, the latest first."""
+        return past_events(self.ckg, self._customers([user], None)[0].events(), k)
 
     def explain(
         self,
@@ -178,14 +210,14 @@ class Recommender:
         """Why ``item`` scores as it does in the list for that user, that history, or both."""
         if user is None and history is None:
             raise UsageError("Give a user, a history, or both.")
-        target, name, position = self.ids.item(item), NEW_USER, -1
-        if user is not None:
-            name, position = as_id(user), int(positions_of(self.ckg.users, [as_id(user)])[0])
-            name = self.ckg.users[position] if position >= 0 else name
-        query, later = self._query(user, history, target)
-        in_model = position if 0 <= position < self.data.n_users else None
-        reader = Reader(name, in_model, verb, name_users)
-        return self.explainer.explain(reader, query, target, k, later)
+        target = self.ids.item(item)
+        if user is None:  # their history may be a mapping of items to weights
+            self.check_takes("users")
+            events = read_history(self.ckg, () if history is None else history)
+            customers = self.audiences.nobody(NEW_USER)._replace(events=lambda: events)
+        else:
+            customers, _ = self._customers([user], history)
+        return self._explained(customers, 0, target, k, verb, name_users)
 
     def embeddings(self) -> pd.DataFrame:
         if not isinstance(self.scorer, HasEmbeddings):
@@ -243,6 +275,10 @@ class Recommender:
         cold_start = bool(settings.get("cold_start")) and not settings.get("sequential")
         fitted = self.data.histories
         return Audiences(self.ckg, self.scorer, fitted, self._history_reader, cold_start)
+
+    @cached_property
+    def affinities(self) -> Affinities:
+        return Affinities(self.ckg, self.scorer, self.audiences, self._similarity)
 
     @cached_property
     def lists(self) -> ListBuilder:
@@ -315,37 +351,81 @@ class Recommender:
         return replace(own, users=users)
 
     def _taken(self, user: str) -> np.ndarray:
-        position = positions_of(self.ckg.users, [user])
-        return self.audiences.events.of_users(position[position >= 0]).items
+        return self.audiences.named([user], self.recent).events().items
 
-    def _for_viewer(
+    def _customers(
+        self, users: Ids | None, history: HistorySource | None, allow_unknown: bool = False
+    ) -> tuple[Customers, Scorer | None]:
+        """Those whom a request names, and what scores any history that it gives."""
+        if users is not None and history is not None:
+            history = self._visit(users, history)
+        if history is not None:
+            self.check_takes("users")
+            customers = self.audiences.with_history(history, self.recent)
+            if users is not None and customers.positions[0] < 0:
+                notes.warn(
+                    f"The user {customers.ids[0]!r} is unknown, so only the given items count."
+                )
+            return customers, self.inductive_scorer
+        if users is None:
+            return self.audiences.everyone(), None
+        customers = self.audiences.named(as_id_list(users), self.recent)
+        if not (allow_unknown or customers.is_known.all()):
+            self.ids.users(customers.ids[~customers.is_known])  # which raises
+        return customers, None
+
+    @property
+    def _placements(self) -> Placements:
+        return Placements(self.ckg, self.audiences, self.affinities, self.attributes)
+
+    def _tables(
         self,
-        scores: np.ndarray,
-        hidden: list[int],
+        view: View,
         k: int,
-        controls: ListControls | None,
-        user: str | None,
-    ) -> Columns:
-        controls = controls or _PLAIN
-        rules = self.rule_book.of(controls, k, SIMILAR)
-        if user is None and rules.is_by_user:
-            raise UsageError("These filters are by user, so name the user who sees the list.")
-        if user is None and controls.lists_seen is not None:
-            notes.warn("No user is named, so no item counts as seen.")
-        viewer, row = None if user is None else int(self.ids.users([user])[0]), np.zeros(1, int)
-        audience = self.audiences.viewer(scores, hidden, viewer, controls.lists_seen)
-        rules.check_users(audience.names(row), self.ckg.users)
-        [(_, _, columns)] = self.lists.lists(audience, row, k, rules)
-        return columns
+        rules: ListRules,
+        controls: ListControls,
+        lead: str | None,
+        lists: ListBuilder | None = None,
+    ) -> Iterator[Columns]:
+        """``lead`` is the column that says whose list an entry is in."""
+        every_row = np.arange(len(view.audience.subjects))
+        for rows, items, columns in (lists or self.lists).lists(view.audience, every_row, k, rules):
+            if view.source:
+                columns["source"] = pd.array(view.source(rows, items, columns["score"]), "str")
+            if controls.reasons:
+                entries = zip(rows, items, columns.get("promoted", items < 0), strict=True)
+                texts = [captions.PROMOTED if x else view.reason(*entry) for *entry, x in entries]
+                columns["reason"] = pd.array(texts, dtype="str")
+            yield ({lead: view.owners(rows)} if lead else {}) | columns
 
-    def _tell_of_cold(self, users: np.ndarray, are_named: bool) -> None:
-        """Among all users, some without events are usual."""
-        if len(cold := users[self.audiences.scored_by[users] == POPULAR]):
-            example = f", such as {self.ckg.users[cold[0]]!r}," if are_named else ""
-            (notes.warn if are_named else notes.chose)(
-                f"{len(cold):,} of these users{example} have no usable history and get popular "
-                "items."
+    def _sentence(self, customers: Customers, row: int, item: int) -> str | None:
+        """None where only torch can explain the model, and that is not installed."""
+        with suppress(MissingPackage):
+            return self._explained(customers, row, item, 0)["sentence"]
+        return None
+
+    def _explained(
+        self,
+        customers: Customers,
+        row: int,
+        item: int,
+        k: int,
+        verb: str | None = None,
+        name_users: bool = False,
+    ) -> Explanation:
+        position = int(customers.positions[row])
+        in_model = position if 0 <= position < self.data.n_users else None
+        reader = Reader(customers.ids[row], in_model, self.attributes, verb, name_users)
+        later = None
+        if position < 0 or (customers.is_changed[row] and self.takes("users")):
+            events, rows = customers.events(), np.array([row])
+            known = None if events.known_users is None else events.known_users[rows]
+            query = self.explainer.new_user(
+                replace(events.of_users(rows), known_users=known).positive()
             )
+        else:
+            query, later = self._query(np.array([position]), item)
+        return self.explainer.explain(reader, query, item, k, later)
 
     def _visit(self, users: Ids, items: Any) -> HistorySource | None:
         """One user's further items, as ``read_histories`` takes them; None if they add nothing."""
@@ -356,26 +436,12 @@ class Recommender:
                 "that names them; each one's past is added to it."
             )
         items = items if is_mapping else as_id_list(items)
-        if positions_of(self.ckg.users, ids)[0] < 0:
-            notes.warn(f"The user {ids[0]!r} is unknown, so only the given items count.")
-        elif not items:
-            return None
-        return {ids[0]: items}
+        is_known = positions_of(self.ckg.users, ids)[0] >= 0
+        return None if is_known and not items else {ids[0]: items}
 
-    def _query(
-        self, user: str | None, history: Ids | None, item: int
-    ) -> tuple[Query, Attribution | None]:
-        """The user as the list saw them, and what any events add that the model cannot read."""
+    def _query(self, users: np.ndarray, item: int) -> tuple[Query, Attribution | None]:
+        """A known user as the list saw them, and what any events add that the model cannot read."""
         audiences, explainer = self.audiences, self.explainer
-        visit = None if user is None or history is None else self._visit(user, history)
-        if user is None or visit is not None:
-            self.check_takes("users")
-            if visit is None:
-                events = read_history(self.ckg, () if history is None else history)
-            else:
-                events = read_histories(self.ckg, visit, lambda: audiences.events)[1]
-            return explainer.new_user(events.positive()), None
-        users = self.ids.users([user])
         events = replace(audiences.histories.of_users(users), known_users=users)
         if audiences.scored_by[users[0]] != AHEAD:
             query = explainer.known_user(int(users[0]))
@@ -403,4 +469,13 @@ class Recommender:
         scorer = self.scorer
         return isinstance(scorer, HasEmbeddings) and not isinstance(
             scorer.embeddings(), ScoresHistories
+        )
+
+
+def _tell_of_cold(users: pd.Index, are_named: bool) -> None:
+    """Among all users, some without events are usual."""
+    if len(users):
+        example = f", such as {users[0]!r}," if are_named else ""
+        (notes.warn if are_named else notes.chose)(
+            f"{len(users):,} of these users{example} have no usable history and get popular items."
         )

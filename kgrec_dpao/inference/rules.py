@@ -63,6 +63,7 @@ class ListRules:
     promotions: Promotions = field(default_factory=lambda: Promotions([], [], []))
     chooser: Chooser | None = None
     offset: int = 0
+    has_standing: bool = False  # lists then mark promotions, so no date changes their columns
 
     @property
     def is_plain(self) -> bool:
@@ -178,9 +179,8 @@ class RuleBook:
             chooser = Chooser(caps, controls.diversity, self._similarity, *promotions[1:])
         rested = self._resting(controls, [rule.controls for rule in in_force])
         available = self.attributes.available
-        return ListRules(
-            available, passes, only, never, rested, promotions, chooser, controls.offset
-        )
+        steps = available, passes, only, never, rested, promotions, chooser
+        return ListRules(*steps, controls.offset, bool(controls.standing))
 
     def _of_rule(self, rule: Rule) -> tuple[list[np.ndarray], Promotions]:
         """A promotion may outlive its items, and is then skipped. A faulty ban stops every list."""

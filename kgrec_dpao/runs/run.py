@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ import pandas as pd
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.forgotten import note_place
-from kgrec_dpao.inference.controls import ListControls
+from kgrec_dpao.inference.controls import SIMILAR, TOGETHER, ListControls
 from kgrec_dpao.inference.explanation import Explanation
 from kgrec_dpao.inference.given_tables import PairSource, read_pairs
 from kgrec_dpao.inference.histories import HistorySource
@@ -148,6 +148,7 @@ class Run:
         k: int = 10,
         *,
         history: HistorySource | None = None,
+        cart: Ids | None = None,
         **controls: Any,
     ) -> pd.DataFrame:
         """Recommend the top ``k`` items to each of ``users``, by default to all users.
@@ -162,14 +163,13 @@ class Run:
                 The column source then says "model" or "popular".
                 A known user's past is merged with the items given. A list is oldest first, a
                 user's mapping of items to numbers gives weights, and a table may have times.
-            only: The items that may be listed; or each user's, as a mapping or a table. A user
-                whom that lacks gets an empty list.
-            never: Items to exclude, in the same forms. A mapping's key None means every user.
-            where: Attributes that an item must have, such as ``{"genre": ["Comedy", "Drama"]}``;
-                or conditions, such as ``["price<20", "genre!=Horror"]``.
-            include_seen: Whether a user's own items may be listed; by default, with ``repeats``.
-            max_per: The most items that may share a value, such as ``{"brand": 2}``.
-            diversity: From 0 to 1, how far to prefer items unlike those listed above them (MMR).
+            cart: Items to complete, which are never listed. Without a user or a history, the cart
+                is a guest's.
+            controls: ``placement`` ("for-you", "buy-again" or "new-for-you"), ``only``, ``never``,
+                ``where``, ``include_seen``, ``max_per``, ``diversity``, ``offset``, ``boost``,
+                ``pin``, ``reserve``, ``rest_after``, ``shown``, ``rules``, ``reasons`` and
+                ``allow_unknown``, as the page on lists describes them. ``only`` and ``never`` also
+                take each user's items, as a table or a mapping, whose key None means every user.
 
         >>> import kgrec_dpao as kg
         >>> run = kg.train("demo", "ease")
@@ -178,9 +178,7 @@ class Run:
         >>> len(run.recommend(history=["amber-anchor"], k=3, where={"genre": "Horror"}))
         3
         """
-        return pd.concat(
-            self._tables(users, history, k, ListControls(**controls)), ignore_index=True
-        )
+        return _joined(self.iter_recommendations(users, k, history=history, cart=cart, **controls))
 
     def iter_recommendations(
         self,
@@ -188,6 +186,7 @@ class Run:
         k: int = 10,
         *,
         history: HistorySource | None = None,
+        cart: Ids | None = None,
         **controls: Any,
     ) -> Iterator[pd.DataFrame]:
         """Yield ``recommend``'s result as a series of tables, for results too large for memory.
@@ -197,12 +196,8 @@ class Run:
         >>> sum(len(table) for table in run.iter_recommendations(k=5))
         3000
         """
-        return self._tables(users, history, k, ListControls(**controls))
-
-    def _tables(
-        self, users: Ids | None, history: HistorySource | None, k: int, controls: ListControls
-    ) -> Iterator[pd.DataFrame]:
-        parts = self.state.recommender.recommend(users, history, cutoff(k), controls)
+        asked = users, history, cutoff(k), ListControls(**controls), cart
+        parts = self.state.recommender.recommend(*asked)
 
         def next_part() -> Any:
             with using_device(self.device):  # and not while the caller works on a table
@@ -211,16 +206,12 @@ class Run:
         return map(pd.DataFrame, iter(next_part, None))
 
     def similar(
-        self,
-        item: str,
-        k: int = 10,
-        *,
-        user: str | None = None,
-        **controls: Any,
+        self, item: Ids | None = None, k: int = 10, *, user: str | None = None, **controls: Any
     ) -> pd.DataFrame:
-        """List the ``k`` items that are most similar to ``item``.
+        """List ``k`` substitutes for ``item``.
 
-        The columns are item, rank and score, then label where items have titles. The controls are
+        The columns are item, rank and score, then label where items have titles. Given a list of
+        items, or by default all, the column anchor says whose list a row is in. The controls are
         those of ``recommend``. Name the ``user`` who sees the list to leave out their own items.
 
         >>> import kgrec_dpao as kg
@@ -228,9 +219,45 @@ class Run:
         >>> run.similar("amber-anchor", k=3)["rank"].tolist()
         [1, 2, 3]
         """
-        return pd.DataFrame(
-            self.state.recommender.similar(item, cutoff(k), ListControls(**controls), user)
-        )
+        asked = item, cutoff(k), ListControls(**controls), user
+        return _joined(self.state.recommender.related(SIMILAR, *asked))
+
+    def together(
+        self, item: Ids | None = None, k: int = 10, *, user: str | None = None, **controls: Any
+    ) -> pd.DataFrame:
+        """List ``k`` items that are often bought with ``item``, in the form of ``similar``.
+
+        The column source says "baskets", or "popular" where those have run out.
+
+        >>> import kgrec_dpao as kg
+        >>> kg.train("demo", "pop").together("amber-anchor", k=2)["source"].tolist()
+        ['baskets', 'baskets']
+        """
+        asked = item, cutoff(k), ListControls(**controls), user
+        return _joined(self.state.recommender.related(TOGETHER, *asked))
+
+    def audience(
+        self,
+        item: Ids | None = None,
+        k: int = 10,
+        *,
+        include_buyers: bool | None = None,
+        only: Ids | None = None,
+        never: Ids | None = None,
+        offset: int = 0,
+        reasons: bool = False,
+    ) -> pd.DataFrame:
+        """List the ``k`` users who are most likely to want ``item``: user, rank and score.
+
+        Given a list of items, or by default all, the column item comes first. Those who have had
+        the item count by default only with ``repeats``. ``only`` and ``never`` name users.
+
+        >>> import kgrec_dpao as kg
+        >>> kg.train("demo", "pop").audience("amber-anchor", k=3).columns.tolist()
+        ['user', 'rank', 'score']
+        """
+        controls = ListControls(only, never, None, include_buyers, offset=offset, reasons=reasons)
+        return _joined(self.state.recommender.audience(item, cutoff(k), controls))
 
     def score(
         self,
@@ -396,6 +423,10 @@ class Run:
         >>> run.save("runs/saved", force=True)
         """
         save_state(self.state, Path(path), force)
+
+
+def _joined(tables: Iterable[Any]) -> pd.DataFrame:
+    return pd.concat(map(pd.DataFrame, tables), ignore_index=True)
 
 
 def load_run(path: PathLike, device: str = "cpu", backbone: str | type[Model] | None = None) -> Run:

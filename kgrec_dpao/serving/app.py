@@ -62,8 +62,8 @@ def make_app(source: Run | Service, access: Access | None = None) -> FastAPI:
         for path, (name, media_type) in _CONSOLE.items():
             _add_file(app, path, name, media_type)
     else:
-        for path in ("/", "/users", "/history"):
-            app.add_route(path, lambda request: not_allowed(request.scope["path"], "console"))
+        for path in ("/", "/users", "/history", "/audience"):
+            app.add_route(path, _needs_console, ["GET", "POST"])
     app.include_router(queued)
     routes.add_monitoring(app.router, service)
     for kind in (KgrecError, HTTPException, RequestValidationError):
@@ -80,6 +80,10 @@ def make_app(source: Run | Service, access: Access | None = None) -> FastAPI:
     return app
 
 
+def _needs_console(request: Request) -> Response:
+    return not_allowed(request.scope["path"], "console")
+
+
 def _with_examples(document: dict[str, Any], served: Served) -> dict[str, Any]:
     """The OpenAPI document, with bodies that the run answers. They name no real user."""
     items = served.run.ckg.items
@@ -87,11 +91,13 @@ def _with_examples(document: dict[str, Any], served: Served) -> dict[str, Any]:
     for path, example in {
         "/recommend": {"history": [first], "k": 10},
         "/similar": {"item": first, "k": 10},
+        "/together": {"item": first, "k": 10},
+        "/audience": {"item": first, "k": 10},
         "/score": {"pairs": [{"user": "USER", "item": first}]},
         "/explain": {"history": [first], "item": second},
     }.items():
-        for form in document["paths"][path]["post"]["requestBody"]["content"].values():
-            form["example"] = example
+        if route := document["paths"].get(path):
+            route["post"]["requestBody"]["content"]["application/json"]["example"] = example
     return document
 
 

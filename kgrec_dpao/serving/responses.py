@@ -14,20 +14,40 @@ class Error(TypedDict):
     error: str
 
 
-class RankedItem(TypedDict):
-    """``label`` is there where items have titles."""
-
-    item: str
+class _Ranked(TypedDict):
     rank: int
     score: float
+    reason: NotRequired[str]
+
+
+class RankedItem(_Ranked):
+    """``label`` is there where items have titles, and ``promoted`` where a rule promotes any.
+
+    ``source`` is there for a history, a cart, an unknown user and complements.
+    """
+
+    item: str
     label: NotRequired[str]
+    promoted: NotRequired[bool]
+    source: NotRequired[Literal["model", "baskets", "popular"]]
 
 
 class Recommendation(RankedItem):
-    """``source`` is there for a history, and says whether it had a usable item."""
-
     user: str
-    source: NotRequired[Literal["model", "popular"]]
+
+
+class RankedUser(_Ranked):
+    user: str
+
+
+class Audience(TypedDict):
+    users: list[RankedUser]
+    warnings: list[str]
+
+
+class Complements(TypedDict):
+    together: list[RankedItem]
+    warnings: list[str]
 
 
 class Recommendations(TypedDict):

@@ -6,8 +6,9 @@ then free for ``/health``.
 
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Annotated, Any
 
 from anyio import from_thread
@@ -33,33 +34,46 @@ _DIVERSE_ROWS = 1000  # that are worked out before the next look at whether the 
 def add_lists(router: APIRouter, service: Service) -> None:
     lists: dict[str, Any] = {"tags": ["Lists"], "response_model": responses.Recommendations}
     similar_items: dict[str, Any] = lists | {"response_model": responses.SimilarItems}
+    complements: dict[str, Any] = lists | {"response_model": responses.Complements}
     scores: dict[str, Any] = lists | {"response_model": responses.Scores}
 
     @router.get("/recommend", **lists)
     def recommend(asked: Annotated[requests.RecommendQuery, Query()]) -> Response:
-        """The best items for a known user, for a history, or for a user with a current visit."""
+        """The best items for a user, a history or a cart. An unknown user gets popular items."""
         return _recommend(service.served, asked)
 
     @router.post("/recommend", **lists)
     def recommend_from_json(asked: requests.NewUser, request: Request) -> Response:
         """The same from JSON, which may also name several users with filters of their own."""
         if asked.users:
-            return _listed(_of_users(service.served, asked.users, asked, request))
+            users = partial(_of_users, service.served, asked.users, asked, request)
+            with _lock(service.served, asked):
+                return _listed("recommendations", users)
         return _recommend(service.served, asked)
 
     @router.get("/similar", **similar_items)
     def similar(asked: Annotated[requests.SimilarQuery, Query()]) -> Response:
-        """The items most like one item."""
-        return _similar(service.served, asked)
+        """The substitutes for one item."""
+        return _related(service.served, "similar", asked)
 
     @router.post("/similar", **similar_items)
     def similar_from_json(asked: requests.SimilarBody) -> Response:
         """The same from JSON."""
-        return _similar(service.served, asked)
+        return _related(service.served, "similar", asked)
+
+    @router.get("/together", **complements)
+    def together(asked: Annotated[requests.SimilarQuery, Query()]) -> Response:
+        """The items that are often bought with one item."""
+        return _related(service.served, "together", asked)
+
+    @router.post("/together", **complements)
+    def together_from_json(asked: requests.SimilarBody) -> Response:
+        """The same from JSON."""
+        return _related(service.served, "together", asked)
 
     @router.get("/popular", tags=["Lists"], response_model=responses.PopularItems)
     def popular(asked: Annotated[requests.ListQuery, Query()]) -> Response:
-        """The items that the most users have."""
+        """The items that the most users have had, above all of late."""
         with notes.recording() as noted:
             table = service.served.recommender.popular(asked.k, asked.controls())
         return JSONResponse({"popular": records(table), "warnings": noted.warnings})
@@ -90,6 +104,19 @@ def add_explanations(router: APIRouter, service: Service, access: Access) -> Non
 
 
 def add_users(router: APIRouter, service: Service) -> None:
+    audiences: dict[str, Any] = {"tags": ["Lists"], "response_model": responses.Audience}
+
+    @router.get("/audience", **audiences)
+    def audience(asked: Annotated[requests.AudienceAsked, Query()]) -> Response:
+        """The users who are most likely to want one item."""
+        return audience_from_json(asked)
+
+    @router.post("/audience", **audiences)
+    def audience_from_json(asked: requests.AudienceAsked) -> Response:
+        """The same from JSON."""
+        own = service.served.recommender
+        return _listed("users", lambda: own.audience(asked.item, asked.k, asked.controls()))
+
     @router.get("/users", tags=["Console"])
     def users(search: str = "", k: Length = 10) -> responses.Users:
         """The users whose id holds a text."""
@@ -169,39 +196,42 @@ def add_monitoring(router: APIRouter, service: Service) -> None:
 
 
 def _recommend(served: Served, asked: requests.RecommendQuery | requests.NewUser) -> Response:
-    def tables() -> Iterator[Columns]:
-        yield from served.recommender.recommend(
-            asked.user, asked.history, asked.k, asked.controls()
-        )
+    of_whom = asked.user, asked.history, asked.k, asked.controls(), asked.cart
+    with _lock(served, asked):
+        return _listed("recommendations", partial(served.recommender.recommend, *of_whom))
 
-    with nullcontext() if asked.history is None else served.history_lock:
-        return _listed(tables())
+
+def _lock(
+    served: Served, asked: requests.RecommendQuery | requests.NewUser
+) -> AbstractContextManager[object]:
+    if asked.reasons:
+        return served.model_in_use
+    return nullcontext() if asked.history is None else served.history_lock
 
 
 def _of_users(
-    served: Served, users: list[str], asked: requests.ListAsked, request: Request
+    served: Served, users: list[str], asked: requests.NewUser, request: Request
 ) -> Iterator[Columns]:
     """Diverse lists are slow, so they are made a few at a time."""
-    controls, step = asked.controls(), _DIVERSE_ROWS // asked.k if asked.diversity else len(users)
-    served.recommender.ids.users(users)  # an unknown one is refused before any work
+    step = max(_DIVERSE_ROWS // (asked.k + asked.offset), 1) if asked.diversity else len(users)
+    rest = None, asked.k, asked.controls(), asked.cart
     for start in range(0, len(users), step):
-        for table in served.recommender.recommend(
-            users[start : start + step], None, asked.k, controls
-        ):
+        for table in served.recommender.recommend(users[start : start + step], *rest):
             yield table
             from_thread.run(check_client, request)
 
 
-def _listed(tables: Iterator[Columns]) -> Response:
+def _listed(key: str, tables: Callable[[], Iterator[Columns]]) -> Response:
     with notes.recording() as noted:
-        rows = [row for table in tables for row in records(table)]
-    return JSONResponse({"recommendations": rows, "warnings": [*dict.fromkeys(noted.warnings)]})
+        rows = [row for table in tables() for row in records(table)]
+    return JSONResponse({key: rows, "warnings": [*dict.fromkeys(noted.warnings)]})
 
 
-def _similar(served: Served, asked: requests.SimilarQuery | requests.SimilarBody) -> Response:
-    with notes.recording() as noted:
-        table = served.recommender.similar(asked.item, asked.k, asked.controls(), asked.user)
-    return JSONResponse({"similar": records(table), "warnings": noted.warnings})
+def _related(
+    served: Served, placement: str, asked: requests.SimilarQuery | requests.SimilarBody
+) -> Response:
+    of_what = placement, asked.item, asked.k, asked.controls(), asked.user
+    return _listed(placement, partial(served.recommender.related, *of_what))
 
 
 def _explanation(served: Served, asked: requests.NewUserAndItem, access: Access) -> Response:

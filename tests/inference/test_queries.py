@@ -9,7 +9,6 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.errors import UsageError
-from kgrec_dpao.inference.histories import read_histories
 from tests.support import build, two_tastes
 
 
@@ -107,7 +106,8 @@ def test_a_known_users_past_is_merged_with_their_new_history(run, answer):
 def test_a_merged_history_follows_the_past_and_keeps_dislikes_out():
     log = pd.DataFrame({"user": [*"aabbb"], "item": [*"wxxyz"], "rating": [5, 1, 5, 5, 5]})
     ckg = kg.build_ckg(log.assign(time=range(5)), min_rating=4, split="none")
-    _, events = read_histories(ckg, {"a": ["y"]})
+    run = kg.train(ckg, "itemknn")
+    events = run.state.recommender.audiences.with_history({"a": ["y"]}, None).events()
     assert list(ckg.items.ids(events.positive().items)) == ["w", "y"]
     assert events.positive().ages().tolist() == [1, 0]
-    assert kg.train(ckg, "itemknn").recommend(history={"a": ["y"]})["item"].tolist() == ["z"]
+    assert run.recommend(history={"a": ["y"]})["item"].tolist() == ["z"]

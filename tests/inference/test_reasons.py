@@ -107,7 +107,8 @@ def test_numpy_explains_as_the_layers_in_torch_do(name):
     for query in (known, own.explainer.new_user(known.history)):
         for fast, plain in zip(*(each.attributions(query, 5) for each in explainers), strict=True):
             np.testing.assert_allclose(fast.values, plain.values, rtol=1e-2, atol=1e-5)
-        fast, plain = (each.explain(Reader("u", query.user), query, 5, 3) for each in explainers)
+        reader = Reader("u", query.user, own.attributes)
+        fast, plain = (each.explain(reader, query, 5, 3) for each in explainers)
         assert fast["depths"] == plain["depths"]
         tables = (
             pd.json_normalize(x.get("intents", []), "relations", "share") for x in (fast, plain)

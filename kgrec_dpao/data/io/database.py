@@ -1,34 +1,54 @@
 """Tables of a database, given as ``SQLALCHEMY_URL#TABLE``. No message holds the password."""
 
+from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data import limits
 from kgrec_dpao.data.io.cells import cells_as_text
-from kgrec_dpao.data.io.urls import failure, parse_url, public_name
-from kgrec_dpao.errors import DataError
+from kgrec_dpao.data.io.urls import failure, is_database_url, parse_url, public_name
+from kgrec_dpao.errors import DataError, KgrecError, UsageError
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection
+    from sqlalchemy import URL, Connection
 
 _ROWS_PER_FETCH = 100_000
+_T = TypeVar("_T")
 
 
 def read_database(source: str) -> pd.DataFrame:
     """Every row of the table or view. Nothing but a SELECT is sent."""
-    import sqlalchemy
-
     (url, table), name = parse_url(source), public_name(source)
     is_file = url.get_backend_name() == "sqlite" and not url.query.get("uri")
     if is_file and not Path(url.database or "").is_file():  # SQLite would create it
         raise DataError(f"{name}: the file does not exist; check the path.")
+    return _in_transaction(url, name, lambda own: _select_all(own, table, name))
+
+
+def write_database(tables: Iterable[pd.DataFrame], target: str, force: bool) -> str:
+    """Make these the table's rows, and give its ``public_name``.
+
+    Readers see all the old rows or all the new. The table keeps its indexes, grants and views.
+    """
+    if not (is_database_url(target) and parse_url(target)[1]):
+        raise UsageError("Name a file, or a database's table as in sqlite:///shop.db#lists.")
+    (url, table), name, parts = parse_url(target), public_name(target), iter(tables)
+    rows = next(parts), parts  # a bad request fails here, before anything is opened
+    _in_transaction(url, name, lambda own: _replace_rows(own, table, name, *rows, force))
+    return name
+
+
+def _in_transaction(url: "URL", name: str, work: Callable[["Connection"], _T]) -> _T:
+    import sqlalchemy
+
     try:
-        engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
-        with engine.connect() as connection:
-            return _select_all(connection, table, name)
-    except DataError:
+        with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).begin() as connection:
+            return work(connection)
+    except KgrecError:
         raise
     except Exception as error:  # each driver has errors of its own
         problem = failure(error, url)
@@ -45,13 +65,54 @@ def _read_dates_as_text(connection: "Connection") -> None:
         driver.adapters.register_loader(name, TextLoader)
 
 
+def _schema_and_name(connection: "Connection", table: str) -> tuple[str, str]:
+    """A dot may also be part of a table's name."""
+    import sqlalchemy
+
+    inspector, (schema, _, bare) = sqlalchemy.inspect(connection), table.rpartition(".")
+    is_qualified = schema and not inspector.has_table(table) and inspector.has_schema(schema)
+    return (schema, bare) if is_qualified else ("", table)
+
+
+def _replace_rows(
+    connection: "Connection",
+    table: str,
+    name: str,
+    first: pd.DataFrame,
+    others: Iterable[pd.DataFrame],
+    force: bool,
+) -> None:
+    import sqlalchemy as sql
+
+    if connection.dialect.name == "sqlite":  # whose driver would commit a CREATE by itself
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    types: Any = {"i": sql.Integer, "f": sql.Double, "b": sql.Boolean}
+    columns = (sql.Column(key, types.get(x.dtype.kind, sql.Text)) for key, x in first.items())
+    (schema, bare), inspector = _schema_and_name(connection, table), sql.inspect(connection)
+    target = sql.Table(bare, sql.MetaData(), *columns, schema=schema or None, quote=True)
+    if inspector.has_table(bare, schema or None):
+        found = [column["name"] for column in inspector.get_columns(bare, schema or None)]
+        if {*found} != {*first}:
+            raise DataError(
+                f"{name} has other columns than {', '.join(first)}; drop it, or name another table."
+            )
+        if connection.dialect.name == "postgresql":  # or two writers' rows would add up
+            connection.execute(sql.DDL("LOCK TABLE %(fullname)s IN EXCLUSIVE MODE").against(target))
+        if not force and connection.execute(target.select().limit(1)).first():
+            raise DataError(f"{name} has rows; pass {option('force', True)} to replace them.")
+        connection.execute(target.delete())
+    else:
+        target.create(connection)
+    for part in chain([first], others):
+        for start in range(0, len(part), _ROWS_PER_FETCH):
+            connection.execute(target.insert(), part[start:][:_ROWS_PER_FETCH].to_dict("records"))
+
+
 def _select_all(connection: "Connection", table: str, name: str) -> pd.DataFrame:
     import sqlalchemy
 
     inspector = sqlalchemy.inspect(connection)
-    schema, _, bare = table.rpartition(".")
-    if not table or inspector.has_table(table):
-        schema, bare = "", table
+    schema, bare = _schema_and_name(connection, table)
     if not table or not inspector.has_table(bare, schema or None):
         known = sorted([*inspector.get_table_names(), *inspector.get_view_names()])
         raise DataError(
