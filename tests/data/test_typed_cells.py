@@ -32,6 +32,10 @@ def test_spellings_of_a_value_are_one_whatever_the_column_is_called(column):
     assert set(triples["tail"]) == {f"{column}=Oak Lane", f"{column}=Elm"}
 
 
+def test_measures_are_not_taken_for_lists(read):
+    assert not read(items="sku,pack\na,8 IN/22 OZ\nb,22 OZ\nc,8 IN\nd,1/2 GAL\n").warnings
+
+
 def test_generated_ids_keep_their_case():
     items = pd.DataFrame({"sku": list("abc"), "maker_id": ["a0Xb", "a0xB", "a0Xb"]})
     assert read_attributes(items).triples["tail"].nunique() == 2

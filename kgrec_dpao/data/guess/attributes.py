@@ -197,12 +197,13 @@ def _as_names(
 
 def _warn_of_lists(values: pd.Series, source: str, name: str, of: str) -> None:
     cells = sampled(values.drop_duplicates()).reset_index(drop=True)
-    cells = cells[~cells.str.contains(r"\d[/,]\d")]  # as in 1/2 GAL
+    fewest = 0.02 * len(cells)  # a stray LG/XLG among a thousand sizes makes no list
+    cells = cells[~cells.str.contains(r"^\W?\d|[/,] ?\d")]  # measures, such as 8 IN/22 OZ
     plain = cells[~is_printed(cells)]
     for mark in (",", ";", "/", " and ", " & ", " > "):
         several = plain[plain.str.contains(mark, regex=False)]
         is_common = len(several) >= 0.3 * len(cells) and mark in ",;"
-        if len(several) and (is_common or parts_recur(cells, mark) >= 0.25):
+        if len(several) > fewest and (is_common or parts_recur(cells, mark) >= 0.25):
             notes.warn(
                 f"{source}: {several.iloc[0][:60]!r} in {name!r} is read as one value. If it lists "
                 f"several, pass {kind_option(of, name, f'list:{mark}')}; if not, the kind category."
