@@ -64,10 +64,6 @@ class Settings(BaseModel):
             raise UsageError(f"Bad setting {key}={problem['input']}. {problem['msg']}.") from error
 
 
-def setting_name(typed: str) -> str:
-    return typed.strip().lower().replace("-", "_")
-
-
 def plain_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     """As JSON values. What JSON cannot hold is no valid setting either, and ``pick`` says so."""
 

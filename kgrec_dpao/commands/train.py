@@ -139,22 +139,16 @@ def _refuse_other_flags() -> None:
 def _settings(
     backbone: str, config: Path | None, overrides: dict[str, str], **flags: int | None
 ) -> dict[str, Any]:
-    from kgrec_dpao.models.lookup import find_model, named_by_user
-    from kgrec_dpao.settings import read_settings, setting_name
+    from kgrec_dpao.settings import read_settings
     from kgrec_dpao.storage.renames import current_settings
 
     given = {key: value for key, value in flags.items() if value}
     for key in given.keys() & overrides.keys():
         logger.warning("Both --%s and --set %s were given; --%s is used.", key, key, key)
     stored = read_settings(config) if config else {}
-    parts = find_model(named_by_user(backbone)).model.part_settings
-    for key, value in stored.items():
-        if setting_name(key) in parts and key not in overrides and ":" in str(value):
-            raise click.UsageError(
-                f"{config} names code in {key}, and a file never runs code. If you trust it, pass "
-                f"it as --set {key}=MODULE:CLASS."
-            )
-    if config and config.name == "best.json":  # an earlier release's study may have written it
+    if (
+        config and config.name == "best.json"
+    ):  # a study's, which an earlier release may have written
         stored = current_settings(stored, backbone.lower())
     return stored | overrides | given
 

@@ -43,7 +43,7 @@ from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
 from kgrec_dpao.pipeline.order import with_order_decided
 from kgrec_dpao.pipeline.refit import refit_trained
 from kgrec_dpao.scoring.base import Scorer
-from kgrec_dpao.settings import Search, Settings, plain_settings, setting_name
+from kgrec_dpao.settings import Search, Settings, plain_settings
 from kgrec_dpao.training.config import (
     TRAINING_RECIPES,
     BackboneTrainerConfig,
@@ -259,7 +259,7 @@ def make_plan(
         raise UsageError(
             f"{name} has no layers for DPAO to choose from; leave out {option('dpao', True)}."
         )
-    given = {setting_name(key): value for key, value in settings.items()}
+    given = {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
     for key in (key for key in model.part_settings if given.get(key)):
         value = given[key]
         if isinstance(model.Config.model_fields[key].default, list):

@@ -117,12 +117,3 @@ def test_an_old_auto_run_has_named_parts_and_can_be_updated(name):
     assert run.record["parts"].keys() == run.scorer.parts.keys() >= {"closed_form", "graph"}
     assert "Validation chose" in run.report().html()
     assert len(run.forget(run.ckg.users[0]).recommend(run.ckg.users[1], k=2)) == 2
-
-
-@pytest.mark.parametrize("line", ["Graph-Model: planted:Net", "generators: [als, 'planted:Net']"])
-def test_a_file_of_settings_imports_nothing(line, kgrec):
-    Path("planted.py").write_text("open('imported', 'w').close()")
-    Path("auto.yaml").write_text(line)
-    result = kgrec(*COMMAND, "--backbone", "auto", "--config", "auto.yaml")
-    assert "a file never runs code" in result.stderr
-    assert not Path("imported").exists()
