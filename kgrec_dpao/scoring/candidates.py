@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.scoring.histories import excluded_items
+from kgrec_dpao.scoring.histories import is_excluded
 from kgrec_dpao.scoring.ranking import top_k
 from kgrec_dpao.scoring.signals import Features, Pairs, Signals
 
@@ -28,43 +28,49 @@ class Candidates(NamedTuple):
     def matrix(self, names: list[str]) -> np.ndarray:
         """(pairs, names). A feature that the histories cannot give, for lack of times, is zero."""
         zeros = np.zeros(len(self.pairs.items))
-        return np.stack([self.features.get(name, zeros) for name in names], 1, dtype=np.float32)
+        return np.array([self.features.get(name, zeros) for name in names], dtype=np.float32).T
 
 
 def nominated(
     scores: Mapping[str, np.ndarray], histories: Events, signals: Signals, repeats: bool
 ) -> Candidates:
     """``scores`` are each model's and the ``BLEND``'s for ``histories``, and are overwritten."""
-    seen, best = excluded_items(histories, repeats).nonzero(), []
-    scales = {name: (x.mean(1, keepdims=True), deviations(x)) for name, x in scores.items()}
+    marks, best = is_excluded(histories, repeats), []
+    seen = histories.users[marks], histories.items[marks]
+    means = np.stack([values.mean(1, keepdims=True) for values in scores.values()])
+    spreads = np.stack([*map(deviations, scores.values(), means)])
     for name, values in scores.items():
         values[seen] = -np.inf
         count = _FROM_THE_BLEND if name == BLEND else _FROM_EACH_MODEL
         best.append(top_k(values, min(count, histories.n_items))[1])
     items = np.sort(np.hstack(best), axis=1)
-    is_kept = np.isfinite(np.take_along_axis(scores[BLEND], items, axis=1))
+    own = np.stack([np.take_along_axis(values, items, axis=1) for values in scores.values()])
+    is_kept = np.isfinite(own[[*scores].index(BLEND)])
     is_kept[:, 1:] &= items[:, 1:] != items[:, :-1]
 
     pairs = Pairs(is_kept.nonzero()[0], items[is_kept])
     features = dict(signals.features(histories, pairs))
-    for name, (mean, deviation) in scales.items():
-        standardised = (np.take_along_axis(scores[name], items, axis=1) - mean) / deviation
-        features.update(_score_features(name, standardised, is_kept))
+    features.update(_score_features([*scores], (own - means) / spreads, is_kept))
     return Candidates(pairs, features)
 
 
-def deviations(scores: np.ndarray) -> np.ndarray:
+def deviations(scores: np.ndarray, means: np.ndarray | None = None) -> np.ndarray:
     """(rows, 1): each row's standard deviation, kept above zero. It copies nothing."""
-    squares = np.vecdot(scores, scores) / scores.shape[1]
-    return np.sqrt((squares - scores.mean(1) ** 2).clip(min=1e-20))[:, None]
+    squares = np.vecdot(scores, scores)[:, None] / scores.shape[1]
+    means = scores.mean(1, keepdims=True) if means is None else means
+    return np.sqrt(np.maximum(squares - means**2, 1e-20))
 
 
-def _score_features(name: str, scores: np.ndarray, is_kept: np.ndarray) -> Features:
-    """A model's score of each candidate, its rank among them, and its gap to the best."""
+def _score_features(names: list[str], scores: np.ndarray, is_kept: np.ndarray) -> Features:
+    """Each model's score of each candidate, its rank among them, and its gap to the best."""
     scores = np.where(is_kept, scores, -np.finfo(np.float32).max / 2)
-    yield f"{name}.score", scores[is_kept]
-    yield f"{name}.rank", ranks(scores)[is_kept]
-    yield f"{name}.gap", (scores.max(1, keepdims=True) - scores)[is_kept]
+    kinds = {
+        "score": scores,
+        "rank": ranks(scores.reshape(-1, scores.shape[2])).reshape(scores.shape),
+        "gap": scores.max(2, keepdims=True) - scores,
+    }
+    for number, name in enumerate(names):
+        yield from ((f"{name}.{kind}", values[number][is_kept]) for kind, values in kinds.items())
 
 
 def ranks(scores: np.ndarray) -> np.ndarray:

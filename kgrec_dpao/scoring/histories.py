@@ -45,9 +45,14 @@ def with_histories(scorer: Scorer, histories: Events | None) -> Scorer:
 
 
 def excluded_items(events: Events, repeats: bool) -> sparse.csr_array:
-    """What each user's list leaves out: dislikes and, without ``repeats``, past targets.
+    """User × item: what each user's list leaves out."""
+    return events.where(is_excluded(events, repeats)).binary
+
+
+def is_excluded(events: Events, repeats: bool) -> np.ndarray:
+    """Mark the dislikes and, without ``repeats``, the targets.
 
     An item that the user has only viewed is not left out.
     """
     disliked = events.has_role(NEGATIVE)
-    return events.where(disliked if repeats else disliked | events.has_role(TARGET)).binary
+    return disliked if repeats else disliked | events.has_role(TARGET)

@@ -66,8 +66,9 @@ class Priors:
     def personal_terms(self, histories: Events) -> sparse.csr_array:
         """(histories, items): what each user's own events add."""
         own = histories.positive().limited_to(len(self.items))
-        targets = own.with_role(TARGET).matrix()
-        return self.viewed * (own.binary - targets.sign()) + self.repeat * targets.log1p()
+        terms = own.matrix(own.has_role(TARGET))  # with a 0 for an item that was only viewed
+        terms.data = np.where(terms.data, self.repeat * np.log1p(terms.data), self.viewed)
+        return terms
 
     def with_new_items(self, count: int) -> Self:
         return replace(self, items=np.pad(self.items, (0, count), constant_values=self.new_item))

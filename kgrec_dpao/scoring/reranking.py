@@ -8,6 +8,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
+from kgrec_dpao.errors import needing_packages
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, Attribution, HasParts, Query, Scorer, prefixed
 from kgrec_dpao.scoring.blend import (
@@ -19,6 +20,7 @@ from kgrec_dpao.scoring.blend import (
 )
 from kgrec_dpao.scoring.candidates import BLEND, Candidates, nominated
 from kgrec_dpao.scoring.signals import ItemContent, Signals
+from kgrec_dpao.scoring.trees import Forest
 
 
 @runtime_checkable
@@ -100,7 +102,7 @@ class RerankingScorer(HasParts):
         candidates = self.candidates(query.history, query.scores_by)[0]
         if item not in candidates.pairs.items:
             return {}
-        names, totals = self._booster.feature_name(), defaultdict[str, float](float)
+        names, totals = self._forest.names, defaultdict[str, float](float)
         values = self._booster.predict(candidates.matrix(names), pred_contrib=True)
         values[:, -1] = candidates.priors  # in place of the constant
         [own] = values[candidates.pairs.items == item] - values.mean(0)
@@ -124,17 +126,22 @@ class RerankingScorer(HasParts):
     def _reranked(self, candidates: Candidates, scores: np.ndarray) -> np.ndarray:
         if len(candidates.pairs.items) == 0:
             return scores
-        features = candidates.matrix(self._booster.feature_name())
-        predicted = candidates.priors + self._booster.predict(features)
+        features = candidates.matrix(self._forest.names)
+        predicted = candidates.priors + self._forest.predict(features)
         lowest = np.full(len(scores), predicted.max(), dtype=np.float32)
-        np.minimum.at(lowest, candidates.pairs.users, predicted)
+        np.minimum.at(lowest, candidates.pairs.users, predicted.astype(np.float32))
         scores += (lowest - 1 - scores.max(1))[:, None]
         scores[candidates.pairs] = predicted
         return scores
 
     @cached_property
+    def _forest(self) -> Forest:
+        return Forest(self.trees)
+
+    @cached_property
     def _booster(self) -> Any:
-        import lightgbm
+        with needing_packages("Explaining the second stage"):
+            import lightgbm
 
         return lightgbm.Booster(model_str=self.trees)
 

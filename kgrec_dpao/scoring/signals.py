@@ -6,6 +6,7 @@ A feature is named ``signal.detail``, and explanations add up the features of ea
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,12 +16,14 @@ from kgrec_dpao.data.events.ordering import run_starts
 from kgrec_dpao.data.events.types import EVIDENCE, TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays
+from kgrec_dpao.scoring.products import Matrix, plain_product
 from kgrec_dpao.scoring.trends import trend_ratios
 
 Features = Iterator[tuple[str, np.ndarray]]  # each with an entry per pair
 _DAY = np.timedelta64(1, "D")
 _TREND_HALF_LIVES, _REPEAT_HALF_LIVES = (3, 14), (14, 120)  # in days
 _TRANSITION_LAGS, _RECENT_EVENTS, _RECENT_DECAY = 3, 20, 0.75
+_DENSE_SHARE = 0.04  # of entries, above which a dense matrix multiplies faster
 
 
 class Pairs(NamedTuple):
@@ -63,55 +66,76 @@ class Signals:
     content: ItemContent
 
     def features(self, histories: Events, pairs: Pairs) -> Features:
-        profiles = self._profiles(histories)
+        names, profiles = self._profiles(histories)
         for name, values in self._item_features.items():
             yield name, values[pairs.items]
         yield "activity.items", np.log1p(histories.sizes)[pairs.users]
-        usual = (profiles["all"] @ self._popularity)[pairs.users]
+        usual = (profiles @ self._popularity)[pairs.users]
         yield "popularity.of_history", usual
         yield "popularity.over_history", _coarse(self._popularity[pairs.items] - usual)
-        for name, profile in profiles.items():
-            yield from self._similarities(name, profile, pairs)
-            if self.known.times is not None:
-                yield f"transitions.from_{name}", pairs.entries_of(profile @ self._transitions)
+        rows = pairs.users + histories.n_users * np.arange(len(names))[:, None]
+        matches = dict(self._matches(profiles, rows, pairs))
+        for number, name in enumerate(names):
+            yield from ((f"{signal}{name}", values[number]) for signal, values in matches.items())
         yield from self._own_events(histories, pairs)
 
-    def _profiles(self, histories: Events) -> dict[str, sparse.csr_array]:
-        """Users as means of their items: of all and, in an ordered log, of the latest ones."""
-        profiles = {"all": histories.strengths}
-        if self.known.times is not None:
-            ages = histories.ages()
-            recent = histories.where(ages < _RECENT_EVENTS)
-            profiles["recent"] = recent.matrix(_RECENT_DECAY ** ages[ages < _RECENT_EVENTS])
-            profiles["last"] = histories.where(ages == 0).binary
-        return {
-            name: (rows / rows.sum(axis=1).clip(min=1e-9)[:, None]).tocsr()
-            for name, rows in profiles.items()
-        }
+    def _profiles(self, histories: Events) -> tuple[list[str], sparse.csr_array]:
+        """Users as means of their items: of all and, in an ordered log, of the latest ones.
 
-    def _similarities(self, name: str, profile: sparse.csr_array, pairs: Pairs) -> Features:
+        They are stacked, since SciPy takes longer to start on a request's few rows than to finish.
+        """
+        every, n_users = histories.strengths, histories.n_users
+        owners = np.arange(n_users).repeat(np.diff(every.indptr))
+        parts = {"all": (owners, every.indices, every.data)}
+        if self.known.times is not None:
+            ages, users, items = histories.ages(), histories.users, histories.items
+            recent = ages < _RECENT_EVENTS
+            parts["recent"] = n_users + users[recent], items[recent], _RECENT_DECAY ** ages[recent]
+            last = np.unique(users[ages == 0].astype(np.int64) << 32 | items[ages == 0])
+            parts["last"] = 2 * n_users + (last >> 32), last & 0xFFFFFFFF, np.ones(len(last))
+        rows, items, weights = map(np.concatenate, zip(*parts.values(), strict=True))
+        shares = (weights / np.bincount(rows, weights).clip(min=1e-9)[rows]).astype(np.float32)
+        starts = rows.searchsorted(np.arange(len(parts) * n_users + 1))
+        layout = shares, items.astype(np.int32), starts.astype(np.int32)
+        return [*parts], sparse.csr_array(layout, (len(starts) - 1, histories.n_items))
+
+    def _matches(self, profiles: sparse.csr_array, rows: np.ndarray, pairs: Pairs) -> Features:
+        """(profiles, pairs) for each signal. ``rows`` has each pair's rows of ``profiles``."""
         attributes, features = self.content
         if attributes.nnz:
-            own = attributes[pairs.items].tocoo()
-            shared = Pairs(pairs.users[own.row], own.col).entries_of(profile @ attributes)
-            yield f"attributes.{name}", np.bincount(own.row, shared * own.data, len(pairs.items))
+            own, liked = attributes[pairs.items], profiles @ attributes
+            places = np.arange(len(pairs.items)).repeat(np.diff(own.indptr))
+            asked = Pairs(rows[:, places].ravel(), np.tile(own.indices, len(rows)))
+            shared = asked.entries_of(liked).reshape(len(rows), -1) * own.data
+            yield (
+                "attributes.",
+                np.array([np.bincount(places, x, len(pairs.items)) for x in shared]),
+            )
         if features.size:
-            means = profile @ features
-            starts = np.searchsorted(pairs.users, np.arange(1, len(means)))
-            each = zip(np.split(pairs.items, starts), means, strict=True)
-            yield f"text.{name}", np.concatenate([features[items] @ mean for items, mean in each])
+            means = (profiles @ features).reshape(len(rows), -1, features.shape[1])
+            ends = pairs.users.searchsorted(np.arange(means.shape[1] + 1)).tolist()
+            each = enumerate(pairs.items[start:end] for start, end in pairwise(ends))
+            yield "text.", np.hstack([means[:, user] @ features[items].T for user, items in each])
+        if self.known.times is not None:
+            yield "transitions.from_", plain_product(profiles, self._transitions)[rows, pairs.items]
 
     def _own_events(self, histories: Events, pairs: Pairs) -> Features:
         """The user's events with the candidate itself: earlier purchases, or views."""
+        places = np.zeros((histories.n_users, histories.n_items), dtype=np.int32)
+        places[pairs] = 1 + np.arange(len(pairs.items))
+
+        def total(events: Events, weights: np.ndarray | None = None) -> np.ndarray:
+            return np.bincount(places[events.users, events.items], weights, 1 + len(pairs.items))[
+                1:
+            ]
+
         targets = histories.with_role(TARGET)
-        yield "own_events.evidence", pairs.entries_of(histories.with_role(EVIDENCE).matrix())
-        counts = targets.matrix()
-        yield "own_events.targets", pairs.entries_of(counts)
-        repeats = 1 - np.diff(counts.indptr) / counts.sum(axis=1).clip(min=1)
+        yield "own_events.evidence", total(histories, histories.has_role(EVIDENCE))
+        yield "own_events.targets", total(targets)
+        repeats = 1 - targets.sizes / np.diff(targets.offsets).clip(min=1)
         yield "activity.repeat_share", repeats[pairs.users]
         if histories.times is not None:
-            recency = histories.matrix(1 / (1 + histories.ages()))
-            yield "own_events.recency", pairs.entries_of(recency)
+            yield "own_events.recency", total(histories, 1 / (1 + histories.ages()))
         if not (histories.is_dated and self.known.is_dated and len(histories)):
             return
         assert histories.times is not None
@@ -119,10 +143,10 @@ class Signals:
         latest = histories.times[(histories.offsets[1:] - 1).clip(min=0)]
         now = np.maximum(latest, self._now)
         yield "activity.days_idle", np.log1p((now - latest) / _DAY)[pairs.users]
+        days = (targets.times - now[targets.users]) / _DAY
+        is_order = run_starts(targets.users) | run_starts(targets.times)
         for half_life in _REPEAT_HALF_LIVES:
-            weights = np.exp2((targets.times - now[targets.users]) / _DAY / half_life)
-            own = pairs.entries_of(targets.matrix(weights))
-            is_order = run_starts(targets.users) | run_starts(targets.times)
+            own = total(targets, weights := np.exp2(days / half_life))
             orders = np.bincount(targets.users, weights * is_order, histories.n_users)
             yield f"own_events.decayed_{half_life}", own
             yield f"own_events.share_of_orders_{half_life}", own / (0.5 + orders[pairs.users])
@@ -147,7 +171,7 @@ class Signals:
         return np.log(0.05 + degrees / degrees[degrees > 0].mean())
 
     @cached_property
-    def _transitions(self) -> sparse.csr_array:
+    def _transitions(self) -> Matrix:
         """Item × item: how often one follows the other closely, over the first one's total."""
         users, items, n_items = self.known.users, self.known.items, self.known.n_items
         counts = sparse.csr_array((n_items, n_items), dtype=np.float32)
@@ -156,7 +180,8 @@ class Signals:
             weights = np.full(len(rows), 1 / lag, dtype=np.float32)
             counts += sparse.csr_array((weights, (items[rows], items[rows + lag])), counts.shape)
         counts += counts.T / 2  # the order of events that are close together is partly chance
-        return (counts / (10 + counts.sum(axis=1))[:, None]).tocsr()
+        shares = (counts / (10 + counts.sum(axis=1))[:, None]).tocsr().astype(np.float32)
+        return shares.toarray() if shares.nnz > _DENSE_SHARE * n_items**2 else shares
 
     @cached_property
     def _now(self) -> np.datetime64:

@@ -58,7 +58,8 @@ class Weighting:
             weights *= (edges.weights / edges.counts) ** self.amount_power
         starts = np.flatnonzero(run_starts(edges.users) | run_starts(edges.items))
         largest = np.maximum.reduceat(weights, starts).astype(np.float32)
-        return sparse.csr_array((largest, (edges.users[starts], edges.items[starts])), shape)
+        offsets = edges.users[starts].searchsorted(np.arange(shape[0] + 1)).astype(np.int32)
+        return sparse.csr_array((largest, edges.items[starts], offsets), shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +91,8 @@ class WeightedScorer(LinearScorer):
         if self.weighting.trend_power:
             scores *= self._trends
         if self.weighting.self_weight:
-            own = rows.tocoo()
-            scores[own.row, own.col] += self.weighting.self_weight * own.data
+            users = np.arange(rows.shape[0]).repeat(np.diff(rows.indptr))
+            scores[users, rows.indices] += self.weighting.self_weight * rows.data
         return scores
 
     def similarities(self, item: int) -> np.ndarray:
