@@ -1,8 +1,9 @@
-"""The serving environment's size, and how fast it starts, answers and swaps. Under a minute a run.
+"""The serving environment's size, and how fast it starts, answers and swaps, and what a kill loses.
 
 python benchmarks/serving.py RUN...
 
-The environment is built from requirements-serve.txt on first use. The clients share the machine.
+A run takes two minutes. The environment is built from requirements-serve.txt on first use. The
+clients share the machine.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,11 +27,15 @@ from urllib.parse import urlencode
 import numpy as np
 import psutil
 from common import HERE, print_table
+from sqlalchemy import select
 
 import kgrec_dpao as kg
+from kgrec_dpao.live.places import own_store
+from kgrec_dpao.live.store import EVENTS, Store
 
 REQUIREMENTS = HERE.parent / "requirements-serve.txt"
 CLIENTS, SWAPS, STARTS, SAMPLE = 16, 10, 3, 20_000
+EVENTS_A_SECOND, WRITERS = 200, 16
 
 
 class Server(NamedTuple):
@@ -55,12 +61,17 @@ class Connection:
     def __init__(self, port: int) -> None:
         self._port, self._streams = port, None
 
-    async def get(self, path: str) -> bytes | None:
-        """The body, or None for a failure of any kind."""
+    async def ask(self, path: str, content: object = None) -> bytes | None:
+        """A GET, or a POST of ``content``. Gives the body, or None for a failure of any kind."""
+        request = f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n"
+        if content is not None:
+            text = json.dumps(content)
+            request = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(text)}\r\n"
+            request += f"Content-Type: application/json\r\n\r\n{text}"
         try:
             self._streams = self._streams or await asyncio.open_connection("127.0.0.1", self._port)
             reader, writer = self._streams
-            writer.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+            writer.write(request.encode())
             head = await reader.readuntil(b"\r\n\r\n")
             body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
         except (OSError, EOFError):
@@ -78,7 +89,7 @@ class Connection:
 
 async def ask(port: int, path: str) -> dict[str, object]:
     connection = Connection(port)
-    body = await connection.get(path)
+    body = await connection.ask(path)
     connection.close()
     return json.loads(body or sys.exit(f"{path} failed."))
 
@@ -123,7 +134,7 @@ def under_load(
         connection = Connection(server.port)
         while not stage.done():
             start = time.perf_counter()
-            body = await connection.get(next(queue))
+            body = await connection.ask(next(queue))
             answers.append((time.perf_counter() - start, body is None))
         connection.close()
 
@@ -139,14 +150,62 @@ def under_load(
     return [clients, f"{rate:,.0f}", *times, cpu, int(failed.sum()), f"{server.megabytes():,.0f}"]
 
 
+async def send_events(port: int, events: list[dict[str, str]], waits: dict[str, float]) -> None:
+    """One a request, on the clock. ``waits`` gains each acknowledged one, from when it was due."""
+    start = time.perf_counter()
+
+    async def writer(first: int) -> None:
+        connection = Connection(port)
+        for number in range(first, len(events), WRITERS):
+            due = start + number / EVENTS_A_SECOND
+            await asyncio.sleep(due - time.perf_counter())
+            if await connection.ask("/events", {"events": [events[number]]}) is None:
+                break
+            waits[events[number]["answer"]] = time.perf_counter() - due
+        connection.close()
+
+    await asyncio.gather(*map(writer, range(WRITERS)))
+
+
+def events_for(ckg: kg.CKG, count: int, label: object) -> list[dict[str, str]]:
+    """Of random users, as the lists are. Every fiftieth is a refund."""
+    pairs = ckg.train[np.random.default_rng(count).integers(len(ckg.train), size=count)]
+    users = np.random.default_rng(count).choice(np.unique(ckg.train[:, 0]), count)
+    return [
+        {"user": ckg.users[user], "item": ckg.items[item], "answer": f"{label}-{number}"}
+        | ({} if number % 50 else {"type": "refund"})
+        for number, (user, item) in enumerate(zip(users, pairs[:, 1], strict=True))
+    ]
+
+
+def across_kills(python: Path, link: Path, ckg: kg.CKG, workers: int, kills: int) -> None:
+    """Each server gets SIGKILL at a random moment, while events arrive."""
+
+    async def until_killed(server: Server, label: int, seconds: float) -> None:
+        events = events_for(ckg, EVENTS_A_SECOND, label)
+        sending = asyncio.create_task(send_events(server.port, events, acknowledged))
+        await asyncio.sleep(seconds)
+        for process in server.family():
+            process.kill()
+        await sending
+
+    acknowledged: dict[str, float] = {}
+    for label, seconds in enumerate(np.random.default_rng(0).uniform(0.2, 0.7, kills)):
+        with serving(python, link, workers) as server:
+            asyncio.run(until_killed(server, label, seconds))
+    stored = {answer for (answer,) in Store(own_store(link)).rows(select(EVENTS.c.answer))}
+    lost = len(acknowledged.keys() - stored)
+    print(f"Over {kills} kills, {len(acknowledged):,} events were acknowledged and {lost} lost.")
+
+
 def point(link: Path, target: Path) -> None:
     link.with_name("next").symlink_to(target)
     link.with_name("next").replace(link)
 
 
-def requests_for(folder: Path) -> dict[str, list[str]]:
+def requests_for(ckg: kg.CKG) -> dict[str, list[str]]:
     """For random users who have a history."""
-    ckg, rng = kg.load_run(folder).ckg, np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     users = ckg.users.ids(rng.choice(np.unique(ckg.train[:, 0]), SAMPLE)).tolist()
     items = (
         ckg.items.ids(rng.choice(ckg.train[:, 1], 5 * SAMPLE)).to_numpy().reshape(-1, 5).tolist()
@@ -163,8 +222,12 @@ def requests_for(folder: Path) -> dict[str, list[str]]:
     }
 
 
-def measure(python: Path, folder: Path, workers: int, seconds: float) -> None:
-    requests, starts = requests_for(folder), []
+def measure(python: Path, folder: Path, workers: int, seconds: float, kills: int) -> None:
+    ckg, starts, waits = kg.load_run(folder).ckg, [], {}
+    requests, events = (
+        requests_for(ckg),
+        events_for(ckg, int(2 * seconds * EVENTS_A_SECOND), "load"),
+    )
     with TemporaryDirectory() as scratch:
         link, copies = Path(scratch, "live"), [Path(scratch, "copy"), folder.resolve()]
         shutil.copytree(folder, copies[0])
@@ -188,6 +251,9 @@ def measure(python: Path, folder: Path, workers: int, seconds: float) -> None:
             for name, paths in requests.items():
                 asyncio.run(ask(server.port, paths[-1]))  # the first may build an index
                 yield [name, *under_load(server, paths, 1, lambda: asyncio.sleep(seconds / 3))]
+            writing = partial(send_events, server.port, events, waits)
+            name = f"Lists, with {EVENTS_A_SECOND} events a second"
+            yield [name, *under_load(server, lists, CLIENTS, writing)]
 
         with serving(python, link, workers) as server:
             start = statistics.median([*starts, server.seconds_to_start])
@@ -195,6 +261,10 @@ def measure(python: Path, folder: Path, workers: int, seconds: float) -> None:
             print(f"\n{folder.name}, {workers=}: the first answer takes {start:.2f} s, {used}.")
             header = ["Requests", "Clients", "Per second", "Median ms", "99%", "Slowest"]
             print_table([*header, "CPU ms each", "Failed", "MB after"], stages())
+        median, slow = 1000 * np.quantile([*waits.values()], [0.5, 0.99])
+        print(f"{len(waits):,} of {len(events):,} events were acknowledged,", end=" ")
+        print(f"half within {median:.1f} ms and 99% within {slow:.1f} ms.")
+        across_kills(python, link, ckg, workers, kills)
 
 
 def main() -> None:
@@ -202,11 +272,13 @@ def main() -> None:
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=5, help="of the first stage")
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--python", type=Path, help="of an environment that is built already")
     parser.add_argument("--environment", type=Path, default=HERE / ".envs" / "serve")
     args = parser.parse_args()
-    python = environment(args.environment)
+    python = args.python or environment(args.environment)
     for folder in args.runs:
-        measure(python, folder, args.workers, args.seconds)
+        measure(python, folder, args.workers, args.seconds, args.kills)
 
 
 if __name__ == "__main__":

@@ -51,6 +51,24 @@ _PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
     "--name-users", is_flag=True, help="Let callers ask for other users' ids in explanations."
 )
 @click.option(
+    "--store",
+    metavar="PATH_OR_URL",
+    help="The database of live events, changes to items and what was shown: a file, or "
+    "postgresql://USER@HOST/NAME for several hosts.  [default: RUN.store.sqlite]",
+)
+@click.option(
+    "--rules",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Standing bans, boosts and pins for every list.",
+)
+@click.option(
+    "--arm",
+    multiple=True,
+    metavar="NAME=RUN:SHARE",
+    help="Answer this share of the users from another run, for kgrec experiment. Can be repeated.",
+)
+@click.option(
     "--workers",
     type=click.IntRange(1, 256),
     default=1,

@@ -10,8 +10,10 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.data.events.roles import EventRules, typed
 from kgrec_dpao.data.events.types import IGNORED, INTERACTION, TARGET, VOID
 from kgrec_dpao.data.io.columns import name_key
+from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.inference.ids import positions_of
 from kgrec_dpao.live.store import DAY, Event
 
 TAKEN = "stores_read"  # in a graph's provenance: by store, the last of its events and items read
@@ -26,6 +28,12 @@ class Kind(NamedTuple):
 
 def last_taken(ckg: CKG, store: str, kind: str) -> int:
     return int(ckg.provenance.get(TAKEN, {}).get(store, {}).get(kind, 0))
+
+
+def spelled_as(known: Vocabulary, id_: str) -> str:
+    """The graph's own spelling of an id that it has, such as 7 for 7.0."""
+    place = -1 if id_ in known else positions_of(known, [id_])[0]
+    return id_ if place < 0 else known[place]
 
 
 def is_rating(name: str | None) -> bool:

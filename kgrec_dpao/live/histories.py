@@ -37,7 +37,9 @@ class LiveHistories:
     def __init__(self, ckg: CKG, log: Events, saved_at: float) -> None:
         self.roles, self._ckg, self._log, self._saved_at = Roles(ckg), ckg, log, saved_at
         self._types, self._adding = log.event_types, Lock()
-        self._end: Any = 0 if log.times is None else log.times.max()
+        last: Any = 0 if log.times is None else log.times.max()
+        self.end = float(as_seconds(last)) if log.is_dated else 0  # of the log, in Unix seconds
+        self._last = last
         self._history = lru_cache(_REMEMBERED)(self._joined)
         self._item = lru_cache(16 * _REMEMBERED)(lambda item: positions_of(ckg.items, [item])[0])
         self._user = lru_cache(16 * _REMEMBERED)(lambda user: positions_of(ckg.users, [user]))
@@ -95,9 +97,8 @@ class LiveHistories:
     def _times(self, seconds: np.ndarray) -> np.ndarray:
         steps = 1 + np.unique(seconds, return_inverse=True)[1]
         if not self._log.is_dated:
-            return self._end + steps
-        end = as_seconds(self._end)
-        return as_dates(np.where(seconds > end + _LONGEST_LEAD, end + steps, seconds))
+            return self._last + steps
+        return as_dates(np.where(seconds > self.end + _LONGEST_LEAD, self.end + steps, seconds))
 
     def _type(self, kind: Kind) -> int:
         """The graph's own types keep their numbers, for models that have a parameter for each."""

@@ -25,7 +25,7 @@ from kgrec_dpao.errors import DataError, UnavailableStore
 from kgrec_dpao.graph.forgotten import Forgotten
 from kgrec_dpao.storage import PathLike
 
-DAY = 86_400
+DAY, LONGEST_ID = 86_400, 256
 KEPT_DAYS, MOST_EVENTS = 90, 20_000_000
 SHOWN_DAYS, MOST_SHOWN = 14, 2_000_000
 LATEST_OF_A_USER = 1000  # of their events, or of their answers: all that one request reads
@@ -299,6 +299,11 @@ class Store:
         if version > _VERSION:
             raise DataError(f"{self.address} is from a later release; upgrade kgrec-dpao.")
         return str(name)
+
+
+def is_storable(id_: str) -> bool:
+    """PostgreSQL takes no NUL in text, and no long key in an index."""
+    return 0 < len(id_) <= LONGEST_ID and "\0" not in id_
 
 
 def public_address(address: PathLike) -> str:

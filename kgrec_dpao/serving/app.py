@@ -1,5 +1,7 @@
 """The HTTP application: its routes, its pages, and how it refuses a request."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.resources import files
 from typing import Any
 
@@ -9,7 +11,7 @@ from fastapi.responses import Response
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from kgrec_dpao.errors import KgrecError, MissingPackage, UnknownId
+from kgrec_dpao.errors import KgrecError, MissingPackage, UnavailableStore, UnknownId
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.serving import routes
 from kgrec_dpao.serving.access import Access
@@ -18,9 +20,10 @@ from kgrec_dpao.serving.gate import DOCS_FILES, Gate, not_allowed, refusal
 from kgrec_dpao.serving.queues import Queues
 from kgrec_dpao.serving.responses import Error
 from kgrec_dpao.serving.served import Served, Service
+from kgrec_dpao.serving.writes import add_writes
 from kgrec_dpao.version import __version__
 
-_STATUSES: dict[type, int] = {UnknownId: 404, MissingPackage: 501}
+_STATUSES: dict[type, int] = {UnknownId: 404, MissingPackage: 501, UnavailableStore: 503}
 _ERRORS = {
     400: "The run cannot answer this.",
     401: "The key is missing or wrong.",
@@ -29,7 +32,7 @@ _ERRORS = {
     413: "The body is too large.",
     422: "The request is malformed.",
     501: "This needs a package that the server's environment lacks.",
-    503: "The server is busy.",
+    503: "The server is busy, or its store does not answer.",
 }
 _CONSOLE = {
     "/": ("console.html", "text/html"),
@@ -45,7 +48,14 @@ _CONSOLE_HEADERS = {
 def make_app(source: Run | Service, access: Access | None = None) -> FastAPI:
     service = source if isinstance(source, Service) else Service(Served(source))
     access = access or Access()
+
+    @asynccontextmanager
+    async def following(_: FastAPI) -> AsyncIterator[None]:
+        with service.live.following(service.followers):
+            yield
+
     app = FastAPIOffline(
+        lifespan=following,
         title="kgrec-dpao",
         version=__version__,
         dependencies=[Depends(_check_parameters)],
@@ -53,7 +63,10 @@ def make_app(source: Run | Service, access: Access | None = None) -> FastAPI:
         static_url=DOCS_FILES,
         swagger_ui_parameters={"validatorUrl": None},  # or the page would ask swagger.io
     )
-    queued = APIRouter(dependencies=[Depends(Queues().in_turn)])
+    queues = Queues()
+    queued = APIRouter(dependencies=[Depends(queues.in_turn)])
+    writes = APIRouter(dependencies=[Depends(queues.in_turn_to_write)])
+    add_writes(writes, service)
     routes.add_lists(queued, service)
     routes.add_explanations(queued, service, access)
     routes.add_items(queued, service)
@@ -64,6 +77,7 @@ def make_app(source: Run | Service, access: Access | None = None) -> FastAPI:
     else:
         for path in ("/", "/users", "/history", "/audience"):
             app.add_route(path, _needs_console, ["GET", "POST"])
+    app.include_router(writes)
     app.include_router(queued)
     routes.add_monitoring(app.router, service)
     for kind in (KgrecError, HTTPException, RequestValidationError):
@@ -95,6 +109,7 @@ def _with_examples(document: dict[str, Any], served: Served) -> dict[str, Any]:
         "/audience": {"item": first, "k": 10},
         "/score": {"pairs": [{"user": "USER", "item": first}]},
         "/explain": {"history": [first], "item": second},
+        "/events": {"events": [{"user": "USER", "item": first, "type": "view"}]},
     }.items():
         if route := document["paths"].get(path):
             route["post"]["requestBody"]["content"]["application/json"]["example"] = example
@@ -131,4 +146,5 @@ async def _as_json(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         problem = error.errors()[0]
         return refusal(422, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}.")
-    return refusal(_STATUSES.get(type(error), 400), str(error))
+    status = _STATUSES.get(type(error), 400)
+    return refusal(status, str(error), {"Retry-After": "1"} if status == 503 else None)

@@ -11,14 +11,14 @@ from collections import defaultdict
 from typing import Any, TypeAlias
 from urllib.parse import unquote_plus
 
-from pydantic_core import to_json
-from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kgrec_dpao.data import notes
 from kgrec_dpao.errors import KgrecError
+from kgrec_dpao.inference.controls import ListControls
 from kgrec_dpao.inference.lists import records
 from kgrec_dpao.inference.recommender import Recommender
+from kgrec_dpao.serving.answers import Shown, answer
 from kgrec_dpao.serving.requests import DEFAULT_K
 from kgrec_dpao.serving.served import Service
 
@@ -33,16 +33,16 @@ class PlainLists:
     """ASGI middleware."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service, self._batcher = app, service, Batcher()
+        self._app, self._service = app, service
+        self._batcher = Batcher(service.live.with_rules(ListControls(allow_unknown=True)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer, asked = self._app, _plain(scope)
-        if asked and (
-            rows := await self._batcher.list_for(self._service.served.recommender, *asked)
-        ):
-            body = to_json({"recommendations": rows, "warnings": []})
-            answer = Response(body, media_type="application/json")
-        await answer(scope, receive, send)
+        app = self._app
+        if asked := _plain(scope):
+            served = self._service.of(user := asked[0])
+            if rows := await self._batcher.list_for(served.recommender, *asked):
+                app = answer("recommendations", [Shown(served, user, rows)])
+        await app(scope, receive, send)
 
 
 def _plain(scope: Scope) -> tuple[str, int] | None:
@@ -58,7 +58,8 @@ def _plain(scope: Scope) -> tuple[str, int] | None:
 class Batcher:
     """Gathers the requests of one turn of the event loop, so none waits for company."""
 
-    def __init__(self) -> None:
+    def __init__(self, controls: ListControls | None = None) -> None:
+        self._controls = controls
         self._open: dict[tuple[Recommender, int], tuple[list[str], asyncio.Task[dict[str, Rows]]]]
         self._open = {}
 
@@ -78,7 +79,9 @@ class Batcher:
         # An error or a warning is about one of the users, and must reach only that one.
         with notes.recording() as noted:
             try:
-                for table in recommender.recommend(list(dict.fromkeys(users)), None, k, None):
+                for table in recommender.recommend(
+                    list(dict.fromkeys(users)), None, k, self._controls
+                ):
                     for row in records(table):
                         lists[row["user"]].append(row)
             except KgrecError:

@@ -18,6 +18,7 @@ from kgrec_dpao.serving.requests import MAX_BODY_BYTES
 
 logger = logging.getLogger(__name__)
 DOCS_FILES = "/static-offline-docs"
+_WRITES = ("/events", "/items")
 _NO_KEY = "Send the server's key in the header Authorization: Bearer KEY."
 # A request's warnings go into its answer. They may name a user, so they stay out of the log.
 notes.logger.addFilter(lambda _: caller() != "http")
@@ -85,12 +86,21 @@ class Gate:
         headers, path = dict(scope["headers"]), scope["path"]
         if not self._access.answers_to(headers.get(b"host", b"").decode("latin-1")):
             return not_allowed("Another name in the Host header", "allow_host", 400)
+        if scope["method"] != "GET" and path in _WRITES and _is_from_another_site(headers):
+            return refusal(403, "A web page from another origin may not write; use your backend.")
         is_page = path in self._pages or (self._pages and path.startswith(f"{DOCS_FILES}/"))
         if is_page or self._access.admits(headers.get(b"authorization", b"")):
             return None
         if path == "/health" and b"authorization" not in headers:  # a load balancer's probe
             return JSONResponse({"status": "ok"})
         return refusal(401, _NO_KEY, {"WWW-Authenticate": "Bearer"})
+
+
+def _is_from_another_site(headers: Mapping[bytes, bytes]) -> bool:
+    """Browsers name the page's origin in every write, and other programs name none."""
+    origin = headers.get(b"origin")
+    is_own = origin is None or origin.partition(b"://")[2] == headers.get(b"host")
+    return not is_own or headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site")
 
 
 def not_allowed(what: str, keyword: str, status: int = 403) -> Response:

@@ -42,6 +42,11 @@ class Queues:
 
     def __init__(self) -> None:
         self._pages, self._bulk = Queue(at_once=4, waiting=256), Queue(at_once=1, waiting=16)
+        self._writes = Queue(at_once=16, waiting=1024)  # which mostly wait for the disk, together
+
+    async def in_turn_to_write(self) -> AsyncIterator[None]:
+        async with self._writes.turn():
+            yield
 
     async def in_turn(self, request: Request) -> AsyncIterator[None]:
         """A FastAPI dependency, within which the route runs."""

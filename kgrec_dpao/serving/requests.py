@@ -28,19 +28,19 @@ _CART = Field(description="Items in the cart, which the list completes. Without 
 _HISTORY = Field(description="A new user's items, oldest first. With a user, their current visit.")
 
 
-class _Asked(BaseModel):
+class Asked(BaseModel):
     # With a maximum length, pydantic also refuses text that is not Unicode.
     model_config = ConfigDict(
         extra="forbid", coerce_numbers_to_str=True, str_max_length=MAX_BODY_BYTES
     )
 
 
-def _require(condition: object, message: str) -> None:
+def require(condition: object, message: str) -> None:
     if not condition:
         raise PydanticCustomError("invalid", message)
 
 
-class _Page(_Asked):
+class _Page(Asked):
     k: Length = DEFAULT_K
     offset: Annotated[Offset, Field(le=_LARGEST_OFFSET)] = 0
     reasons: bool = Field(False, description="Whether each entry has a sentence that says why.")
@@ -48,7 +48,7 @@ class _Page(_Asked):
     @model_validator(mode="after")
     def _asks_for_few_reasons(self) -> Self:
         count = self.reasons * self.k * len(getattr(self, "users", None) or [None])
-        _require(count <= _MOST_REASONS, f"Ask for at most {_MOST_REASONS} reasons at once")
+        require(count <= _MOST_REASONS, f"Ask for at most {_MOST_REASONS} reasons at once")
         return self
 
 
@@ -113,7 +113,7 @@ class RecommendQuery(ListQuery):
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
         is_named = self.user is not None or self.history or self.cart
-        _require(is_named, "Give a user, a history or a cart")
+        require(is_named, "Give a user, a history or a cart")
         return self
 
 
@@ -129,13 +129,13 @@ class NewUser(_ListBody):
     def _names_someone(self) -> Self:
         is_one = self.user is not None or self.history is not None
         is_one |= self.cart is not None and not self.users
-        _require(is_one != bool(self.users), "Give a user, a history or a cart, or else users")
+        require(is_one != bool(self.users), "Give a user, a history or a cart, or else users")
         rows = len(self.users or ()) * (self.k + self.offset)
-        _require(rows <= MAX_ROWS, f"The users times k may be at most {MAX_ROWS:,}")
+        require(rows <= MAX_ROWS, f"The users times k may be at most {MAX_ROWS:,}")
         return self
 
 
-class _OfItem(_Asked):
+class _OfItem(Asked):
     item: str
     user: str | None = Field(None, description="Who sees the list; their own items are left out.")
 
@@ -148,12 +148,12 @@ class SimilarBody(_ListBody, _OfItem):
     pass
 
 
-class Pair(_Asked):
+class Pair(Asked):
     user: str
     item: str
 
 
-class Pairs(_Asked):
+class Pairs(Asked):
     pairs: list[Pair | tuple[str, str]] = Field(max_length=MAX_ROWS)
 
     def columns(self) -> tuple[list[str], list[str]]:
@@ -163,11 +163,11 @@ class Pairs(_Asked):
     @model_validator(mode="after")
     def _has_few_users(self) -> Self:
         count = len(set(self.columns()[0]))
-        _require(count <= MAX_USERS, f"The pairs may name at most {MAX_USERS:,} users")
+        require(count <= MAX_USERS, f"The pairs may name at most {MAX_USERS:,} users")
         return self
 
 
-class NewUserAndItem(_Asked):
+class NewUserAndItem(Asked):
     """The item, for a history, a known user or both."""
 
     user: str | None = None
@@ -181,5 +181,5 @@ class NewUserAndItem(_Asked):
 
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
-        _require(self.user is not None or self.history, "Give a user, a history or both")
+        require(self.user is not None or self.history, "Give a user, a history or both")
         return self

@@ -34,10 +34,26 @@ class RankedItem(_Ranked):
 
 class Recommendation(RankedItem):
     user: str
+    arm: NotRequired[str]
 
 
 class RankedUser(_Ranked):
     user: str
+
+
+class Stored(TypedDict):
+    """How many of the events or items are on the disk."""
+
+    stored: int
+    warnings: list[str]
+
+
+class _Listed(TypedDict):
+    """In an experiment, an answer has its ``id``, and the ``arm`` of its one user."""
+
+    warnings: list[str]
+    id: NotRequired[str]
+    arm: NotRequired[str]
 
 
 class Audience(TypedDict):
@@ -45,24 +61,20 @@ class Audience(TypedDict):
     warnings: list[str]
 
 
-class Complements(TypedDict):
+class Complements(_Listed):
     together: list[RankedItem]
-    warnings: list[str]
 
 
-class Recommendations(TypedDict):
+class Recommendations(_Listed):
     recommendations: list[Recommendation]
-    warnings: list[str]
 
 
-class SimilarItems(TypedDict):
+class SimilarItems(_Listed):
     similar: list[RankedItem]
-    warnings: list[str]
 
 
-class PopularItems(TypedDict):
+class PopularItems(_Listed):
     popular: list[RankedItem]
-    warnings: list[str]
 
 
 class ScoredPair(TypedDict):
@@ -140,3 +152,4 @@ class Health(TypedDict):
     items: int
     index_recall: float | None
     swap_error: str | None
+    store_error: str | None

@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 # make test builds an environment from requirements-serve.txt. Without it, imports are blocked.
 LIGHT_PYTHON = os.environ.get("KGREC_SERVE_PYTHON")
-ABSENT = "torch dgl pyarrow sklearn sqlalchemy yaml matplotlib networkx implicit optuna requests"
+ABSENT = "torch dgl pyarrow sklearn yaml matplotlib networkx implicit optuna requests"
 WITH_BLOCKED_IMPORTS = f"""
 import sys
 sys.modules.update(dict.fromkeys({ABSENT.split()}))

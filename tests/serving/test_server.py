@@ -127,6 +127,9 @@ def test_every_answer_has_the_type_that_the_openapi_document_gives(server, run):
         "GET /explain": user | {"item": ITEMS[5]},
         "POST /explain": history | {"item": ITEMS[5]},
     }
+    asked["POST /events"] = {"events": [{"user": "newcomer", "item": ITEM}]}
+    asked["PATCH /items"] = {"items": [{"item": ITEM, "available": True}]}
+    asked |= {f"{m} {path}": item for m in ("GET", "POST") for path in ("/together", "/audience")}
     described, checked = server.get("/openapi.json").json()["paths"], set()
     for route in iter_route_contexts(make_app(run, Access(console=True)).routes):
         if getattr(route, "response_model", None) is None:
@@ -148,7 +151,12 @@ def test_metrics_count_requests_by_route_and_status(server):
         return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
 
     before = samples()
-    for path in (f"/recommend?{ASK_USER}", "/recommend?user=nobody", "/made-up", "/another"):
+    for path in (
+        f"/recommend?{ASK_USER}",
+        "/recommend?user=x&pin=nothing@1",
+        "/made-up",
+        "/another",
+    ):
         server.get(path)
     after = samples()
     gained = {key: value - before.get(key, 0) for key, value in after.items()}
@@ -163,7 +171,7 @@ def test_metrics_count_requests_by_route_and_status(server):
 @pytest.mark.parametrize(
     ("method", "path", "body", "status"),
     [
-        ("GET", "/recommend?user=nobody", None, 404),
+        ("GET", "/recommend?user=x&pin=nothing@1", None, 404),
         ("GET", "/recommend", None, 422),
         ("GET", "/recommend?user=x&k=1001", None, 422),
         ("GET", "/recommend?user=x&where=colour", None, 400),
