@@ -41,6 +41,7 @@ nav:
   - Lists and explanations: recommending.md
   - Serving: serving.md
   - Running in production: production.md
+  - Experiments: experiments.md
   - Scaling: scaling.md
   - Benchmarks: benchmarks.md
   - Settings: settings.md

@@ -115,6 +115,8 @@ class Live:
         try:
             for run in runs:
                 run.catch_up()
+            if self.error:  # what failed may be this table alone, as while it is rewritten
+                store.events_of([], 0)
             self._note(None)
         except UnavailableStore as error:
             return self._note(str(error))

@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 import pandas as pd
 import pytest
+import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
 import kgrec_dpao as kg
@@ -221,3 +222,19 @@ def test_arms_split_users_stably_and_the_experiment_counts_them(serving, run, an
     assert {arm["name"]: arm["users"] for arm in result["arms"]} == Counter(arms.values())
     means = [[arm[name] for name in ("clicks", "purchases", "revenue")] for arm in result["arms"]]
     assert (means, result["answer"]) == ([[1, 0, 0], [0, 1, 8]], None)
+
+
+def test_two_hosts_share_postgresql(run, postgres):
+    def host():
+        live = Live(Store(postgres, create=True))
+        return TestClient(make_app(WatchingService(Path("run"), "cpu", live=live)))
+
+    run.save("run")
+    SHOWN.metadata.drop_all(sa.create_engine(postgres, poolclass=sa.NullPool))
+    first, *rest = run.recommend(history=["item-12"], k=11)["item"]
+    with host() as one, host() as other:
+        post(one, "ann", "item-12")
+        assert listed(other, "a\0b") != listed(other, "ann") == [first, *rest[:-1]]
+        one.patch("/items", json={"items": [{"item": first, "available": False}]})
+        eventually(lambda: listed(other, "ann") == rest)
+        eventually(lambda: listed(one, "ann", rest_after=2) != rest)
