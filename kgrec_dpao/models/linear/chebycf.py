@@ -12,8 +12,6 @@ from kgrec_dpao.models.linear.weighting import WeightingConfig
 from kgrec_dpao.ops.device_arrays import sparse_product
 from kgrec_dpao.scoring.graph_filters import ChebyshevScorer, normalised
 
-_ITERATIONS = 4
-
 
 class ChebyCFConfig(WeightingConfig):
     order: int = Field(8, ge=1, le=32)
@@ -61,7 +59,9 @@ class ChebyCF(ClosedFormModel):
         return ChebyshevScorer(data.histories, coefficients, basis, config.degree_power)
 
 
-def right_singular_vectors(matrix: sparse.csr_array, rank: int, device: torch.device) -> np.ndarray:
+def right_singular_vectors(
+    matrix: sparse.csr_array, rank: int, device: torch.device, iterations: int = 4
+) -> np.ndarray:
     """(columns, rank): the leading ones, by subspace iteration (Halko et al., arXiv:0909.4061)."""
     if rank == 0:
         return np.zeros((matrix.shape[1], 1), dtype=np.float32)
@@ -73,7 +73,7 @@ def right_singular_vectors(matrix: sparse.csr_array, rank: int, device: torch.de
     generator = torch.Generator().manual_seed(0)  # the same data always give the same model
     width = min(rank + rank // 2 + 16, matrix.shape[1])
     subspace = torch.randn(matrix.shape[1], width, generator=generator).to(device)
-    for _ in range(_ITERATIONS):
+    for _ in range(iterations):
         subspace = torch.linalg.qr(gram_times(gram_times(subspace))).Q
     _, rotation = torch.linalg.eigh(subspace.T @ gram_times(subspace))
     return (subspace @ rotation[:, -rank:]).numpy(force=True)

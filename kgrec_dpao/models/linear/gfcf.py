@@ -10,6 +10,8 @@ from kgrec_dpao.models.linear.chebycf import right_singular_vectors
 from kgrec_dpao.models.linear.weighting import WeightingConfig
 from kgrec_dpao.scoring.graph_filters import FilterScorer, normalised
 
+_ITERATIONS = 12  # with 4, nDCG on alibaba-fashion was 2% below that of exact vectors
+
 
 class GFCFConfig(WeightingConfig):
     rank: PositiveInt = 256
@@ -34,5 +36,6 @@ class GFCF(ClosedFormModel):
     def fit(self, data: TrainingGraph, device: torch.device) -> FilterScorer:
         rank = min(self.config.rank, min(data.n_users, data.n_items) // 4)
         low_pass = self.config.low_pass
-        basis = right_singular_vectors(normalised(data.interactions), rank * bool(low_pass), device)
+        rank = rank if low_pass else 0
+        basis = right_singular_vectors(normalised(data.interactions), rank, device, _ITERATIONS)
         return FilterScorer(data.histories, basis * np.float32(np.sqrt(low_pass)))
