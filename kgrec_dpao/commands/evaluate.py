@@ -19,6 +19,7 @@ from kgrec_dpao.commands.printing import print_lines, print_metrics, print_table
 from kgrec_dpao.commands.tables import later_log_options, sources_option
 
 logger = logging.getLogger(__name__)
+_CASES = 1000
 REFUSED = 3  # the exit status where a run is worse than the first
 
 
@@ -42,6 +43,9 @@ REFUSED = 3  # the exit status where a run is worse than the first
     metavar="FILE",
     help="Write the lists that were scored on the test part, at the largest k.",
 )
+@click.option(
+    "--placements", is_flag=True, help="Also score each placement against its simple rule."
+)
 @sources_option("--interactions", "Later events to score on: files, or a database as URL#TABLE.")
 @click.option("--metric", metavar="NAME@K", help="To compare by.  [default: ndcg at the largest k]")
 @click.option(
@@ -60,6 +64,7 @@ def evaluate(
     cutoffs: list[int],
     max_users: int | None,
     lists: Path | None,
+    placements: bool,
     force: bool,
     seed: int,
     threads: int | None,
@@ -73,8 +78,9 @@ def evaluate(
     one is significantly worse.
     """
     _check_flags(len(folder), later)
-    if lists and later["interactions"]:
-        raise click.UsageError("--lists writes the test part's lists; leave out --interactions.")
+    if (lists or placements) and later["interactions"]:
+        flag = "--lists" if lists else "--placements"
+        raise click.UsageError(f"{flag} is about the test part; leave out --interactions.")
     from kgrec_dpao.inference.export import write_tables
     from kgrec_dpao.machine import reusing_memory, using_threads
 
@@ -83,6 +89,9 @@ def evaluate(
         if later["interactions"]:
             return _on_later_events([*map(str, folder)], runs, cutoffs, max_users, as_json, later)
         results = runs[str(folder[0])].evaluate(cutoffs, max_users)
+        if placements:
+            table = runs[str(folder[0])].evaluate_placements(cutoffs, max_users or _CASES)
+            results["placements"] = table.to_dict("records")
         if lists:
             write_tables([runs[str(folder[0])].scored_lists(max(cutoffs), max_users)], lists, force)
             click.echo(f"Wrote {lists}", err=True)
@@ -92,6 +101,9 @@ def evaluate(
         print_json({"run": str(folder[0])} | results)
     else:
         print_metrics(results)
+        if placements:
+            print_lines([""])
+            print_table([list(table), *table.round(4).itertuples(index=False)])
 
 
 def _check_flags(n_runs: int, later: dict[str, Any]) -> None:

@@ -39,12 +39,12 @@ class Captions:
         if not counts.any():
             return None
         best = (counts / (FEWEST_USERS + own.sum(axis=1))).argmax()
-        often, name = "often " * int(counts[best] >= FEWEST_USERS), self._title(given[best])
+        name, did = self._title(given[best]), self._verbs.did("this one")
+        if counts[best] < FEWEST_USERS:
+            return f"May go with {name}."
         if self._affinities.has_baskets:
-            return f"People {often}{self._verbs.did('this one')} together with {name}."
-        return (
-            f"People who {self._verbs.did(name)} {often or 'also '}{self._verbs.did('this one')}."
-        )
+            return f"People often {did} together with {name}."
+        return f"People who {self._verbs.did(name)} often {did}."
 
     def substitute(self, anchor: int, item: int) -> str:
         if shared := self._attributes.shared(anchor, item):

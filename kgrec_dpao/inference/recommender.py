@@ -152,11 +152,8 @@ class Recommender:
         )
         rules = ListRules(only=only, never=never, offset=controls.offset)
         view = self._placements.of_users(self.ids.items(items), controls.include_seen)
-        lead, lists = (
-            None if is_one_id(items) else "item",
-            ListBuilder(self.ckg.users, None, "user"),
-        )
-        return self._tables(view, k, rules, controls, lead, lists)
+        lists = ListBuilder(self.ckg.users, None, "user")
+        return self._tables(view, k, rules, controls, None if is_one_id(items) else "item", lists)
 
     def refresh(self, values: Mapping[str, pd.Series]) -> None:
         """From the next request on, the catalogue has these values too; see ``Catalogue``."""
@@ -173,9 +170,10 @@ class Recommender:
         rules = self.rule_book.of(controls, k, controls.placement)
         if rules.is_by_user:
             raise UsageError("These filters are by user, so name the user who sees the list.")
-        audience = self.audiences.of(self.audiences.nobody(""), None)
-        view = View(audience, audience.names, lambda *_: captions.POPULAR)
-        return next(self._tables(view, k, rules, controls, None))
+        guest = self.audiences.nobody("")
+        audience = self.audiences.of(guest, None)
+        view = self._placements.for_customers(audience, guest, controls, None, lambda *_: None)
+        return next(self._tables(view._replace(source=None), k, rules, controls, None))
 
     def score(self, users: Ids, items: Ids) -> Columns:
         """The user, item and score of each pair. An unknown id gives NaN, and a warning."""

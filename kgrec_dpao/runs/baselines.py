@@ -19,8 +19,9 @@ def simple_rules(ckg: CKG) -> list[str]:
 
 def baselines(ckg: CKG, refit: bool, deadline: Deadline | None = None) -> dict[str, Scorer]:
     """Those rules by their titles, fitted as a run with this ``refit`` is."""
+    return {_TITLES[name]: baseline(name, ckg, refit, deadline) for name in simple_rules(ckg)}
+
+
+def baseline(name: str, ckg: CKG, refit: bool, deadline: Deadline | None = None) -> Scorer:
     job = Job(torch.device("cpu"), deadline or Deadline.after(None))
-    return {
-        _TITLES[name]: make_plan(name, False, {}).fit(ckg, job, refit)[0]
-        for name in simple_rules(ckg)
-    }
+    return make_plan(name, False, {}).fit(ckg, job, refit)[0]

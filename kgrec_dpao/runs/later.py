@@ -10,7 +10,6 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes.catalogue import SOLD_OUT, Catalogue
 from kgrec_dpao.data.events.roles import as_times
 from kgrec_dpao.data.options import TableOptions
 from kgrec_dpao.data.related import related_later
@@ -19,6 +18,7 @@ from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.metrics import cutoff_of, metric_name, user_metrics
 from kgrec_dpao.evaluation.significance import FEWEST_USERS, LEVEL, TOLERANCE, Outcome, paired_test
 from kgrec_dpao.graph.later_events import is_known, read_events
+from kgrec_dpao.runs.placement_scores import before, in_stock
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.runs.scores import cutoffs
 from kgrec_dpao.runs.state import RunState
@@ -176,13 +176,8 @@ class _Task:
 
 def _blind_to(rows: pd.DataFrame, run: RunState) -> RunState:
     """A run that holds some of ``rows`` in its test part makes its lists without that part."""
-    ckg = run.ckg
-    if SOLD_OUT in ckg.catalogue.values:  # what is sold out today was in stock for these events
-        run = replace(run, ckg=(ckg := replace(ckg, catalogue=Catalogue())))
-    if not (len(ckg.test) and is_known(ckg.unsplit(), rows).any()):
-        return run
-    events = ckg.events and ckg.events._replace(test=ckg.events.test.where(np.arange(0)))
-    return replace(run, ckg=replace(ckg, test=ckg.test[:0], events=events))
+    holds_some = len(run.ckg.test) and is_known(run.ckg.unsplit(), rows).any()
+    return in_stock(before(run, "test") if holds_some else run)
 
 
 def _past(run: RunState, pairs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

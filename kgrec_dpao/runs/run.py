@@ -21,8 +21,9 @@ from kgrec_dpao.inference.ids import Ids
 from kgrec_dpao.machine import using_device
 from kgrec_dpao.runs.display import run_html
 from kgrec_dpao.runs.forget import narrowed
+from kgrec_dpao.runs.placement_scores import placement_scores
 from kgrec_dpao.runs.record import RunRecord
-from kgrec_dpao.runs.scores import cutoff, evaluated, scored_lists
+from kgrec_dpao.runs.scores import cutoff, cutoffs, evaluated, scored_lists
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.runs.store import load_state, save_state
 from kgrec_dpao.scoring.base import Scorer
@@ -129,6 +130,18 @@ class Run:
         """
         with using_device(self.device):
             return evaluated(self.state, k, max_users)
+
+    def evaluate_placements(self, k: int | Sequence[int] = 10, cases: int = 1000) -> pd.DataFrame:
+        """Score each placement and its simple rule on a fixed sample of ``cases`` of the test part.
+
+        The columns are placement, metric, score, rule, rule_score, margin and cases. The two
+        scores differ significantly if their gap is larger than the margin, that of a 95% interval.
+
+        >>> import kgrec_dpao as kg
+        >>> kg.train("demo", "ease").evaluate_placements(cases=20)["rule"].tolist()[:2]
+        ['best sellers', 'best sellers']
+        """
+        return placement_scores(self.state, cutoffs(k), cutoff(cases, "cases"))
 
     def scored_lists(self, k: int = 20, max_users: int | None = None) -> pd.DataFrame:
         """The lists that ``evaluate`` scores on the test part: user, item, rank and score.

@@ -1,6 +1,9 @@
 // The console. Its whole state is in the URL's query, so reloading, going back and sharing all work.
 // Every name reaches the page as a text node, so markup in it stays text.
-const CONTROLS = ["where", "max_per", "include_seen", "diversity", "k"];
+const RULES = { never: "ban", where: "where", boost: "boost", pin: "pin", reserve: "reserve" }; // with a file's keys
+const CONTROLS = [...Object.keys(RULES), "max_per", "include_seen", "diversity", "k", "offset"];
+const USER_VIEWS = { "for-you": "For you", "buy-again": "Buy again", "new-for-you": "New for you", cart: "Cart" };
+const ITEM_VIEWS = { similar: "Similar", together: "Bought together", audience: "Audience" };
 const DEFAULTS = { k: "10", diversity: "0", include_seen: "" };
 const HISTORY_LENGTH = 15;
 const TYPING_PAUSE_MS = 120;
@@ -8,6 +11,10 @@ const TIMEOUT_MS = 15_000;
 const OPERATORS = { "=": "is", "!=": "is not" };
 const COMPARISONS = { "<": "is below", "<=": "is at most", ">": "is above", ">=": "is at least" };
 const CAP = "cap";
+const PROMOTIONS = {
+  boost: { text: "is … : boost it", mark: ":", amount: { ariaLabel: "Factor", value: 2, min: 0.01, step: "any" } },
+  reserve: { text: "is … : keep a rank", mark: "@", amount: { ariaLabel: "Rank", value: 3, min: 1, step: 1 } },
+};
 // The second stage's signals and the graph's own relations, in a merchandiser's words.
 const WORDS = {
   blend: "the overall match",
@@ -75,6 +82,7 @@ const only = (...keys) => [...state()].filter(([key]) => keys.includes(key));
 
 function changed(change) {
   const next = state();
+  next.delete("offset");
   change(next);
   return `?${next}`;
 }
@@ -99,6 +107,13 @@ function link(text, change, className = "") {
   return element("a", { href: changed(change), onclick, className }, text);
 }
 const itemLink = (row) => link(nameOf(row), (next) => next.set("item", row.item), "name");
+const userLink = ({ user }) => link(user, (next) => setUser(next, user), "name");
+const viewAmong = (views) => Object.keys(views).find((view) => view === state().get("view")) ?? Object.keys(views)[0];
+
+function setUser(next, user) {
+  next.set("user", user);
+  for (const key of ["item", "history"]) next.delete(key);
+}
 
 function addOnce(next, key, value) {
   next.delete(key, value);
@@ -126,37 +141,71 @@ async function fill(panel, heading, load) {
   panel.ariaBusy = "false";
 }
 
-function rankedRow(row, action) {
+function rankedRow(row, actions) {
   const rank = element("span", { className: "rank quiet" }, row.rank);
   const score = element("span", { className: "aside quiet", title: "Score" }, Number.isInteger(row.score) ? row.score.toLocaleString() : row.score.toFixed(3));
-  return element("li", {}, rank, itemLink(row), score, action);
+  const name = row.item === undefined ? userLink(row) : itemLink(row);
+  const mark = row.promoted ? [element("span", { className: "promoted" }, "Promoted")] : [];
+  const reason = row.reason && !row.promoted ? [element("span", { className: "facts quiet" }, row.reason)] : [];
+  return element("li", {}, rank, name, ...mark, score, element("span", { className: "actions" }, ...actions), ...reason);
 }
 
-function ranked(rows, warnings, action) {
+function pages(count) {
+  const [offset, k] = [Number(state().get("offset")), Number(state().get("k") ?? DEFAULTS.k)];
+  const to = (text, start) => link(text, (next) => start > 0 && next.set("offset", start));
+  const links = [offset > 0 && to("← Previous", offset - k), count === k && to("Next →", offset + k)].filter(Boolean);
+  return links.length ? [element("li", { className: "pages" }, ...links)] : [];
+}
+
+function ranked(rows, warnings, actions) {
   const notes = warnings.map((warning) => line("notice", warning));
-  if (!rows.length && !notes.length) notes.push(line("quiet", "No item is left to list."));
-  return { notes, rows: rows.map((row) => rankedRow(row, action(row))) };
+  if (!rows.length && !notes.length) notes.push(line("quiet", "Nothing is left to list."));
+  return { notes, rows: [...rows.map((row) => rankedRow(row, actions(row))), ...pages(rows.length)] };
 }
 
-const addButton = (row) => button("Add", () => pick(row), { title: "Add it to the history" });
+const addButton = (row) => button("Add", () => pick(row), { title: "Add it to the visit or the cart" });
 
-async function recommendations() {
-  const answer = await ask("recommend", only("user", "history", ...CONTROLS));
-  return ranked(answer.recommendations, answer.warnings, whyButton);
+function ruleButtons({ item }) {
+  const set = (key, value) => () => go(changed((next) => addOnce(next, key, value)), false);
+  const rank = state().getAll("pin").length + 1;
+  return [
+    button("Pin", set("pin", `${item}@${rank}`), { title: `Try it at rank ${rank}` }),
+    button("Ban", set("never", item), { title: "Try the list without it" }),
+  ];
 }
 
-async function similarItems(item) {
-  const request = ask("similar", only("item", "user", ...CONTROLS));
-  const [answer, name] = await Promise.all([request, lookUpName(item)]);
-  const shown = ranked(answer.similar, answer.warnings, addButton);
+// A placement that leaves out or keeps the user's own items overrules the choice on seen items.
+async function recommendations(view) {
+  const isOwn = view === "for-you" || view === "cart";
+  const query = only("user", "history", ...CONTROLS)
+    .filter(([key]) => isOwn || key !== "include_seen")
+    .map(([key, value]) => [key === "history" && view === "cart" ? "cart" : key, value]);
+  if (view === "cart" && !state().has("history")) return { notes: [line("quiet", "The cart is empty. Add items above.")], rows: [] };
+  if (!isOwn) query.push(["placement", view]);
+  const saysWhy = view === "cart" || view === "buy-again";
+  const { recommendations: rows, warnings } = await ask("recommend", saysWhy ? [...query, ["reasons", true]] : query);
+  const isUnknown = !saysWhy && rows[0]?.source === "popular" && !warnings.length;
+  const shown = ranked(rows, warnings, (row) => [...(saysWhy || isUnknown ? [] : [whyButton(row)]), ...ruleButtons(row)]);
+  if (isUnknown) shown.notes.push(line("error", "Unknown user, who would get these popular items."));
+  return shown;
+}
+
+const itemHeading = (view, name) => `${{ similar: "Similar to", together: "Bought with", audience: "Customers for" }[view]} ${name}`;
+
+async function itemList(view, item) {
+  const isOfUsers = view === "audience";
+  const seen = only("include_seen").map(([, value]) => ["include_buyers", value]);
+  const query = isOfUsers ? [...only("item", "k", "offset"), ...seen] : only("item", "user", ...CONTROLS);
+  const [answer, name] = await Promise.all([ask(view, [...query, ["reasons", true]]), lookUpName(item)]);
+  const shown = ranked(answer[isOfUsers ? "users" : view], answer.warnings, (row) => (isOfUsers ? [] : [addButton(row), ...ruleButtons(row)]));
   const back = link("← Back to the list", (next) => next.delete("item"));
   shown.notes.unshift(element("p", { className: "quiet" }, back));
-  return { ...shown, heading: `Similar to ${name}` };
+  return { ...shown, heading: itemHeading(view, name) };
 }
 
 async function popularItems() {
   const answer = await ask("popular", only(...CONTROLS));
-  const shown = ranked(answer.popular, answer.warnings, addButton);
+  const shown = ranked(answer.popular, answer.warnings, (row) => [addButton(row), ...ruleButtons(row)]);
   shown.notes.unshift(line("quiet", "Find a user, or add items for a new one. A title leads to similar items."));
   return shown;
 }
@@ -209,7 +258,7 @@ function whyButton({ item }) {
     why.ariaExpanded = String(!reason.isConnected);
     if (reason.isConnected) return reason.remove();
     reason.replaceChildren(line("quiet", "Loading…"));
-    why.after(reason);
+    why.closest("li").append(reason);
     const failed = (error) => [line("error", error.message)];
     reason.replaceChildren(...(await ask("explain", query).then(explanation, failed)));
   }
@@ -250,37 +299,63 @@ function chip(text, key, value) {
   return button(`${text} ×`, remove, { ariaLabel: `Remove ${text}`, className: key });
 }
 
+function itemChip(words, item, key, value) {
+  const shown = chip(words(labels.get(item) ?? item), key, value);
+  if (!labels.has(item)) lookUpName(item).then((name) => shown.replaceWith(chip(words(name), key, value)));
+  return shown;
+}
+
 function renderChips(now) {
   const users = now.getAll("user").map((user) => chip(`User ${user}`, "user", user));
-  const picks = now.getAll("history").map((item) => {
-    const shown = chip(labels.get(item) ?? item, "history", item);
-    if (!labels.has(item)) lookUpName(item).then((name) => shown.replaceWith(chip(name, "history", item)));
-    return shown;
-  });
+  const picks = now.getAll("history").map((item) => itemChip((name) => name, item, "history", item));
   const conditions = now.getAll("where").map((text) => chip(text, "where", text));
   const caps = now.getAll("max_per").map((text) => chip(text.replace(/(.*)=(.*)/s, "at most $2 per $1"), "max_per", text));
   const options = only("diversity", "include_seen").map(([key, value]) => {
     const seen = `seen items ${value === "true" ? "included" : "left out"}`;
     return chip(key === "diversity" ? `diversity ${value}` : seen, key, value);
   });
-  byId("chips").replaceChildren(...users, ...picks, ...conditions, ...caps, ...options);
+  const bans = now.getAll("never").map((item) => itemChip((name) => `ban ${name}`, item, "never", item));
+  const pins = now.getAll("pin").map((text) => {
+    const [, item = text, rank] = text.match(/(.*)@(.*)/s) ?? [];
+    return itemChip((name) => `pin ${name} at ${rank}`, item, "pin", text);
+  });
+  const moves = only(...Object.keys(PROMOTIONS)).map(([key, text]) => chip(`${key} ${text}`, key, text));
+  byId("chips").replaceChildren(...users, ...picks, ...conditions, ...caps, ...options, ...bans, ...pins, ...moves);
+
+  // A JSON array of strings is also TOML.
+  const lines = Object.entries(RULES).filter(([key]) => now.has(key)).map(([key, name]) => `${name} = ${JSON.stringify(now.getAll(key))}`);
+  byId("rules").hidden = !lines.length;
+  byId("rules-text").textContent = ["[[rule]]", ...lines].join("\n");
+}
+
+function renderViews(views) {
+  const links = Object.entries(views).map(([view, text]) => {
+    const tab = link(text, (next) => next.set("view", view));
+    return Object.assign(tab, { ariaCurrent: view === viewAmong(views) ? "page" : null });
+  });
+  byId("views").replaceChildren(...links);
 }
 
 function render() {
   const now = state();
   const [user, item, hasPicks] = [now.get("user"), now.get("item"), now.has("history")];
   const [results, beside] = [byId("results"), byId("beside")];
-  byId("item-label").textContent = user ? "Add items to their current visit" : "Or add items for a new user";
+  const views = item ? ITEM_VIEWS : user ? USER_VIEWS : hasPicks ? { "for-you": "For you", cart: "Cart" } : {};
+  const view = viewAmong(views);
+  const place = view === "cart" ? "the cart" : "their current visit";
+  byId("item-label").textContent = user || view === "cart" ? `Add items to ${place}` : "Or add items for a new user";
+  renderViews(views);
   for (const [key, usual] of Object.entries(DEFAULTS)) byId(key).value = now.get(key) ?? usual;
   renderChips(now);
 
   Object.assign(beside, { hidden: true, turn: null });
   if (item) {
-    fill(results, `Similar to ${labels.get(item) ?? item}`, () => similarItems(item));
+    fill(results, itemHeading(view, labels.get(item) ?? item), () => itemList(view, item));
     fill(beside, labels.get(item) ?? item, () => itemAttributes(item));
   } else if (user || hasPicks) {
     const whom = user ? `${user}${hasPicks ? ", with this visit" : ""}` : "a new user";
-    fill(results, `Recommendations for ${whom}`, recommendations);
+    const title = view === "for-you" ? `Recommendations for ${whom}` : `${USER_VIEWS[view]}: ${whom}`;
+    fill(results, view === "cart" ? `To complete the cart of ${user ?? "a guest"}` : title, () => recommendations(view));
     if (user) fill(beside, `History of ${user}`, () => pastEvents(user));
   } else {
     fill(results, "Popular items", popularItems);
@@ -293,7 +368,7 @@ function pick(row) {
 }
 
 function chooseUser(user) {
-  go(changed((next) => (next.set("user", user), next.delete("item"), next.delete("history"))));
+  go(changed((next) => setUser(next, user)));
 }
 
 // `find` gives each match's name and action, and whether the text names it exactly. Enter takes a
@@ -361,6 +436,7 @@ const option = (value, text = value) => element("option", { value }, text);
 function offerTests() {
   const { numeric } = attributes[byId("relation").selectedIndex];
   const tests = { ...(numeric ? COMPARISONS : {}), ...OPERATORS, [CAP]: "at most … per value" };
+  for (const [key, { text }] of Object.entries(PROMOTIONS)) tests[key] = text;
   byId("operator").replaceChildren(...Object.entries(tests).map(([sign, text]) => option(sign, text)));
   byId("value").value = "";
   offerValues();
@@ -370,16 +446,19 @@ function offerValues() {
   const { values, min, max } = attributes[byId("relation").selectedIndex];
   const test = byId("operator").value;
   const range = test === CAP ? "Such as 2" : `${min} to ${max}`;
-  byId("value").placeholder = test in OPERATORS ? `Such as ${values[0]}` : range;
-  byId("values").replaceChildren(...(test in OPERATORS ? values : []).map((value) => option(value)));
+  const takesValue = test in OPERATORS || test in PROMOTIONS;
+  Object.assign(byId("amount"), PROMOTIONS[test]?.amount, { hidden: !(test in PROMOTIONS), disabled: !(test in PROMOTIONS) });
+  byId("value").placeholder = takesValue ? `Such as ${values[0]}` : range;
+  byId("values").replaceChildren(...(takesValue ? values : []).map((value) => option(value)));
 }
 
 function addCondition(event) {
   event.preventDefault();
   const [relation, test, value] = ["relation", "operator", "value"].map((id) => byId(id).value);
-  const [key, sign] = test === CAP ? ["max_per", "="] : ["where", test];
+  const [key, sign] = test === CAP ? ["max_per", "="] : test in PROMOTIONS ? [test, "="] : ["where", test];
+  const amount = test in PROMOTIONS ? PROMOTIONS[test].mark + byId("amount").value : "";
   byId("value").value = "";
-  go(changed((next) => addOnce(next, key, relation + sign + value)));
+  go(changed((next) => addOnce(next, key, relation + sign + value + amount)));
 }
 
 async function describeRun() {

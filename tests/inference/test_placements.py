@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import sqlalchemy as sa
 
 import kgrec_dpao as kg
 from kgrec_dpao.data.attributes.catalogue import NO_VALUE, SOLD_OUT
+from kgrec_dpao.data.io.database import write_database
+from kgrec_dpao.data.io.urls import public_name
 from kgrec_dpao.errors import UnknownId, UsageError
 from tests.inference.support import GOODS, PARTNERS, grocer, grocer_run
 
@@ -172,3 +175,63 @@ def test_a_refresh_keeps_the_other_relations_and_changes_its_own():
     own.refresh({"category": pd.Series({"milk-0": "Tea"})})
     assert passing() == teas - {"tea-0"} | {"milk-0"}
     assert np.isfinite(run.audience("tea-0")["score"]).all()  # for when it is back
+
+
+def test_evaluate_scores_each_placement_on_held_out_events_alone(answer):
+    grocer_run("itemknn").save("run")
+    rows = answer("evaluate", "run", "--placements", "-k", 3, "--max-users", 40)["placements"]
+    scores = pd.DataFrame(rows).set_index("placement")
+    assert {"for-you", "buy-again", "customer's cart", "audience"} < set(scores.index)
+    audience = scores.loc["audience"]
+    assert audience["score"] - audience["rule_score"] > audience["margin"] > 0
+
+    # Two items that meet only in the test part, and in every basket of it.
+    past = [(f"u{n}", item, "2024-01-01") for n in range(12) for item in ("abc", "def")[n % 2]]
+    later = [(f"u{n}", item, "2024-02-01") for n in range(12) for item in "yz"]
+    early = [("v", "y", "2024-01-01"), ("w", "z", "2024-01-01")]
+    log = pd.DataFrame(past + early + later, columns=["user", "item", "date"])
+    run = kg.train(kg.build_ckg(log, test_from="2024-02-01"), "pop")
+    assert run.together("y", 1)["item"].tolist() == ["z"]
+    scores = run.evaluate_placements(1).set_index("placement")
+    assert (
+        scores.loc[["together", "guest's cart"], ["score", "cases"]].values.tolist()
+        == [[0, 12]] * 2
+    )
+    with pytest.raises(UsageError, match="holds no events out"):
+        kg.train(run.ckg.unsplit(), "pop").evaluate_placements()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request):
+    return "sqlite:///shop.db" if request.param == "sqlite" else request.getfixturevalue("postgres")
+
+
+def test_lists_replace_a_tables_rows_all_at_once(url, answer, kgrec):
+    name = 'x"; DROP TABLE y; -- 100%s :k.z'
+    goods = GOODS.assign(title=GOODS["title"] + "'); --")
+    run = kg.train(kg.build_ckg(grocer(), goods), "pop")
+    run.save("run")
+    engine, target = sa.create_engine(url, poolclass=sa.NullPool), f"{url}#{name}"
+
+    def stored():
+        return pd.read_sql(sa.Table(name, sa.MetaData(), autoload_with=engine).select(), engine)
+
+    ask = "together", "run", "--all", "--out", target
+    assert answer(*ask, "-k", 2)["out"] == public_name(target)
+    first = run.together(k=2)
+    assert stored().values.tolist() == first.values.tolist()
+    assert "--force" in kgrec(*ask).stderr
+    assert "other columns" in kgrec("audience", "run", "--all", "--out", target, "--force").stderr
+
+    def failing():
+        yield first[:1]
+        assert len(stored()) == len(first)  # a reader, meanwhile
+        raise KeyboardInterrupt
+
+    for table in (target, f"{url}#never"):
+        with pytest.raises(KeyboardInterrupt):
+            write_database(failing(), table, force=True)
+    assert len(stored()) == len(first)
+    assert not sa.inspect(engine).has_table("never")
+    answer(*ask, "-k", 1, "--force")
+    assert len(stored()) == len(GOODS)

@@ -65,6 +65,16 @@ def test_only_a_model_that_reads_triples_gives_a_reason_from_them(name):
     assert any("shelf" in path["relations"] for a in answers for path in a["paths"]) == bool(shared)
 
 
+def test_no_reason_names_a_value_that_either_item_has_lost():
+    run = tastes_run("kgin")
+    answer, reason = next((a, r) for a in explained(run, 16) for r in a["reasons"] if "shared" in r)
+    for moved in (answer["item"], reason["item"]):
+        later = kg.Run(replace(run.state))
+        later.state.recommender.refresh({"shelf": pd.Series({moved: "elsewhere"})})
+        reasons = later.explain(answer["user"], answer["item"])["reasons"]
+        assert not any("shared" in own for own in reasons if own.get("item") == reason["item"])
+
+
 @pytest.mark.parametrize("name", ["ease", "lightgcn", "auto"])
 def test_no_other_user_is_named_unless_asked(name):
     [hidden], [named] = (

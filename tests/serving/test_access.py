@@ -76,7 +76,9 @@ def test_every_route_needs_the_key(run, keys, console):
 )
 def test_where_others_reach_it_users_are_listed_only_by_choice(run, keys, address, choices, status):
     client = client_at(address, run, api_key_file=keys, **choices)
-    answers = [client.get(path, headers=KEY) for path in ("/", "/users", f"/history?user={USER}")]
+    paths = "/", "/users", f"/history?user={USER}", "/audience?item=sku-1"
+    answers = [client.get(path, headers=KEY) for path in paths]
+    answers += [client.post("/audience", headers=KEY, json={"item": "sku-1"})]
     assert {answer.status_code for answer in answers} == {status}
     assert status == 200 or "--console" in answers[0].json()["error"]
 

@@ -93,6 +93,34 @@ def test_filters_and_a_visit_change_the_list_and_survive_a_reload(open_page, add
         page.reload()
 
 
+def test_every_placement_and_rule_can_be_tried(open_page, address, run):
+    page, cart = open_page(f"{address}/?user=C027&history=SKU-104&k=4"), ["SKU-104"]
+    page.get_by_role("link", name="Buy again").click()
+    again = run.recommend("C027", 4, history=cart, placement="buy-again")
+    expect_list(page, "Buy again: C027, with this visit", again)
+    page.get_by_role("link", name="Cart").click()
+    heading, items = "To complete the cart of C027", run.recommend("C027", 4, cart=cart)["item"]
+    expect_list(page, heading, run.recommend("C027", 4, cart=cart))
+    page.get_by_role("button", name="Pin", exact=True).nth(3).click()
+    expect(page.locator("#results li").first).to_contain_text("Promoted")
+    page.get_by_role("button", name="Ban", exact=True).nth(1).click()
+    page.click("#filters summary")
+    page.select_option("#relation", "category")
+    page.select_option("#operator", "boost")
+    search(page, "#value", "Camping")
+    rules = {"pin": f"{items[3]}@1", "never": items[0], "boost": "category=Camping:2"}
+    expect_list(page, heading, expected := run.recommend("C027", 4, cart=cart, **rules))
+    Path("rules.toml").write_text(page.locator("#rules-text").text_content())
+    assert run.recommend("C027", 4, cart=cart, rules="rules.toml").equals(expected)
+    page.get_by_role("link", name="Next").click()
+    expect_list(page, heading, run.recommend("C027", 4, cart=cart, offset=4, **rules))
+
+    page = open_page(f"{address}/?item=SKU-103&view=together")
+    expect_list(page, "Bought with Matrix, The (1999)", run.together("SKU-103"))
+    page.get_by_role("link", name="Audience").click()
+    expect(page.locator("#results .name")).to_have_text(run.audience("SKU-103")["user"].tolist())
+
+
 def test_a_list_is_never_shown_under_another_users_name(open_page, address, run):
     page, held = open_page(f"{address}/?user=C027"), []
     expect_list(page, "Recommendations for C027", run.recommend("C027"))
@@ -139,7 +167,9 @@ def test_enter_takes_no_guess_and_leaves_no_other_users_list(open_page, address,
         search(page, "#user", text)
         expect(page.locator("#results .error")).to_contain_text("Unknown user")
         expect(page.locator("#user-search .matches button:visible")).to_have_count(suggestions)
-        assert page.locator("main .name").count() == 0
+        popular = run.recommend(text, allow_unknown=True)
+        expect_list(page, f"Recommendations for {text}", popular)
+        expect(page.locator("#beside .name")).to_have_count(0)
     for text, first in (("matrix 2", "Matrix: Part II"), ("SKU-101", "id SKU-101")):
         search(page, "#item", text)
         expect(page.locator("#item-search .matches button").first).to_contain_text(first)

@@ -97,7 +97,8 @@ def _replace_rows(
                 f"{name} has other columns than {', '.join(first)}; drop it, or name another table."
             )
         if connection.dialect.name == "postgresql":  # or two writers' rows would add up
-            connection.execute(sql.DDL("LOCK TABLE %(fullname)s IN EXCLUSIVE MODE").against(target))
+            quoted = connection.dialect.identifier_preparer.format_table(target)
+            connection.exec_driver_sql(f"LOCK TABLE {quoted} IN EXCLUSIVE MODE")
         if not force and connection.execute(target.select().limit(1)).first():
             raise DataError(f"{name} has rows; pass {option('force', True)} to replace them.")
         connection.execute(target.delete())
