@@ -17,7 +17,6 @@ from kgrec_dpao.data.attributes.relations import (
     attributes_of,
     to_attributes,
 )
-from kgrec_dpao.data.attributes.sheet import Sheet
 from kgrec_dpao.data.attributes.triples import ids_of_type, join_triples, link_items
 from kgrec_dpao.data.events.logs import DETAILS, LogOptions, Need, join_logs, read_logs
 from kgrec_dpao.data.events.times import parse_cutoff, report_span
@@ -28,12 +27,13 @@ from kgrec_dpao.data.guess.layout import guess_layout
 from kgrec_dpao.data.guess.roles import ITEM, ROW_ID, TITLE
 from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.io.joins import FEW
+from kgrec_dpao.data.io.sheet import Sheet
 from kgrec_dpao.data.io.sources import as_list, is_same_source
+from kgrec_dpao.data.io.spec import LOG_ROLES, BuildSpec, load_spec
 from kgrec_dpao.data.io.table import read_table
 from kgrec_dpao.data.options import BuildOptions
 from kgrec_dpao.data.readers import links_of, triples_of
 from kgrec_dpao.data.related import with_related
-from kgrec_dpao.data.spec import LOG_ROLES, BuildSpec, load_spec
 from kgrec_dpao.data.tables import Reading, TableSource, TableSources, report_columns, stored_source
 from kgrec_dpao.errors import DataError, UsageError
 

@@ -9,7 +9,6 @@ import pandas as pd
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.log_catalogue import later_catalogue
-from kgrec_dpao.data.attributes.sheet import Sheet
 from kgrec_dpao.data.events.identity import digest_of, rows_seen
 from kgrec_dpao.data.events.logs import DETAILS, NONE, Log, LogOptions, Need, join_logs, read_logs
 from kgrec_dpao.data.events.roles import EventRules, has_role
@@ -17,9 +16,8 @@ from kgrec_dpao.data.events.types import GUEST, RETURN, TARGET
 from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
 from kgrec_dpao.data.guess.roles import is_label
 from kgrec_dpao.data.ids import as_ids, as_text, codes_of
-from kgrec_dpao.data.options import TableOptions
-from kgrec_dpao.data.preparation import TABLES_READ
-from kgrec_dpao.data.spec import (
+from kgrec_dpao.data.io.sheet import Sheet
+from kgrec_dpao.data.io.spec import (
     ATTRIBUTE_ROLES,
     LOG_ROLES,
     BuildSpec,
@@ -27,6 +25,8 @@ from kgrec_dpao.data.spec import (
     TableSpec,
     load_spec,
 )
+from kgrec_dpao.data.options import TableOptions
+from kgrec_dpao.data.preparation import TABLES_READ
 from kgrec_dpao.data.tables import Reading, TableSources, report_columns
 from kgrec_dpao.errors import DataError, EmptyTable, UsageError
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kgrec_dpao.caller import option
-from kgrec_dpao.data.spec import TABLE_FLAGS
+from kgrec_dpao.data.io.spec import TABLE_FLAGS
 from kgrec_dpao.data.tables import Encoding, TableSource, TableSources
 from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.storage import PathLike

@@ -8,9 +8,9 @@ from pandas.api.types import union_categoricals
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.events.logs import LogOptions, Need, join_logs, read_logs
 from kgrec_dpao.data.guess.triples import guess_links, guess_triples, warn_of_order
+from kgrec_dpao.data.io.spec import LOG_ROLES
 from kgrec_dpao.data.io.table import read_table
 from kgrec_dpao.data.options import Column
-from kgrec_dpao.data.spec import LOG_ROLES
 from kgrec_dpao.data.tables import Encoding, Reading, TableSources, report_columns
 
 __all__ = ["Column", "links_of", "read_interactions", "read_links", "read_triples", "triples_of"]

@@ -17,9 +17,9 @@ from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.joins import joined, keyed_rows, match, whole
 from kgrec_dpao.data.io.shapes import flattened
 from kgrec_dpao.data.io.sources import Source, TableSource, TableSources, as_list, is_same_source
+from kgrec_dpao.data.io.spec import BuildSpec, JoinSpec, TableSpec
 from kgrec_dpao.data.later import earlier_ids, later_reading
 from kgrec_dpao.data.options import TableOptions
-from kgrec_dpao.data.spec import BuildSpec, JoinSpec, TableSpec
 from kgrec_dpao.data.tables import Reading
 from kgrec_dpao.errors import DataError, EmptyTable, UsageError
 

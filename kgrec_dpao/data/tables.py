@@ -22,7 +22,7 @@ from kgrec_dpao.data.io.sources import (
     is_same_source,
     open_source,
 )
-from kgrec_dpao.data.spec import SPEC_VERSION, TABLE_FLAGS, BuildSpec, DateOrder, TableSpec
+from kgrec_dpao.data.io.spec import SPEC_VERSION, TABLE_FLAGS, BuildSpec, DateOrder, TableSpec
 from kgrec_dpao.errors import DataError, EmptyTable, UsageError, unknown_name
 
 __all__ = ["Encoding", "Reading", "TableSource", "TableSources", "report_columns"]

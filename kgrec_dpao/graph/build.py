@@ -10,10 +10,10 @@ from kgrec_dpao.data.datasets.demo import DEMO, demo_tables
 from kgrec_dpao.data.datasets.demo_shop import shop_tables
 from kgrec_dpao.data.datasets.layouts import open_layout
 from kgrec_dpao.data.inputs import read_inputs
+from kgrec_dpao.data.io.spec import TABLE_FLAGS, save_spec
 from kgrec_dpao.data.later import log_format
 from kgrec_dpao.data.options import BuildOptions
 from kgrec_dpao.data.preparation import needs_time, prepare
-from kgrec_dpao.data.spec import TABLE_FLAGS, save_spec
 from kgrec_dpao.data.tables import TableSources
 from kgrec_dpao.features.encoder import Content
 from kgrec_dpao.features.sentences import encoding_on

@@ -12,7 +12,6 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.catalogue import readable
 from kgrec_dpao.data.attributes.known_values import Today, later_values, nearest_known
 from kgrec_dpao.data.attributes.relations import open_sheets
-from kgrec_dpao.data.attributes.sheet import Sheet
 from kgrec_dpao.data.attributes.triples import (
     ENDS,
     NODE_TYPES,
@@ -23,6 +22,7 @@ from kgrec_dpao.data.attributes.triples import (
 from kgrec_dpao.data.guess.attributes import parse_kinds
 from kgrec_dpao.data.ids import as_text, distinct_ids
 from kgrec_dpao.data.io.columns import name_key
+from kgrec_dpao.data.io.sheet import Sheet
 from kgrec_dpao.data.readers import links_of, triples_of
 from kgrec_dpao.data.tables import Encoding, Reading, TableSources
 from kgrec_dpao.data.vocabulary import Vocabulary

@@ -10,11 +10,11 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes.sheet import Sheet
 from kgrec_dpao.data.events.logs import NONE
 from kgrec_dpao.data.events.roles import as_times
 from kgrec_dpao.data.events.types import GUEST
 from kgrec_dpao.data.ids import distinct_ids
+from kgrec_dpao.data.io.sheet import Sheet
 from kgrec_dpao.data.later import LaterLog, later_reading
 from kgrec_dpao.data.options import TableOptions
 from kgrec_dpao.data.related import related_later

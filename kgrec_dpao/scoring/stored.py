@@ -3,23 +3,16 @@
 from collections.abc import Callable
 
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.scoring.base import Arrays, Scorer, unprefixed
+from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Scorer, unprefixed
 from kgrec_dpao.scoring.blend import GRAPH, Blend, FirstStage, first_stage
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
-from kgrec_dpao.scoring.graph_filters import ChebyshevScorer, FilterScorer
 from kgrec_dpao.scoring.least_squares import LeastSquaresScorer
-from kgrec_dpao.scoring.linear import (
-    DenseItemScorer,
-    ScaledUserSideScorer,
-    SparseItemScorer,
-    UserSideScorer,
-)
 from kgrec_dpao.scoring.reranking import RerankingScorer
 from kgrec_dpao.scoring.sequence import SequenceScorer
 from kgrec_dpao.scoring.signals import ItemContent
 from kgrec_dpao.scoring.trends import BuyAgainScorer
-from kgrec_dpao.scoring.weighted import WeightedScorer
+from kgrec_dpao.scoring.weighted import LINEAR_SCORERS, WeightedScorer
 
 STORED_AS_WEIGHTS = "model"  # the kind of a scorer that needs its model's code, and so torch
 
@@ -31,7 +24,7 @@ def load_scorer(
     if kind == STORED_AS_WEIGHTS and from_weights:
         return from_weights()
     if kind not in (FirstStage.kind, RerankingScorer.kind):
-        return LOADERS[kind](arrays, histories)
+        return _SCORERS[kind].from_arrays(arrays, histories)
     known, parts = histories.limited_to(int(arrays["items"])), {}
     for name, own in arrays["parts"].tolist():  # only the graph model knows items that were added
         stored = unprefixed(f"parts.{name}.", arrays)
@@ -44,17 +37,12 @@ def load_scorer(
     return stages.with_parts(parts)
 
 
-LOADERS: dict[str, Callable[[Arrays, Events], Scorer]] = {
-    BuyAgainScorer.kind: BuyAgainScorer.from_arrays,
-    ChebyshevScorer.kind: ChebyshevScorer.from_arrays,
-    ConstantScorer.kind: ConstantScorer.from_arrays,
-    DenseItemScorer.kind: DenseItemScorer.from_arrays,
-    EmbeddingScorer.kind: EmbeddingScorer.from_arrays,
-    FilterScorer.kind: FilterScorer.from_arrays,
-    LeastSquaresScorer.kind: LeastSquaresScorer.from_arrays,
-    ScaledUserSideScorer.kind: ScaledUserSideScorer.from_arrays,
-    SequenceScorer.kind: SequenceScorer.from_arrays,
-    SparseItemScorer.kind: SparseItemScorer.from_arrays,
-    UserSideScorer.kind: UserSideScorer.from_arrays,
-    WeightedScorer.kind: WeightedScorer.from_arrays,
+_SCORERS: dict[str, type[ArrayScorer]] = {
+    **LINEAR_SCORERS,
+    BuyAgainScorer.kind: BuyAgainScorer,
+    ConstantScorer.kind: ConstantScorer,
+    EmbeddingScorer.kind: EmbeddingScorer,
+    LeastSquaresScorer.kind: LeastSquaresScorer,
+    SequenceScorer.kind: SequenceScorer,
+    WeightedScorer.kind: WeightedScorer,
 }

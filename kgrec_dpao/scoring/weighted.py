@@ -13,9 +13,26 @@ from kgrec_dpao.data.events.ordering import run_starts
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays, prefixed, unprefixed
-from kgrec_dpao.scoring.linear import LinearScorer
+from kgrec_dpao.scoring.graph_filters import ChebyshevScorer, FilterScorer
+from kgrec_dpao.scoring.linear import (
+    DenseItemScorer,
+    LinearScorer,
+    ScaledUserSideScorer,
+    SparseItemScorer,
+    UserSideScorer,
+)
 from kgrec_dpao.scoring.trends import trend_ratios
 from kgrec_dpao.scoring.updated import Updatable
+
+# By kind, the stored scorers whose histories can be weighed.
+LINEAR_SCORERS: dict[str, type[LinearScorer]] = {
+    ChebyshevScorer.kind: ChebyshevScorer,
+    DenseItemScorer.kind: DenseItemScorer,
+    FilterScorer.kind: FilterScorer,
+    ScaledUserSideScorer.kind: ScaledUserSideScorer,
+    SparseItemScorer.kind: SparseItemScorer,
+    UserSideScorer.kind: UserSideScorer,
+}
 
 
 @dataclass(frozen=True)
@@ -120,8 +137,6 @@ class WeightedScorer(LinearScorer):
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
-        from kgrec_dpao.scoring.stored import load_scorer  # which lists this class
-
-        inner = load_scorer(str(arrays["inner"]), unprefixed("inner.", arrays), histories)
-        assert isinstance(inner, LinearScorer)
+        kind = LINEAR_SCORERS[str(arrays["inner"])]
+        inner = kind.from_arrays(unprefixed("inner.", arrays), histories)
         return cls(histories, inner, Weighting(**json.loads(str(arrays["weighting"]))))

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data.events.types import EVIDENCE, RETURN, TARGET
-from kgrec_dpao.data.events.words import is_about_a_list, meaning_of
+from kgrec_dpao.data.guess.words import is_about_a_list, meaning_of
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.evaluation.sequential import split_p, unpaired_test
 from kgrec_dpao.evaluation.significance import FEWEST_USERS, Outcome

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from kgrec_dpao import build_ckg
 from kgrec_dpao.data.inputs import read_inputs
 from kgrec_dpao.data.io.delimited import split_with_arrow, split_with_csv
+from kgrec_dpao.data.io.spec import BuildSpec, ColumnSpec, TableSpec, save_spec
 from kgrec_dpao.data.options import BuildOptions
-from kgrec_dpao.data.spec import BuildSpec, ColumnSpec, TableSpec, save_spec
 from kgrec_dpao.errors import DataError, UsageError
 
 IDS = st.text("ab07 ,;:|\t\"'\\é#", min_size=1, max_size=6).map(str.strip).filter(bool)

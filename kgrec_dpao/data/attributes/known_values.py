@@ -18,7 +18,6 @@ from kgrec_dpao.data.attributes.catalogue import (
     sold_out_by,
 )
 from kgrec_dpao.data.attributes.relations import as_quantities, titles_among
-from kgrec_dpao.data.attributes.sheet import Sheet
 from kgrec_dpao.data.guess.attributes import guess_attributes
 from kgrec_dpao.data.guess.values import MOSTLY, guess_date_order
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, commonest_spellings, folded
@@ -26,7 +25,8 @@ from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import is_date
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.numbers import parse_price
-from kgrec_dpao.data.spec import ColumnSpec
+from kgrec_dpao.data.io.sheet import Sheet
+from kgrec_dpao.data.io.spec import ColumnSpec
 
 _CODES = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR"}
 _CURRENCY_COLUMNS = ("currency", "currencycode", "pricecurrency")

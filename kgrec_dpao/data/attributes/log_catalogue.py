@@ -8,7 +8,6 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data.attributes.relations import check_kinds
-from kgrec_dpao.data.attributes.sheet import Sheet, filled
 from kgrec_dpao.data.events.logs import Log
 from kgrec_dpao.data.events.types import GUEST
 from kgrec_dpao.data.guess.attributes import guess_attributes, with_title
@@ -16,8 +15,9 @@ from kgrec_dpao.data.guess.catalogue import candidate_columns, describes_items
 from kgrec_dpao.data.ids import as_ids, as_text, codes_of, distinct_ids
 from kgrec_dpao.data.io.cells import cells_as_text
 from kgrec_dpao.data.io.columns import name_key
+from kgrec_dpao.data.io.sheet import Sheet, filled
+from kgrec_dpao.data.io.spec import ATTRIBUTE_ROLES, TableSpec
 from kgrec_dpao.data.io.table import Table
-from kgrec_dpao.data.spec import ATTRIBUTE_ROLES, TableSpec
 from kgrec_dpao.data.tables import Reading
 from kgrec_dpao.errors import UsageError
 

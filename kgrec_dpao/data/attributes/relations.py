@@ -9,7 +9,6 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes.sheet import Sheet, make_sheet, same_columns
 from kgrec_dpao.data.attributes.triples import NODE_TYPES, join_triples, make_triples
 from kgrec_dpao.data.guess.attributes import guess_attributes, kind_option, parse_kinds, with_title
 from kgrec_dpao.data.guess.keys import guess_keys
@@ -19,9 +18,10 @@ from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import parse_dates, parse_serial, parse_unix
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.numbers import parse_numbers
+from kgrec_dpao.data.io.sheet import Sheet, make_sheet, same_columns
 from kgrec_dpao.data.io.sources import TableSource, TableSources
+from kgrec_dpao.data.io.spec import ATTRIBUTE_ROLES, ColumnSpec
 from kgrec_dpao.data.io.table import read_table
-from kgrec_dpao.data.spec import ATTRIBUTE_ROLES, ColumnSpec
 from kgrec_dpao.data.tables import Encoding, Reading
 from kgrec_dpao.errors import DataError
 

@@ -9,14 +9,14 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.data.events.identity import NO_BASKET, text_hashes
 from kgrec_dpao.data.events.times import has_dates
 from kgrec_dpao.data.events.types import GUEST
-from kgrec_dpao.data.events.words import is_good_status, meaning_of
 from kgrec_dpao.data.guess.roles import is_flag, is_label
+from kgrec_dpao.data.guess.words import is_good_status, meaning_of
 from kgrec_dpao.data.ids import as_ids, codes_of
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, commonest_spellings, is_missing
 from kgrec_dpao.data.io.dates import parse_clocks, parse_dates, parse_serial, parse_unix, unix_units
 from kgrec_dpao.data.io.numbers import parse_integers, parse_numbers
+from kgrec_dpao.data.io.spec import ColumnSpec, TableSpec
 from kgrec_dpao.data.io.table import Table
-from kgrec_dpao.data.spec import ColumnSpec, TableSpec
 
 
 def parse_column(column: ColumnSpec, spec: TableSpec, table: Table) -> pd.Series:

@@ -22,9 +22,9 @@ from kgrec_dpao.data.guess.roles import BASKET, EVENT, ITEM, MONEY, RATING, TIME
 from kgrec_dpao.data.ids import as_ids, cell_text
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.sources import Source, TableSources
+from kgrec_dpao.data.io.spec import LOG_ROLES, ColumnSpec, TableSpec
 from kgrec_dpao.data.io.table import Table, read_table
 from kgrec_dpao.data.options import Column
-from kgrec_dpao.data.spec import LOG_ROLES, ColumnSpec, TableSpec
 from kgrec_dpao.data.tables import Reading
 from kgrec_dpao.errors import DataError, EmptyTable
 

@@ -29,7 +29,7 @@ from kgrec_dpao.data.events.types import (
     EventType,
 )
 from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
-from kgrec_dpao.data.events.words import is_about_a_list, is_good_status, meaning_of
+from kgrec_dpao.data.guess.words import is_about_a_list, is_good_status, meaning_of
 from kgrec_dpao.data.ids import as_ids, cell_text, codes_of
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 

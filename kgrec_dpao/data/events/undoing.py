@@ -8,7 +8,7 @@ import pandas as pd
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.events.identity import NO_BASKET, row_hashes
 from kgrec_dpao.data.events.types import GUEST, LABEL_ZERO, NEGATIVE, RETURN, TARGET, VOID
-from kgrec_dpao.data.events.words import is_about_a_list, meaning_of
+from kgrec_dpao.data.guess.words import is_about_a_list, meaning_of
 from kgrec_dpao.data.ids import as_ids, codes_of
 
 _ROUNDING = 1e-4  # what is left of a quantity such as 0.3 kg, less 0.1 and 0.2

@@ -8,7 +8,6 @@ import pandas as pd
 
 from kgrec_dpao.caller import option, spelled
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.attributes.sheet import Sheet, same_columns
 from kgrec_dpao.data.guess.roles import DESCRIPTION, ITEM, TIME, TITLE, USER
 from kgrec_dpao.data.guess.values import (
     MOSTLY,
@@ -23,7 +22,8 @@ from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import is_date
 from kgrec_dpao.data.io.lists import is_printed, parse_lists
 from kgrec_dpao.data.io.numbers import parse_numbers
-from kgrec_dpao.data.spec import ATTRIBUTE_ROLES, ColumnSpec
+from kgrec_dpao.data.io.sheet import Sheet, same_columns
+from kgrec_dpao.data.io.spec import ATTRIBUTE_ROLES, ColumnSpec
 from kgrec_dpao.errors import DataError, UsageError
 
 KINDS = (

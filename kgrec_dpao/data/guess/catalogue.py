@@ -7,7 +7,7 @@ import pandas as pd
 
 from kgrec_dpao.data.guess.roles import DESCRIPTION, RATING, TIME, TITLE, USER, WEIGHT
 from kgrec_dpao.data.io.columns import name_key
-from kgrec_dpao.data.spec import TableSpec
+from kgrec_dpao.data.io.spec import TableSpec
 
 _OF_THE_EVENT = (
     r"(order(?!item)|invoice|transaction|session|review|basket|cart|payment|ship|billing|user"

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from kgrec_dpao.data.guess.roles import BASKET, ITEM, ROW_ID, STATUS, TIME, TITLE, USER, Role
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.shapes import records_in
-from kgrec_dpao.data.spec import ColumnSpec, FamilySpec, RecordsSpec, TableSpec
+from kgrec_dpao.data.io.spec import ColumnSpec, FamilySpec, RecordsSpec, TableSpec
 
 _LINES = r".*(items|products|lines|skus|articles|contents)|cart|basket"
 

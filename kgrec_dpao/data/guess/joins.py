@@ -23,7 +23,7 @@ from kgrec_dpao.data.io.columns import distinct_names, name_key
 from kgrec_dpao.data.io.dates import is_date
 from kgrec_dpao.data.io.joins import FEW, whole
 from kgrec_dpao.data.io.sources import Source
-from kgrec_dpao.data.spec import JoinSpec, TableSpec
+from kgrec_dpao.data.io.spec import JoinSpec, TableSpec
 from kgrec_dpao.errors import DataError
 
 _KEY_ENDING = r"(?i)[ _.-]*(id|key|code|no|nr|num|number|ref|uuid|sku)$"

@@ -23,8 +23,8 @@ from kgrec_dpao.data.guess.roles import (
 )
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.sources import Source
+from kgrec_dpao.data.io.spec import ATTRIBUTE_ROLES, ColumnSpec, TableSpec
 from kgrec_dpao.data.io.table import Table, read_table
-from kgrec_dpao.data.spec import ATTRIBUTE_ROLES, ColumnSpec, TableSpec
 
 _DECLARED_LISTS = {":token_seq": "list: ", ":string[]": "list:;"}  # by RecBole and by Neo4j
 _INDEX_NAME = r"unnamed\d+|index|level\d+|row(no|number)?|#"

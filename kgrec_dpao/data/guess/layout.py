@@ -33,9 +33,9 @@ from kgrec_dpao.data.io.delimited import find_quotes
 from kgrec_dpao.data.io.files import codec, marked_encoding, open_text
 from kgrec_dpao.data.io.shapes import flattened
 from kgrec_dpao.data.io.sources import Source
+from kgrec_dpao.data.io.spec import ColumnSpec, TableSpec
 from kgrec_dpao.data.io.table import named_rows
 from kgrec_dpao.data.io.workbook import read_sheets
-from kgrec_dpao.data.spec import ColumnSpec, TableSpec
 from kgrec_dpao.errors import DataError, EmptyTable
 
 _SAMPLE_CHARACTERS = 2**18

@@ -6,7 +6,6 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.events.words import is_good_status, meaning_of
 from kgrec_dpao.data.guess.headers import is_data
 from kgrec_dpao.data.guess.layout import Layout
 from kgrec_dpao.data.guess.roles import (
@@ -21,13 +20,14 @@ from kgrec_dpao.data.guess.roles import (
     is_label,
 )
 from kgrec_dpao.data.guess.values import guess_decimal, guess_time, parts_recur
+from kgrec_dpao.data.guess.words import is_good_status, meaning_of
 from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, is_missing
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import is_clock, is_date
 from kgrec_dpao.data.io.lists import is_printed, parse_lists
 from kgrec_dpao.data.io.sources import Source
+from kgrec_dpao.data.io.spec import ColumnSpec, TableSpec
 from kgrec_dpao.data.io.table import Table
-from kgrec_dpao.data.spec import ColumnSpec, TableSpec
 from kgrec_dpao.errors import DataError
 
 MOST_EVENT_TYPES = 100

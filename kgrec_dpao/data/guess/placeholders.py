@@ -6,8 +6,8 @@ from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.io.cells import is_missing
 from kgrec_dpao.data.io.columns import name_key
+from kgrec_dpao.data.io.spec import ColumnSpec
 from kgrec_dpao.data.io.table import Table
-from kgrec_dpao.data.spec import ColumnSpec
 
 _NEVER_AN_ID = r"(?i)\((not set|blank|none|null|empty)\)|#[a-z/0]+[!?]?|<na>|\\n"
 _GUESTS = ("guest", "anonymous", "anon", "-1")

@@ -11,7 +11,7 @@ from kgrec_dpao.data.guess.layout import Layout, guess_layout
 from kgrec_dpao.data.guess.roles import ENTITY, HEAD, ITEM, RELATION, TAIL, Role
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.sources import Source
-from kgrec_dpao.data.spec import ColumnSpec, TableSpec
+from kgrec_dpao.data.io.spec import ColumnSpec, TableSpec
 from kgrec_dpao.errors import DataError
 
 

@@ -10,8 +10,8 @@ from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import SHORT_DATE, is_date, parse_dates, unix_units
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.numbers import parse_numbers
+from kgrec_dpao.data.io.spec import ColumnSpec
 from kgrec_dpao.data.io.table import Table
-from kgrec_dpao.data.spec import ColumnSpec
 
 MOSTLY = 0.8  # the share of a column's values that makes it one of numbers, or of dates
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from kgrec_dpao.data.io.files import open_text
-from kgrec_dpao.data.spec import TableSpec
+from kgrec_dpao.data.io.spec import TableSpec
 from kgrec_dpao.errors import DataError
 
 BLOCK_CHARACTERS = 2**23

@@ -10,8 +10,8 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.data.ids import as_ids, as_text, codes_of
 from kgrec_dpao.data.io.cells import cells_as_text, is_missing, key_text
 from kgrec_dpao.data.io.sources import Source
+from kgrec_dpao.data.io.spec import ColumnSpec, JoinSpec
 from kgrec_dpao.data.io.table import Table, read_table
-from kgrec_dpao.data.spec import ColumnSpec, JoinSpec
 from kgrec_dpao.errors import DataError
 
 FEW = 0.5  # the share of matches below which a key is probably the wrong one

@@ -17,8 +17,8 @@ from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.delimited import find_quotes, first_cells
 from kgrec_dpao.data.io.parts import are_named_alike, partition_keys, unlike_parts
 from kgrec_dpao.data.io.sources import Source, open_source
+from kgrec_dpao.data.io.spec import ColumnSpec, FamilySpec, RecordsSpec, TableSpec
 from kgrec_dpao.data.io.table import named_rows, read_table
-from kgrec_dpao.data.spec import ColumnSpec, FamilySpec, RecordsSpec, TableSpec
 from kgrec_dpao.errors import DataError, EmptyTable
 
 

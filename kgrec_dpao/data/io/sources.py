@@ -13,9 +13,9 @@ import pandas as pd
 from kgrec_dpao.data.io.database import read_database
 from kgrec_dpao.data.io.files import readable
 from kgrec_dpao.data.io.parts import Parts, partition_keys, parts_in, read_parquet
+from kgrec_dpao.data.io.spec import Format, TableSpec
 from kgrec_dpao.data.io.urls import is_database_url, public_name
 from kgrec_dpao.data.io.xml_records import read_xml
-from kgrec_dpao.data.spec import Format, TableSpec
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.storage import PathLike
 

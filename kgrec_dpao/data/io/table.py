@@ -17,8 +17,8 @@ from kgrec_dpao.data.io.delimited import split_rows
 from kgrec_dpao.data.io.files import open_text
 from kgrec_dpao.data.io.json_records import read_records
 from kgrec_dpao.data.io.sources import Source
+from kgrec_dpao.data.io.spec import ColumnSpec, TableSpec
 from kgrec_dpao.data.io.workbook import UNCALCULATED, read_sheets
-from kgrec_dpao.data.spec import ColumnSpec, TableSpec
 from kgrec_dpao.errors import DataError, EmptyTable
 
 # These match a row whose filled cells are joined by tabs.

@@ -12,8 +12,8 @@ from kgrec_dpao.data.io.cells import is_missing
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.shapes import rows_by_name
+from kgrec_dpao.data.io.spec import ColumnSpec, FamilySpec, TableSpec
 from kgrec_dpao.data.io.table import Table
-from kgrec_dpao.data.spec import ColumnSpec, FamilySpec, TableSpec
 
 # What \s matches. Spelled out, since pandas leaves Arrow's quick matcher for a pattern with \s.
 _SPACES = f"[{''.join(filter(str.isspace, map(chr, range(0x3001))))}]+"
