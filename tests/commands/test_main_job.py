@@ -61,7 +61,7 @@ def test_flags_win_over_a_settings_file(answer, name, text):
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_recall_recomputed_from_the_export_equals_evaluates(answer, run, suffix):
-    answer("recommend", run, "--all", "-k", 5, "--out", f"lists.{suffix}")
+    answer("evaluate", run, "-k", 5, "--lists", f"lists.{suffix}")
     lists = getattr(pd, f"read_{suffix}")(f"lists.{suffix}")
     ckg = kg.load_run(run).ckg
     test = pd.DataFrame(
@@ -73,12 +73,12 @@ def test_recall_recomputed_from_the_export_equals_evaluates(answer, run, suffix)
 
 
 def test_a_formula_stays_text_in_csv_and_exact_elsewhere(answer):
-    names = ["-5", "<b>x</b>", "=1+1", "@sum"]
+    names = ["-5", "<b>x</b>", "=1+1", "@sum(A1)"]
     pairs = [("ann", "a"), *((name, name) for name in names)]
-    kg.train(build(pairs, test=[("ann", "-5")]), "pop").save("run")
+    kg.train(build(pairs, test=[("-5", "a")]), "pop").save("run")
     for out in ("lists.csv", "lists.parquet"):
         answer("recommend", "run", "--user", "ann", "--out", out)
-    assert pd.read_csv("lists.csv")["item"].tolist() == ["-5", "<b>x</b>", "'=1+1", "'@sum"]
+    assert pd.read_csv("lists.csv")["item"].tolist() == ["-5", "<b>x</b>", "'=1+1", "'@sum(A1)"]
     assert pd.read_parquet("lists.parquet")["item"].tolist() == names
     listed = answer("recommend", "run", "--user", "ann")["recommendations"]
     assert [row["item"] for row in listed] == names

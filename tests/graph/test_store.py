@@ -1,4 +1,5 @@
 from dataclasses import replace
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 
 from kgrec_dpao import build_ckg, load_ckg
 from kgrec_dpao.errors import DataError, UsageError
-from kgrec_dpao.graph.store import default_ckg, store_ckg, stored_fingerprint
+from kgrec_dpao.graph.store import default_ckg, has_been_rebuilt, store_ckg
 
 
 def tiny(item="a"):
@@ -50,8 +51,9 @@ def test_a_changed_file_is_noticed(name, old, new, message):
 
 def test_names():
     store_ckg(tiny(), "Shop")
-    assert load_ckg("SHOP").fingerprint == stored_fingerprint("shop")
-    assert stored_fingerprint("other") is stored_fingerprint("../shop") is None
+    assert load_ckg("SHOP").fingerprint == tiny().fingerprint
+    rebuilt = [has_been_rebuilt(replace(tiny("x"), name=n)) for n in ("shop", "other", "../shop")]
+    assert rebuilt == [True, False, False]
     with pytest.raises(UsageError, match="Did you mean 'shop'"):
         load_ckg("shpo")
     with pytest.raises(DataError, match="build-ckg --dataset yelp2018"):
@@ -59,7 +61,7 @@ def test_names():
 
 
 def test_the_default_is_the_demo_and_then_the_graph_built_last():
-    assert default_ckg().fingerprint == stored_fingerprint("demo")
+    assert default_ckg().fingerprint == load_ckg("demo").fingerprint
     for name in ("a", "b", "a"):
         store_ckg(tiny(name), name)
         assert list(default_ckg().items) == [name]

@@ -246,8 +246,8 @@ def test_an_earlier_window_is_the_graph_that_was_built_then():
         log[log["time"] < earlier.until], valid_from=earlier.valid_from, test_from=earlier.test_from
     )
     assert in_window(ckg, earlier).fingerprint == then.fingerprint
-    for unfit in (kg.build_ckg(log), replace(ckg, events=None)):
-        with pytest.raises(DataError, match="--windows needs"):
+    for unfit in (kg.build_ckg(log, split="random"), replace(ckg, events=None)):
+        with pytest.raises(DataError, match="windows= needs"):
             rolling_windows(unfit, 2)
 
 

@@ -36,7 +36,7 @@ def test_new_users_are_skipped_and_new_items_rank_last():
     pairs = [("ann", "a"), ("bo", "a"), ("bo", "b"), ("cy", "c")]
     run = kg.train(build(pairs, test=[("ann", "new item"), ("new user", "a")]), "pop")
     results = run.evaluate([2, 3])
-    assert run.recommend("ann", k=9)["item"].tolist() == ["b", "c", "new item"]
+    assert run.scored_lists(k=9)["item"].tolist() == ["b", "c", "new item"]
     assert (results["test"]["recall@2"], results["test"]["recall@3"]) == (0, 1)
     assert results["counts"]["test"] == {
         "evaluated_users": 1,

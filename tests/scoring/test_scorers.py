@@ -9,7 +9,8 @@ from scipy import sparse
 import kgrec_dpao as kg
 from kgrec_dpao.ops import ranking
 from kgrec_dpao.scoring.base import Query
-from kgrec_dpao.scoring.blend import Blend, BlendScorer, deviations
+from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, Blend, FirstStage
+from kgrec_dpao.scoring.candidates import deviations
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from tests.support import two_tastes
 
@@ -48,7 +49,8 @@ def test_a_blend_scales_each_attribution_by_its_derivative():
     data, rng = two_tastes().training_graph(), np.random.default_rng(0)
     linear, blend, item = kg.train(two_tastes(), "ease").scorer, Blend(3, 2, 0.1, 0.2, 0.3), 4
     graph = EmbeddingScorer(*(rng.random((n, 4), dtype=np.float32) for n in (80, 40)))
-    scorer, users, own = BlendScorer(linear, graph, blend), np.array([0]), data.interactions[[0]]
+    scorer = FirstStage({CLOSED_FORM: linear, GRAPH: graph}, data.histories, blend=blend)
+    users, own = np.array([0]), data.interactions[[0]]
     query = Query(0, data.histories.of_users(users), own.indices, 0 * own.indices)
 
     x, y = linear.score(users), np.exp(graph.score(users) / 2)
