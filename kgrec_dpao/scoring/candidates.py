@@ -12,6 +12,8 @@ from kgrec_dpao.scoring.signals import Features, Pairs, Signals
 
 BLEND = "blend"  # the first stage's own scores
 _FROM_THE_BLEND, _FROM_EACH_MODEL = 60, 25
+# In standard deviations. Rounding varies with the batch, and must not decide a rank.
+_TIE = 1e-5
 
 
 class Candidates(NamedTuple):
@@ -74,11 +76,11 @@ def _score_features(names: list[str], scores: np.ndarray, is_kept: np.ndarray) -
 
 
 def ranks(scores: np.ndarray) -> np.ndarray:
-    """``scipy.stats.rankdata(-scores, "min", axis=1)``, whose import slows a server's start."""
+    """Along each row, from 1 for the highest. Scores that tie share the best of their ranks."""
     order = np.argsort(-scores, axis=1)
     descending = np.take_along_axis(scores, order, axis=1)
     places = np.ones(scores.shape, dtype=np.int64)
-    places[:, 1:] = np.arange(2, scores.shape[1] + 1) * (descending[:, 1:] != descending[:, :-1])
+    places[:, 1:] = np.arange(2, scores.shape[1] + 1) * (-np.diff(descending) > _TIE)
     found = np.empty_like(places)
     np.put_along_axis(found, order, np.maximum.accumulate(places, axis=1), axis=1)
     return found

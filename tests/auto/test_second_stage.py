@@ -11,6 +11,7 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.pipeline.plan import Plan
+from kgrec_dpao.scoring.blend import of_histories
 from kgrec_dpao.scoring.signals import Pairs, Signals
 from kgrec_dpao.training.clock import Deadline
 
@@ -83,8 +84,9 @@ def test_a_stored_run_gives_the_same_lists_in_any_batch(trained):
     run.save("run")
     loaded, lists = kg.load_run("run"), run.recommend(k=5)
     assert loaded.recommend(k=5).equals(lists)
-    alone = loaded.recommend("u7", k=5)
-    assert alone["item"].tolist() == lists[lists["user"] == "u7"]["item"].tolist()
+    for user in ("u7", "u8", "u9"):
+        alone = loaded.recommend(user, k=5)
+        assert alone["item"].tolist() == lists[lists["user"] == user]["item"].tolist()
     assert loaded.evaluate()["test"] == run.evaluate()["test"]
 
 
@@ -112,8 +114,10 @@ def test_the_signals_add_up_to_the_score(trained, kgrec):
     run = trained[0]
     best = run.recommend("u7", k=1).iloc[0]
     signals = run.explain("u7", best["item"])["signals"]
-    users = run.ckg.users.positions(["u7"])
-    mean = run.scorer.score(users)[run.scorer.candidates_of(users)[0].pairs].mean()
+    history = run.ckg.unsplit().events.train.of_users(run.ckg.users.positions(["u7"]))
+    scorer = run.state.recommender.inductive_scorer
+    candidates, _ = scorer.candidates(history, of_histories(history))
+    mean = scorer.score_histories(history)[candidates.pairs].mean()
     assert sum(row["weight"] for row in signals) == pytest.approx(best["score"] - mean, abs=1e-4)
     assert run.explain(None, "i41", history=["i40"])["signals"]
     run.save("run")
