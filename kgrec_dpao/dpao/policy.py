@@ -244,7 +244,8 @@ class PolicyLearner:
     def _restore(self, state: State) -> None:
         self._trainer.restore(state["trainer"])
         self._width = next(iter(state["agents"].values()))["q"]["0.weight"].shape[1]
-        self._agents = self._new_agents(self._width)
+        with torch.random.fork_rng([]):  # the random state is the checkpoint's already
+            self._agents = self._new_agents(self._width)
         for agent, side in {agent: side for side, agent in self._agents.items()}.items():
             agent.restore(state["agents"][side])
         self._batches, self._rng.bit_generator.state = state["batches"], state["walks_random"]

@@ -1,6 +1,7 @@
 """train, evaluate and recommend, as a user types them."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -34,7 +35,8 @@ def test_with_nothing_built_train_takes_the_demo_and_says_so(kgrec):
     result = kgrec("train", "--backbone", "KGIN", "--dpao", *QUICK)
     assert result.exit_code == 0, result.stderr
     assert "demo" in result.stderr
-    assert result.stdout.count("\ndepth ") == result.stdout.count("\nndcg@20 ") == 1
+    assert re.search(r"\nDPAO (reads|gives each node)", result.stdout)
+    assert result.stdout.count("\nndcg@20 ") == 1
     assert len(list(Path("runs").iterdir())) == 1
 
 

@@ -56,7 +56,7 @@ def test_the_agent_sees_and_values_a_history_as_it_did_in_training(state):
     layers = [layer[: data.n_users].numpy() for layer in encoder.layers]
     each = [np.full(data.n_users, depth) for depth in range(1, hops + 1)]
     vectors = np.stack([recommender.fold_in.pooled(layers, depths) for depths in each], 1)
-    found = chooser.states(data.interactions, layers[0], vectors)
+    found = chooser.states(data.histories, layers[0], vectors)
     assert found == pytest.approx(expected.numpy(), abs=2e-3)
 
     q = q_network(expected.shape[1], hops).requires_grad_(False)
