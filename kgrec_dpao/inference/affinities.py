@@ -1,7 +1,7 @@
 """What the log and the catalogue say of items together, for the lists that no model is trained for.
 
-Nothing is fitted or stored, so these serve every model and follow every update. The constants were
-chosen on the validation part of Complete Journey; see ``benchmarks/placements.py``.
+Nothing is fitted or stored, so these serve every model and follow every update. The weights for
+carts and audiences were chosen on the validation part of Complete Journey.
 """
 
 from contextlib import suppress

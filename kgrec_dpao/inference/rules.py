@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -165,7 +166,7 @@ class RuleBook:
         promotions = self._promotions(controls, self._marks)
         for own_marks, own_promotions in in_force.values():
             marks += own_marks
-            promotions = Promotions(*map(list.__add__, promotions, own_promotions))
+            promotions = Promotions._make(map(add, promotions, own_promotions))
         passes = np.logical_and.reduce(marks) if marks else None
         only = selected(controls.only, self._items, True)
         never = selected(controls.never, self._items, False)

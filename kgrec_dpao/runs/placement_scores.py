@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import stdtrit
 
 from kgrec_dpao.data.attributes.catalogue import SOLD_OUT
 from kgrec_dpao.data.events.types import TARGET
@@ -74,13 +75,19 @@ def placement_scores(
                 hits[side, row, : len(listed)] = np.isin(listed, case.wanted)
         for k in ks if cases else ():
             ours, theirs = (user_metrics(side, sizes, k)[f"{metric}@{k}"] for side in hits)
-            gaps = ours - theirs
-            by_owner = np.bincount([case.owner for case in cases], gaps - gaps.mean())
-            margin = 1.96 * np.linalg.norm(by_owner) / len(cases)
+            margin = _margin(ours - theirs, [case.owner for case in cases])
             scores = ours.mean(), rule, theirs.mean(), margin, len(cases)
             rows.append((placement, f"{metric}@{k}", *scores))
     names = ["placement", "metric", "score", "rule", "rule_score", "margin", "cases"]
     return pd.DataFrame(rows, columns=names)
+
+
+def _margin(gaps: np.ndarray, owners: list[int]) -> float:
+    """Half of the mean gap's 95% interval, from a standard error that is clustered by owner."""
+    if (count := len(set(owners))) < 2:
+        return 1.0  # the largest gap that there can be
+    error = np.linalg.norm(np.bincount(owners, gaps - gaps.mean())) / len(gaps)
+    return float(stdtrit(count - 1, 0.975) * error * np.sqrt(count / (count - 1)))
 
 
 class _Tasks:
@@ -183,7 +190,7 @@ class _Tasks:
         owners = np.zeros(baskets.n_users, dtype=int)
         owners[baskets.users] = targets.users  # both are sorted by user
         for row in self._sample((baskets.sizes > 1) & self._has_past[owners]):
-            yield owners[row], rng.permutation(row_of(baskets.binary, row))
+            yield int(owners[row]), rng.permutation(row_of(baskets.binary, row))
 
     def _personal(self, user: int) -> np.ndarray:
         if self._again is None:
