@@ -13,8 +13,6 @@ from kgrec_dpao.data.io.table import read_table
 from kgrec_dpao.data.options import Column
 from kgrec_dpao.data.tables import Encoding, Reading, TableSources, report_columns
 
-__all__ = ["Column", "links_of", "read_interactions", "read_links", "read_triples", "triples_of"]
-
 
 def read_interactions(
     source: TableSources,

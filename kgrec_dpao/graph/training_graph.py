@@ -75,11 +75,6 @@ class TrainingGraph:
             return self.graph
         return replace(self, item_features=None).graph
 
-    def without_pairs(self, hidden: np.ndarray) -> Self:
-        """A copy without the ``(user, item)`` rows of ``hidden`` and all of their events."""
-        keys = [pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1] for pairs in (self.pairs, hidden)]
-        return replace(self, pairs=self.pairs[~np.isin(keys[0], keys[1])])
-
     def without_items(self, hidden: np.ndarray) -> Self:
         """A copy in which the marked items keep their triples, but have no pair and no event."""
         events = None if self.events is None else self.events.where(~hidden[self.events.items])

@@ -108,19 +108,3 @@ def keep_edges(graph: dgl.DGLGraph, keep: Tensor) -> dgl.DGLGraph:
     block = bipartite(src[keep], dst[keep], graph.num_src_nodes(), graph.num_dst_nodes())
     block.edata.update({name: values[keep] for name, values in graph.edata.items()})
     return block
-
-
-def block_of(
-    graph: dgl.DGLGraph, edges: Tensor, sources: Tensor, n_destinations: int
-) -> dgl.DGLGraph:
-    """Some ``edges`` of a flat graph, as a block in DGL's convention but still without data.
-
-    ``sources`` are distinct nodes that include both ends of every edge, the destinations first.
-    """
-    rows = torch.empty(graph.num_nodes(), dtype=torch.int32, device=graph.device)
-    rows[sources] = torch.arange(len(sources), dtype=torch.int32, device=graph.device)
-    src, dst = (rows[end[edges]] for end in graph.edges())
-    block = bipartite(src, dst, len(sources), n_destinations)
-    block.srcdata[dgl.NID], block.dstdata[dgl.NID] = sources, sources[:n_destinations]
-    block.edata[dgl.EID] = edges
-    return block

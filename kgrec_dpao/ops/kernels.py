@@ -37,10 +37,6 @@ def use_kernels(kernels: Kernels) -> Iterator[None]:
         _chosen.reset(token)
 
 
-def chosen_kernels() -> Kernels:
-    return _chosen.get()
-
-
 def is_fused(feat: Tensor) -> bool:
     """Whether a sum over ``feat`` takes the fused form. DGL's GPU kernels need none."""
     return _chosen.get() == "fused" and feat.device.type == "cpu"

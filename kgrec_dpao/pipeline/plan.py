@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import torch
-from torch import Tensor
 
 from kgrec_dpao import distributed
 from kgrec_dpao.auto import selection
@@ -203,22 +202,16 @@ class Plan:
         training = cast(TrainerConfig, sized.training).model_dump()
         return sized.given(job.once("sizes", lambda: {"training": training})["training"])
 
-    def trainer(
-        self, data: TrainingGraph, device: torch.device, weights: Mapping[str, Tensor] | None = None
-    ) -> Trainer:
-        """A new model on ``data`` with its trainer, at random or from ``weights``."""
+    def trainer(self, data: TrainingGraph, device: torch.device) -> Trainer:
+        """A new model on ``data``, with its trainer."""
         assert self.training is not None
-        return make_trainer(self.build(data, device, weights), self.training)
+        return make_trainer(self.build(data, device), self.training)
 
-    def build(
-        self, data: TrainingGraph, device: torch.device, weights: Mapping[str, Tensor] | None = None
-    ) -> TrainedModel:
+    def build(self, data: TrainingGraph, device: torch.device) -> TrainedModel:
         kind: Any = self.model  # each subclass takes its own type of config
         model: TrainedModel = kind(kind.learns_from(data, self.config), self.config).to(device)
-        if weights is None and isinstance(self.training, PairTrainerConfig):
+        if isinstance(self.training, PairTrainerConfig):
             check_room(model, _free_memory())
-        if weights:
-            model.load_weights(weights)
         return model
 
 

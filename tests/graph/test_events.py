@@ -76,8 +76,7 @@ def typed_graph():
 
 def test_a_hidden_pair_takes_its_events_along():
     data = typed_graph().training_graph()
-    for fewer in (replace(data, pairs=data.pairs[:1]), data.without_pairs(data.pairs[1:])):
-        assert fewer.events.items.tolist() == [0, 0, 2]
+    assert replace(data, pairs=data.pairs[:1]).events.items.tolist() == [0, 0, 2]
 
 
 def test_an_added_pair_gets_an_event():

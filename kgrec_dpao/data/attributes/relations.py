@@ -27,8 +27,6 @@ from kgrec_dpao.errors import DataError
 
 MOST_BINS = 10
 
-_Part = tuple[Sheet, ColumnSpec]  # one file's share of a column
-
 
 @dataclass
 class Attributes:
