@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import islice
 
 # libpq ends a value at a space unless it is quoted, and ODBC at a semicolon unless it is in braces.
 _NAMED_PASSWORD = re.compile(
@@ -85,6 +86,11 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     close = get_close_matches(name.lower(), choices, n=1)
     guess = f" Did you mean {close[0]!r}?" if close else ""
     return f"Unknown {kind} {name!r}.{guess} Choose from: {', '.join(choices)}."
+
+
+def quoted(names: Iterable[str], most: int | None = 20) -> str:
+    """The first of ``names`` for a message, as in ``'hat', 'cap'``."""
+    return ", ".join(map(repr, islice(names, most)))
 
 
 def hide_passwords(text: str) -> str:

@@ -16,6 +16,7 @@ from kgrec_dpao.data.events.types import GUEST, RETURN, TARGET
 from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
 from kgrec_dpao.data.guess.roles import is_label
 from kgrec_dpao.data.ids import as_ids, as_text, codes_of
+from kgrec_dpao.data.io.cells import key_text
 from kgrec_dpao.data.io.sheet import Sheet
 from kgrec_dpao.data.io.spec import (
     ATTRIBUTE_ROLES,
@@ -28,7 +29,7 @@ from kgrec_dpao.data.io.spec import (
 from kgrec_dpao.data.options import TableOptions
 from kgrec_dpao.data.preparation import TABLES_READ
 from kgrec_dpao.data.tables import Reading, TableSources, report_columns
-from kgrec_dpao.errors import DataError, EmptyTable, UsageError
+from kgrec_dpao.errors import DataError, EmptyTable, UsageError, quoted
 
 _FORMAT = "log_format"  # in a graph's provenance
 _FLOAT = r"\d+\.0"
@@ -160,7 +161,7 @@ def _check_columns(
         )
         keyword = f"{role}_col"
         if unknown or is_vital.get(column.role):
-            others = f", and has the unknown {', '.join(map(repr, unknown[:10]))}" * bool(unknown)
+            others = f", and has the unknown {quoted(unknown, 10)}" * bool(unknown)
             raise DataError(
                 f"{lacks}{others}. Add it, name the column that holds it with {option(keyword)}, "
                 f"or pass {option(keyword, NONE)} to do without."
@@ -197,7 +198,7 @@ def _respelled(ids: pd.Series, known: pd.Index) -> pd.Series:
     ids = as_ids(ids)
     own = ids.cat.categories
     if (is_new := ~own.isin(known) & (own != GUEST)).any():
-        bare = own.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+        bare = key_text(own)
         if not known.str.fullmatch(_FLOAT).any():
             own = bare
         elif not known.str.fullmatch(r"\d+").any():

@@ -12,9 +12,9 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.triples import ENDS
 from kgrec_dpao.data.events.filters import core_ids
 from kgrec_dpao.data.events.identity import basket_times, digest_of, receipts_of
-from kgrec_dpao.data.events.roles import EventRules, has_role
+from kgrec_dpao.data.events.roles import EventRules, has_role, is_guest
 from kgrec_dpao.data.events.times import has_dates, with_sound_dates
-from kgrec_dpao.data.events.types import GUEST, TARGET
+from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
 from kgrec_dpao.data.ids import positions_in
 from kgrec_dpao.data.options import BuildOptions
@@ -71,8 +71,8 @@ def prepare(
         dated = rows if is_published else with_sound_dates(rows)
         logs[part], spent = after_returns(dated)
         receipts.append(receipts_of(rows, dated, spent))
-    guests = {part: rows[_is_guest(rows) & has_role(rows, TARGET)] for part, rows in logs.items()}
-    logs = {part: rows[~_is_guest(rows)] for part, rows in logs.items()}
+    guests = {part: rows[is_guest(rows) & has_role(rows, TARGET)] for part, rows in logs.items()}
+    logs = {part: rows[~is_guest(rows)] for part, rows in logs.items()}
     if not has_role(logs["train"], TARGET).any():
         raise DataError(
             "No row of the log is a user's event to predict; check the users' column, or name an "
@@ -116,10 +116,6 @@ def _report_repeats_and_guests(log: pd.DataFrame, guests: pd.DataFrame, repeats:
 
 def _is_by_date(options: BuildOptions) -> bool:
     return options.valid_from is not None or options.test_from is not None
-
-
-def _is_guest(rows: pd.DataFrame) -> np.ndarray:
-    return (rows["user"] == GUEST).to_numpy() & ("basket" in rows)
 
 
 def _check_beside(held_out: Mapping[str, pd.DataFrame], options: BuildOptions) -> None:

@@ -21,7 +21,7 @@ from kgrec_dpao.data.io.spec import BuildSpec, JoinSpec, TableSpec
 from kgrec_dpao.data.later import earlier_ids, later_reading
 from kgrec_dpao.data.options import TableOptions
 from kgrec_dpao.data.tables import Reading
-from kgrec_dpao.errors import DataError, EmptyTable, UsageError
+from kgrec_dpao.errors import DataError, EmptyTable, UsageError, quoted
 
 Tables = dict[str, list[TableSource]]  # by flag
 
@@ -263,7 +263,7 @@ class _Joining:
     def _unjoined(self, related: Related) -> DataError:
         return DataError(
             f"{related.source.name} shares no key with the others. Its columns are "
-            f"{', '.join(map(repr, related.spec.names[:20]))}; give the table that links it, or "
+            f"{quoted(related.spec.names)}; give the table that links it, or "
             f"name the key with {option('join_on', 'COLUMN=KEY')}."
         )
 

@@ -130,7 +130,7 @@ def report_columns(name: str, spec: TableSpec, roles: tuple[str, ...]) -> None:
     """Say which column has each of ``roles``, and which columns are ignored."""
     used = [column for role in roles for column in spec.columns if column.role == role]
     used += [spec.value.but(role="value")] if spec.value else []
-    unused = [column.name for column in spec.columns if column.role == "ignore"]
+    unused = spec.names_of("ignore")
     ignored = [repr(name) for name in unused if not (spec.value and spec.value.name == name)]
     is_obvious = not ignored and all(c.name == c.role and c.type != "list" for c in used)
     if is_obvious and spec.format in ("dataframe", "rdf"):

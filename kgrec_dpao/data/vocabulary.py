@@ -10,32 +10,32 @@ class Vocabulary:
     """Distinct text ids in a fixed order; an id's position is its node number."""
 
     def __init__(self, ids: Iterable[str]) -> None:
-        self._index = _text_index(ids)
-        if not self._index.is_unique:
+        self.index = _text_index(ids)
+        if not self.index.is_unique:
             raise ValueError("a vocabulary's ids must be distinct")
 
     def positions(self, ids: Iterable[str]) -> np.ndarray:
         """The position of each id, or -1 for one that is not here."""
-        return self._index.get_indexer(_text_index(ids))
+        return self.index.get_indexer(_text_index(ids))
 
     def ids(self, positions: np.ndarray) -> pd.Index:
         """The id at each position."""
-        return self._index.take(positions)
+        return self.index.take(positions)
 
     def __getitem__(self, position: int) -> str:
-        return str(self._index[position])
+        return str(self.index[position])
 
     def __contains__(self, id_: object) -> bool:
-        return id_ in self._index
+        return id_ in self.index
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._index.tolist())
+        return iter(self.index.tolist())
 
     def __len__(self) -> int:
-        return len(self._index)
+        return len(self.index)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Vocabulary) and self._index.equals(other._index)
+        return isinstance(other, Vocabulary) and self.index.equals(other.index)
 
     def __repr__(self) -> str:
         return f"Vocabulary({len(self):,} ids)"

@@ -8,6 +8,7 @@ import pandas as pd
 from kgrec_dpao.data import limits, notes
 from kgrec_dpao.data.attributes.triples import ENDS, NODE_TYPES, ids_of_type, join_triples
 from kgrec_dpao.data.events.identity import as_baskets
+from kgrec_dpao.data.events.ordering import distinct_rows
 from kgrec_dpao.data.events.roles import as_times, has_role, types_of_rows
 from kgrec_dpao.data.events.types import MAX_EVENT_TYPES, NEGATIVE, ROLES, TARGET, EventType
 from kgrec_dpao.data.ids import as_text, distinct_ids, positions_in
@@ -172,5 +173,4 @@ def _number_triples(
             of_kind = (triples[f"{end}_type"] == kind).to_numpy()
             rows[of_kind, column] = first_node + positions_in(ids[kind], triples[end][of_kind])
         first_node += len(ids[kind])
-    rows = rows[np.lexsort(rows.T[::-1])]
-    return rows[np.diff(rows, axis=0, prepend=-1).any(axis=1)]
+    return distinct_rows(rows)

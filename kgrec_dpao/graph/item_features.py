@@ -10,6 +10,7 @@ from scipy import sparse
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.triples import join_triples, make_triples
+from kgrec_dpao.data.events.ordering import distinct_rows
 from kgrec_dpao.data.guess.attributes import kind_option
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, UsageError
@@ -28,7 +29,7 @@ def with_features(
     Only the items that the training graph knows are fitted on or linked, so the test part changes
     nothing. Unless ``titles_as_text`` says, the validation pairs decide whether titles are text.
     """
-    ids, n_known = _ids(ckg), len(ckg.items) - ckg.test_only_items
+    ids, n_known = ckg.items.index, len(ckg.items) - ckg.test_only_items
     if titles_as_text and not content.titles:
         raise UsageError(
             f"{option('titles_as_text', True)} needs titles; name them with "
@@ -75,7 +76,7 @@ def encode_new_items(
         ItemEncoder().encode(content, ids)  # which refuses vectors
         return None, join_triples([])
     n_known = len(ckg.items) - ckg.test_only_items
-    known = Encoded(_ids(ckg)[:n_known], ckg.item_features[:n_known], None)
+    known = Encoded(ckg.items.index[:n_known], ckg.item_features[:n_known], None)
     new = ckg.item_encoder.encode(content, ids)
     has_features = new.features.any(axis=1)
     if len(bare := ids[~has_features]):
@@ -91,10 +92,6 @@ def encode_new_items(
         for relation, pairs in ckg.item_encoder.neighbours(new, known).items()
     )
     return pd.DataFrame(new.features[has_features], ids[has_features]), triples
-
-
-def _ids(ckg: CKG) -> pd.Index:
-    return ckg.items.ids(np.arange(len(ckg.items)))
 
 
 def _report_join(with_vector: pd.Index, known: pd.Index) -> None:
@@ -123,7 +120,9 @@ def _titles_help(ckg: CKG, content: Content) -> bool:
             f"validation pairs to test that on; {use} uses them."
         )
         return False
-    _, encoded = ItemEncoder.fit(Content({}, content.titles), _ids(ckg)[:n_items], n_items, True)
+    _, encoded = ItemEncoder.fit(
+        Content({}, content.titles), ckg.items.index[:n_items], n_items, True
+    )
     gain = validation_gain(encoded.features, history, valid, _nodes_by_item(ckg, n_items))
     result = f"they change a quick model's validation nDCG by {gain.relative:+z.1%}"
     notes.chose(
@@ -149,7 +148,5 @@ def _with_relations(ckg: CKG, pairs: Mapping[str, np.ndarray]) -> CKG:
     added = [
         np.insert(rows, 1, relations.positions([name]), axis=1) for name, rows in found.items()
     ]
-    triples = np.vstack([ckg.triples, *added]).astype(np.int32)
-    triples = triples[np.lexsort(triples.T[::-1])]
-    triples = triples[np.diff(triples, axis=0, prepend=-1).any(axis=1)]
+    triples = distinct_rows(np.vstack([ckg.triples, *added]).astype(np.int32))
     return replace(ckg, relations=relations, triples=triples)

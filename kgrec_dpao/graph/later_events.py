@@ -9,7 +9,8 @@ import pandas as pd
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import limits, notes
 from kgrec_dpao.data.events.identity import are_among, event_keys, receipts_of, row_hashes
-from kgrec_dpao.data.events.roles import has_role, typed, types_of_rows
+from kgrec_dpao.data.events.ordering import packed
+from kgrec_dpao.data.events.roles import has_role, is_guest, typed, types_of_rows
 from kgrec_dpao.data.events.times import has_dates, with_sound_dates
 from kgrec_dpao.data.events.types import GUEST, MAX_EVENT_TYPES, RETURN, TARGET, VOID, EventType
 from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
@@ -43,7 +44,8 @@ def read_events(ckg: CKG, sources: TableSources | None, options: TableOptions) -
         return LaterLog.empty()
     log = ckg.events and ckg.events.train
     details = [name for name, column in DETAILS.items() if getattr(log, column, None) is not None]
-    later = read_later(sources, EarlierLog(ckg.provenance, details, *_ids(ckg)), options)
+    earlier = EarlierLog(ckg.provenance, details, ckg.users.index, ckg.items.index)
+    later = read_later(sources, earlier, options)
     if log is not None and "time" in later.rows and has_dates(later.rows["time"]) != log.is_dated:
         own, other = ("dates", "numbers") if log.is_dated else ("numbers", "dates")
         raise DataError(
@@ -103,16 +105,15 @@ def change_of(ckg: CKG, later: LaterLog) -> Change:
 
 def with_events(ckg: CKG, change: Change) -> CKG:
     """The graph after ``change``. It must have the new events' items already."""
-    rows, (old_users, items) = change.later.rows, _ids(ckg)
+    rows, old_users, items = change.later.rows, ckg.users.index, ckg.items.index
     if change.later.digests:
         digests = [*ckg.provenance.get(TABLES_READ, ()), *change.later.digests]
         ckg = replace(ckg, provenance=ckg.provenance | {TABLES_READ: digests})
-    is_guest = (rows["user"] == GUEST).to_numpy() & ("basket" in rows)
     guests = None if change.guests is None else change.guests.resized(1, len(items))
-    if len(added := guest_events(rows[is_guest & has_role(rows, TARGET)], items)):
+    if len(added := guest_events(rows[is_guest(rows) & has_role(rows, TARGET)], items)):
         guests = added if guests is None else guests.followed_by(added)
 
-    rows, log = rows[~is_guest], change.users
+    rows, log = rows[~is_guest(rows)], change.users
     users = old_users.append(distinct_ids([rows["user"]]).difference(old_users))
     kinds, types = _types(ckg, log, rows)
     is_weighted = log.weights is not None or ("weight" in rows and (rows["weight"] != 1).any())
@@ -145,15 +146,10 @@ def with_events(ckg: CKG, change: Change) -> CKG:
     )
 
 
-def _ids(ckg: CKG) -> tuple[pd.Index, pd.Index]:
-    return ckg.users.ids(np.arange(len(ckg.users))), ckg.items.ids(np.arange(len(ckg.items)))
-
-
 def held_rows(ckg: CKG, log: Events, rows: pd.DataFrame) -> pd.DataFrame:
     """The graph's events on the pairs that ``rows`` name, by position; the guests' follow."""
     users, items = ckg.users.positions(rows["user"]), ckg.items.positions(rows["item"])
-    pairs = log.users.astype(np.int64) << 32 | log.items
-    places = np.flatnonzero(pd.Index(pairs).isin(users.astype(np.int64) << 32 | items))
+    places = np.flatnonzero(pd.Index(packed(log.users, log.items)).isin(packed(users, items)))
     held = _as_rows(log.where(places), ckg.users.ids(log.users[places]), ckg).set_axis(places)
     if ckg.guests is None or "basket" not in rows:
         return held

@@ -161,14 +161,14 @@ def refreshed(ckg: CKG, today: Today) -> CKG:
 
 def extended(ckg: CKG, new: NewItems) -> CKG:
     """The new items follow the known ones, so only the test part's own items and entities move."""
-    old, n_known = pd.Index(list(ckg.items), dtype="str"), len(ckg.items) - ckg.test_only_items
+    old, n_known = ckg.items.index, len(ckg.items) - ckg.test_only_items
     test_only = old[n_known:].difference(new.ids, sort=False)
     items = Vocabulary(old[:n_known].append([new.ids.difference(old[:n_known]), test_only]))
     triples, test = ckg.triples.copy(), ckg.test.copy()
     nodes = triples[:, ::2]
     nodes[nodes >= len(ckg.users) + len(old)] += len(items) - len(old)
-    test[:, 1] = items.positions(old)[test[:, 1]]
     moves = items.positions(old)
+    test[:, 1] = moves[test[:, 1]]
     events, guests = (
         parts and parts.with_items(moves, len(items)) for parts in (ckg.events, ckg.guests)
     )
@@ -176,7 +176,7 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
     features = None
     if ckg.item_features is not None:
         features = np.zeros((len(items), ckg.item_features.shape[1]), dtype=np.float32)
-        features[items.positions(old)] = ckg.item_features
+        features[moves] = ckg.item_features
         if new.features is not None:
             features[items.positions(new.features.index)] = new.features.to_numpy()
     grown = replace(
@@ -200,7 +200,7 @@ def extended(ckg: CKG, new: NewItems) -> CKG:
 
 
 def _trained_items(ckg: CKG) -> pd.Index:
-    return ckg.items.ids(np.arange(len(ckg.items) - ckg.test_only_items))
+    return ckg.items.index[: len(ckg.items) - ckg.test_only_items]
 
 
 def _texts(ckg: CKG, sheets: list[Sheet]) -> dict[str, pd.Series]:

@@ -23,7 +23,7 @@ class Renumbering(NamedTuple):
         before, after = _trained_sizes(earlier), _trained_sizes(later)
         origins = {}
         for kind, name in (("user", "users"), ("item", "items"), ("entity", "entities")):
-            ids = getattr(later, name).ids(np.arange(after[kind]))
+            ids = getattr(later, name).index[: after[kind]]
             places = getattr(earlier, name).positions(ids)
             origins[kind] = np.where(places < before[kind], places, NEW)
         return cls(origins, before)

@@ -124,12 +124,15 @@ def sold_out_by(columns: Mapping[str, pd.Series]) -> pd.Series | None:
     return None
 
 
+def quantity_text(quantity: float | pd.Timestamp) -> str:
+    """A number or a day as a catalogue spells it."""
+    return str(quantity.date()) if isinstance(quantity, pd.Timestamp) else f"{quantity:.15g}"
+
+
 def quantity_texts(quantities: pd.Series) -> pd.Series:
-    """Numbers or days as a catalogue spells them."""
     codes, distinct = pd.factorize(quantities)
-    is_date = quantities.dtype.kind == "M"
-    texts = [str(x.date()) if is_date else f"{x:.15g}" for x in distinct.tolist()]
-    return pd.Series(pd.array(texts, "str").take(codes), quantities.index)
+    texts = pd.array([*map(quantity_text, distinct.tolist())], "str")
+    return pd.Series(texts.take(codes), quantities.index)
 
 
 def _in_order(values: pd.Series) -> pd.Series:

@@ -1,5 +1,6 @@
 """A log that is also the catalogue, as invoices with descriptions and prices are."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,8 +11,8 @@ from kgrec_dpao.caller import option
 from kgrec_dpao.data.attributes.relations import check_kinds
 from kgrec_dpao.data.events.logs import Log
 from kgrec_dpao.data.events.types import GUEST
-from kgrec_dpao.data.guess.attributes import guess_attributes, with_title
-from kgrec_dpao.data.guess.catalogue import candidate_columns, describes_items
+from kgrec_dpao.data.guess.attributes import guess_attributes, kinds_of, with_title
+from kgrec_dpao.data.guess.roles import DESCRIPTION, RATING, TIME, TITLE, USER, WEIGHT
 from kgrec_dpao.data.ids import as_ids, as_text, codes_of, distinct_ids
 from kgrec_dpao.data.io.cells import cells_as_text
 from kgrec_dpao.data.io.columns import name_key
@@ -21,19 +22,23 @@ from kgrec_dpao.data.io.table import Table
 from kgrec_dpao.data.tables import Reading
 from kgrec_dpao.errors import UsageError
 
+_OF_THE_EVENT = (
+    r"(order(?!item)|invoice|transaction|session|review|basket|cart|payment|ship|billing|user"
+    r"|customer|visitor).*|comment|summary|id|index|unnamed\d+|.*(total|status)"
+)
+_LEAST_DEPENDENCE = 0.7
+_LEAST_REPEATS = 10  # a smaller log shows dependence by chance
+
 
 def attribute_columns(spec: TableSpec, kinds: Mapping[str, str], is_guessed: bool) -> list[str]:
     """The columns of a log that describe its items, or that may."""
     if not is_guessed:
-        return [column.name for column in spec.columns if column.role in ATTRIBUTE_ROLES]
-    given = {name_key(name): kind for name, kind in kinds.items()}
-    candidates = candidate_columns(spec)
+        return spec.names_of(*ATTRIBUTE_ROLES)
+    given = kinds_of(spec.names, kinds)
     return [
-        column.name
-        for column in spec.columns
-        if column.role == "ignore"
-        and given.get(name_key(column.name), "" if column.name in candidates else "ignore")
-        != "ignore"
+        name
+        for name in spec.names_of("ignore")
+        if (given[name] != "ignore" if name in given else not _is_of_the_event(name))
     ]
 
 
@@ -64,9 +69,7 @@ def catalogue_of(
         rows = rows[~(rows["weight"] < 0)]
     if before is not None:
         rows = rows[rows["time"] < before]
-    by_key = {name_key(name): kind for name, kind in kinds.items()}
-    own = {name: by_key[name_key(name)] for name in table.cells if name_key(name) in by_key}
-    columns = {}
+    own, columns = kinds_of(table.cells, kinds), {}
     for name in table.cells:
         values = filled(cells_as_text(table.cells[name][rows.index]))
         owners = rows.loc[values.index]
@@ -74,7 +77,7 @@ def catalogue_of(
         is_chosen = reading.spec is not None or name in own
         named = (owners["user"] != GUEST).to_numpy()  # guests may pay other prices
         sample = values[named], users[named], items[named]
-        if len(values) and (is_chosen or (named.any() and describes_items(*sample, is_asked))):
+        if len(values) and (is_chosen or (named.any() and _describes_items(*sample, is_asked))):
             columns[name] = _at_end("min", values, items, owners.get("time"))
     if not columns:
         return None
@@ -147,3 +150,43 @@ def _at_end(end: str, values: pd.Series, items: np.ndarray, times: pd.Series | N
     rows["rarity"] = -rows.groupby(["item", "value"]).transform("size")
     rows = rows.drop_duplicates().sort_values(["rarity", "value"]).drop_duplicates("item")
     return rows["value"].sort_index().rename(values.name)
+
+
+def _is_of_the_event(name: str) -> bool:
+    """Whether a column's name shows that it is about the user or the event."""
+    is_known = any(role.recognises(name) for role in (USER, RATING, WEIGHT, TIME))
+    return is_known or re.fullmatch(_OF_THE_EVENT, name_key(name)) is not None
+
+
+def _describes_items(
+    values: pd.Series, users: np.ndarray, items: np.ndarray, is_asked: bool
+) -> bool:
+    """Whether the item predicts the value, and better than the user does.
+
+    If the user ``is_asked`` for the log to be the catalogue, a column counts until shown not to.
+    """
+    codes = pd.factorize(values)[0]
+    (by_item, n_repeats), (by_user, _) = _dependence(codes, items), _dependence(codes, users)
+    is_named = any(role.recognises(str(values.name)) for role in (TITLE, DESCRIPTION))
+    if n_repeats < _LEAST_REPEATS and not is_asked:
+        return False
+    if n_repeats == 0:
+        return is_named or by_user < _LEAST_DEPENDENCE
+    if codes.max() == 0:  # one value for all says nothing about any item
+        return is_named and is_asked
+    return by_item >= _LEAST_DEPENDENCE and (by_item > by_user or is_named)
+
+
+def _dependence(codes: np.ndarray, groups: np.ndarray) -> tuple[float, int]:
+    """Goodman and Kruskal's lambda, and the number of rows that it rests on.
+
+    It is the share of wrong guesses that knowing the group saves. Each group's first row is
+    left out, since it would always be guessed right.
+    """
+    counts = pd.DataFrame({"group": groups, "code": codes}).value_counts(sort=False)
+    n_repeats = len(codes) - counts.index.get_level_values("group").nunique()
+    if n_repeats == 0:
+        return 0.0, 0
+    errors_within = (len(codes) - counts.groupby("group").max().sum()) / n_repeats
+    errors_overall = (len(codes) - np.bincount(codes).max()) / (len(codes) - 1)
+    return (1 - errors_within / errors_overall if errors_overall else 0.0), n_repeats

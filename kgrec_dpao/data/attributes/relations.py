@@ -9,23 +9,31 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.attributes.catalogue import quantity_text
 from kgrec_dpao.data.attributes.triples import NODE_TYPES, join_triples, make_triples
-from kgrec_dpao.data.guess.attributes import guess_attributes, kind_option, parse_kinds, with_title
+from kgrec_dpao.data.guess.attributes import (
+    guess_attributes,
+    kind_option,
+    kinds_of,
+    parse_kinds,
+    with_title,
+)
 from kgrec_dpao.data.guess.keys import guess_keys
 from kgrec_dpao.data.ids import distinct_ids
-from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, commonest_spellings
+from kgrec_dpao.data.io.cells import TRUE_MARKS, commonest_spellings, is_true_or_false
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import parse_dates, parse_serial, parse_unix
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.numbers import parse_numbers
 from kgrec_dpao.data.io.sheet import Sheet, make_sheet, same_columns
 from kgrec_dpao.data.io.sources import TableSource, TableSources
-from kgrec_dpao.data.io.spec import ATTRIBUTE_ROLES, ColumnSpec
-from kgrec_dpao.data.io.table import read_table
+from kgrec_dpao.data.io.spec import ATTRIBUTE_ROLES, ColumnSpec, TableSpec
+from kgrec_dpao.data.io.table import Table, read_table
 from kgrec_dpao.data.tables import Encoding, Reading
 from kgrec_dpao.errors import DataError
 
 MOST_BINS = 10
+Kinds = Mapping[str, str]  # by column
 
 
 @dataclass
@@ -64,7 +72,7 @@ def read_attributes(
 def attributes_of(
     sources: TableSources,
     of: str,
-    kinds: Mapping[str, str] | None,
+    kinds: Kinds | None,
     known: pd.Index,
     reading: Reading,
 ) -> Attributes:
@@ -80,56 +88,52 @@ def attributes_of(
 def open_sheet(
     source: TableSource,
     of: Literal["item", "user"],
-    kinds: Mapping[str, str] | None,
+    kinds: Kinds | None,
     known_ids: Iterable[str],
     encoding: Encoding,
 ) -> Sheet:
     """The ids and cells of one table."""
-    return open_sheets(source, of, kinds, distinct_ids([pd.Series(known_ids)]), Reading(encoding))[
-        0
-    ]
+    known = distinct_ids([pd.Series(known_ids)])
+    return open_sheets(source, of, kinds, known, Reading(encoding))[0]
 
 
 def open_sheets(
     sources: TableSources,
     of: str,
-    kinds: Mapping[str, str] | None,
+    kinds: Kinds | None,
     known: pd.Index,
     reading: Reading,
 ) -> list[Sheet]:
     kinds, sheets = parse_kinds(kinds), []
     for source, spec, encoding in reading.each(f"{of}s", sources):
-        if spec is not None:
-            used = [column.name for column in spec.columns if column.role != "ignore"]
-            if family := spec.family:
-                used = list(
-                    dict.fromkeys([*used, family.parent, *family.names, *family.references])
-                )
-            table = read_table(source, spec, used, reading.skip_bad_rows)
-            names = [column.name for column in spec.columns if column.role in ATTRIBUTE_ROLES]
-            sheets.append(make_sheet(table, spec, of, names, known))
-            continue
-        spec, table, own = guess_keys(source, of, kinds, known, encoding, reading.skip_bad_rows)
-        names = [
-            c.name for c in spec.columns if c.role in ("ignore", *ATTRIBUTE_ROLES) and not c.note
-        ]
-        own = {
-            c.name: "label"
-            for c in spec.columns
-            if c.role == "label" and "label" not in own.values()
-        } | own
-        sheet = make_sheet(table, spec, of, names, known)
-        by_key = {name_key(name): kind for name, kind in kinds.items()}
-        own |= {name: by_key[name_key(name)] for name in sheet.columns if name_key(name) in by_key}
-        sheet = replace(sheet, kinds=own)
-        sheets.append(with_title(sheet) if of == "item" else sheet)
-    check_kinds(
-        kinds,
-        [name for s in sheets for name in (*s.spec.names, *s.columns)],
-        sheets[0].table.name,
-        of,
-    )
+        if spec is None:
+            spec, table, own = guess_keys(source, of, kinds, known, encoding, reading.skip_bad_rows)
+            sheets.append(_guessed_sheet(table, spec, of, known, own, kinds))
+        else:
+            table = read_table(source, spec, _needed_columns(spec), reading.skip_bad_rows)
+            sheets.append(make_sheet(table, spec, of, spec.names_of(*ATTRIBUTE_ROLES), known))
+    names = [name for sheet in sheets for name in (*sheet.spec.names, *sheet.columns)]
+    check_kinds(kinds, names, sheets[0].table.name, of)
     return sheets
+
+
+def _needed_columns(spec: TableSpec) -> list[str]:
+    used = [column.name for column in spec.columns if column.role != "ignore"]
+    if family := spec.family:
+        used += [family.parent, *family.names, *family.references]
+    return list(dict.fromkeys(used))
+
+
+def _guessed_sheet(
+    table: Table, spec: TableSpec, of: str, known: pd.Index, own: Kinds, given: Kinds
+) -> Sheet:
+    """``own`` has the kinds of the table's columns. ``given`` may name properties too."""
+    names = [c.name for c in spec.columns if c.role in ("ignore", *ATTRIBUTE_ROLES) and not c.note]
+    sheet = make_sheet(table, spec, of, names, known)
+    labels = [] if "label" in own.values() else spec.names_of("label")
+    kinds = {**dict.fromkeys(labels, "label"), **own, **kinds_of(sheet.columns, given)}
+    sheet = replace(sheet, kinds=kinds)
+    return with_title(sheet) if of == "item" else sheet
 
 
 def check_kinds(kinds: Iterable[str], names: list[str], source: str, of: str) -> None:
@@ -226,11 +230,10 @@ def _values(sheet: Sheet, column: ColumnSpec) -> pd.DataFrame:
     if column.type == "list":
         values = parse_lists(values, column.separator)
     if column.role == "flag":
-        marks = values.str.lower()
-        if len(others := values[~marks.isin([*TRUE_MARKS, *FALSE_MARKS])]):
+        if len(others := values[~is_true_or_false(values)]):
             problem = f"{others.iloc[0][:60]!r} in {column.name!r} is not 0 or 1, or yes or no"
             raise table.error(others.index[0], f"{problem}; correct it, or the column's kind")
-        values = pd.Series("1", values.index[marks.isin(TRUE_MARKS)], dtype="str")
+        values = pd.Series("1", values.index[values.str.lower().isin(TRUE_MARKS)], dtype="str")
     rows = pd.DataFrame({"id": sheet.ids[values.index].array, "value": values.array})
     if column.role != "bins":
         return rows
@@ -285,7 +288,7 @@ def _binned(rows: pd.DataFrame, n_bins: int | None) -> tuple[pd.DataFrame, str]:
         n_bins = n_bins or min(MOST_BINS, round(len(held) ** 0.5))
         bins = ((counts.cumsum() - counts / 2) * n_bins // len(held)).to_numpy()
         use = f"is in {len(set(bins))} bins"
-    ranges = counts.index.to_series().groupby(bins).agg(["min", "max"]).map(_quantity_text)
+    ranges = counts.index.to_series().groupby(bins).agg(["min", "max"]).map(quantity_text)
     low, high = ranges["min"], ranges["max"]
     names = low.where(low == high, low + " to " + high)[bins].set_axis(counts.index)
     return rows.assign(value=rows["quantity"].map(names).fillna(rows["value"]).astype("str")), use
@@ -293,10 +296,6 @@ def _binned(rows: pd.DataFrame, n_bins: int | None) -> tuple[pd.DataFrame, str]:
 
 def _has_values(number: int) -> str:
     return f"has {number:,} value{'s' * (number != 1)}"
-
-
-def _quantity_text(quantity: float | pd.Timestamp) -> str:
-    return str(quantity.date()) if isinstance(quantity, pd.Timestamp) else f"{quantity:.15g}"
 
 
 def _triples(rows: pd.DataFrame, of: str, relation: str, items: pd.Index | None) -> pd.DataFrame:

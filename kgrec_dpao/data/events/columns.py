@@ -17,6 +17,7 @@ from kgrec_dpao.data.io.dates import parse_clocks, parse_dates, parse_serial, pa
 from kgrec_dpao.data.io.numbers import parse_integers, parse_numbers
 from kgrec_dpao.data.io.spec import ColumnSpec, TableSpec
 from kgrec_dpao.data.io.table import Table
+from kgrec_dpao.errors import quoted
 
 
 def parse_column(column: ColumnSpec, spec: TableSpec, table: Table) -> pd.Series:
@@ -99,7 +100,7 @@ def parse_status(column: ColumnSpec, table: Table) -> pd.Series:
         unknown = [name for name in names[is_void] if meaning_of(name) not in ("return", "failure")]
         if unknown:
             notes.warn(
-                f"{table.name}: rows whose {column.name!r} is {', '.join(map(repr, unknown[:20]))} "
+                f"{table.name}: rows whose {column.name!r} is {quoted(unknown)} "
                 f"are not taken as purchases. To choose, pass {option('event_col', column.name)} "
                 f"and {option('target_events')}."
             )

@@ -6,6 +6,7 @@ from scipy import sparse
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.events.ordering import packed
 from kgrec_dpao.data.events.roles import has_role
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.data.ids import as_ids, codes_of, distinct_ids
@@ -21,7 +22,7 @@ def distinct_pairs(interactions: pd.DataFrame) -> pd.DataFrame:
 
 def _distinct(interactions: pd.DataFrame) -> pd.DataFrame:
     users, items = as_ids(interactions["user"]), as_ids(interactions["item"])
-    keys = codes_of(users) << 32 | codes_of(items)
+    keys = packed(codes_of(users), codes_of(items))
     order = np.argsort(keys)
     starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
     rows = order[starts]

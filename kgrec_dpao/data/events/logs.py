@@ -131,8 +131,7 @@ def _read_log(
     for role, need in options.needs.items():
         if need == "required" and not spec.column(role):
             raise DataError(f"The spec gives no column of {source.name} the role {role}; add it.")
-    used = [column.name for column in spec.columns if column.role in LOG_ROLES]
-    names = [spec.name_of("user"), *used, *options.other_columns(spec)]
+    names = [spec.name_of("user"), *spec.names_of(*LOG_ROLES), *options.other_columns(spec)]
     names += [spec.value.name] if spec.value else []
     table = read_table(source, spec, list(dict.fromkeys(names)), reading.skip_bad_rows)
     n_read = len(table.cells)

@@ -33,6 +33,12 @@ def run_starts(values: np.ndarray) -> np.ndarray:
     return starts
 
 
+def distinct_rows(rows: np.ndarray) -> np.ndarray:
+    """``np.unique(rows, axis=0)`` for non-negative integers."""
+    rows = rows[np.lexsort(rows.T[::-1])]
+    return rows[np.diff(rows, axis=0, prepend=-1).any(axis=1)]
+
+
 def packed(high: np.ndarray, low: np.ndarray) -> np.ndarray:
     """One int64 key from two non-negative ones, below 2³¹ and 2³²."""
     keys = high.astype(np.int64)

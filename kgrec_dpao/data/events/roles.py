@@ -16,6 +16,7 @@ from kgrec_dpao.data import limits, notes
 from kgrec_dpao.data.events.ratings import dislike_range, is_yes_or_no
 from kgrec_dpao.data.events.types import (
     EVIDENCE,
+    GUEST,
     IGNORED,
     INTERACTION,
     LABEL_ZERO,
@@ -31,7 +32,7 @@ from kgrec_dpao.data.events.types import (
 from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
 from kgrec_dpao.data.guess.words import is_about_a_list, is_good_status, meaning_of
 from kgrec_dpao.data.ids import as_ids, cell_text, codes_of
-from kgrec_dpao.errors import DataError, UsageError, unknown_name
+from kgrec_dpao.errors import DataError, UsageError, quoted, unknown_name
 
 NamedTypes: TypeAlias = Mapping[str, Iterable[str] | str | None]  # as the user gave them, by role
 
@@ -146,6 +147,11 @@ def has_role(rows: pd.DataFrame, role: str) -> np.ndarray:
     return (rows["role"] == role).to_numpy()
 
 
+def is_guest(rows: pd.DataFrame) -> np.ndarray:
+    """Mark the rows of the baskets that have no user."""
+    return (rows["user"] == GUEST).to_numpy() & ("basket" in rows)
+
+
 def types_of_rows(rows: pd.DataFrame) -> tuple[list[EventType], np.ndarray]:
     """The distinct types in ``rows``, and each row's position among them."""
     if "event" not in rows and "role" not in rows:
@@ -233,14 +239,14 @@ def _likely_targets(candidates: list[str], names: list[str], other_role: str) ->
         return candidates
     if not targets:
         raise DataError(
-            f"None of the event types ({', '.join(map(repr, names[:20]))}) is known as one to "
+            f"None of the event types ({quoted(names)}) is known as one to "
             f"predict; name those that are with {option('target_events')}, or pass "
             f"{option('event_col', 'none')} if the column holds no event types."
         )
     unknown = [name for name in candidates if name not in targets and not meaning_of(name)]
     if unknown and best != "purchase":
         notes.warn(
-            f"The event types {', '.join(map(repr, unknown[:20]))} are unknown words, and so are "
+            f"The event types {quoted(unknown)} are unknown words, and so are "
             f"taken as {other_role}; name those to predict with {option('target_events')}."
         )
     return targets

@@ -1,7 +1,7 @@
 """What each column of a table of items or users is used for."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -10,14 +10,14 @@ from kgrec_dpao.caller import option, spelled
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.guess.roles import DESCRIPTION, ITEM, TIME, TITLE, USER
 from kgrec_dpao.data.guess.values import (
+    LIKE_LISTS,
     MOSTLY,
     guess_quantity,
     guess_separator,
     names_a_date,
     parts_recur,
-    sampled,
 )
-from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS
+from kgrec_dpao.data.io.cells import is_true_or_false, sampled
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import is_date
 from kgrec_dpao.data.io.lists import is_printed, parse_lists
@@ -61,6 +61,12 @@ def parse_kinds(kinds: Mapping[str, str] | None) -> dict[str, str]:
         if not re.fullmatch(_KIND, kind):
             raise UsageError(f"Unknown kind {kind!r} for the column {name!r}. Choose {KINDS}.")
     return parsed
+
+
+def kinds_of(names: Iterable[str], kinds: Mapping[str, str]) -> dict[str, str]:
+    """The kind of each of ``names`` that has one, however the user spelled the name."""
+    by_key = {name_key(name): kind for name, kind in kinds.items()}
+    return {name: by_key[name_key(name)] for name in names if name_key(name) in by_key}
 
 
 def guess_attributes(
@@ -203,7 +209,7 @@ def _warn_of_lists(values: pd.Series, source: str, name: str, of: str) -> None:
     for mark in (",", ";", "/", " and ", " & ", " > "):
         several = plain[plain.str.contains(mark, regex=False)]
         is_common = len(several) >= 0.3 * len(cells) and mark in ",;"
-        if len(several) > fewest and (is_common or parts_recur(cells, mark) >= 0.25):
+        if len(several) > fewest and (is_common or parts_recur(cells, mark) >= LIKE_LISTS):
             notes.warn(
                 f"{source}: {several.iloc[0][:60]!r} in {name!r} is read as one value. If it lists "
                 f"several, pass {kind_option(of, name, f'list:{mark}')}; if not, the kind category."
@@ -218,7 +224,7 @@ def _flag_columns(sheet: Sheet) -> list[str]:
         for name, values in sheet.columns.items()
         if name in sheet.spec.names
         and len(values)
-        and values.drop_duplicates().str.lower().isin([*TRUE_MARKS, *FALSE_MARKS]).all()
+        and is_true_or_false(values.drop_duplicates()).all()
     ]
     return binary if len(binary) > 1 else [n for n in binary if re.match("(?i)(is|has)[_ ]", n)]
 

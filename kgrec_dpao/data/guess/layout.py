@@ -33,10 +33,10 @@ from kgrec_dpao.data.io.delimited import find_quotes
 from kgrec_dpao.data.io.files import codec, marked_encoding, open_text
 from kgrec_dpao.data.io.shapes import flattened
 from kgrec_dpao.data.io.sources import Source
-from kgrec_dpao.data.io.spec import ColumnSpec, TableSpec
+from kgrec_dpao.data.io.spec import ColumnSpec, TableSpec, unused_columns
 from kgrec_dpao.data.io.table import named_rows
 from kgrec_dpao.data.io.workbook import read_sheets
-from kgrec_dpao.errors import DataError, EmptyTable
+from kgrec_dpao.errors import DataError, EmptyTable, quoted
 
 _SAMPLE_CHARACTERS = 2**18
 _SEARCHED_BYTES = 2**26  # how far a file is searched for what its first rows may not show
@@ -202,8 +202,7 @@ def _with_known_roles(layout: Layout) -> Layout:
 
 
 def _unused(cells: list[str], is_header: bool = True) -> tuple[ColumnSpec, ...]:
-    names = distinct_names(cells if is_header else [""] * len(cells))
-    return tuple(ColumnSpec(name=name, role="ignore") for name in names)
+    return unused_columns(distinct_names(cells if is_header else [""] * len(cells)))
 
 
 def _text_layout(source: Source, base: TableSpec, expected: Expected) -> Layout:
@@ -243,7 +242,7 @@ def _sheet_layout(source: Source, base: TableSpec, expected: Expected) -> Layout
         fitting = [sheet for sheet in samples if name_key(sheet) == name_key(source.sheet)]
     if len(fitting) != 1:
         raise DataError(
-            f"{source.name} has the sheets {', '.join(map(repr, filled))}; choose one, as in "
+            f"{source.name} has the sheets {quoted(filled, None)}; choose one, as in "
             f"'{source.name}#{filled[0]}'."
         )
     if len(filled) > 1:

@@ -19,16 +19,16 @@ from kgrec_dpao.data.guess.roles import (
     is_flag,
     is_label,
 )
-from kgrec_dpao.data.guess.values import guess_decimal, guess_time, parts_recur
+from kgrec_dpao.data.guess.values import LIKE_LISTS, guess_decimal, guess_time, parts_recur
 from kgrec_dpao.data.guess.words import is_good_status, meaning_of
-from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, is_missing
+from kgrec_dpao.data.io.cells import FALSE_MARKS, TRUE_MARKS, is_missing, is_true_or_false
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import is_clock, is_date
 from kgrec_dpao.data.io.lists import is_printed, parse_lists
 from kgrec_dpao.data.io.sources import Source
 from kgrec_dpao.data.io.spec import ColumnSpec, TableSpec
 from kgrec_dpao.data.io.table import Table
-from kgrec_dpao.errors import DataError
+from kgrec_dpao.errors import DataError, quoted
 
 MOST_EVENT_TYPES = 100
 
@@ -134,7 +134,7 @@ def guess_item(column: ColumnSpec, table: Table, separator: str | None) -> Colum
         shapes = parts.str.replace(r"\d+", "0", regex=True)
         are_ids = shapes.nunique() == 1 and "0" in shapes.iloc[0]
         are_codes = len(parts) and parts.str.contains(r"\d").all()
-        recurs = parts_recur(cells, mark) >= 0.25
+        recurs = parts_recur(cells, mark) >= LIKE_LISTS
         # Each part of a compound key such as "shop-1 sku-2" keeps its place.
         moves = (parts.groupby(level=0).cumcount().groupby(parts.array).nunique() > 1).any()
         if are_ids and moves and len(parts) > 2 * len(several):
@@ -198,7 +198,7 @@ def _outcome_role(name: str, table: Table, has_types: bool) -> str:
     words, sample = table.distinct(name), table.sample(name)
     words, sample = words[~is_missing(words)], sample[~is_missing(sample)]
     if is_flag(name):
-        is_yes_or_no = words.str.lower().isin([*TRUE_MARKS, *FALSE_MARKS]).all()
+        is_yes_or_no = is_true_or_false(words).all()
         return "status" if is_yes_or_no or name_key(name).endswith(("at", "on")) else "ignore"
     if words.empty or len(words) > MOST_EVENT_TYPES:
         return "ignore"
@@ -214,7 +214,7 @@ def _outcome_role(name: str, table: Table, has_types: bool) -> str:
         return "ignore"
     problem = (
         f"{table.name}: {name!r} may tell purchases from failed orders, but its words "
-        f"({', '.join(map(repr, words[:20]))}) are not all known"
+        f"({quoted(words)}) are not all known"
     )
     if has_types:
         raise DataError(f"{problem}. Export only the orders that stand, without that column.")

@@ -6,6 +6,7 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.io.cells import sampled
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.dates import SHORT_DATE, is_date, parse_dates, unix_units
 from kgrec_dpao.data.io.lists import parse_lists
@@ -15,7 +16,7 @@ from kgrec_dpao.data.io.table import Table
 
 MOSTLY = 0.8  # the share of a column's values that makes it one of numbers, or of dates
 
-_SAMPLE_CELLS = 2_000
+LIKE_LISTS = 0.25  # of ``parts_recur``, from which cells are taken for lists
 _DIGIT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _NUMERIC = "[-+]?[0-9０-９][0-9０-９,.'’ \u00a0\u202f]*([eE][-+]?[0-9]+)?"
 _SERIAL_DAYS = 32_874, 54_789  # 1990 to 2050, as spreadsheets count days
@@ -25,11 +26,6 @@ _DATE_WORD = (
     "(at|on)?(utc|gmt|ms)?$|^date"
 )
 _NAME_SUFFIX = r"(?i)(inc|ltd|llc|plc|co|corp|gmbh|s\.?a|jr|sr|i{2,3}|the|an?|ph\.?d|m\.?d)\.?"
-
-
-def sampled(cells: pd.Series) -> pd.Series:
-    """Some cells from all over a long column."""
-    return cells.iloc[:: max(1, len(cells) // _SAMPLE_CELLS)]
 
 
 def guess_quantity(
@@ -179,7 +175,7 @@ def guess_separator(text: pd.Series) -> str | None:
     if len(parted) >= max(1, 0.1 * len(text)) and parse_lists(parted, ";").str.len().mean() < 25:
         return ";"
     distinct = text.drop_duplicates().reset_index(drop=True)
-    return next((mark for mark in ";," if parts_recur(distinct, mark) >= 0.25), None)
+    return next((mark for mark in ";," if parts_recur(distinct, mark) >= LIKE_LISTS), None)
 
 
 def parts_recur(cells: pd.Series, separator: str) -> float:

@@ -12,6 +12,7 @@ from kgrec_dpao.data.ids import as_text, cell_text
 TRUE_MARKS = ("1", "1.0", "true", "t", "yes", "y")
 FALSE_MARKS = ("0", "0.0", "false", "f", "no", "n")
 
+SAMPLE_CELLS = 2_000
 _CONTAINERS = (list, tuple, set, frozenset, dict, np.ndarray)
 _MISSING_MARKS = (
     r"|-+|[–—?.]|na|n/a|n\.a\.|nan|nat|null|none|nil|unknown|missing|undefined|<na>|\\n|\[\]|\{\}"
@@ -22,6 +23,15 @@ _MISSING_MARKS = (
 def is_missing(text: pd.Series) -> pd.Series:
     """Which cells hold one of the usual marks for no value."""
     return text.str.lower().str.fullmatch(f"(?:{_MISSING_MARKS})")
+
+
+def is_true_or_false(text: pd.Series) -> pd.Series:
+    return text.str.lower().isin([*TRUE_MARKS, *FALSE_MARKS])
+
+
+def sampled(cells: pd.Series, size: int = SAMPLE_CELLS) -> pd.Series:
+    """Some cells from all over a long column."""
+    return cells.iloc[:: max(1, len(cells) // size)]
 
 
 def cells_as_text(cells: pd.Series) -> pd.Series:

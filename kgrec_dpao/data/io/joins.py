@@ -10,7 +10,7 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.data.ids import as_ids, as_text, codes_of
 from kgrec_dpao.data.io.cells import cells_as_text, is_missing, key_text
 from kgrec_dpao.data.io.sources import Source
-from kgrec_dpao.data.io.spec import ColumnSpec, JoinSpec
+from kgrec_dpao.data.io.spec import JoinSpec, unused_columns
 from kgrec_dpao.data.io.table import Table, read_table
 from kgrec_dpao.errors import DataError
 
@@ -48,8 +48,7 @@ def joined(source: Source, join: JoinSpec, other: Source) -> Source:
         lost = cells_as_text(cells[join.column][is_lost][:1]).iloc[0]
         problem = f"the {join.column} {lost!r} is not in {other.name}"
         table.reject(is_lost, problem, f"whose {join.column} is unknown")
-    columns = tuple(ColumnSpec(name=name, role="ignore") for name in cells)
-    spec = source.flat.but(columns=columns, joins=(*source.flat.joins, join))
+    spec = source.flat.but(columns=unused_columns(cells), joins=(*source.flat.joins, join))
     return replace(source, frame=table.cells, flat=spec)
 
 

@@ -17,7 +17,7 @@ from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.data.io.delimited import find_quotes, first_cells
 from kgrec_dpao.data.io.parts import are_named_alike, partition_keys, unlike_parts
 from kgrec_dpao.data.io.sources import Source, open_source
-from kgrec_dpao.data.io.spec import ColumnSpec, FamilySpec, RecordsSpec, TableSpec
+from kgrec_dpao.data.io.spec import FamilySpec, RecordsSpec, TableSpec, unused_columns
 from kgrec_dpao.data.io.table import named_rows, read_table
 from kgrec_dpao.errors import DataError, EmptyTable
 
@@ -37,8 +37,8 @@ def flattened(source: Source, spec: TableSpec) -> Source:
         places, cells = cells.index, cells.set_axis(pd.RangeIndex(1, len(cells) + 1))
     if spec.family:
         cells = _with_inherited(cells, spec.family, source.name)
-    columns = tuple(ColumnSpec(name=name, role="ignore") for name in cells)
-    return replace(source, frame=cells, flat=spec.but(columns=columns, joins=()), places=places)
+    flat = spec.but(columns=unused_columns(cells), joins=())
+    return replace(source, frame=cells, flat=flat, places=places)
 
 
 def records_in(cell: Any) -> list[dict[str, Any]] | None:
@@ -87,7 +87,7 @@ def _spec_of_part(part: Source, spec: TableSpec, whole: Source) -> TableSpec:
         raise unlike_parts(part.name, whole.parts[0])
     if part.format in ("json", "xml"):
         names = named_rows(part, spec.encoding).columns
-        return spec.but(columns=tuple(ColumnSpec(name=name, role="ignore") for name in names))
+        return spec.but(columns=unused_columns(names))
     if part.format != "text":
         return spec
     names = {*map(name_key, spec.names)}

@@ -154,6 +154,10 @@ class TableSpec(_Strict):
         columns = tuple(column.ignored() for column in self.columns if column.name not in added)
         return self.but(columns=columns, partitions=(), records=None, family=None, joins=())
 
+    def names_of(self, *roles: str) -> list[str]:
+        """The names of the columns that have any of ``roles``."""
+        return [column.name for column in self.columns if column.role in roles]
+
     def column(self, role: str) -> ColumnSpec | None:
         """The column that has ``role``, if there is one."""
         return next((column for column in self.columns if column.role == role), None)
@@ -186,6 +190,11 @@ class BuildSpec(_Strict):
             for table in tables:
                 _check_table(flag, table)
         return self
+
+
+def unused_columns(names: Iterable[str]) -> tuple[ColumnSpec, ...]:
+    """Columns that have no roles yet."""
+    return tuple(ColumnSpec(name=name, role="ignore") for name in names)
 
 
 def _check_table(flag: str, table: TableSpec) -> None:

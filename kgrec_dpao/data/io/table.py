@@ -11,7 +11,7 @@ import pandas as pd
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import limits, notes
 from kgrec_dpao.data.ids import as_ids, as_text
-from kgrec_dpao.data.io.cells import cells_as_text
+from kgrec_dpao.data.io.cells import SAMPLE_CELLS, cells_as_text, sampled
 from kgrec_dpao.data.io.columns import distinct_names
 from kgrec_dpao.data.io.delimited import split_rows
 from kgrec_dpao.data.io.files import open_text
@@ -19,7 +19,7 @@ from kgrec_dpao.data.io.json_records import read_records
 from kgrec_dpao.data.io.sources import Source
 from kgrec_dpao.data.io.spec import ColumnSpec, TableSpec
 from kgrec_dpao.data.io.workbook import UNCALCULATED, read_sheets
-from kgrec_dpao.errors import DataError, EmptyTable
+from kgrec_dpao.errors import DataError, EmptyTable, quoted
 
 # These match a row whose filled cells are joined by tabs.
 _TOTALS = (
@@ -55,9 +55,9 @@ class Table:
         is_hashable = cells.dtype != object and not isinstance(cells.dtype, pd.ArrowDtype)
         return cells_as_text(cells.drop_duplicates() if is_hashable else cells).drop_duplicates()
 
-    def sample(self, column: str, size: int = 2_000) -> pd.Series:
+    def sample(self, column: str, size: int = SAMPLE_CELLS) -> pd.Series:
         """The text of some cells from all over the column."""
-        return cells_as_text(self.cells[column].iloc[:: max(1, len(self.cells) // size)])
+        return cells_as_text(sampled(self.cells[column], size))
 
     def place(self, row: int) -> str:
         return self.locate(row) if self.locate else f"{self.name}, {self.unit} {row}"
@@ -168,8 +168,7 @@ def named_rows(source: Source, encoding: str) -> pd.DataFrame:
 
 def _checked(frame: pd.DataFrame, source: Source, spec: TableSpec) -> pd.DataFrame:
     if source.format in ("json", "xml"):  # a key that no record has tonight is a column of gaps
-        optional = [column.name for column in spec.columns if column.role == "ignore"]
-        frame = frame.assign(**{name: "" for name in optional if name not in frame})
+        frame = frame.assign(**{name: "" for name in spec.names_of("ignore") if name not in frame})
     _check_names(source, list(frame.columns), spec)
     return frame
 
@@ -282,19 +281,12 @@ def _joined(cells: pd.Series) -> str:
 
 def _check_names(source: Source, names: list[str], spec: TableSpec) -> None:
     """Columns are found by name, so their order may change."""
-    missing = [name for name in spec.names if name not in names]
-    new = [name for name in names if name not in spec.names]
-    if missing or new:
-        differences = {"lacks": missing, "has the unknown": new}
-        raise _changed(
-            source,
-            "its header "
-            + " and ".join(
-                f"{verb} {', '.join(repr(name[:60]) for name in found[:10])}"
-                for verb, found in differences.items()
-                if found
-            ),
-        )
+    differences = {
+        "lacks": [name[:60] for name in spec.names if name not in names],
+        "has the unknown": [name[:60] for name in names if name not in spec.names],
+    }
+    if told := [f"{verb} {quoted(found, 10)}" for verb, found in differences.items() if found]:
+        raise _changed(source, f"its header {' and '.join(told)}")
 
 
 def _changed(source: Source, difference: str) -> DataError:

@@ -207,8 +207,9 @@ def _among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
         for ids, end in zip(known, ("user", "item"), strict=True)
     )
     # An id that the others lack has position -1, which makes its key negative.
-    keys = pd.Index(users << 32 | items)
-    return keys.isin(codes_of(known[0]) << 32 | codes_of(known[1])) & has_role(rows, TARGET)
+    return pd.Index(packed(users, items)).isin(packed(*map(codes_of, known))) & has_role(
+        rows, TARGET
+    )
 
 
 def _count_pairs(rows: pd.DataFrame) -> int:
