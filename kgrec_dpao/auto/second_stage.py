@@ -128,13 +128,8 @@ def _gather(stages: RerankingScorer, contest: Contest, deadline: Deadline) -> _E
             candidates, _ = stages.candidates_of(some)
         names, pairs = names or list(candidates.features), candidates.pairs
         labels = pairs.entries_of(valid.relevant[some]) > 0
-        columns = (
-            done + pairs.users,
-            pairs.items,
-            candidates.matrix(names),
-            candidates.priors,
-            labels,
-        )
+        features = candidates.matrix(names)
+        columns = done + pairs.users, pairs.items, features, candidates.priors, labels
         is_ranked = pairs.entries_of(valid.seen[some]) == 0  # which leaves out dislikes
         parts.append([column[is_ranked] for column in columns])
         done += len(some)

@@ -240,10 +240,10 @@ class _Selection:
         is_asked = self.is_graph_model_asked
         # Building the model takes a few passes over the pairs, as the closed-form fit did.
         building = 2 * (linear.fitted.solving_seconds + _LOADING_SECONDS) if linear else math.inf
-        if not (
-            is_asked or job.once("graph", lambda: {"may": job.deadline.remaining > building})["may"]
-        ):
-            return None
+        if not is_asked:
+            has_time = job.once("graph", lambda: {"may": job.deadline.remaining > building})["may"]
+            if not has_time:
+                return None
         plan, epochs = self._graph.sized_once(self._data, self._valid, job), math.inf
         if math.isfinite(job.deadline.end):
             epoch = job.once(

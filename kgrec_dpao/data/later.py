@@ -33,6 +33,7 @@ from kgrec_dpao.errors import DataError, EmptyTable, UsageError, quoted
 
 _FORMAT = "log_format"  # in a graph's provenance
 _FLOAT = r"\d+\.0"
+_CLEAR_LEAD = 0.4  # in the share of known users plus that of known items, which is at most 2
 _MANY_IDS = 20  # if not one of so many is known, they are ids of another kind
 
 
@@ -180,7 +181,7 @@ def _with_known_ids(log: Log, graph: EarlierLog, is_named: bool) -> Log:
     straight = users.isin(graph.users).mean() + items.isin(graph.items).mean()
     swapped = users.isin(graph.items).mean() + items.isin(graph.users).mean()
     remedy = f"name the right columns with {option('user_col')} and {option('item_col')}"
-    if swapped > straight + 0.4 and (len(rows) > 1 or swapped == 2):
+    if swapped > straight + _CLEAR_LEAD and (len(rows) > 1 or swapped == 2):
         raise DataError(
             f"{log.table.name}: the users and the items seem to be swapped, as "
             f"{log.spec.name_of('user')!r} holds the graph's items; {remedy}."

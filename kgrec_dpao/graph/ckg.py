@@ -240,9 +240,8 @@ class CKG:
         triples = self.triples.astype(np.int64)
         nodes = triples[:, ::2]
         first_item, first_entity = len(self.users), len(self.users) + len(self.items)
-        nodes -= self.test_only_users * (nodes >= first_item) + self.test_only_items * (
-            nodes >= first_entity
-        )
+        is_past_users, is_entity = nodes >= first_item, nodes >= first_entity
+        nodes -= self.test_only_users * is_past_users + self.test_only_items * is_entity
         events = self.events and self._events_before_test(self.events, with_validation)
         n_items, guests = len(self.items) - self.test_only_items, self._guests(with_validation)
         return TrainingGraph(
@@ -367,11 +366,9 @@ class CKG:
         sizes = np.bincount(self.triples[:, 1], minlength=len(self.relations))
         relations = pd.DataFrame({"relation": list(self.relations), "triples": sizes})
         largest_first = relations.sort_values("triples", ascending=False, kind="stable")
-        lines = [
-            "A repeated purchase counts as a hit, and lists may hold past items."
-        ] * self.repeats
+        repeats = "A repeated purchase counts as a hit, and lists may hold past items."
         title = f"Graph {self.name}" if self.name else "Graph"
-        return card(title, lines, one_row(counts), largest_first)
+        return card(title, [repeats] if self.repeats else [], one_row(counts), largest_first)
 
     def __repr__(self) -> str:
         name = f"{self.name!r}: " if self.name else ""

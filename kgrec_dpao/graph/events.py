@@ -202,10 +202,8 @@ class Events:
 
     def renumbered(self, users: np.ndarray, items: np.ndarray, n_users: int, n_items: int) -> Self:
         """Move user u to ``users[u]`` and item i to ``items[i]``. A -1 drops its events."""
-        new_users, new_items = (
-            users.astype(np.int32)[self.users],
-            items.astype(np.int32)[self.items],
-        )
+        new_users = users.astype(np.int32)[self.users]
+        new_items = items.astype(np.int32)[self.items]
         moved = replace(self, n_users=n_users, n_items=n_items, users=new_users, items=new_items)
         moved = moved.where((new_users >= 0) & (new_items >= 0))
         return moved.where(np.argsort(moved.users, kind="stable"))

@@ -62,16 +62,8 @@ def from_networkx(graph: nx.Graph, *, split: str = "random", seed: int = 0) -> C
             continue
         if not graph.is_directed():  # so that a relation always runs the same way
             ends.sort(key=lambda end: (NODE_TYPES.index(end[0]), end[1]))
-        (head_type, head_id), (tail_type, tail_id) = ends
-        rows.append(
-            (
-                NODE_TYPES.index(head_type),
-                head_id,
-                str(relation),
-                NODE_TYPES.index(tail_type),
-                tail_id,
-            )
-        )
+        start, end = ((NODE_TYPES.index(kind), id_) for kind, id_ in ends)
+        rows.append((*start, str(relation), *end))
     if not pairs:
         raise DataError("No edge joins a user and an item; set the nodes' 'type' to user or item.")
     typed = [make_triples(*map(np.array, zip(*rows, strict=True)))] if rows else []

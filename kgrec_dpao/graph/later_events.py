@@ -168,17 +168,14 @@ def _as_rows(events: Events, users: pd.Index | str, ckg: CKG) -> pd.DataFrame:
     return pd.DataFrame(ids | {"event": names, "role": roles} | details)
 
 
-def _keys_like(held: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
-    return event_keys(
-        held.drop(columns=[n for n in ("time", "basket") if n in held and n not in rows])
-    )
+def _keys_like(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    """The ``event_keys`` of ``rows``, by no time or basket that ``others`` lack."""
+    unshared = [name for name in ("time", "basket") if name in rows and name not in others]
+    return event_keys(rows.drop(columns=unshared))
 
 
 def _is_known(ckg: CKG, rows: pd.DataFrame, held: pd.DataFrame) -> np.ndarray:
-    keys = event_keys(
-        rows.drop(columns=[n for n in ("time", "basket") if n in rows and n not in held])
-    )
-    known = _keys_like(held, rows)
+    keys, known = _keys_like(rows, held), _keys_like(held, rows)
     if not any(name in rows and name in held for name in ("time", "basket")):
         return np.isin(keys, known) & (not ckg.repeats)
     # A void row is only the event that no standing row accounts for.

@@ -128,10 +128,8 @@ def read_descriptions(
         today = Today(_values_in(parts[-1])).overruled_by(today)
     content = Content(_texts(ckg, [sheet.without(settled) for sheet in every_sheet]), today.titles)
     if tables.vectors is not None:
-        found = read_vectors(
-            tables.vectors,
-            None if tables.items is None else pd.concat(s.ids for s in sheets),
-        )
+        row_ids = None if tables.items is None else pd.concat(sheet.ids for sheet in sheets)
+        found = read_vectors(tables.vectors, row_ids)
         content, named = content._replace(vectors=found), named or [found.ids]
     ids = distinct_ids(named).difference(settled)
     if ids.empty:
@@ -225,11 +223,8 @@ def _nodes(ckg: CKG, typed: pd.DataFrame, end: str) -> np.ndarray:
     unseen = ckg.test_only_users, ckg.test_only_items, 0
     for kind, ids, n_unseen in zip(NODE_TYPES, vocabularies, unseen, strict=True):
         places = ids.positions(as_text(typed[end]))
-        found = (
-            (typed[f"{end}_type"] == kind).to_numpy()
-            & (places >= 0)
-            & (places < len(ids) - n_unseen)
-        )
+        is_seen = (places >= 0) & (places < len(ids) - n_unseen)
+        found = is_seen & (typed[f"{end}_type"] == kind).to_numpy()
         numbers[found], first = first + places[found], first + len(ids)
     return numbers
 

@@ -83,9 +83,8 @@ class Plan:
         if not len(ckg.valid) and not self.model.tunes_itself:
             logger.warning("This graph has no validation part, so nothing is validated or chosen.")
         plan, metrics = self.sized_once(data, valid, job), {}
-        first = (
-            job if self.model.tunes_itself else job.part("fit", _BEFORE_REFIT_SHARE if refit else 1)
-        )
+        share = _BEFORE_REFIT_SHARE if refit else 1
+        first = job if self.model.tunes_itself else job.part("fit", share)
         scorer, fitted = plan.fit_on(data, valid, first)
         if refit := bool(refit or self.model.tunes_itself) and not fitted.problem:
             sample = valid.sample(affordable_users(scorer, len(ckg.items)))
@@ -139,9 +138,8 @@ class Plan:
 
     def question(self) -> dict[str, Any]:
         """The plan as it was asked for, which is how studies and unfinished runs store it."""
-        return {**self.spec(), "settings": dict(self.asked)} | (
-            {"code": self.code} if self.own else {}
-        )
+        code = {"code": self.code} if self.own else {}
+        return {**self.spec(), "settings": dict(self.asked), **code}
 
     def space(self) -> Search:
         """The model's search space without the settings that were given. DPAO chooses the depth."""
@@ -257,10 +255,8 @@ def make_plan(
         value = given[key]
         if isinstance(model.Config.model_fields[key].default, list):
             several = value.split(",") if isinstance(value, str) else value
-            given[key] = [
-                found(part).name
-                for part in (several if isinstance(several, list | tuple) else [value])
-            ]
+            parts = several if isinstance(several, list | tuple) else [value]
+            given[key] = [found(part).name for part in parts]
         else:
             given[key] = found(value).name
     given = plain_settings(given)
@@ -294,10 +290,7 @@ def _single_plan(
     if not model.depth_sides and given.pop("depth", None):
         logger.warning("%s has no layers and ignores depth.", name)
 
-    known = {
-        "recipe",
-        *(key for group in setting_groups(model, dpao) for key in group.model_fields),
-    }
+    known = {"recipe"}.union(*(group.model_fields for group in setting_groups(model, dpao)))
     for key in sorted(given.keys() - known):
         if model.depth_sides and key in DPAOConfig.model_fields:
             raise UsageError(f"The setting {key!r} belongs to DPAO; add {option('dpao', True)}.")

@@ -18,12 +18,8 @@ _WORTH_MAPPING = 1 << 26  # bytes
 _ALIGNMENT = 64  # as within a .npy file
 # A ZIP entry's local header ends with the lengths of its name and of its extra fields. See
 # APPNOTE.TXT 4.3.7; the id of a field that only pads is zipalign's.
-_HEADER, _FIELD, _ZIP64_FIELD_SIZE, _PADDING = (
-    struct.Struct("<26x2H"),
-    struct.Struct("<2H"),
-    20,
-    0xD935,
-)
+_HEADER, _FIELD = struct.Struct("<26x2H"), struct.Struct("<2H")
+_ZIP64_FIELD_SIZE, _PADDING = 20, 0xD935
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

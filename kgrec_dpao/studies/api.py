@@ -193,9 +193,8 @@ def kg_test(
     if len(graph.triples) == 0:
         tables = f"{option('items')} or {option('triples')}"
         raise UsageError(f"This data has no triples to test; build it with {tables}.")
-    with options.opened(
-        "kg-test", graph, {"model": plan.question(), "time_budget": seconds}
-    ) as study:
+    question = {"model": plan.question(), "time_budget": seconds}
+    with options.opened("kg-test", graph, question) as study:
         found = graph_study(study, plan, options.seed_range, seconds, by_relation)
         return _concluded(study, found, options, settings)
 

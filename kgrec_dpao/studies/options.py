@@ -56,9 +56,9 @@ class StudyOptions(Settings):
         threads = self.threads or max(min(torch.get_num_threads(), usable_cores()) // self.jobs, 1)
         setup, where = Setup(ckg, threads, self.device), (self.jobs, self.ray)
         with ExitStack() as stack:
-            folder = self.out or Path(
-                stack.enter_context(TemporaryDirectory(prefix="kgrec-")), kind
-            )
+            folder = self.out
+            if folder is None:
+                folder = Path(stack.enter_context(TemporaryDirectory(prefix="kgrec-")), kind)
             if folder == USUAL_FOLDER:
                 key = sha256(repr([ckg.fingerprint, question]).encode()).hexdigest()[:6]
                 folder = folder.with_name(f"{Path(ckg.name or 'graph').name}-{kind}-{key}")

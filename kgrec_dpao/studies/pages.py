@@ -1,14 +1,14 @@
 """A page for each kind of study, from its results alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from kgrec_dpao.reports import figures
 from kgrec_dpao.reports.depth_figures import dpao_parts
 from kgrec_dpao.reports.page import Page, Part, Table
 from kgrec_dpao.reports.tables import (
     GAP_COLUMNS,
+    Row,
     breakdown_tables,
     gap_cells,
     how_to_read,
@@ -18,7 +18,6 @@ from kgrec_dpao.reports.tables import (
 from kgrec_dpao.reports.verdicts import settings_text, value_text
 from kgrec_dpao.studies.depth_page import depth_study_parts
 
-Row = Mapping[str, Any]
 Results = Row
 _EARLIER_RELEASE = (
     "An earlier release wrote this verdict, by rules that were less strict. Run the study's "
@@ -100,24 +99,15 @@ def _comparison(results: Results) -> list[Part]:
 
 
 def _leaderboard(rows: Sequence[Row], metric: str, chosen: str | None) -> Table:
-    key, first = (
-        "to_chosen" if chosen else "to_best",
-        rows[0]["name"],
-    )  # as earlier releases have it
+    first = rows[0]["name"]
+    key = "to_chosen" if chosen else "to_best"  # an earlier release chose none
     header = ["Model", f"Against {first}", f"Test {metric}", "Validation", *GAP_COLUMNS, "Seconds"]
     cells = []
     for row in rows:
         outcome, *gap = gap_cells(row.get(key))
         scores = number(row["score"]), number(row.get("valid"))
-        cells.append(
-            [
-                row["name"],
-                outcome or "chosen" * bool(chosen),
-                *scores,
-                *gap,
-                number(row["seconds"], ".1f"),
-            ]
-        )
+        outcome = outcome or ("chosen" if chosen else "")
+        cells.append([row["name"], outcome, *scores, *gap, number(row["seconds"], ".1f")])
     caption = f"{first} has the highest test score, and each other model is tested against it."
     if chosen:
         caption = (

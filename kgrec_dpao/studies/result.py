@@ -1,6 +1,5 @@
 """What a study returns in Python."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +11,11 @@ from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.forgotten import note_place
 from kgrec_dpao.notebook import card
 from kgrec_dpao.reports.page import Page
+from kgrec_dpao.reports.tables import Row
 from kgrec_dpao.reports.verdicts import Verdict
 from kgrec_dpao.storage import PathLike
 from kgrec_dpao.studies.pages import study_page
 
-Row = Mapping[str, Any]
 _BEYOND_ACCURACY = ("coverage", "novelty", "popularity_bias")
 
 

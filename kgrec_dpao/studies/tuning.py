@@ -84,10 +84,11 @@ def best_settings(
             study.store(job, JobResult(dict(failed), {}))
             return failed
 
+    def is_stored(number: int) -> bool:
+        return bool(study.stored(f"{key}/trial-{number}"))
+
     trials = []
-    for trial in search(
-        tuning.sampler, run, budget, lambda n: bool(study.stored(f"{key}/trial-{n}"))
-    ):
+    for trial in search(tuning.sampler, run, budget, is_stored):
         trials.append(trial)
         on_trial(trial)
     # Of equal ones, the earliest.

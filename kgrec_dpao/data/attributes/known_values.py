@@ -63,7 +63,7 @@ def values_at_build(sheets: Sequence[Sheet]) -> Today:
             today.columns[name] = _remembered(column)
             # A flag's triples cannot tell a no from a cell that was forgotten.
             has_gaps = NEARLY_ALL <= len(sheet.columns[name]) / len(sheet.ids) < 1
-            if column.role == "bins" or _is_log(sheet) or (column.role == "flag" and has_gaps):
+            if column.role == "bins" or sheet.is_log or (column.role == "flag" and has_gaps):
                 parts += _read(today, sheet, name, column, None)
         parts += _stock(sheet, today)
     return _finished(today, parts)
@@ -123,15 +123,11 @@ def nearest_known(values: pd.Series, known: pd.Series) -> pd.Series:
     return pd.concat([found, pd.Series(lows.index[gaps.argmin(1)], quantities.index)])
 
 
-def _is_log(sheet: Sheet) -> bool:
-    return sheet.spec.column("id") is None
-
-
 def _stock(sheet: Sheet, today: Today) -> Iterator[tuple[str, pd.Series]]:
     """What a table of items says is sold out. An empty cell says nothing."""
     ignored = {name_key(name) for name, spec in today.columns.items() if spec["role"] == "ignore"}
     columns = {name: x for name, x in sheet.columns.items() if name_key(name) not in ignored}
-    if _is_log(sheet) or (marks := sold_out_by(columns)) is None:
+    if sheet.is_log or (marks := sold_out_by(columns)) is None:
         return
     if count := (marks != NO_VALUE).sum():
         notes.chose(f"{sheet.table.name}: {count:,} rows are sold out, and in no list.")
@@ -203,7 +199,7 @@ def _read(
         values = _names(cells, column, known)
     relation = column.name.lower()
     yield relation, values.astype("str").set_axis(sheet.ids[values.index])
-    if name in sheet.spec.names and not _is_log(sheet):  # where an empty cell means none
+    if name in sheet.spec.names and not sheet.is_log:  # where an empty cell means none
         yield relation, pd.Series(NO_VALUE, sheet.ids.unique(), dtype="str")
 
 

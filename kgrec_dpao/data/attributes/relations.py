@@ -170,15 +170,13 @@ def to_attributes(sheets: Sequence[Sheet], of: str, every_id: pd.Index) -> Attri
                 texts[column.name] = by_id
             use = "is the label" if column.role == "label" else "is text"
         else:
-            rows, use = (
-                _binned(rows, column.bins) if column.role == "bins" else _named(rows, column)
-            )
+            is_binned = column.role == "bins"
+            rows, use = _binned(rows, column.bins) if is_binned else _named(rows, column)
             # Without headers, the third columns of two tables have nothing in common.
             is_nameless = of == "user" and not sheet.spec.header
             relation = f"user {column.name}" if is_nameless else column.name.lower()
-            triples.append(
-                _triples(rows, of, relation, every_id if column.role == "items" else None)
-            )
+            items = every_id if column.role == "items" else None
+            triples.append(_triples(rows, of, relation, items))
         uses |= dict.fromkeys(names.items(), use)
     for n, sheet in enumerate(sheets):
         _report(sheet, {name: use for (m, name), use in uses.items() if m == n}, of)
@@ -309,17 +307,13 @@ def _triples(rows: pd.DataFrame, of: str, relation: str, items: pd.Index | None)
 
 def _report(sheet: Sheet, uses: Mapping[str, str], of: str) -> None:
     words = {"id": "holds the ids", "property": "names the relations", "value": "has their values"}
+    columns, is_log = (*sheet.spec.columns, *sheet.spec.properties), sheet.is_log
     parts = []
-    for column in sorted(
-        (*sheet.spec.columns, *sheet.spec.properties), key=lambda c: c.role != "id"
-    ):
+    for column in sorted(columns, key=lambda column: column.role != "id"):
         if use := words.get(column.role) or uses.get(column.name):
             parts.append(f"{column.name!r} {use}")
-        elif column.role == "ignore" and sheet.spec.column("id"):
-            parts.append(
-                f"{column.name!r} is ignored" + (f" ({column.note})" if column.note else "")
-            )
-    intro = (
-        "" if sheet.spec.column("id") else " also describes the items, by each one's earliest row"
-    )
+        elif column.role == "ignore" and not is_log:
+            why = f" ({column.note})" if column.note else ""
+            parts.append(f"{column.name!r} is ignored{why}")
+    intro = " also describes the items, by each one's earliest row" if is_log else ""
     notes.chose(f"{sheet.table.name}{intro}: {'; '.join(parts)}. Override with {kind_option(of)}.")

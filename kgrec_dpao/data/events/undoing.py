@@ -68,10 +68,8 @@ def after_returns(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     notes.dropped((is_undoing & ~is_return).sum(), "rows of failed, cancelled or refunded orders")
     notes.dropped((is_cut & is_gone).sum(), "events that a return undoes in full")
     shares, stands = np.ones(len(rows)), np.ones(len(rows), dtype=bool)
-    shares[places[is_cut]], stands[places[is_gone & (is_cut | is_undoing)]] = (
-        (left / amounts)[is_cut],
-        False,
-    )
+    shares[places[is_cut]] = (left / amounts)[is_cut]
+    stands[places[is_gone & (is_cut | is_undoing)]] = False
     scaled = {n: (rows[n] * shares).astype(np.float32) for n in ("weight", "value") if n in rows}
     has_met = np.isin(groups, np.intersect1d(groups[is_cut], groups[is_return]))
     spent = has_met & (is_return | (is_cut & is_gone))
@@ -87,6 +85,7 @@ def _left_after(bought: np.ndarray, returned: np.ndarray, groups: np.ndarray) ->
 
 
 def _pairs(rows: pd.DataFrame) -> np.ndarray:
+    """A key for each row's user and item, with one bit to spare."""
     return codes_of(as_ids(rows["user"])) << 31 | codes_of(as_ids(rows["item"]))
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import cycle
 
 import pandas as pd
 
@@ -76,10 +77,10 @@ def guess_attributes(
     chosen: list[list[ColumnSpec]] = [[] for _ in sheets]
     flags = [_flag_columns(sheet) for sheet in sheets]
     for names in same_columns(sheets):
-        parts = {n: (sheets[n], name) for n, name in names.items()}
+        parts = [(sheets[n], name) for n, name in names.items()]
         is_flag = all(name in flags[n] for n, name in names.items())
-        specs = _guess_column(list(parts.values()), of, known, date_order, is_flag)
-        for (n, name), spec in zip(names.items(), specs, strict=True):
+        specs = _guess_column(parts, of, known, date_order, is_flag)
+        for (n, name), spec in zip(names.items(), cycle(specs)):
             chosen[n].append(spec.but(name=name))
     return [sheet.with_roles(columns) for sheet, columns in zip(sheets, chosen, strict=True)]
 
@@ -106,7 +107,7 @@ def with_title(sheet: Sheet) -> Sheet:
 def _guess_column(
     parts: list[tuple[Sheet, str]], of: str, known: pd.Index, date_order: str | None, is_flag: bool
 ) -> list[ColumnSpec]:
-    """A spec for each part, since each file may spell its numbers and dates in its own way."""
+    """One spec for all parts; for numbers and dates, which files spell differently, one each."""
     sheet, name = parts[0]
     kind = next((part.kinds[own] for part, own in parts if own in part.kinds), "")
     method, _, argument = kind.partition(":")
@@ -116,28 +117,27 @@ def _guess_column(
     )
     column, settled = ColumnSpec(name=name, role="category"), sheet.role_of(name)
     if not kind and settled and settled.role in ATTRIBUTE_ROLES:
-        return [settled if len(values) else column.ignored("empty")] * len(parts)
+        return [settled if len(values) else column.ignored("empty")]
     if of == "user" and method in ("label", "text", "items"):
         raise UsageError(f"The kind {method!r} is for columns of items; give {name!r} another.")
     if method in ("label", "text", "category", "flag"):
-        return [column.but(role=method)] * len(parts)
+        return [column.but(role=method)]
     if method in ("ignore", "id", "property", "value"):
-        return [column.ignored()] * len(parts)
-    if not method and (note := _reason_to_ignore(sheet, name, values)):
-        return [column.ignored(note)] * len(parts)
-    if not method and of == "user" and USER.recognises(name) and _is_unshared(values, owners, 1):
-        return [column.ignored("it identifies the user")] * len(parts)
-    if not method and is_flag:
-        return [column.but(role="flag")] * len(parts)
-    if not method and of == "item" and (links := _as_item_links(column, values, owners, known)):
-        return [links] * len(parts)
+        return [column.ignored()]
     if method == "bins":
         column = column.but(role="bins", bins=int(argument or 10))
         if specs := _as_quantities(column, parts, date_order, _HALF):
             return specs
         if values.empty:
-            return [column.ignored("empty")] * len(parts)
+            return [column.ignored("empty")]
         raise DataError(f"{sheet.table.name}: {name!r} holds no numbers or dates to put in bins.")
+    if not method:
+        if note := _reason_to_ignore(sheet, name, of, values, owners):
+            return [column.ignored(note)]
+        if is_flag:
+            return [column.but(role="flag")]
+        if of == "item" and (links := _as_item_links(column, values, owners, known)):
+            return [links]
     if not (method or _is_code(name, values)):
         if specs := _as_quantities(column.but(role="bins"), parts, date_order, MOSTLY):
             return specs
@@ -152,7 +152,7 @@ def _guess_column(
         column = column.ignored("free text")
     if column.role == "category" and not (method or column.separator):
         _warn_of_lists(values, sheet.table.name, name, of)
-    return [column] * len(parts)
+    return [column]
 
 
 def _as_quantities(
@@ -170,11 +170,15 @@ def _as_quantities(
     return [specs.get(n) or found[0] for n in range(len(parts))]
 
 
-def _reason_to_ignore(sheet: Sheet, name: str, values: pd.Series) -> str:
+def _reason_to_ignore(
+    sheet: Sheet, name: str, of: str, values: pd.Series, owners: pd.Series
+) -> str:
     if values.empty:
         return "empty"
     if sheet.spec.column("property") and name in sheet.spec.names and TIME.recognises(name):
         return "it dates the rows of a table in long form"
+    if of == "user" and USER.recognises(name) and _is_unshared(values, owners, 1):
+        return "it identifies the user"
     return ""
 
 
@@ -250,9 +254,9 @@ def _as_item_links(
         # Small numbers and words match ids by chance.
         is_telling = len(others) > 1 and others.str.contains(r"\d\D|\D\d").all()
         is_list = separator is not None or is_printed(sample).any()
-        if (share >= 0.1 and is_named and (is_list or not ITEM.recognises(column.name))) or (
-            share >= 0.5 and is_telling
-        ):
+        # A single id under an item's own name, as an ISBN beside a SKU, is no link.
+        by_name = is_named and (is_list or not ITEM.recognises(column.name))
+        if (by_name and share >= 0.1) or (is_telling and share >= _HALF):
             return column.but(role="items", type="list" if is_list else "text", separator=separator)
     return None
 
@@ -260,9 +264,8 @@ def _as_item_links(
 def _is_code(name: str, values: pd.Series) -> bool:
     """Whether numbers in this column name things rather than measure them."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
-    if re.fullmatch(_CODE_ENDING, name_key(name)) or re.fullmatch(
-        _CODE_WORD, "".join(words[-1:]).lower()
-    ):
+    last_word = "".join(words[-1:]).lower()
+    if re.fullmatch(_CODE_ENDING, name_key(name)) or re.fullmatch(_CODE_WORD, last_word):
         return True
     is_barcode = values.str.fullmatch(r"\d{11,14}").all() and not names_a_date(name)
     return bool(is_barcode or values.str.fullmatch(r"0\d+").any())

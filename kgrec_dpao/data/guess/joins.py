@@ -73,18 +73,19 @@ class Related:
 
     def order_join(self, key: Key, host: list[str]) -> JoinSpec:
         """All of an order's cells hold for its lines, except that its amounts are not theirs."""
-        adds, stem = {}, self._stem(key.column)
+        adds, stem = {}, _stem(key.column)
         for name in self._others(key):
             is_amount = MONEY.recognises(name) or WEIGHT.recognises(name)
             is_taken = _is_in(name, host) or (ITEM.recognises(name) and ITEM.candidates(host))
-            adds[name] = (
-                f"{name} per {stem}" if is_amount else f"{stem} {name}" if is_taken else name
-            )
+            if is_amount:
+                adds[name] = f"{name} per {stem}"
+            else:
+                adds[name] = f"{stem} {name}" if is_taken else name
         return self.join(key, adds, host, required=True)
 
     def lookup_join(self, key: Key, host: Source, is_log: bool) -> JoinSpec:
         """A look-up table's rows are entities, which go by their names where those are distinct."""
-        table, stem, others = whole(host), self._stem(key.column), self._others(key)
+        table, stem, others = whole(host), _stem(key.column), self._others(key)
         names = list(table.names)
         is_shared = len(table.distinct(key.column)) < len(table.cells)
         is_id = ITEM.recognises(key.column) or USER.recognises(key.column)
@@ -114,7 +115,7 @@ class Related:
 
     def _parent_join(self, key: Key, host: list[str], is_shared: bool) -> JoinSpec:
         """A variant has what its product has, unless it says otherwise."""
-        others, stem = self._others(key), self._stem(key.column)
+        others, stem = self._others(key), _stem(key.column)
         fills = tuple(name for name in others if name in host and not TITLE.recognises(name))
         adds = {n: f"{stem} {n}" if _is_in(n, host) else n for n in others if n not in fills}
         return self.join(key, adds, host, fills=fills, entity=key.column if is_shared else None)
@@ -146,9 +147,6 @@ class Related:
     def _others(self, key: Key) -> list[str]:
         return [name for name in self.spec.names if name != key.key]
 
-    def _stem(self, column: str) -> str:
-        return _bare(column) or column
-
 
 def is_lookup_of(table: Layout, other: Layout) -> bool:
     """Whether ``table`` lists what a column of ``other`` refers to, and so describes no item."""
@@ -178,6 +176,10 @@ def _kinship(column: str, key: str, table: TableSpec) -> float:
 
 def _bare(name: str) -> str:
     return re.sub(_KEY_ENDING, "", name)
+
+
+def _stem(column: str) -> str:
+    return _bare(column) or column
 
 
 def _is_key_name(name: str) -> bool:

@@ -46,9 +46,8 @@ def guess_keys(
     # Without known names, the known ids tell a header better than the shape of its cells does.
     layout = guess_layout(source, Expected(roles, needed=1, by_shape=False), encoding)
     table = read_table(source, layout.spec, layout.spec.names, skip_bad_rows)
-    if not (
-        layout.spec.header or layout.is_typed or source.flat or _starts_with_data(table, known)
-    ):
+    is_header_settled = layout.spec.header or layout.is_typed or source.flat
+    if not (is_header_settled or _starts_with_data(table, known)):
         layout = layout.with_header()
         table.cells = table.cells.iloc[1:].set_axis(layout.spec.names, axis=1)
     own = {}
@@ -137,9 +136,8 @@ def _find_ids(layout: Layout, table: Table, role: Role, known: pd.Index) -> str:
         raise layout.error(role, "has no single recognisable")
     chosen = min(likeliest)
     for other in named:
-        if hits[other] >= max(1, 0.9 * hits[chosen]) and not table.text(other).equals(
-            table.text(chosen)
-        ):
+        joins_as_well = hits[other] >= max(1, 0.9 * hits[chosen])
+        if joins_as_well and not table.text(other).equals(table.text(chosen)):
             notes.warn(
                 f"{layout.name}: {chosen!r} is taken as the ids, but {other!r} joins the "
                 f"interactions about as well; {role.remedy}."

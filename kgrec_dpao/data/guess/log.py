@@ -61,11 +61,11 @@ def guess_roles(
         if column and (roles[name].given or column not in found.values()):
             found[name] = column
     value = found.pop("value", None)
-    if found.get("basket", "") == found.get("time") and BASKET.recognises(found["basket"]):
+    # An order's number may serve as the time, and then gives the basket too.
+    basket, lacks_time = found.get("basket"), "time" in needs and "time" not in found
+    if basket and basket == found.get("time") and BASKET.recognises(basket):
         del found["basket"]
-    elif (
-        "time" in needs and "time" not in found and _is_running_number(layout, found.get("basket"))
-    ):
+    elif lacks_time and _is_running_number(layout, basket):
         found["time"] = found.pop("basket")
     if len(set(found.values())) < len(found):
         raise DataError(f"{layout.name}: one column has two roles in {found}; choose another.")
@@ -75,11 +75,10 @@ def guess_roles(
     columns = [known.get((n, role)) or ColumnSpec(name=n, role=role) for role, n in found.items()]
     columns += [ColumnSpec(name=name, role="status") for name in outcomes]
     spec = layout.spec.with_columns(columns)
-    # In a basket, a plain "total" is the whole order's.
-    if value is None or (
-        name_key(value).startswith("total") and "basket" in found and not roles["value"].given
-    ):
+    if value is None:
         return spec
+    if name_key(value).startswith("total") and "basket" in found and not roles["value"].given:
+        return spec  # in a basket, a plain "total" is the whole order's
     kind = "price" if PRICE.recognises(value) else "total"
     return spec.but(value=ColumnSpec(name=value, role=kind, type="number"))
 
@@ -99,9 +98,8 @@ def refuse_matrix(source: Source, layout: Layout) -> None:
     is_small = all(column.between(-1, 10).all() for column in numbers)
     is_sorted_log = users.is_monotonic_increasing and numbers[0].gt(0).all() and not users.is_unique
     are_ratings = pd.to_numeric(users, errors="coerce").between(-1, 10).all() or not layout.is_typed
-    if has_labels or (
-        len(numbers) > 1 and is_small and (has_gaps or (are_ratings and not is_sorted_log))
-    ):
+    is_like_ratings = is_small and (has_gaps or (are_ratings and not is_sorted_log))
+    if has_labels or (len(numbers) > 1 and is_like_ratings):
         raise DataError(
             f"{layout.name} looks like a matrix with a row per user and a column per item. Give a "
             "row per interaction instead, as frame.stack().reset_index() does. If it is that "
@@ -198,8 +196,8 @@ def _outcome_role(name: str, table: Table, has_types: bool) -> str:
     words, sample = table.distinct(name), table.sample(name)
     words, sample = words[~is_missing(words)], sample[~is_missing(sample)]
     if is_flag(name):
-        is_yes_or_no = is_true_or_false(words).all()
-        return "status" if is_yes_or_no or name_key(name).endswith(("at", "on")) else "ignore"
+        is_moment = name_key(name).endswith(("at", "on"))  # as in "cancelled at"
+        return "status" if is_moment or is_true_or_false(words).all() else "ignore"
     if words.empty or len(words) > MOST_EVENT_TYPES:
         return "ignore"
     undoing = [word for word in words if meaning_of(word) in ("return", "failure")]

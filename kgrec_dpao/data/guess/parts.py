@@ -59,11 +59,10 @@ def _continues(first: TableSource, later: TableSource, flag: str, encoding: str)
         return False
     if keys := partition_keys(one).keys():
         return keys == partition_keys(other).keys()
-    # Two tables of attributes may be as wide by chance.
-    if re.fullmatch(_NOT_TEXT, other.name) or (
-        flag in ("items", "users") and not are_named_alike(one, other)
-    ):
+    if re.fullmatch(_NOT_TEXT, other.name):
         return False
+    if flag in ("items", "users") and not are_named_alike(one, other):
+        return False  # two tables of attributes may be as wide by chance
     rest = peek(other, flag, encoding)
     if not rest or rest.spec.header or not is_data(rest.first_row, rest.sample or [rest.first_row]):
         return False

@@ -167,11 +167,10 @@ def find_quotes(path: Path, spec: TableSpec, name: str) -> str:
 def is_well_quoted(lines: Iterable[str], separator: str, quotes: str) -> bool:
     """Whether every quote that opens a cell also closes it, spaces aside."""
     padding = re.compile(f'" +(?={re.escape(separator)}|$)')
+    unpadded = (padding.sub('"', line) for line in lines)
     try:
         with _long_cells():
-            for _ in row_reader(
-                (padding.sub('"', line) for line in lines), separator, quotes, True
-            ):
+            for _ in row_reader(unpadded, separator, quotes, strict=True):
                 pass
     except csv.Error:
         return False

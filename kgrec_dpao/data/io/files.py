@@ -150,11 +150,8 @@ def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
     if name.endswith(".zip"):
         with zipfile.ZipFile(archive) as zipped:
             for entry in zipped.infolist():
-                yield (
-                    entry.filename,
-                    entry.file_size,
-                    None if entry.is_dir() else zipped.open(entry),
-                )
+                content = None if entry.is_dir() else zipped.open(entry)
+                yield entry.filename, entry.file_size, content
     elif name.endswith(_TAR_ENDINGS):
         with tarfile.open(archive) as tar:
             for member in tar:

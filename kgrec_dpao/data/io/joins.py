@@ -22,27 +22,19 @@ def joined(source: Source, join: JoinSpec, other: Source) -> Source:
     assert source.flat is not None
     table = whole(source)
     keys, theirs = keyed_rows(other, join.key, [*join.adds, *join.fills])
-    rows, is_lost = match(
-        table,
-        join.column,
-        keys,
-        other.name,
-        join.key,
-        may_be_few=not (join.entity or join.required),
-    )
+    may_be_few = not (join.entity or join.required)
+    rows, is_lost = match(table, join.column, keys, other.name, join.key, may_be_few)
     cells = table.cells
     for name, own in join.adds.items():
         cells = cells.assign(**{own: _taken(theirs[name], rows)})
     for name in join.fills:
-        text, inherited = table.text(name), _taken(cells_as_text(theirs[name]), rows)
-        cells = cells.assign(
-            **{name: text.mask(text == "", as_text(pd.Series(inherited, text.index)))}
-        )
+        text = table.text(name)
+        inherited = as_text(pd.Series(_taken(cells_as_text(theirs[name]), rows), text.index))
+        cells = cells.assign(**{name: text.mask(text == "", inherited)})
     if join.entity and join.entity != join.column:  # a row without a name goes by its key
         names = cells_as_text(cells[join.entity])
-        cells = cells.assign(
-            **{join.entity: names.mask(is_missing(names), table.text(join.column))}
-        )
+        names = names.mask(is_missing(names), table.text(join.column))
+        cells = cells.assign(**{join.entity: names})
     table.cells = cells
     if join.required and is_lost.any():
         lost = cells_as_text(cells[join.column][is_lost][:1]).iloc[0]

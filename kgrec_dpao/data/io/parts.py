@@ -80,10 +80,8 @@ def read_parquet(paths: Sequence[Path], name: str) -> pd.DataFrame:
     try:
         schemas = [pq.read_schema(path) for path in paths]
         for path, schema in zip(paths, schemas, strict=True):
-            # A later part may have gained a column.
-            if not (
-                set(schema.names) >= set(schemas[0].names) or {*schemas[0].names} > {*schema.names}
-            ):
+            names, first = set(schema.names), set(schemas[0].names)
+            if not (names >= first or names < first):  # either part may have gained a column
                 raise unlike_parts(path, paths[0])
         schema = pa.unify_schemas(schemas, promote_options="permissive")
         keys = [

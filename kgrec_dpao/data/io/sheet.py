@@ -30,8 +30,13 @@ class Sheet:
     kinds: dict[str, str] = field(default_factory=dict)  # as given, and the column of titles
 
     @property
+    def is_log(self) -> bool:
+        """Whether it is a log of interactions that describes its items too."""
+        return self.spec.column("id") is None
+
+    @property
     def id_column(self) -> str:
-        return self.spec.name_of("id" if self.spec.column("id") else "item")
+        return self.spec.name_of("item" if self.is_log else "id")
 
     def role_of(self, name: str) -> ColumnSpec | None:
         """How the column or property ``name`` is used."""

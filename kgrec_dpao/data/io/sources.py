@@ -70,11 +70,9 @@ TableSources: TypeAlias = TableSource | Sequence[TableSource]
 
 def as_list(sources: TableSources) -> list[TableSource]:
     """One source or several, as a list."""
-    return (
-        list(sources)
-        if isinstance(sources, Sequence) and not isinstance(sources, str)
-        else [sources]
-    )
+    if isinstance(sources, Sequence) and not isinstance(sources, str):
+        return list(sources)
+    return [sources]
 
 
 def is_same_source(first: TableSource, second: TableSource) -> bool:
@@ -133,9 +131,9 @@ def _format_of(path: Path, name: object) -> Format:
     suffix = path.suffix.lower()
     with path.open("rb") as file:
         start = file.read(200)
-    unread = [kind for mark, kind in _UNREAD_BYTES.items() if re.match(mark, start)]
-    for kind in [suffix] * (suffix in _UNREAD) + unread:
-        raise DataError(f"{name}: {kind} is not read; save it as CSV, .xlsx or Parquet.")
+    by_bytes = (kind for mark, kind in _UNREAD_BYTES.items() if re.match(mark, start))
+    if unread := suffix if suffix in _UNREAD else next(by_bytes, None):
+        raise DataError(f"{name}: {unread} is not read; save it as CSV, .xlsx or Parquet.")
     marked = (kind for mark, kind in _FIRST_BYTES.items() if re.match(mark, start))
     return _FORMATS.get(suffix) or next(marked, "text")
 

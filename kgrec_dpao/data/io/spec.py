@@ -65,9 +65,7 @@ class ColumnSpec(_Strict):
     date_order: DateOrder | None = None  # of dates such as 01/02/2024
     date_format: str | None = None  # for strptime; without one, the usual spellings are read
     separator: str | None = Field(default=None, min_length=1)  # in lists that have no brackets
-    bins: int | None = Field(
-        default=None, ge=1
-    )  # without a number, it follows from the table's size
+    bins: int | None = Field(default=None, ge=1)  # by default, it follows from the table's size
     ignore_case: bool = False  # whether Shoes, shoes and SHOES. are one value
     missing: tuple[str, ...] = ()  # ids that stand for no id, such as NULL
     prefix: str = ""  # put before each id, to keep two numberings apart
@@ -117,9 +115,7 @@ class TableSpec(_Strict):
     format: Format
     encoding: str = "utf-8"
     separator: str = Field(default=",", min_length=1, pattern=r'^[^"\r\n]+$')
-    quotes: Literal["double", "backslash", "none"] = (
-        "double"  # how a quote inside a cell is written
-    )
+    quotes: Literal["double", "backslash", "none"] = "double"  # how a quote in a cell is written
     sheet: str | None = None
     first_row: int = Field(default=1, ge=1)  # the header's, or without one the first row of data
     header: bool = True
@@ -128,9 +124,7 @@ class TableSpec(_Strict):
     records: RecordsSpec | None = None
     family: FamilySpec | None = None
     columns: tuple[ColumnSpec, ...]  # with those that partitions, records and joins add
-    properties: tuple[
-        ColumnSpec, ...
-    ] = ()  # in long form, one for each name in the property column
+    properties: tuple[ColumnSpec, ...] = ()  # in long form, the names in the property column
     # Of a log: its money, with the role "price" (of one unit) or "total" (of the row). It stands
     # apart from ``columns`` because a price may describe the item too.
     value: ColumnSpec | None = None
@@ -212,9 +206,8 @@ def _check_table(flag: str, table: TableSpec) -> None:
     for role in {*needed, *roles} - {"ignore", "status", *ATTRIBUTE_ROLES}:
         if roles.count(role) != 1:
             raise ValueError(f"{flag} must have exactly one column with the role {role}")
-    if table.value and not (
-        table.value.role in ("price", "total") and table.value.name in table.names
-    ):
+    value = table.value
+    if value and not (value.role in ("price", "total") and value.name in table.names):
         raise ValueError("value must name one of the columns, with the role price or total")
     _check_shape(table)
     if ("property" in roles) != ("value" in roles):
@@ -252,7 +245,7 @@ def load_spec(path: PathLike) -> BuildSpec:
         return BuildSpec.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]
-        place = "".join(f", {'.'.join(map(str, keys))}" for keys in [first["loc"]] if keys)
+        place = f", {'.'.join(map(str, first['loc']))}" if first["loc"] else ""
         problem = first["msg"].removeprefix("Value error, ")
         raise DataError(f"{path}{place}: {problem}; correct the spec.") from error
 

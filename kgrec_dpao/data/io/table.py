@@ -29,6 +29,7 @@ _TOTALS = (
 _LAST_TOTAL = r"(?i:(grand )?totals?:?\t.*\d.*)"  # in the last row it may have words too
 _REMARK = r"\(\d+ rows?( affected)?\)|# [^\t]*|```|\x1a"
 _RULE = r"[-+=:\s]*(---|===)[-+=:\s]*"
+_CLOSING = f"{_TOTALS}|{_LAST_TOTAL}|{_REMARK}|{_RULE}"
 _MOST_CLOSING_ROWS = 5
 _GUARDED = r"^'('*[=+@-])"  # as an export keeps a spreadsheet from running an id
 _ROUNDED_ID = r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}"
@@ -203,9 +204,7 @@ def _read_grid(source: Source, spec: TableSpec, columns: list[str], table: Table
         closing = pd.concat([closing, chunk.tail(_MOST_CLOSING_ROWS)]).tail(_MOST_CLOSING_ROWS)
     table.cells = pd.concat(parts) if parts else pd.DataFrame()
     for row in reversed(closing.index if spec.skip_totals else []):
-        if not re.fullmatch(
-            f"{_TOTALS}|{_LAST_TOTAL}|{_REMARK}|{_RULE}", _joined(closing.loc[row])
-        ):
+        if not re.fullmatch(_CLOSING, _joined(closing.loc[row])):
             break
         notes.dropped(
             1, f"a closing row of totals or remarks ({table.place(row)})", logging.WARNING
