@@ -13,7 +13,7 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import limits, notes
-from kgrec_dpao.data.events.ratings import dislike_range, is_yes_or_no
+from kgrec_dpao.data.events.ratings import disliked_ratings
 from kgrec_dpao.data.events.types import (
     EVIDENCE,
     GUEST,
@@ -72,7 +72,7 @@ class EventRules:
     ) -> Self:
         """The first log decides what is guessed. A published protocol keeps low ratings."""
         main = next(iter(logs))
-        lowest, minimum = _disliked_ratings(main.get("rating"), min_rating, is_published)
+        lowest, minimum = disliked_ratings(main.get("rating"), min_rating, is_published)
         is_label = "weight" in main and _is_label(main["weight"])
         return cls(_roles_of_types(logs, named), minimum, is_label, lowest)
 
@@ -173,34 +173,6 @@ def as_times(times: pd.Series) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(times):
         return times.to_numpy(np.int64 if pd.api.types.is_integer_dtype(times) else np.float64)
     return pd.factorize(times, sort=True)[0]
-
-
-def _disliked_ratings(
-    ratings: pd.Series | None, given: float | None, is_published: bool
-) -> tuple[float | None, float | None]:
-    """``EventRules.lowest_rating`` and ``min_rating``."""
-    if ratings is None:
-        return None, None
-    if given is not None:
-        if not (ratings >= given).any():
-            raise DataError(
-                f"No rating reaches {given:g}; the highest is {ratings.max():g}. "
-                f"Lower {option('min_rating')}."
-            )
-        return None, float(given)
-    override = f"{option('min_rating')} overrides this."
-    if is_yes_or_no(ratings):
-        notes.chose(f"The ratings are yes or no, so only 1 is a yes. {override}")
-        return None, 1.0
-    found = None if is_published else dislike_range(ratings)
-    if found is None:
-        why = "a published or given split keeps" if is_published else "they are on no usual scale"
-        notes.chose(
-            f"Every rating counts as a positive, as {why}{' them' * is_published}. {override}"
-        )
-        return None, None
-    notes.chose(f"A rating below {found[1]:g}, the middle of the scale, is a dislike. {override}")
-    return found
 
 
 def _roles_of_types(logs: Collection[pd.DataFrame], named: NamedTypes) -> dict[str, str]:

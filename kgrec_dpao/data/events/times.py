@@ -13,6 +13,9 @@ from kgrec_dpao.errors import UsageError
 _LONGEST_GAP_YEARS = 10
 _DAY = np.timedelta64(1, "D")
 _RECENT_MOMENTS = 50  # whose gaps show how long a pause is usual
+# A gap this long is looked at. With no sound row beside them, only about a year tells a slip from
+# a pause, and with too few gaps to know the usual one, only about a decade.
+_MONTH, _ABOUT_A_YEAR, _ABOUT_A_DECADE = 30 * _DAY, 300 * _DAY, 3000 * _DAY
 
 
 def has_dates(times: pd.Series) -> bool:
@@ -107,17 +110,16 @@ def _latest_sound_date(times: np.ndarray, users: pd.Series, known: np.ndarray) -
     if np.mean((known if len(known) else times) > tomorrow) < 0.5:  # else the log is made up
         moments = moments[: max(1, np.searchsorted(moments, tomorrow, "right"))]
     gaps = np.diff(moments)
-    for place in np.flatnonzero(gaps > 30 * _DAY)[-_RECENT_MOMENTS:]:
+    for place in np.flatnonzero(gaps > _MONTH)[-_RECENT_MOMENTS:]:
         if len(known) and moments[place] < known.max():
             continue
         is_later = times > moments[place]
         n_later = users[is_later & (times <= moments[-1])].nunique()
         usual = gaps[max(0, place - _RECENT_MOMENTS) : place]
-        # With no sound row beside them, only a gap of about a year tells a slip from a pause.
-        is_long = gaps[place] > (300 * _DAY if is_later.all() else 10 * max([_DAY, *usual]))
+        is_long = gaps[place] > (_ABOUT_A_YEAR if is_later.all() else 10 * max([_DAY, *usual]))
         # When a shop opens again, more than a customer or two come.
         is_few = n_later <= max(1, users.nunique() // 50)
         is_few &= is_later.sum() <= max(1, (len(known) + len(times)) // 10)
-        if is_long and is_few and (len(usual) >= 10 or gaps[place] > 3000 * _DAY):
+        if is_long and is_few and (len(usual) >= 10 or gaps[place] > _ABOUT_A_DECADE):
             return moments[place]
     return moments[-1]
