@@ -120,9 +120,8 @@ def _titles_help(ckg: CKG, content: Content) -> bool:
             f"validation pairs to test that on; {use} uses them."
         )
         return False
-    _, encoded = ItemEncoder.fit(
-        Content({}, content.titles), ckg.items.index[:n_items], n_items, True
-    )
+    only_titles = Content({}, content.titles)
+    _, encoded = ItemEncoder.fit(only_titles, ckg.items.index[:n_items], n_items, uses_titles=True)
     gain = validation_gain(encoded.features, history, valid, _nodes_by_item(ckg, n_items))
     result = f"they change a quick model's validation nDCG by {gain.relative:+z.1%}"
     notes.chose(

@@ -207,9 +207,8 @@ def _among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
         for ids, end in zip(known, ("user", "item"), strict=True)
     )
     # An id that the others lack has position -1, which makes its key negative.
-    return pd.Index(packed(users, items)).isin(packed(*map(codes_of, known))) & has_role(
-        rows, TARGET
-    )
+    keys = pd.Index(packed(users, items))
+    return keys.isin(packed(*map(codes_of, known))) & has_role(rows, TARGET)
 
 
 def _count_pairs(rows: pd.DataFrame) -> int:
