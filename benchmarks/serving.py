@@ -35,7 +35,7 @@ from kgrec_dpao.live.store import EVENTS, Store
 
 REQUIREMENTS = HERE.parent / "requirements-serve.txt"
 CLIENTS, SWAPS, STARTS, SAMPLE = 16, 10, 3, 20_000
-EVENTS_A_SECOND, WRITERS = 200, 16
+EVENTS_A_SECOND, WRITERS = 200, 64
 
 
 class Server(NamedTuple):
@@ -183,7 +183,8 @@ def across_kills(python: Path, link: Path, ckg: kg.CKG, workers: int, kills: int
 
     async def until_killed(server: Server, label: int, seconds: float) -> None:
         events = events_for(ckg, EVENTS_A_SECOND, label)
-        sending = asyncio.create_task(send_events(server.port, events, acknowledged))
+        await send_events(server.port, events[:1], acknowledged)  # so that every kill has a stake
+        sending = asyncio.create_task(send_events(server.port, events[1:], acknowledged))
         await asyncio.sleep(seconds)
         for process in server.family():
             process.kill()
@@ -251,9 +252,10 @@ def measure(python: Path, folder: Path, workers: int, seconds: float, kills: int
             for name, paths in requests.items():
                 asyncio.run(ask(server.port, paths[-1]))  # the first may build an index
                 yield [name, *under_load(server, paths, 1, lambda: asyncio.sleep(seconds / 3))]
-            writing = partial(send_events, server.port, events, waits)
             name = f"Lists, with {EVENTS_A_SECOND} events a second"
-            yield [name, *under_load(server, lists, CLIENTS, writing)]
+            for half, clients in enumerate([CLIENTS // 4, CLIENTS]):
+                writing = partial(send_events, server.port, events[half::2], waits)
+                yield [name, *under_load(server, lists, clients, writing)]
 
         with serving(python, link, workers) as server:
             start = statistics.median([*starts, server.seconds_to_start])

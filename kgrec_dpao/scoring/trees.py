@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 _ROWS_AT_ONCE = 512  # whose masks stay in the cache
+_BELOW_ZERO = np.nextafter(-float(np.float32(1e-35)), -1)  # LightGBM reads anything nearer as 0
 _NAN_GOES_LEFT, _KNOWS_NAN = 2, 8  # bits of LightGBM's decision_type
 
 
@@ -29,6 +30,7 @@ class Forest:
             leaves: list[int] = []
             for node, bits in _left_bits(tree, 0 if tree["left_child"] else -1, leaves):
                 threshold, kind = float(tree["threshold"][node]), int(tree["decision_type"][node])
+                threshold = min(threshold, _BELOW_ZERO) if threshold < 0 else threshold
                 nan_goes_left = kind & _NAN_GOES_LEFT if kind & _KNOWS_NAN else threshold >= 0
                 tests[int(tree["split_feature"][node])] += [
                     (threshold, number, bits, nan_goes_left)

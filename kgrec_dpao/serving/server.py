@@ -26,9 +26,10 @@ from kgrec_dpao.serving.access import Access
 from kgrec_dpao.serving.app import make_app
 from kgrec_dpao.serving.live import Live
 from kgrec_dpao.serving.served import WatchingService
-from kgrec_dpao.serving.workers import WorkerServer, supervise
+from kgrec_dpao.serving.workers import WorkerServer, one_each, supervise
 
 logger = logging.getLogger(__name__)
+_BACKLOG = 2048
 _SHUTDOWN_SECONDS = 3  # for open requests to end after SIGTERM or Ctrl-C
 # A request gives up the GIL many times, and may wait this long for it each time.
 _SWITCH_SECONDS = 1e-4
@@ -61,7 +62,7 @@ def serve_path(
         raise UsageError(f"{option('host', host)} is no address ({error.strerror}).") from error
     access = Access.at(host, str(found[0]), **choices)
     try:
-        listener = socket.create_server(found, family=family, backlog=2048)
+        listener = socket.create_server(found, family=family, backlog=_BACKLOG)
     except OSError as error:
         raise DataError(
             f"Cannot listen on {host}:{port} ({error.strerror}); choose another {option('host')} "
@@ -84,6 +85,7 @@ def serve_path(
         )
         config.load()
         address, port, *_ = listener.getsockname()
+        listeners = one_each(listener, workers, _BACKLOG) if workers > 1 else [listener]
         logger.info("Serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)
         service.served.log_notices()
         if not (live.store and live.store.is_writable):
@@ -97,11 +99,11 @@ def serve_path(
             return
         parent = os.getpid()
 
-        def work() -> None:
+        def work(number: int) -> None:
             server = WorkerServer(config, parent)
             gc.freeze()  # a collection would write to the shared pages, and so copy them
             with using_threads(threads):
-                server.run([listener])
+                server.run([listeners[number]])
 
         supervise(work, workers, lambda: _swap(services), check_every)
 

@@ -12,6 +12,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.process import BaseProcess
 from types import FrameType
 
@@ -54,31 +55,46 @@ class WorkerServer(uvicorn.Server):
                 break
 
 
+def one_each(listener: socket.socket, workers: int, backlog: int) -> list[socket.socket]:
+    """Sockets in place of ``listener``, among which the kernel deals out the connections.
+
+    From one socket, the first worker to wake takes a whole burst, and a backend's pool then keeps
+    them for good. These outlast their workers, so a swap drops no connection that is waiting.
+    """
+    address, family = listener.getsockname(), listener.family
+    listener.close()  # it has shown that no other server has the port
+    return [
+        socket.create_server(address, family=family, backlog=backlog, reuse_port=True)
+        for _ in range(workers)
+    ]
+
+
 def supervise(
-    work: Callable[[], None], workers: int, swap: Callable[[], bool], check_every: float
+    work: Callable[[int], None], workers: int, swap: Callable[[], bool], check_every: float
 ) -> None:
-    """Keep ``workers`` forks of ``work`` running, and replace them when ``swap`` says so.
+    """Keep ``workers`` numbered forks of ``work`` running, and replace them when ``swap`` says so.
 
     A swap waits until the last one's workers have retired, so at most two runs are in memory.
     """
-    active: list[BaseProcess] = []
+    active: dict[int, BaseProcess] = {}
     retiring: list[BaseProcess] = []
 
     def start_workers() -> None:
-        active.extend(_fork(work) for _ in range(workers - len(active)))
+        active.update((n, _fork(partial(work, n))) for n in range(workers) if n not in active)
 
     previous, checked = signal.signal(signal.SIGTERM, _stop), time.monotonic()
     try:
         while True:
-            for worker in [worker for worker in active if not worker.is_alive()]:
-                logger.error("A worker ended with %s; starting another.", worker.exitcode)
-                active.remove(worker)
+            for number in [number for number, worker in active.items() if not worker.is_alive()]:
+                logger.error(
+                    "A worker ended with %s; starting another.", active.pop(number).exitcode
+                )
             retiring = [worker for worker in retiring if worker.is_alive()]
             start_workers()
             time.sleep(_TICK)
             if check_every and not retiring and time.monotonic() - checked >= check_every:
                 if swap():
-                    retiring, active = active, []
+                    retiring, active = [*active.values()], {}
                     start_workers()
                     for worker in retiring:
                         if worker.is_alive() and worker.pid:
@@ -88,7 +104,7 @@ def supervise(
         pass
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        everyone = [*active, *retiring]
+        everyone = [*active.values(), *retiring]
         for worker in everyone:
             worker.terminate()
         for worker in everyone:

@@ -26,11 +26,11 @@ BULK = {"users": list(CKG.users)[:20], "k": 1000, "diversity": 1}
 def slow(monkeypatch):
     state, recommend = SimpleNamespace(go=Event(), calls=0), Recommender.recommend
 
-    def held(self, users, history, k, controls):
+    def held(self, users, history, k, *rest):
         if k == BULK["k"]:
             state.calls += 1
             state.go.wait(60)
-        return recommend(self, users, history, min(k, 2), controls)
+        return recommend(self, users, history, min(k, 2), *rest)
 
     server = uvicorn.Server(uvicorn.Config(make_app(kg.train(CKG, "ease")), log_config=None))
     monkeypatch.setattr(Recommender, "recommend", held)
