@@ -4,7 +4,7 @@ import logging
 import os
 from pathlib import Path
 
-from kgrec_dpao.caller import spelled
+from kgrec_dpao.caller import called_from, option, spelled
 from kgrec_dpao.data.datasets.catalogue import CATALOGUE
 from kgrec_dpao.data.datasets.demo import DEMO, SYNTHETIC
 from kgrec_dpao.data.datasets.folder import data_folder, dataset_name, is_dataset_name
@@ -48,7 +48,9 @@ def graph_folder(path_or_name: PathLike) -> Path:
         demo_ckg(name).save(stored_folder(name))
         return stored_folder(name)
     if name in CATALOGUE:
-        raise DataError(f"{name} is not built yet; run: kgrec build-ckg --dataset {name}")
+        with called_from("shell"):  # only the command downloads
+            command = f"kgrec build-ckg {option('dataset', name)}"
+        raise DataError(f"{name} is not built yet; run: {command}")
     known = {*stored_names(), *CATALOGUE, *SYNTHETIC}
     raise UsageError(f"{unknown_name('data set', text, known)} Or make it with build-ckg.")
 

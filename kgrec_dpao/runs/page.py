@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from kgrec_dpao.caller import spelled
 from kgrec_dpao.dpao.selection import depth_pairs
 from kgrec_dpao.evaluation.significance import Outcome, paired_test
 from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
@@ -114,7 +115,8 @@ def _untested(run: RunState, name: str, metric: str) -> tuple[Verdict, list[Part
         f"{name} reached a {words[part]} {metric} of {scores[metric]:.4f} before it learned its "
         f"held-out events{f', where {listed(beside)}' if beside else ''}.",
         f"That is an estimate from {counted(users['evaluated_users'], 'user')} and 1 seed. To "
-        "score the run as it is now, give later events to kgrec evaluate --interactions.",
+        "score the run as it is now, give later events to "
+        f"{spelled(python='kg.evaluate', shell='kgrec evaluate --interactions')}.",
     )
     columns = {f"{name}, {words[part]}": scores for part, scores in measured.items()}
     columns |= {f"{title}, {words[part]}": floor for title, floor in floors.items()}

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kgrec_dpao.caller import spelled
 from kgrec_dpao.errors import DataError, UsageError, needing_packages
 from kgrec_dpao.graph.ckg_format import forgotten_at, write_fields
 from kgrec_dpao.graph.forgotten import Forgotten, keep_out_under, note_place
@@ -81,8 +82,11 @@ def load_state(
 
         find_device(device)
     if is_unfinished(folder) and not RUN_FORMAT.holds(folder):
-        command = shlex.join(["kgrec", "train", "--resume", str(folder)])
-        raise DataError(f"The run at {folder} is unfinished; run: {command}")
+        remedy = spelled(
+            python="repeat the call that began it.",
+            shell=f"run: kgrec train --resume {shlex.quote(str(folder))}",
+        )
+        raise DataError(f"The run at {folder} is unfinished; {remedy}")
     state = _read(folder, device, backbone)
     if has_been_rebuilt(state.ckg, built_fingerprint(state.record, state.ckg)):
         logger.warning(

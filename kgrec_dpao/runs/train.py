@@ -204,8 +204,8 @@ def _trained_in(
             message = f"{error} The best epoch before it is saved in {folder}."
             raise Diverged(message, error.run) from None
         except (KeyboardInterrupt, OSError):
-            flags = [str(folder), *(f"--backbone={name}" for name in plan.own)]
-            command = f"kgrec train --resume {shlex.join(flags)}"
+            flags = [option("resume", folder), *(option("backbone", name) for name in plan.own)]
+            command = f"kgrec train {' '.join(flags)}"
             logger.info("To resume: %s", spelled(python="repeat the call.", shell=command))
             raise
         if writes:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.caller import setting
+from kgrec_dpao.caller import option, setting
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Scorer
@@ -40,7 +40,7 @@ class ItemIndex:
         if not isinstance(scorer, EmbeddingScorer):
             raise UsageError(
                 "An approximate index needs scores that are dot products; serve a model such as "
-                "kgin, lightgcn or als, or leave out --approximate."
+                f"kgin, lightgcn or als, or leave out {option('approximate', True)}."
             )
         if hop_weights_of(scorer):
             raise UsageError(
@@ -113,7 +113,7 @@ def _inverted_file(items: np.ndarray) -> Any:
         import faiss
     except ImportError as error:
         raise UsageError(
-            "--approximate needs FAISS: pip install '.[index]' in the checkout."
+            f"{option('approximate', True)} needs FAISS: pip install '.[index]' in the checkout."
         ) from error
 
     width = items.shape[1]

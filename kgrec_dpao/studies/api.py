@@ -1,6 +1,5 @@
 """The four studies. Their commands call these functions too."""
 
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Any
 
 from kgrec_dpao.callbacks import Step, Summary
 from kgrec_dpao.callbacks.base import CallbackList, Callbacks
-from kgrec_dpao.caller import option
+from kgrec_dpao.caller import called_from, option
 from kgrec_dpao.data.datasets.folder import is_dataset_name
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.splits import held_out_part
@@ -158,7 +157,7 @@ def compare(
         for one, row in product(tunings, found["models"]):
             if one.plan.name == row["name"] == found["answer"]:
                 best = one.plan.given(row["settings"])
-                found = _with_command(study, found, ckg, best, chosen, "--final")
+                found = _with_command(study, found, ckg, best, chosen, final=True)
         return _concluded(study, found, chosen, {})
 
 
@@ -289,7 +288,7 @@ def _with_command(
     dataset: CKG | PathLike | None,
     plan: Plan,
     options: StudyOptions,
-    *flags: str,
+    final: bool = False,
 ) -> Results:
     """Store the plan's settings, and add the command that trains it from any working folder.
 
@@ -310,9 +309,10 @@ def _with_command(
     graph = str(dataset or study.ckg.name)
     if CKG_FORMAT.holds(Path(graph)) or not is_dataset_name(graph):
         graph = str(Path(graph).resolve())
-    words = ["kgrec", "train", "--dataset", graph, "--backbone", plan.backbone]
-    words += [*["--dpao"] * bool(plan.dpao), "--config", str(config.resolve()), *flags]
-    command = shlex.join(words)
+    flags = {"dataset": graph, "backbone": plan.backbone, "dpao": bool(plan.dpao)}
+    flags |= {"config": config.resolve(), "final": final}
+    with called_from("shell"):
+        command = " ".join(["kgrec train", *(option(*flag) for flag in flags.items() if flag[1])])
     return found | {"command": command, "verdict": [*found["verdict"], BEFORE_COMMAND + command]}
 
 
