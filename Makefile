@@ -2,11 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 SERVING := .venv-serve/installed
+PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 
 # Modules are compiled when first imported, so their bytecode must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs
+.PHONY: demo test quick lint docs
 
 demo: $(INSTALLED)
 	$(BIN)/python cli.py build-ckg --dataset demo-shop --force
@@ -15,7 +16,10 @@ demo: $(INSTALLED)
 
 # The tests start their servers from an environment that has only requirements-serve.txt.
 test: $(INSTALLED) $(SERVING)
-	KGREC_SERVE_PYTHON="$(CURDIR)/.venv-serve/bin/python" $(BIN)/python -m pytest -n 2 --dist worksteal
+	KGREC_SERVE_PYTHON="$(CURDIR)/.venv-serve/bin/python" $(PYTEST)
+
+quick: $(INSTALLED)
+	$(PYTEST) -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -10,13 +11,13 @@ from urllib.parse import quote, urlsplit
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
 from kgrec_dpao.commands.main import main
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 SECRET = "s3cr3t"
 PASSWORD = f"{SECRET}#@/{SECRET}"  # of PostgreSQL
+SLOW_FIXTURES = {"browser", "light_kgrec", "postgres", "shared_data"}
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -24,6 +25,36 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries' objects live to the end, so the garbage collector need never walk them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker("slow")
+    yield
+    # Slow files go first, so that no core is left alone with a long test at the end.
+    items.sort(key=lambda item: not item.getparent(pytest.Module).get_closest_marker("slow"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """Only a power cut could tell. The programs that tests start do wait."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +97,8 @@ def browser():
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if program is None:
         pytest.skip("needs chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
 

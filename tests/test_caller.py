@@ -58,6 +58,7 @@ def test_the_library_spells_no_flag_itself_and_names_only_real_ones():
         (str(path.relative_to(PACKAGE)), flag)
         for path in PACKAGE.rglob("*.py")
         if not path.is_relative_to(PACKAGE / "commands") and path.name != "caller.py"
-        for flag in faults(ast.parse(path.read_bytes()))
+        if re.search(rb"--|option\(", source := path.read_bytes())
+        for flag in faults(ast.parse(source))
     ]
     assert found == []

@@ -64,6 +64,8 @@ def as_ids(values: pd.Series) -> pd.Series:
     if isinstance(values.dtype, pd.CategoricalDtype) and _are_ids(values):
         codes, ids = values.cat.codes.to_numpy(), values.cat.categories
         in_use = np.bincount(codes, minlength=len(ids)) > 0
+        if in_use.all() and not values.cat.ordered:
+            return values.rename(None)
         codes = (np.cumsum(in_use, dtype=np.int32) - 1)[codes]
         return pd.Series(pd.Categorical.from_codes(codes, ids[in_use]), index=values.index)
     if values.dtype == object:

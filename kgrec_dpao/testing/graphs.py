@@ -1,6 +1,8 @@
 """Small graphs to test a model on."""
 
 from collections.abc import Sequence
+from copy import deepcopy
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -13,8 +15,15 @@ Rows = Sequence[Sequence[str]]
 
 
 def build(pairs: Rows, triples: Rows | None = None, test: Rows | None = None) -> CKG:
+    """Building takes longer than a brief training, so the same rows get a copy of one graph."""
+    tables = (None if rows is None else tuple(map(tuple, rows)) for rows in (pairs, triples, test))
+    return deepcopy(_built(*tables))
+
+
+@lru_cache(maxsize=32)
+def _built(pairs: Rows, triples: Rows | None, test: Rows | None) -> CKG:
     def table(rows: Rows | None, *columns: str) -> pd.DataFrame | None:
-        return None if rows is None else pd.DataFrame(rows, columns=columns)
+        return None if rows is None else pd.DataFrame(list(rows), columns=columns)
 
     return build_ckg(
         table(pairs, "user", "item"),
