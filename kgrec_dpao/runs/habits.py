@@ -3,14 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from kgrec_dpao.dpao.wording import describe_check, describe_readout
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.embeddings import hop_weights_of
+from kgrec_dpao.scoring.ranking import ranked_lists
 
 _SHOWN_ITEMS, _FEWEST_USERS = 8, 20  # fewer users say little of an item
-_NAMED_ITEMS = 3
+_NAMED_ITEMS, _SAMPLED_USERS, _LIST_LENGTH = 3, 200, 10
 _USER_GROUPS = ("Regulars", "In between", "Explorers")
 
 
@@ -19,14 +21,14 @@ class Habit(NamedTuple):
 
     name: str
     size: int  # the item's users, or the group's
-    weight: float  # of a user's own edge
     repeated: float  # the share of the edges that were walked again
+    favour: float  # an item's weight on a user's own edge; the share of past items in users' lists
 
 
 class Habits(NamedTuple):
     again: list[Habit]  # the items on which the item agent puts most weight on having had them
     once: list[Habit]
-    users: list[Habit]  # in thirds, by the user agent's weight
+    users: list[Habit]  # in thirds, by how often they came back for an item
 
 
 def learned_habits(run: RunState) -> Habits | None:
@@ -35,23 +37,29 @@ def learned_habits(run: RunState) -> Habits | None:
     if not (hops and kept == "per-node" and run.ckg.repeats):
         return None
     users, items = hops.paths.known_habits
-    of_users, of_items = np.split(hops.by_node()["own"], [len(users)])
+    weights = hops.by_node()["own"][len(users) :]
     known = np.flatnonzero(items[:, 0] >= min(_FEWEST_USERS, items[:, 0].max()))
-    order, shown = known[np.argsort(-of_items[known])], min(_SHOWN_ITEMS, max(len(known) // 2, 1))
+    order, shown = known[np.argsort(-weights[known])], min(_SHOWN_ITEMS, max(len(known) // 2, 1))
 
-    def habit(name: str, size: float, weights: np.ndarray, sums: np.ndarray) -> Habit:
-        return Habit(name, int(size), float(weights.mean()), sums[:, 1].sum() / sums[:, 0].sum())
+    def of_item(item: int) -> Habit:
+        size, repeated = items[item, :2]
+        return Habit(item_name(run.ckg, item), int(size), repeated / size, weights[item])
 
-    again, once = (
-        [habit(item_name(run.ckg, i), items[i, 0], of_items[[i]], items[[i]]) for i in some[:shown]]
-        for some in (order, order[::-1])
-    )
+    def of_group(name: str, members: np.ndarray) -> Habit:
+        # A user's weights also make up for the length of their history, so their lists say more.
+        sample = members[:: 1 + len(members) // _SAMPLED_USERS]
+        lists = ranked_lists(run.scorer, sample, nothing, _LIST_LENGTH)
+        rows = np.concatenate([part.items for part in lists])
+        is_past = hops.paths.known.binary[sample[:, None], rows].toarray()
+        edges, repeated = users[members, :2].sum(axis=0)
+        return Habit(name, len(members), repeated / edges, float(is_past.mean()))
+
+    nothing = sparse.csr_array((len(users), len(items)))
     active = np.flatnonzero(users[:, 0])
-    thirds = np.array_split(active[np.argsort(-of_users[active])], len(_USER_GROUPS))
-    groups = zip(_USER_GROUPS, thirds, strict=True)
-    return Habits(
-        again, once, [habit(n, len(x), of_users[x], users[x]) for n, x in groups if len(x)]
-    )
+    active = active[np.argsort(-users[active, 1] / users[active, 0], kind="stable")]
+    groups = zip(_USER_GROUPS, np.array_split(active, len(_USER_GROUPS)), strict=True)
+    again, once = ([*map(of_item, some[:shown])] for some in (order, order[::-1]))
+    return Habits(again, once, [of_group(*group) for group in groups if len(group[1])])
 
 
 def dpao_in_words(run: RunState) -> list[str]:
@@ -69,7 +77,6 @@ def dpao_in_words(run: RunState) -> list[str]:
         *lines,
         f"Most readily offered again to those who had them: {again}.",
         f"Least readily: {once}.",
-        f"It favours past items most for {regulars.size:,} regulars, who came back for "
-        f"{regulars.repeated:.0%} of theirs, and least for {explorers.size:,} explorers "
-        f"({explorers.repeated:.0%}).",
+        f"Past items fill {regulars.favour:.0%} of the top {_LIST_LENGTH} for regulars, the third "
+        f"of users who repeat most, and {explorers.favour:.0%} for explorers, who repeat least.",
     ]

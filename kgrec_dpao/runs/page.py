@@ -155,24 +155,24 @@ def _habits(run: RunState) -> list[Table]:
     if not (habits := learned_habits(run)):
         return []
     weight = "The weight is what having had an item adds to its score."
+    items, groups = ("Item", "Weight", "+.1f"), ("Group", "Past items in their top 10", ".0%")
     tables = (
-        ("Bought again", "Item", f"The items that DPAO most readily offers again. {weight}"),
-        ("Bought once", "Item", f"Those that it least readily offers again. {weight}"),
+        ("Bought again", *items, f"The items that DPAO most readily offers again. {weight}"),
+        ("Bought once", *items, f"Those that it least readily offers again. {weight}"),
         (
             "Regulars and explorers",
-            "Group",
-            "The users in thirds, by how much DPAO favours their past items. Explorers get more "
-            "that is new to them. In Python, run.depths() has each user's own_weight.",
+            *groups,
+            "The users in thirds, by how often they came back for an item, and what they get.",
         ),
     )
     return [
         Table(
             title,
-            [first, "Users", "Weight", "Came back for it"],
-            [[x.name, f"{x.size:,}", f"{x.weight:+.1f}", f"{x.repeated:.0%}"] for x in rows],
+            [first, "Users", "Came back for it", last],
+            [[x.name, f"{x.size:,}", f"{x.repeated:.0%}", format(x.favour, form)] for x in rows],
             caption,
         )
-        for (title, first, caption), rows in zip(tables, habits, strict=True)
+        for (title, first, last, form, caption), rows in zip(tables, habits, strict=True)
     ]
 
 

@@ -158,10 +158,8 @@ def test_the_page_says_what_is_bought_again_and_who_explores(run):
     goods = set(PRODUCTS.loc[PRODUCTS["category"].isin([*CONSUMABLES]), "title"])
     assert {row[0] for row in tables["Bought again"].rows} <= goods
     assert not {row[0] for row in tables["Bought once"].rows} & goods
-    assert [row[0] for row in tables["Regulars and explorers"].rows][::2] == [
-        "Regulars",
-        "Explorers",
-    ]
+    past = {row[0]: int(row[3].rstrip("%")) for row in tables["Regulars and explorers"].rows}
+    assert past["Regulars"] > past["Explorers"] + 20
     assert any("explorers" in line for line in page.verdict)
 
 
