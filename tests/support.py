@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from contextvars import Context
 from dataclasses import replace
 from functools import cache
-from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,6 @@ from hypothesis import strategies as st
 
 import kgrec_dpao as kg
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.commands.main import main
 from kgrec_dpao.models import LayeredBackbone
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.registry import MODELS
@@ -52,14 +50,6 @@ def features(*shape):
 def tastes_run(name):
     brief = {"epochs": 6} | (QUICK_DPAO if name == "auto" else {})
     return kg.train(two_tastes(), name, **({} if name in ("ease", "gfcf", "itemknn") else brief))
-
-
-def run_command(arguments, started):
-    """The target of a child process."""
-    os.environ["KGREC_DATA_DIR"] = "datasets"
-    import_module("kgrec_dpao.runs.train")
-    started.set()
-    main([str(argument) for argument in arguments])
 
 
 @contextmanager

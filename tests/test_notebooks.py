@@ -2,14 +2,18 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 
+from tests.support import two_tastes
+
 NOTEBOOKS = Path(__file__).resolve().parents[1] / "docs" / "notebooks"
-SMALL = "SEEDS, EPOCHS, TRIALS, DEPTH, BY_RELATION, MODELS = 1, 1, 1, 2, False, ['pop', 'ease']"
+SMALL = """GRAPH, MODELS = 'tastes', ['pop', 'ease']
+SEEDS, EPOCHS, TRIALS, DEPTH, BY_RELATION = 1, 1, 1, 2, False"""
 # By notebook: what must hold at its end, and what it must have shown.
 EXPECTED = {
     "shop": (
@@ -22,7 +26,7 @@ EXPECTED = {
     ),
     "own-layer": (
         "run.model.gates.abs().sum() > 0 and len(curves) == EPOCHS and len(study.table) == 4",
-        ["<strong>Run(gated with DPAO on demo)</strong>", "image/png", "Learning depths"],
+        ["<strong>Run(gated with DPAO on tastes)</strong>", "image/png", "Learning depths"],
     ),
 }
 
@@ -37,6 +41,7 @@ def cells_of(name):
 
 def test_the_notebooks_run_and_show_their_results(monkeypatch, tmp_path):
     assert {path.stem for path in NOTEBOOKS.glob("*.ipynb")} == set(EXPECTED)
+    replace(two_tastes(), name="tastes").save("tastes")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     for variable in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
         monkeypatch.setenv(variable, str(tmp_path / "jupyter"))

@@ -7,6 +7,8 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
+_FEW_CELLS = 1000  # Python looks at as many in less time than pandas takes to begin
+
 
 def cell_text(value: object) -> str:
     """A typed cell as a person reads it: 7.0 is ``7``, a list is ``a|b``, a gap is empty."""
@@ -24,6 +26,8 @@ def cell_text(value: object) -> str:
 
 def as_text(values: pd.Series) -> pd.Series:
     """Each cell as text, without the spaces around it and with its accents composed."""
+    if len(values) <= _FEW_CELLS and values.dtype == "str" and all(map(_is_plain, values.tolist())):
+        return values.copy()
     if isinstance(values.dtype, pd.CategoricalDtype):
         names = as_text(pd.Series(values.cat.categories)).array
         return pd.Series(names.take(codes_of(values), allow_fill=True, fill_value=""), values.index)
@@ -47,6 +51,10 @@ def as_text(values: pd.Series) -> pd.Series:
     if accented.any():
         text[accented] = text[accented].str.normalize("NFC").array
     return text
+
+
+def _is_plain(cell: object) -> bool:
+    return isinstance(cell, str) and cell.isascii() and cell == cell.strip() and "\0" not in cell
 
 
 def _is_text(value: bytes) -> bool:

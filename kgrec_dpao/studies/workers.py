@@ -3,6 +3,7 @@
 A job that runs out of memory then ends only itself, and its peak memory is its own.
 """
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -82,6 +83,7 @@ def _checked(answer: JobResult | str) -> JobResult:
 
 
 def _answer(task: Task, setup: Setup, pipe: Connection) -> None:
+    gc.freeze()  # a collection would walk, and so copy, all that the fork server has loaded
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     pipe.send(_attempt(task, setup))

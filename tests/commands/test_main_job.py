@@ -15,7 +15,12 @@ from kgrec_dpao.models.registry import MODELS
 from tests.support import QUICK_DPAO, build, two_tastes
 
 CLI = Path(__file__).resolve().parents[2] / "cli.py"
-QUICK = ["--epochs", 2, *(f"--set={key}={value}" for key, value in QUICK_DPAO.items())]
+QUICK = [
+    "--epochs",
+    2,
+    "--set=dim=16",
+    *(f"--set={key}={value}" for key, value in QUICK_DPAO.items()),
+]
 
 
 @pytest.fixture

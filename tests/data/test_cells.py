@@ -3,11 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kgrec_dpao import build_ckg
 from kgrec_dpao.commands.items import add_items
 from kgrec_dpao.commands.tables import spread_sources
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.ids import as_text
 from kgrec_dpao.data.io.numbers import parse_numbers
 from kgrec_dpao.graph.builders import read_attributes
 from kgrec_dpao.graph.new_items import ItemTables, read_new_items
@@ -167,3 +170,9 @@ def test_a_run_may_follow_the_tables_of_a_flag(tmp_path):
     (tmp_path / "run.json").touch()
     arguments = ["--items", "a.csv", "b.csv", str(tmp_path), "--out", "new"]
     assert spread_sources(add_items, arguments) == ["--items", "a.csv", "--items", *arguments[2:]]
+
+
+@given(st.lists(st.none() | st.text("ab \t\0\x1c\xa0\u0301", max_size=3), max_size=2))
+def test_a_short_column_is_cleaned_as_a_long_one(cells):
+    long = pd.Series([*cells, *["a"] * 2000], dtype="str", name="item")
+    pd.testing.assert_series_equal(as_text(long[: len(cells)]), as_text(long)[: len(cells)])

@@ -85,7 +85,7 @@ def test_shuffled_triples_change_the_first_epochs_scores_or_there_is_a_warning(n
     triples = TASTES.triples.copy()
     triples[:, -1] = np.random.default_rng(0).permutation(triples[:, -1])
     graphs, users = (TASTES, replace(TASTES, triples=triples)), np.arange(len(TASTES.users))
-    settings = {"epochs": 1} if name in TRAINED else {}
+    settings = {"epochs": 1} if name in (*TRAINED, "auto") else {}
     real, shuffled = (kg.train(ckg, name, **settings).scorer.score(users) for ckg in graphs)
     assert np.abs(real - shuffled).max() > 1e-4 or "has not used the triples" in caplog.text
 
@@ -115,8 +115,9 @@ def test_a_seed_fixes_the_result_of_dpao(name, execution):
         settings = QUICK_DPAO | {"execution": execution, "fanout": 3}
         return quick(TASTES, name, dpao=True, seed=seed, **settings).recommend()
 
-    assert lists(1).equals(lists(1))
-    assert not lists(1).equals(lists(2))
+    first = lists(1)
+    assert first.equals(lists(1))
+    assert not first.equals(lists(2))
 
 
 @pytest.mark.parametrize("name", sorted(set(TRAINED) - set(SAMPLED)))

@@ -1,8 +1,9 @@
-"""What each of two processes does under torchrun, in ``test_resume``."""
+"""What each of two processes does in ``test_resume``."""
 
 import os
 import signal
-import sys
+from contextlib import redirect_stdout
+from pathlib import Path
 
 import torch
 
@@ -39,16 +40,16 @@ def die_in_the_third_epoch():
     Trainer.step = step
 
 
-if __name__ == "__main__":
-    stage, *command = sys.argv[1:]
+def train_and_lose_a_worker(rank, command):
+    os.environ.update(RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", GLOO_SOCKET_IFNAME="lo")
+    torch.set_num_threads(1)
+    meeting = Path("meeting").absolute().as_uri()
+    torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=2)
     checkpoints._WORK_PER_WRITE = 0
-    if stage == "second":
-        main(["train", "--resume", "broken"])
-    with distributed.process_group("cpu"):
-        found = gradients()
-        if distributed.rank() == 1:
-            torch.save(found, "gradients.pt")
+    found = gradients()
+    if rank == 1:
+        torch.save(found, "gradients.pt")
+    with Path("said").open("a") as said, redirect_stdout(said):
         main([*command, "--out", "whole"], standalone_mode=False)
-        sys.stdout.flush()
-        die_in_the_third_epoch()
-        main([*command, "--out", "broken"])
+    die_in_the_third_epoch()
+    main([*command, "--out", "broken"])

@@ -2,7 +2,6 @@
 
 import errno
 import json
-import multiprocessing
 import os
 import re
 import subprocess
@@ -20,7 +19,8 @@ from kgrec_dpao.runs.folders import is_unfinished
 from kgrec_dpao.storage.locks import occupied
 from kgrec_dpao.training import checkpoints
 from kgrec_dpao.training.trainer import Trainer
-from tests.support import QUICK_DPAO, TRAINED, elsewhere, run_command, two_tastes
+from tests.pipeline.children import CONTEXT, run_command, started
+from tests.support import QUICK_DPAO, TRAINED, elsewhere, two_tastes
 
 ROOT = Path(__file__).resolve().parents[2]
 DPAO = ["--dpao", *(f"--set={key}={value}" for key, value in QUICK_DPAO.items())]
@@ -78,32 +78,30 @@ def test_every_model_resumes_exactly_after_ctrl_c(name, kgrec, answer, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("flags", "write"),
+    ("flags", "writes"),
     [
-        *(([], write) for write in (1, 4, 6, 9, 12)),
-        (["--set=execution=sampled", "--backbone=kgat"], 9),
-        (["--set=reward=paper", "--set=walk_length=8", "--set=agents=shared"], 4),
-        (["--backbone=auto"], 15),
+        ([], [1, 4, 6, 9, 12]),
+        (["--set=execution=sampled", "--backbone=kgat"], [9]),
+        (["--set=reward=paper", "--set=walk_length=8", "--set=agents=shared"], [4]),
+        (["--backbone=auto"], [15]),
     ],
 )
-def test_a_full_disk_loses_nothing(flags, write, kgrec, answer, monkeypatch):
+def test_a_full_disk_loses_nothing(flags, writes, kgrec, answer, monkeypatch):
     answer(*LONG_WAY, *flags, "--out", "whole")
-    failing_at(monkeypatch, checkpoints, "write_arrays", write, OSError(errno.ENOSPC, "Disk full"))
-    assert "Disk full" in kgrec(*LONG_WAY, *flags, "--out", "broken").stderr
-    assert "--resume broken" in kgrec("evaluate", "broken").stderr
-    assert "--resume broken" in kgrec(*LONG_WAY, *flags, "--seed=1", "--out", "broken").stderr
-    answer("train", "--resume", "broken")
-    assert_same_run("broken", "whole")
+    for write in writes:
+        broken, error = f"broken-{write}", OSError(errno.ENOSPC, "Disk full")
+        failing_at(monkeypatch, checkpoints, "write_arrays", write, error)
+        assert "Disk full" in kgrec(*LONG_WAY, *flags, "--out", broken).stderr
+        assert f"--resume {broken}" in kgrec("evaluate", broken).stderr
+        assert f"--resume {broken}" in kgrec(*LONG_WAY, *flags, "--seed=1", "--out", broken).stderr
+        answer("train", "--resume", broken)
+        assert_same_run(broken, "whole")
 
 
 def killed_after(seconds, *command):
     """Whether the kill came before the command's end, and for how long it ran."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["kgrec_dpao.studies.jobs", "optuna", "torch._dynamo"])
-    started = context.Event()
-    child = context.Process(target=run_command, args=(command, started))
-    child.start()
-    started.wait()
+    child = started(run_command, command, is_ready := CONTEXT.Event())
+    assert is_ready.wait(600)
     start = time.monotonic()
     child.join(seconds)
     child.kill()
@@ -180,22 +178,22 @@ def torchrun(*arguments):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
-    script = Path(__file__).with_name("distributed_worker.py")
-    return subprocess.run(
-        [*command, script, *arguments], env=environment, capture_output=True, text=True, timeout=200
-    )
+    command += [ROOT / "cli.py", *arguments]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_two_processes_train_as_one_and_survive_a_lost_worker():
-    from tests.pipeline.distributed_worker import gradients
+    from tests.pipeline.distributed_worker import gradients, train_and_lose_a_worker
 
-    lost = torchrun("first", *LONG_WAY)
-    assert "SIGKILL" in lost.stderr
+    ranks = [started(train_and_lose_a_worker, rank, LONG_WAY) for rank in range(2)]
+    for rank in ranks:
+        rank.join(600)
+    assert [rank.exitcode for rank in ranks] == [1, -9]
     torch.testing.assert_close(torch.load("gradients.pt"), gradients())
     assert Path("broken/unfinished/state/fit/epochs.npz").exists()
-    assert lost.stdout.count("Saved the run in whole") == 1
+    assert Path("said").read_text().count("Saved the run in whole") == 1
 
-    resumed = torchrun("second")
+    resumed = torchrun("train", "--resume", "broken")
     assert resumed.returncode == 0, resumed.stderr
     assert_same_run("broken", "whole")

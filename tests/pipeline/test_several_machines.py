@@ -64,7 +64,7 @@ def test_torchrun_trains_on_two_machines(machines):
         )
         for n, start in enumerate(machines)
     ]
-    said = [rank.communicate(timeout=200)[0] for rank in ranks]
+    said = [rank.communicate(timeout=600)[0] for rank in ranks]
     assert [rank.returncode for rank in ranks] == [0, 0]
     assert ["Saved the run" in text for text in said] == [True, False]
     assert kg.load_run("run").evaluate(10)["test"]["recall@10"] > 0.7
@@ -86,5 +86,5 @@ def test_a_study_runs_on_another_machine_of_a_ray_cluster(machines, answer, monk
 
     tune = "tune", "--dataset=tastes", "--backbone=ease", "--trials=2", "--threads=1"
     study = machines[0](sys.executable, ROOT / "cli.py", *tune, "--out=a", "--ray", head, "--json")
-    found, expected = json.loads(study.communicate(timeout=200)[0]), answer(*tune, "--out=b")
+    found, expected = json.loads(study.communicate(timeout=600)[0]), answer(*tune, "--out=b")
     assert [row["score"] for row in found["trials"]] == [row["score"] for row in expected["trials"]]

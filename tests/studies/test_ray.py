@@ -1,6 +1,7 @@
 """Studies on a local Ray cluster, and how Ray's refusals are told."""
 
 import secrets
+from contextlib import suppress
 from ipaddress import ip_address
 from unittest.mock import Mock
 
@@ -14,9 +15,10 @@ ray = pytest.importorskip("ray")
 
 
 def listening_addresses():
-    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    sockets = [(one, own) for one in family if one.is_running() for own in one.net_connections()]
-    return {(one.name(), own.laddr.ip) for one, own in sockets if own.status == psutil.CONN_LISTEN}
+    for one in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):  # a job's worker may be ending
+            sockets = [own for own in one.net_connections() if own.status == psutil.CONN_LISTEN]
+            yield from [(one.name(), own.laddr.ip) for own in sockets]
 
 
 def test_a_local_cluster_stays_on_loopback_and_finds_what_one_machine_finds(mine, monkeypatch):
