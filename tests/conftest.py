@@ -45,8 +45,8 @@ def pytest_collection_modifyitems(items):
         if SLOW_FIXTURES & set(item.fixturenames):
             item.add_marker("slow")
     yield
-    # Slow files go first, so that no core is left alone with a long test at the end.
-    items.sort(key=lambda item: not item.getparent(pytest.Module).get_closest_marker("slow"))
+    # The longest go first, so that no core is left alone with one at the end.
+    items.sort(key=lambda item: not any(m.kwargs.get("first") for m in item.iter_markers("slow")))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -39,6 +39,7 @@ def calls(monkeypatch):
     return counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["kgin", "kgat"])
 def test_the_default_training_calls_dgl(backbone, calls, answer):
     result = answer("train", "--backbone", backbone, "--dpao", "--epochs", 1)

@@ -11,6 +11,7 @@ from kgrec_dpao.commands.main import main
 from kgrec_dpao.graph import builders
 from kgrec_dpao.models.registry import MODELS
 
+pytestmark = pytest.mark.slow(first=True)
 ROOT = Path(__file__).resolve().parents[1]
 
 

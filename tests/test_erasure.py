@@ -15,6 +15,7 @@ from kgrec_dpao.studies import workers
 from kgrec_dpao.training.trainer import Trainer
 from tests.support import drifting_log, elsewhere
 
+pytestmark = pytest.mark.slow
 STORED = Path(__file__).parent / "runs" / "stored"
 LOG = drifting_log(n_users=40, per_user=12)
 LOG["user"] = LOG["user"].str.replace("user-", "zq") + "qz@a_b&c"  # which each format escapes

@@ -100,6 +100,7 @@ def test_spinning_is_brief_unless_the_user_has_chosen(monkeypatch, given, spins)
     assert os.environ == given
 
 
+@pytest.mark.slow
 def test_threads_reach_every_library_and_are_given_back():
     with machine.using_threads(1):
         pass
@@ -109,6 +110,7 @@ def test_threads_reach_every_library_and_are_given_back():
     assert (threadpool_info(), dict(os.environ)) == before
 
 
+@pytest.mark.slow
 def test_threads_reach_a_library_that_is_loaded_later():
     program = """
 from threadpoolctl import threadpool_info

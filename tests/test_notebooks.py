@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 
 from tests.support import two_tastes
 
+pytestmark = pytest.mark.slow(first=True)
 NOTEBOOKS = Path(__file__).resolve().parents[1] / "docs" / "notebooks"
 SMALL = """GRAPH, MODELS = 'tastes', ['pop', 'ease']
 SEEDS, EPOCHS, TRIALS, DEPTH, BY_RELATION = 1, 1, 1, 2, False"""

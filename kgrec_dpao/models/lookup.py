@@ -50,7 +50,7 @@ def named_by_user(backbone: Backbone) -> Backbone:
     name = backbone.strip()
     if ":" in name:
         return NamedModel(name, _imported(name))
-    if entry_point := installed_backbones().get(name.lower()):
+    if not is_built_in(name) and (entry_point := installed_backbones().get(name.lower())):
         return NamedModel(name.lower(), _imported(f"{entry_point.module}:{entry_point.attr}"))
     return backbone
 

@@ -23,6 +23,7 @@ from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
 from tests.support import two_tastes
 
+pytestmark = pytest.mark.slow
 BRIEF = {"epochs": 2, "temperature": 0.2}
 TODAY = pd.DataFrame({"user": ["newcomer"], "item": ["item-2"]})
 

@@ -92,6 +92,7 @@ def test_tensorboard_reads_back_the_curves_and_the_hyperparameters():
     assert b"temperature" in b"".join(events.PluginTagToContent("hparams").values())
 
 
+@pytest.mark.slow
 def test_mlflow_has_a_run_for_each_training_with_its_status(answer, monkeypatch, tmp_path):
     monkeypatch.delenv("MLFLOW_DISABLE_TELEMETRY", raising=False)
     two_tastes().save("tastes")

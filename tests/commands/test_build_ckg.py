@@ -55,6 +55,7 @@ def test_a_mistake_gets_one_line_and_writes_nothing(kgrec, data_dir, arguments, 
     assert not data_dir.exists()
 
 
+@pytest.mark.slow
 def test_building_needs_no_torch_and_ignores_the_hash_seed():
     command = [sys.executable, "-X", "importtime", ROOT / "cli.py", "build-ckg", "--dataset", "x"]
     result = subprocess.run(
@@ -68,6 +69,7 @@ def test_building_needs_no_torch_and_ignores_the_hash_seed():
     assert " torch\n" not in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["kgat", "RecBole"])
 def test_an_export_builds_the_same_graph(kgrec, layout):
     first = kgrec("build-ckg", "--dataset", "a", *EXAMPLE, "--export", layout, "out", "--json")

@@ -36,6 +36,7 @@ def in_new_process(*args, **environment):
     return done
 
 
+@pytest.mark.slow
 def test_with_nothing_built_train_takes_the_demo_and_says_so(kgrec):
     result = kgrec("train", "--backbone", "KGIN", "--dpao", *QUICK)
     assert result.exit_code == 0, result.stderr
@@ -45,6 +46,7 @@ def test_with_nothing_built_train_takes_the_demo_and_says_so(kgrec):
     assert len(list(Path("runs").iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_train_and_evaluate_report_the_same_figures(answer):
     trained = answer("train", "--model", "kgat", "--dpao", *QUICK)
     evaluated = answer("evaluate", trained["run"])
@@ -54,6 +56,7 @@ def test_train_and_evaluate_report_the_same_figures(answer):
     assert list(trained["depths"]["item"]) == ["1", "2", "3", "4"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text"),
     [("a.toml", "dim = 8\nepochs = 9"), ("a.yaml", "Dim: 8"), ("a.JSON", '\ufeff{"dim": 8}')],
@@ -108,6 +111,7 @@ def test_a_rebuilt_graph_is_reported_to_the_old_run(kgrec):
     assert "has changed" not in kgrec("evaluate", "renamed").stderr
 
 
+@pytest.mark.slow
 def test_lists_depend_on_neither_the_hash_seed_nor_the_data_folder(answer, data_dir):
     answer("train", "--dpao", *QUICK, "--out", "here")
     shutil.rmtree(data_dir)

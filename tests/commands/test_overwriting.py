@@ -14,6 +14,7 @@ from kgrec_dpao.errors import DataError
 from kgrec_dpao.studies import workers
 from tests.support import two_tastes
 
+pytestmark = pytest.mark.slow
 STORED = Path(__file__).parents[1] / "runs" / "stored"
 POP = "train", "--dataset", "tastes", "--backbone", "pop"
 TUNE = "tune", "--dataset", "tastes", "--backbone", "itemknn", "--trials", 1

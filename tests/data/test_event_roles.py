@@ -9,6 +9,8 @@ from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.health import health_report
 from tests.data.logs import bought, log_of
 
+pytestmark = pytest.mark.slow
+
 
 def typed(*names, **options):
     log = pd.DataFrame({"user": "u", "item": range(len(names)), "event": names})

@@ -12,6 +12,8 @@ from kgrec_dpao.graph.later_events import change_of, read_events, with_events
 from tests.data.logs import bought, log_of
 from tests.support import drifting_log
 
+pytestmark = pytest.mark.slow
+
 
 def updated(ckg, *tables, **options):
     for table in tables:

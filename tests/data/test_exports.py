@@ -10,6 +10,7 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.errors import DataError
 
+pytestmark = pytest.mark.slow
 SHOPIFY_ORDERS = """\
 Name,Email,Financial Status,Paid at,Created at,Lineitem quantity,Lineitem name,Lineitem price,\
 Lineitem sku,Cancelled at,Id

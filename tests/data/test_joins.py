@@ -11,6 +11,7 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.errors import DataError, UsageError
 
+pytestmark = pytest.mark.slow
 # Every kind of id counts from 1, so that a wrong key would match too.
 LINES = "id,order_id,product_id,quantity\n1,1,1,2\n2,1,2,1\n3,2,3,1\n4,3,1,1\n5,4,4,1\n"
 ORDERS = """id,customer_id,created_at,status,total

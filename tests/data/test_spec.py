@@ -16,6 +16,7 @@ from kgrec_dpao.data.io.spec import BuildSpec, ColumnSpec, TableSpec, save_spec
 from kgrec_dpao.data.options import BuildOptions
 from kgrec_dpao.errors import DataError, UsageError
 
+pytestmark = pytest.mark.slow
 IDS = st.text("ab07 ,;:|\t\"'\\é#", min_size=1, max_size=6).map(str.strip).filter(bool)
 EVENTS = st.tuples(
     IDS,

@@ -23,6 +23,7 @@ from kgrec_dpao.training.trained import Trained
 from tests.reports.checks import assert_legible
 from tests.support import two_tastes
 
+pytestmark = pytest.mark.slow
 ORDERS, PRODUCTS = shop_tables(300)
 QUICK = {"dpao": True, "depth": 2, "dim": 16, "epochs": 2, "rounds": 1, "sequential": False}
 FEW_STEPS = {"backbone_steps": 4, "q_updates": 5}

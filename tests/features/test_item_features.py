@@ -16,6 +16,7 @@ from kgrec_dpao.features import sentences
 from kgrec_dpao.features.encoder import Content
 from kgrec_dpao.graph.item_features import encode_new_items
 
+pytestmark = pytest.mark.slow
 THEMES = ["oolong leaf tea", "steel garden spade", "無線 充電器", "wool winter scarf"]
 LONGEST = 40  # the words that the stand-in for a pretrained model reads
 ITEMS = pd.DataFrame(

@@ -125,6 +125,7 @@ def test_ids_of_the_test_part_alone_stand_last():
     assert (ckg.test_only_users, ckg.test_only_items) == (1, 1)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(
     st.lists(st.tuples(st.sampled_from("0tuvz"), st.sampled_from("0abcdqz")), min_size=1),

@@ -10,6 +10,7 @@ from kgrec_dpao.data.attributes.catalogue import NO_VALUE, SOLD_OUT
 from kgrec_dpao.errors import DataError, UnknownId
 from tests.support import drifting_log
 
+pytestmark = pytest.mark.slow
 STORED = Path(__file__).parents[1] / "runs" / "stored"
 LOG = drifting_log(n_users=30, n_items=24, per_user=8)
 ITEMS = pd.DataFrame(

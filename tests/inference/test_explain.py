@@ -11,6 +11,8 @@ from kgrec_dpao.graph.builders import demo_ckg
 from tests.inference.support import blended
 from tests.support import QUICK_DPAO, build, tastes_run, with_markup
 
+pytestmark = pytest.mark.slow
+
 
 def trained(pairs, facts, name="kgin"):
     items = sorted({head for head, _, _ in facts})

@@ -14,6 +14,7 @@ from kgrec_dpao.data.io.urls import public_name
 from kgrec_dpao.errors import UnknownId, UsageError
 from tests.inference.support import GOODS, PARTNERS, grocer, grocer_run
 
+pytestmark = pytest.mark.slow
 EVERY = set(GOODS["item"])
 
 

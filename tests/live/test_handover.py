@@ -14,6 +14,7 @@ from kgrec_dpao.live import store as stores
 from kgrec_dpao.live.places import note_store, own_store
 from kgrec_dpao.live.store import DAY, EVENTS, Event, Store
 
+pytestmark = pytest.mark.slow
 NOON = pd.Timestamp("2024-03-01 12:00")
 LOG = pd.DataFrame(
     [

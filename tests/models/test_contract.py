@@ -13,6 +13,7 @@ from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.testing import BackboneContract, ModelContract
 from tests.support import BACKBONES, QUICK_DPAO, SAMPLED, TRAINED, two_tastes
 
+pytestmark = pytest.mark.slow
 TASTES = two_tastes()
 every_model = pytest.mark.parametrize("name", sorted(MODELS))
 

@@ -29,6 +29,7 @@ MESSAGES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reducer", [fn.sum, fn.mean, fn.max, None])
 @given(case=typed_graphs().filter(lambda case: case[2]))
 def test_built_in_functions_equal_dgls(reducer, case):
@@ -69,6 +70,7 @@ def test_a_message_function_in_python_is_refused_in_words():
         graph.update_all(lambda edges: {}, fn.sum("m", "h"))
 
 
+@pytest.mark.slow(first=True)
 def test_every_model_trains_on_a_simulated_gpu_as_on_the_cpu():
     dpao = QUICK_DPAO | {"dpao": True, "rounds": 2}
     # The simulation has no sparse tensors.

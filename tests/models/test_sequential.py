@@ -15,6 +15,7 @@ from kgrec_dpao.graph.prefixes import Prefixes
 from kgrec_dpao.pipeline.plan import make_plan
 from tests.support import QUICK_DPAO, assert_same, two_tastes
 
+pytestmark = pytest.mark.slow
 MODELS = ["kgin", "kgat", "lightgcn"]
 N_ITEMS = 30
 ITEMS = pd.DataFrame({"item": [f"i{n}" for n in range(N_ITEMS)]}).assign(

@@ -131,6 +131,7 @@ def test_the_smaller_layers_work_in_hetero_graph_conv():
     torch.testing.assert_close(out, means * (1 + layer.logits.softmax(1) @ relations))
 
 
+@pytest.mark.slow
 def test_the_example_trains_a_layer_in_its_own_loop():
     example = Path(__file__).parents[2] / "docs" / "examples" / "own_loop.py"
     assert len(example.read_text().splitlines()) < 40

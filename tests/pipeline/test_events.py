@@ -15,6 +15,7 @@ from kgrec_dpao.graph.windows import in_window, rolling_windows
 from kgrec_dpao.serving.app import make_app
 from tests.support import drifting_log
 
+pytestmark = pytest.mark.slow
 CUTOFF = "2024-03-20"
 SHELVES = pd.DataFrame({"item": [f"item-{n}" for n in range(40)], "shelf": [*"abcd"] * 10})
 

@@ -22,6 +22,7 @@ from kgrec_dpao.training.trainer import Trainer
 from tests.pipeline.children import CONTEXT, run_command, started
 from tests.support import QUICK_DPAO, TRAINED, elsewhere, two_tastes
 
+pytestmark = pytest.mark.slow(first=True)
 ROOT = Path(__file__).resolve().parents[2]
 DPAO = ["--dpao", *(f"--set={key}={value}" for key, value in QUICK_DPAO.items())]
 TRAIN = ["train", "--dataset", "tastes", "--threads", "1", "--epochs", "4"]

@@ -13,6 +13,7 @@ import pytest
 import kgrec_dpao as kg
 from tests.support import two_tastes
 
+pytestmark = pytest.mark.slow(first=True)
 ROOT, BIN = Path(__file__).resolve().parents[2], Path(sys.executable).parent
 ADDRESSES = "10.77.0.1", "10.77.0.2"
 

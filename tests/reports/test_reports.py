@@ -14,6 +14,7 @@ from kgrec_dpao.studies.pages import study_page
 from tests.reports.checks import assert_legible, assert_readable_in
 from tests.support import QUICK_DPAO, drifting_log, two_tastes, with_markup
 
+pytestmark = pytest.mark.slow
 STORED = Path(__file__).parents[1] / "runs" / "stored"
 
 

@@ -18,7 +18,10 @@ from kgrec_dpao.runs.run import Run
 from kgrec_dpao.training.trainer import Trainer
 from tests.support import two_tastes
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, to spare torch's import")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="forks, to spare torch's import"),
+]
 IN_PLACE = "--out", "run", "--force"
 
 

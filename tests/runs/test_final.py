@@ -12,6 +12,7 @@ from kgrec_dpao.training import checkpoints
 from kgrec_dpao.training.trainer import Trainer
 from tests.support import QUICK_DPAO, drifting_log, two_tastes
 
+pytestmark = pytest.mark.slow
 LOG = drifting_log(n_users=30, per_user=12)
 # The last rows bring a user and an item that only the test part has.
 LATE = pd.DataFrame({"user": ["late", "late"], "item": ["item-1", "novel"]}).assign(

@@ -12,6 +12,7 @@ from kgrec_dpao.models.linear import ease
 from kgrec_dpao.runs import carrying
 from tests.support import QUICK_DPAO, drifting_log
 
+pytestmark = pytest.mark.slow
 STORED = Path(__file__).parents[1] / "runs" / "stored"
 LOG = drifting_log(n_users=30, per_user=12)
 SHELVES = pd.DataFrame({"item": [f"item-{n}" for n in range(40)], "shelf": list("abcd") * 10})

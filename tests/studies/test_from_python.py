@@ -7,6 +7,8 @@ import pytest
 
 import kgrec_dpao as kg
 
+pytestmark = pytest.mark.slow
+
 
 def test_tune_gives_the_commands_trials_and_settings_that_repeat_the_best(answer):
     heard = []

@@ -12,6 +12,7 @@ from kgrec_dpao.models.lookup import named_by_user
 from kgrec_dpao.models.own_code import PortableModel
 from tests.support import QUICK_DPAO
 
+pytestmark = pytest.mark.slow
 MINE = "--dataset", "tastes", "--threads", 1, "--backbone", "mine:Damped"
 QUICK = "--set", "epochs=1", "--set", "depth=2"
 

@@ -11,6 +11,7 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.studies import workers
 
+pytestmark = pytest.mark.slow(first=True)
 ray = pytest.importorskip("ray")
 
 

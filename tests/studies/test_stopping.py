@@ -5,9 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support import two_tastes
 
+pytestmark = pytest.mark.slow
 CLI = Path(__file__).resolve().parents[2] / "cli.py"
 
 

@@ -17,6 +17,7 @@ from kgrec_dpao.training.checkpoints import Checkpoints
 from tests.reports.checks import assert_legible
 from tests.support import QUICK_DPAO, build, die, drifting_log, random_training_graph, two_tastes
 
+pytestmark = pytest.mark.slow
 DATA = "--dataset", "tastes", "--threads", 1
 
 

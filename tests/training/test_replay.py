@@ -5,6 +5,8 @@ import kgrec_dpao as kg
 from kgrec_dpao.training import replay, trainers
 from tests.support import QUICK_DPAO, two_tastes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["lightgcn", "kgat"])
 @pytest.mark.parametrize("dpao", [{}, QUICK_DPAO | {"dpao": True}], ids=["fixed", "dpao"])

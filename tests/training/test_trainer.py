@@ -67,6 +67,7 @@ def test_training_stops_on_patience_and_keeps_the_best_epoch():
     assert run.evaluate(20)["valid"]["ndcg@20"] == pytest.approx(max(scores))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dpao", [False, True])
 @pytest.mark.parametrize("refit", [False, True])
 def test_the_time_budget_covers_every_phase(monkeypatch, dpao, refit):
@@ -84,6 +85,7 @@ def test_a_refit_learns_the_validation_pairs_and_reports_the_score_from_before()
     assert refitted.scorer.histories.binary.nnz == len(TASTES.train) + len(TASTES.valid)
 
 
+@pytest.mark.slow
 def test_a_refit_keeps_the_chosen_epochs_and_depths():
     record = kg.train(TASTES, "lightgcn", refit=True, epochs=6).record
     assert len(record["refit_history"]) == record["best_epoch"]
