@@ -31,7 +31,9 @@ def experiment(store: str, name: str | None, out: Path | None, force: bool, as_j
     if as_json:
         print_json(result.record())
         return
-    for table in filter(None, [result.means(), result.is_split_as_set and result.findings()]):
+    for table in filter(
+        None, [result.means(), result.findings() if result.is_split_as_set else []]
+    ):
         print_table(table)
         click.echo()
     print_lines(result.verdict.lines)

@@ -106,7 +106,7 @@ class LiveHistories:
             return 0  # it only undoes others
         with self._adding:
             known = [same_kind(*other) for other in self._types]
-            if (own := EventType(kind.name, kind.role)) in self._types:  # type: ignore[arg-type]
+            if (own := EventType(kind.name, kind.role)) in self._types:
                 return self._types.index(own)
             if same_kind(*own) in known:
                 return known.index(same_kind(*own))

@@ -15,6 +15,7 @@ import numpy as np
 _ROWS_AT_ONCE = 512  # whose masks stay in the cache
 _BELOW_ZERO = np.nextafter(-float(np.float32(1e-35)), -1)  # LightGBM reads anything nearer as 0
 _NAN_GOES_LEFT, _KNOWS_NAN = 2, 8  # bits of LightGBM's decision_type
+_Test = tuple[float, int, int, int]  # its threshold, tree and left leaves; whether NaN goes left
 
 
 class Forest:
@@ -25,7 +26,7 @@ class Forest:
         self.names, trees = _fields(header)["feature_names"], [*map(_fields, blocks)]
         width = max(len(tree["leaf_value"]) for tree in trees)
         self._all = ~np.zeros(len(trees), np.min_scalar_type(2**width - 1))
-        values, tests = np.zeros((len(trees), width)), defaultdict(list)
+        values, tests = np.zeros((len(trees), width)), defaultdict[int, list[_Test]](list)
         for number, tree in enumerate(trees):
             leaves: list[int] = []
             for node, bits in _left_bits(tree, 0 if tree["left_child"] else -1, leaves):
@@ -56,7 +57,7 @@ class Forest:
             sums[rows] = self._values.take(leaves, mode="clip") @ ones
         return sums
 
-    def _table(self, tests: list[tuple[float, int, int, int]]) -> tuple[np.ndarray, np.ndarray]:
+    def _table(self, tests: list[_Test]) -> tuple[np.ndarray, np.ndarray]:
         """The thresholds, and the leaves that stay for a value up to each; last, for NaN."""
         thresholds = np.unique([*(test[0] for test in tests), np.inf])
         masks = np.tile(self._all, (len(thresholds) + 1, 1))

@@ -21,7 +21,7 @@ class Shown(NamedTuple):
 
 def answer(key: str, lists: Sequence[Shown], warnings: Sequence[str] = ()) -> Response:
     """Outside an experiment the body is the command's JSON, and only a header has the id."""
-    about, rows = {"id": secrets.token_hex(12)}, []
+    about, rows = {"id": secrets.token_hex(12)}, list[Row]()
     for served, user, own in lists:
         live, user = served.live, user and spelled_as(served.run.ckg.users, as_id(user))
         arm = live.split.arm_of(user).name if live.split and user else None

@@ -78,7 +78,8 @@ class Live:
         with self._writing:
             batch = [] if ticket.done() else _drained(self._unwritten)
             try:
-                marks = iter(batch and store.add_events([row for own, _ in batch for row in own]))
+                together = [row for own, _ in batch for row in own]
+                marks = iter(store.add_events(together) if together else [])
                 for own, other in batch:
                     other.set_result([next(marks) for _ in own])
             except Exception as error:

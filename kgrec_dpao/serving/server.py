@@ -118,8 +118,11 @@ def _opened(address: str | None, run: Path, is_vital: bool) -> Store | None:
     return None
 
 
-def _services(path: Path, live: Live, *options: Any) -> list[WatchingService]:
+def _services(
+    path: Path, live: Live, device: str, backbone: str | None, approximate: bool
+) -> list[WatchingService]:
     """One for each distinct run, of which the first leads to the others."""
+    options = device, backbone, approximate
     main, paths = WatchingService(path, *options, live), {}
     paths[path.absolute()] = main
     for arm in live.split.arms if live.split else ():
