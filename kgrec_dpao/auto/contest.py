@@ -42,7 +42,8 @@ class Contest:
 
     def measure(self, scorer: Scorer, deadline: Deadline, like: Scores | None = None) -> Scores:
         """For as many users as there is time for, or for the same ones as ``like``."""
-        users, pieces = self.users[: len(like[self.metric]) if like else _MOST_USERS], []
+        users = self.users[: len(like[self.metric]) if like else _MOST_USERS]
+        pieces: list[Scores] = []
         for start in range(0, len(users), FEWEST_USERS):
             if pieces and not like and deadline.remaining <= 0:
                 break

@@ -77,7 +77,7 @@ class DepthSampler(dgl.dataloading.NeighborSampler):
                 f"A seed has depth {n_hops}, but there are {len(self.fanouts)} fanouts."
             )
 
-        blocks = []
+        blocks: list[dgl.DGLGraph] = []
         # A hop's layer is needed for the seeds that go this deep, and for what later hops read.
         needed = {ntype: torch.zeros_like(ids, dtype=torch.bool) for ntype, ids in nodes.items()}
         for hop in range(n_hops, 0, -1):

@@ -63,7 +63,7 @@ class _Names:
         is_value = (
             (heads >= len(ckg.users)) & (heads < self._first_entity) & (tails >= self._first_entity)
         )
-        largest = np.bincount(relations[is_value], minlength=1).argmax()
+        largest = int(np.bincount(relations[is_value], minlength=1).argmax())
         self._triples = ckg.triples[is_value & (relations == largest)]
         self.relation = readable(ckg.relations[largest]) if len(self._triples) else None
 

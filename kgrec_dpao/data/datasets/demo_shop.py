@@ -1,5 +1,6 @@
 """A synthetic shop with goods that run out and goods that last. Nothing in it is real."""
 
+from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
@@ -42,7 +43,7 @@ def shop_tables(n_customers: int = 600) -> tuple[pd.DataFrame, pd.DataFrame]:
     sheet.insert(0, "item", sheet["title"].str.lower().str.replace(" ", "-"))
     popularity = rng.choice([1, 1, 2, 3, 8], len(sheet))
 
-    def untried(categories: dict[str, tuple[str, ...]]) -> list[int]:
+    def untried(categories: Iterable[str]) -> list[int]:
         """A customer's products of one kind, in the order in which they would try them."""
         is_liked = sheet["category"].isin(rng.choice([*categories], 2, replace=False))
         tickets = np.repeat(np.arange(len(sheet)), popularity * is_liked.to_numpy())
