@@ -91,10 +91,8 @@ def test_an_exclusion_holds_for_a_forgotten_cell_and_a_column_that_some_items_la
     ("column", "gone", "there"),
     [
         ("available", False, True),
-        ("In stock?", 0, "backorder"),
-        ("Availability", "Out_of_stock", "preorder"),
-        ("stock_qty", -1, 12),
-        ("is_sold_out", "yes", "no"),
+        ("Available?", 0, 12),
+        ("AVAILABLE", "Out_of_stock", "preorder"),
     ],
 )
 def test_what_is_sold_out_is_in_no_list_until_it_is_back(column, gone, there):
@@ -103,10 +101,16 @@ def test_what_is_sold_out_is_in_no_list_until_it_is_back(column, gone, there):
     run = kg.load_run("run")
     assert passing(run) == EVERY - {"item-0", "item-1"}
     assert {"item-0", "item-1"}.isdisjoint(run.similar("item-2", 99, pin="item-0@1")["item"])
-    later = run.update(items=pd.DataFrame({"sku": ["item-0", "item-9"], "in_stock": [1, 0]}))
+    later = run.update(items=pd.DataFrame({"sku": ["item-0", "item-9"], "available": [1, 0]}))
     assert passing(later) == EVERY - {"item-1", "item-9"}
     later.state.recommender.refresh({SOLD_OUT: pd.Series({"item-1": NO_VALUE, "item-3": "1"})})
     assert passing(later) == EVERY - {"item-3", "item-9"}
+
+
+def test_any_other_column_of_stock_is_an_ordinary_attribute(run):
+    later = run.update(items=pd.DataFrame({"sku": [*ITEMS["sku"]], "in_stock": [0] + [1] * 23}))
+    assert passing(later) == EVERY
+    assert passing(later, "in_stock=1") == EVERY - {"item-0"}
 
 
 def test_triples_refresh_the_catalogue_too():

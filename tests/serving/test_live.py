@@ -117,7 +117,7 @@ def test_items_change_at_once_and_a_bad_change_changes_nothing(client):
     assert patch(sold_out, {"item": second, "attributes": {"Price": 1.5}}) == 200
     assert listed(client, "user-0")[:9] == before[1:]
     assert listed(client, "user-0", where="price<2") == [second]
-    assert patch({"item": first, "attributes": {"in_stock": True}}) == 200
+    assert patch({"item": first, "attributes": {"Available": "yes"}}) == 200
     assert listed(client, "user-0") == before
 
 

@@ -18,17 +18,6 @@ _SAYS_NO = (
     r"[+-]?0+([.,]0+)?|-\d.*|f|false|no?|off|(temporarily.?)?(out.?of.?stock|unavailable)"
     r"|sold.?out|not.?(in.?stock|available)|discontinued"
 )
-# Columns by their ``name_key``, with the cells that mean sold out. A count of 0 comes last,
-# since a shop that takes back orders says so in another column.
-_STOCK_COLUMNS = (
-    ("(is)?(soldout|outofstock)", r"1(\.0)?|t|true|y|yes|x"),
-    ("(is)?(available(forsale)?|instock)|availability(status)?|(stock|inventory)status", _SAYS_NO),
-    (
-        "(stock|inventory)(level|count|quantity|qty)?|(quantity|qty|units|stock)?"
-        "(onhand|instock|available)",
-        _SAYS_NO,
-    ),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,16 +100,17 @@ def readable(name: str) -> str:
 
 
 def sold_out_by(columns: Mapping[str, pd.Series]) -> pd.Series | None:
-    """The values of ``SOLD_OUT``, if one of a table's ``columns`` of text tells of the stock.
+    """The values of ``SOLD_OUT``, if a table's ``columns`` of text have one named available.
 
-    >>> sold_out_by({"In stock?": pd.Series(["1", "No", "backorder"])}).tolist()
+    A shop may sell what its ``in_stock`` or ``stock`` says it lacks, so those decide nothing.
+
+    >>> sold_out_by({"Available": pd.Series(["1", "No", "backorder"])}).tolist()
     ['', '1', '']
     """
-    for names, words in _STOCK_COLUMNS:
-        for name, cells in columns.items():
-            if re.fullmatch(names, re.sub(r"[\W_]", "", name.casefold())):
-                word = cells.str.strip().str.lower().str.removeprefix("https://schema.org/")
-                return word.str.fullmatch(words).map({True: "1", False: NO_VALUE}).astype("str")
+    for name, cells in columns.items():
+        if re.sub(r"[\W_]", "", name.casefold()) == "available":
+            says_no = cells.str.strip().str.lower().str.fullmatch(_SAYS_NO)
+            return says_no.map({True: "1", False: NO_VALUE}).astype("str")
     return None
 
 
