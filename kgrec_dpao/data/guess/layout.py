@@ -145,8 +145,9 @@ def guess_shape(layout: Layout, expected: Expected) -> TableSpec:
     export = known_export(spec.names)
     family, records = export and export.family, None
     if spec.header and {"user", "item"} <= roles.keys():
-        sample = pd.DataFrame(layout.sample, dtype="str").reindex(columns=range(len(spec.names)))
-        sample = sample.astype("str").fillna("").set_axis(spec.names, axis=1)
+        width = len(spec.names)
+        rows = [(row + [""] * width)[:width] for row in layout.sample]
+        sample = pd.DataFrame(rows, columns=spec.names, dtype="str")
         records = guess_records(sample, roles["item"])
         family = family or guess_continued_orders(sample)
     return spec.but(records=records, family=family)
