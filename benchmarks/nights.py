@@ -89,7 +89,8 @@ class Shop:
             row = self.invoices.dropna().head(1)
             self.add(row.assign(InvoiceNo="2", InvoiceDate=noon.replace("2011", "2101")))
         elif incident == ERASURE:
-            subprocess.run(["./kgrec", "forget", "runs/live", "--user", ERASED], check=True)
+            command = ["./kgrec", "forget", "runs/live", "--user", ERASED]
+            subprocess.run(command, check=True, stdout=sys.stderr)
             self.is_erased = True
 
     def run_jobs(self, count: int) -> list[int]:

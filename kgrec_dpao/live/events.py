@@ -1,5 +1,6 @@
 """What a live event means to a graph, and whether the graph's log has it too."""
 
+from collections import deque
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -74,23 +75,25 @@ def twins(keys: np.ndarray, times: np.ndarray, count: int) -> np.ndarray:
     """For each of the first ``count`` events, which of the others is the same one, or -1.
 
     A shop's export and its pages seldom agree to the second: one may have only the date, or local
-    time. So events of one key pair up within a day, the nearest first, and each at most once.
+    time. So events of one key pair up within a day, each at most once. They pair in their order,
+    since taking the nearest first would cross days and leave both ends of a run of them unpaired.
 
-    >>> twins(np.array([7, 7, 8, 7, 8]), np.array([0, 50, 0, 60, 2 * DAY]), 3).tolist()
-    [-1, 0, -1]
+    >>> twins(np.array([7, 7, 8, 7, 7, 8]), DAY * np.array([0.6, 1.6, 0, 0, 1, 2]), 3).tolist()
+    [0, 1, -1]
     """
     found, order = np.full(count, -1), np.lexsort([times, keys])
-    while True:
-        gaps, is_first = np.diff(times[order]).astype(float), order < count
-        may_pair = (np.diff(keys[order]) == 0) & (is_first[1:] != is_first[:-1]) & (gaps <= DAY)
-        if not may_pair.any():
-            return found
-        gaps = np.pad(np.where(may_pair, gaps, np.inf), 1, constant_values=np.inf)
-        places = np.flatnonzero((gaps[1:-1] < gaps[:-2]) & (gaps[1:-1] <= gaps[2:]))
-        own, other = np.sort([order[places], order[places + 1]], axis=0)
-        found[own] = other - count
-        order = np.delete(order, [places, places + 1])
-        order = order[np.isin(keys[order], keys[own])]
+    order = order[np.isin(keys[order], np.intersect1d(keys[:count], keys[count:]))]
+    waiting: deque[tuple[int, int, float]] = deque()  # all of one side
+    for event in zip(order.tolist(), keys[order].tolist(), times[order].tolist(), strict=True):
+        place, key, time = event
+        while waiting and (waiting[0][1] != key or time - waiting[0][2] > DAY):
+            waiting.popleft()
+        if waiting and (waiting[0][0] < count) != (place < count):
+            own, other = sorted([waiting.popleft()[0], place])
+            found[own] = other - count
+        else:
+            waiting.append(event)
+    return found
 
 
 def as_seconds(dates: np.ndarray) -> np.ndarray:
