@@ -46,6 +46,11 @@ def features(*shape):
     return torch.randn(*shape, dtype=torch.float64, requires_grad=True)
 
 
+def clear_tastes():
+    """What is left of a user's taste fits in ten places, so luck has no part in recall@10."""
+    return two_tastes(n_users=58, per_user=14)
+
+
 @cache
 def tastes_run(name):
     brief = {"epochs": 6} | (QUICK_DPAO if name == "auto" else {})

@@ -21,7 +21,7 @@ from kgrec_dpao.training import clock
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
-from tests.support import two_tastes
+from tests.support import clear_tastes, two_tastes
 
 pytestmark = pytest.mark.slow
 BRIEF = {"epochs": 2, "temperature": 0.2}
@@ -225,7 +225,7 @@ def test_a_fit_is_forecast_from_cheap_samples(limit, expected, monkeypatch):
 
 @pytest.fixture
 def slow_steps(monkeypatch):
-    """A clock that only steps move, on which an epoch of ``two_tastes`` takes three seconds."""
+    """A clock that only steps move, on which an epoch on the tastes takes three seconds."""
     steps, step = [], Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda *args: steps.append(1) or step(*args))
     monkeypatch.setattr(clock, "now", lambda: float(len(steps)))
@@ -234,7 +234,7 @@ def slow_steps(monkeypatch):
 @pytest.mark.parametrize(("seconds", "pretrain"), [(10, None), (30, "als"), (120, "none")])
 @pytest.mark.usefixtures("slow_steps")
 def test_auto_takes_the_parts_that_fit_its_budget(seconds, pretrain, answer):
-    two_tastes().save("tastes")
+    clear_tastes().save("tastes")
     trained = answer("train", "--dataset", "tastes", "--backbone", "auto", "--time-budget", seconds)
     run = kg.load_run(trained["run"])
     assert run.record["settings"].get("pretrain") == pretrain

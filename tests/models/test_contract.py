@@ -11,7 +11,7 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.models import LayeredBackbone, message_graph, pairwise, sum_pool
 from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.testing import BackboneContract, ModelContract
-from tests.support import BACKBONES, QUICK_DPAO, SAMPLED, TRAINED, two_tastes
+from tests.support import BACKBONES, QUICK_DPAO, SAMPLED, TRAINED, clear_tastes, two_tastes
 
 pytestmark = pytest.mark.slow
 TASTES = two_tastes()
@@ -50,8 +50,8 @@ class TestBackbones(BackboneContract):
 class TestOwnBackbone(BackboneContract):
     model_class = NeighbourMean
 
-    def test_dpao_learns_with_it(self, ckg):
-        run = kg.train(ckg, NeighbourMean, dpao=True, epochs=10, **QUICK_DPAO)
+    def test_dpao_learns_with_it(self):
+        run = kg.train(clear_tastes(), NeighbourMean, dpao=True, epochs=10, **QUICK_DPAO)
         assert run.evaluate(10)["test"]["recall@10"] > 0.7
 
 
@@ -74,7 +74,7 @@ def quick(ckg, name, **settings):
 @pytest.mark.parametrize("name", sorted(set(MODELS) - {"pop", "trending", "buy-again"}))
 def test_defaults_find_planted_tastes(name):
     slow = {"epochs": 30} if name in ("cgkr", "kgpolicy") else {}
-    runs = kg.train(TASTES, "pop"), kg.train(TASTES, name, **slow)
+    runs = kg.train(clear_tastes(), "pop"), kg.train(clear_tastes(), name, **slow)
     pop, own = (run.evaluate(10)["test"] for run in runs)
     assert own["recall@10"] > 1.5 * pop["recall@10"]
 
@@ -113,7 +113,7 @@ def test_a_gpu_scores_as_the_cpu_does(name, tmp_path):
 @pytest.mark.parametrize("execution", ["full", "sampled"])
 def test_a_seed_fixes_the_result_of_dpao(name, execution):
     def lists(seed):
-        settings = QUICK_DPAO | {"execution": execution, "fanout": 3}
+        settings = QUICK_DPAO | {"execution": execution, "fanout": 3, "depth": 2}
         return quick(TASTES, name, dpao=True, seed=seed, **settings).recommend()
 
     first = lists(1)

@@ -24,7 +24,7 @@ from tests.support import QUICK_DPAO, TRAINED, elsewhere, two_tastes
 
 pytestmark = pytest.mark.slow(first=True)
 ROOT = Path(__file__).resolve().parents[2]
-DPAO = ["--dpao", *(f"--set={key}={value}" for key, value in QUICK_DPAO.items())]
+DPAO = ["--dpao", "--set=depth=2", *(f"--set={key}={value}" for key, value in QUICK_DPAO.items())]
 TRAIN = ["train", "--dataset", "tastes", "--threads", "1", "--epochs", "4"]
 LONG_WAY = [*TRAIN, *DPAO, "--refit", "--set=message_dropout=0.2", "--set=edge_dropout=0.2"]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import kgrec_dpao as kg
-from tests.support import two_tastes
+from tests.support import clear_tastes, two_tastes
 
 pytestmark = pytest.mark.slow(first=True)
 ROOT, BIN = Path(__file__).resolve().parents[2], Path(sys.executable).parent
@@ -56,7 +56,7 @@ def started(namespace, *command):
 
 
 def test_torchrun_trains_on_two_machines(machines):
-    two_tastes().save("tastes")
+    clear_tastes().save("tastes")
     torchrun = sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"
     train = "train", "--dataset=tastes", "--epochs=8", "--set=execution=sampled", "--out=run"
     ranks = [

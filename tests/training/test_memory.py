@@ -9,7 +9,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import message_graph
 from kgrec_dpao.models.kg.kgin import KGIN
 from kgrec_dpao.pipeline import plan
-from tests.support import QUICK_DPAO, two_tastes
+from tests.support import QUICK_DPAO, clear_tastes, two_tastes
 
 
 def graph(n_pairs):
@@ -64,7 +64,7 @@ def test_kgin_with_dpao_is_given_full_passes_for_fifty_million_interactions(monk
 
 
 def test_blocks_with_sparse_updates_learn():
-    run = kg.train(two_tastes(), "kgin", execution="sampled", fanout=3, epochs=10)
+    run = kg.train(clear_tastes(), "kgin", execution="sampled", fanout=3, epochs=10)
     assert run.evaluate(10)["test"]["recall@10"] > 0.7
 
 

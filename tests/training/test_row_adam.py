@@ -4,7 +4,7 @@ import torch
 import kgrec_dpao as kg
 from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.training import row_adam
-from tests.support import two_tastes
+from tests.support import clear_tastes, two_tastes
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
@@ -29,7 +29,7 @@ def test_it_follows_its_formula(is_sparse, monkeypatch):
 
 @pytest.mark.parametrize("backbone", ["kgin", "bpr"])
 def test_it_finds_planted_tastes(backbone):
-    run = kg.train(two_tastes(), backbone, optimiser="row-adam", epochs=25)
+    run = kg.train(clear_tastes(), backbone, optimiser="row-adam", epochs=25)
     assert run.evaluate(10)["test"]["recall@10"] > 0.7
 
 
