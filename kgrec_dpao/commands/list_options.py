@@ -145,7 +145,7 @@ def selections(ckg: "CKG", of: Any, options: Mapping[str, Any]) -> dict[str, Any
     """``only`` and ``never``, which are ``of`` "item" or "user"."""
     from kgrec_dpao.inference.given_tables import read_filter
 
-    found = {}
+    found: dict[str, Any] = {}
     for name in ("only", "never"):
         ids, path = [*options[name]], options[f"{name}_from"]
         if path is None:

@@ -51,7 +51,8 @@ class Examples(NamedTuple):
                 terms = paths.terms(histories, layers)
             chances = _chances(terms, paths) * ranked
             chances[valid.seen[some].nonzero()] = 0
-            items, *rest = _sampled(chances, *valid.relevant[some].nonzero(), rng)
+            rows, wanted = valid.relevant[some].nonzero()
+            items, *rest = _sampled(chances, rows, wanted, rng)
             parts.append((terms.at(items), items, *rest, terms.states, folds_of(histories)))
         return cls(*(torch.from_numpy(np.concatenate(x)) for x in zip(*parts, strict=True)))
 
@@ -84,7 +85,7 @@ def _sampled(
     is_taken = np.arange(len(users)) - np.searchsorted(users, users) < _MOST_WANTED
     priorities[users[is_taken], wanted[order][is_taken]] = np.inf
     if chances.shape[1] <= _ITEMS:
-        items, threshold = np.tile(np.arange(chances.shape[1]), (len(chances), 1)), np.float32(0)
+        items, threshold = np.tile(np.arange(chances.shape[1]), (len(chances), 1)), np.zeros(1, np.float32)
     else:
         best = np.argpartition(priorities, -_ITEMS - 1, axis=1)[:, -_ITEMS - 1 :]
         items, threshold = best[:, 1:].copy(), np.take_along_axis(priorities, best[:, :1], axis=1)

@@ -4,7 +4,6 @@ Only ``named_by_user`` imports anything. Whatever is read from a file goes to ``
 """
 
 import importlib
-import inspect
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -111,8 +110,7 @@ def _checked(found: object, shown: str) -> type[Model]:
         and issubclass(found, TrainedModel | ClosedFormModel | CompositeModel)
     ):
         raise UsageError(f"{shown} is not a subclass of kgrec_dpao.models.LayeredBackbone.")
-    if inspect.isabstract(found):
-        missing = " and ".join(sorted(found.__abstractmethods__))
+    if missing := " and ".join(sorted(getattr(found, "__abstractmethods__", ()))):
         raise UsageError(f"{found.__name__} does not define {missing}.")
     return found
 

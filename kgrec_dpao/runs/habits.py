@@ -65,7 +65,8 @@ def learned_habits(run: RunState) -> Habits | None:
 def dpao_in_words(run: RunState) -> list[str]:
     """What DPAO chose; nothing for a run without it."""
     checks = (("depth_check", describe_check), ("readout_check", describe_readout))
-    lines = [describe(run.record.get(key)) for key, describe in checks if key in run.record]
+    record: Any = run.record
+    lines = [describe(record[key]) for key, describe in checks if key in record]
     if not (habits := learned_habits(run)):
         return lines
     again, once = (

@@ -146,7 +146,7 @@ def stored_scores(state: RunState) -> dict[str, Any]:
 
 def _with_scores(state: RunState) -> RunState:
     results = stored_scores(state)
-    rest = {key: results[key] for key in ("counts", "groups") if key in results}
+    rest: dict[str, Any] = {key: results[key] for key in ("counts", "groups") if key in results}
     return replace(state, record={**with_metrics(state.record, results), "evaluation": rest})
 
 

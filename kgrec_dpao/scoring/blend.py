@@ -115,10 +115,11 @@ class FirstStage(HasParts):
 
         The blend's weights were chosen to predict purchases, so they play no part here.
         """
+        parts = (self.parts.get(CLOSED_FORM), _DAMPING), (self.parts.get(GRAPH), 0)
         rows = [
             self._padded(part.similarities(item)[None]) / self.popularity**damping
-            for name, damping in ((CLOSED_FORM, _DAMPING), (GRAPH, 0))
-            if isinstance(part := self.parts.get(name), FindsSimilar)
+            for part, damping in parts
+            if isinstance(part, FindsSimilar)
         ]
         if not rows:
             raise UsageError("None of this run's models compares items; give it more time.")

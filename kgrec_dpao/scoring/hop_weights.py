@@ -110,8 +110,9 @@ class HopWeights:
             by_item = by_item + added[TERMS.index(name)] * shares
         values = dict(zip(terms.edges.items.tolist(), self.temperature * by_item, strict=True))
         by_source = np.array([values.get(source, 0.0) for source in query.sources.tolist()])
-        edges = "model" if self.reads_triples else "interactions"
-        return float(added[0]), Attribution(by_source, _MEANING, edges)
+        return float(added[0]), Attribution(
+            by_source, _MEANING, "model" if self.reads_triples else "interactions"
+        )
 
     def by_node(self) -> dict[str, np.ndarray]:
         """For each known user and then each item, its weights with an average partner.

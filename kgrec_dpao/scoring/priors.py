@@ -45,8 +45,8 @@ class Priors:
         items -= items[degrees > 0].mean()
         items[degrees == 0] = weights.cold_item_prior
         rest = weights.cold_item_prior, weights.viewed_prior, weights.repeat_prior
-        scaled = (temperature * weight for weight in rest)
-        return cls(histories, (temperature * items).astype(np.float32), *scaled)
+        new_item, viewed, repeat = (temperature * weight for weight in rest)
+        return cls(histories, (temperature * items).astype(np.float32), new_item, viewed, repeat)
 
     @property
     def is_personal(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import singledispatch
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -62,7 +62,7 @@ def chunk_size(n_items: int) -> int:
 
 
 @singledispatch
-def top_k(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+def top_k(scores: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The first ``k`` values and columns of a stable descending sort of each row."""
     n_rows, n_columns = scores.shape
     block = min(_BLOCK, max(n_columns // (8 * k), 1))
