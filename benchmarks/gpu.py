@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from time import perf_counter
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -87,17 +86,14 @@ def check(ckg: kg.CKG, device: str, name: str, settings: dict[str, Any]) -> Row:
         return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
     scorer, again = trained(device), trained(device)
-    # A recorded step cannot draw on the CPU, so it is checked by way of the ordinary one.
-    with patch("kgrec_dpao.training.trainers.suits_replay", return_value=False):
-        gaps = [gap(scorer, trained(device))] if settings.get("recipe") == "paper" else []
-        with CpuRandomNumbers():
-            gaps.append(gap(trained(device), trained("cpu")))
+    with CpuRandomNumbers():
+        distance = gap(trained(device), trained("cpu"))
     with computing(0, 1, find_device(device)):
         lists = test.lists(scorer, 10)
     same_lists = (lists == test.lists(scorer, 10)).mean()
     repeats = gap(scorer, again) == 0
-    passes = max(gaps) < TOLERANCE and same_lists > 1 - TOLERANCE and repeats
-    return [f"{max(gaps):.0e}", f"{same_lists:.1%}", "yes" if repeats else "no", verdict(passes)]
+    passes = distance < TOLERANCE and same_lists > 1 - TOLERANCE and repeats
+    return [f"{distance:.0e}", f"{same_lists:.1%}", "yes" if repeats else "no", verdict(passes)]
 
 
 def times(ckg: kg.CKG, devices: list[str], name: str, settings: dict[str, Any]) -> Row:

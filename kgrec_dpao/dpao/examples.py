@@ -85,7 +85,10 @@ def _sampled(
     is_taken = np.arange(len(users)) - np.searchsorted(users, users) < _MOST_WANTED
     priorities[users[is_taken], wanted[order][is_taken]] = np.inf
     if chances.shape[1] <= _ITEMS:
-        items, threshold = np.tile(np.arange(chances.shape[1]), (len(chances), 1)), np.zeros(1, np.float32)
+        items, threshold = (
+            np.tile(np.arange(chances.shape[1]), (len(chances), 1)),
+            np.zeros(1, np.float32),
+        )
     else:
         best = np.argpartition(priorities, -_ITEMS - 1, axis=1)[:, -_ITEMS - 1 :]
         items, threshold = best[:, 1:].copy(), np.take_along_axis(priorities, best[:, :1], axis=1)

@@ -74,9 +74,6 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
     # True promises that the graph is a ``message_graph``, and that ``propagate`` reads only the
     # block that it is given. A whole-graph pass then skips the rows that nobody reads.
     is_local: ClassVar[bool] = False
-    # True promises that a whole-graph step never reads a tensor's value in Python, so that a GPU
-    # can record its kernels and replay them. A subclass has to promise it anew.
-    is_replayable: ClassVar[bool] = False
     # For the memory estimate: of a node's row, how many a step holds for each hop.
     _copies_per_hop: ClassVar[int] = 4
     _reads_all_users: ClassVar[bool] = True

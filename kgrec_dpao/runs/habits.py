@@ -1,6 +1,6 @@
 """What DPAO's agents learned, in a shop's words: what is bought again, and who explores."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse

@@ -4,15 +4,12 @@ from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.training.config import BackboneTrainerConfig, PairTrainerConfig, TrainerConfig
 from kgrec_dpao.training.next_item import NextItemTrainer
-from kgrec_dpao.training.replay import ReplayingTrainer, suits_replay
 from kgrec_dpao.training.steps import BackboneTrainer, PairTrainer
 from kgrec_dpao.training.trainer import Trainer
 
 
 def make_trainer(model: TrainedModel, config: TrainerConfig) -> Trainer:
     if isinstance(model, LayeredBackbone) and isinstance(config, BackboneTrainerConfig):
-        if model.is_sequential:
-            return NextItemTrainer(model, config)
-        return (ReplayingTrainer if suits_replay(model, config) else BackboneTrainer)(model, config)
+        return (NextItemTrainer if model.is_sequential else BackboneTrainer)(model, config)
     assert isinstance(config, PairTrainerConfig)
     return PairTrainer(model, config)

@@ -21,7 +21,7 @@ class LightGCN(SequentialBackbone):
     """
 
     paper = "He et al., arXiv:2002.02126"
-    takes_new_users = is_local = is_replayable = True
+    takes_new_users = is_local = True
     degree_powers = (0.5, 0.5)
     recipes = {
         "default": {"learning_rate": 0.05},

@@ -61,7 +61,7 @@ class KGAT(SequentialBackbone):
 
     Config = KGATConfig
     paper = "Wang et al., arXiv:1905.07854"
-    needs_triples = takes_new_users = takes_new_items = is_local = is_replayable = True
+    needs_triples = takes_new_users = takes_new_items = is_local = True
     search = {**SOFTMAX_SEARCH, "attention": ["on", "off"], "message_dropout": [0.0, 0.1, 0.3]}
     recipes = {
         "default": {
