@@ -46,7 +46,9 @@ class ReadoutSelection:
     def choose(self, most_complex: Kind) -> tuple[dict[str, Arrays], dict[str, Any]]:
         """The heads of each read-out that was tried, and the run's ``readout_check``.
 
-        The paths take time to serve, so they need a clear gain. Weights per node add none to that.
+        The paths take time to serve, so they need a clear gain, except with repeats: there they
+        are expected to help, and few validation users could not show it. Weights per node add no
+        time to that.
         """
         shared = self.heads("shared")
         scores = {"plain": self._scores({}), "shared": self._scores(shared)}
@@ -56,7 +58,8 @@ class ReadoutSelection:
             scores["per-node"] = self._scores(options["per-node"])
         gains = scores.get("per-node", scores["shared"]) - scores["shared"]
         kept = "per-node" if gains.mean() > standard_error(gains) else "shared"
-        kept = kept if is_clear_gain(scores[kept], scores["plain"]) else "plain"
+        is_likely = self.trained.data.repeats and scores[kept].mean() > scores["plain"].mean()
+        kept = kept if is_likely or is_clear_gain(scores[kept], scores["plain"]) else "plain"
         simpler = {"shared": "plain", "per-node": "shared"}
         return options, {
             "kept": kept,
