@@ -8,6 +8,7 @@ from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.windows import with_validation_part
 from tests.data.logs import log_of
 
+pytestmark = pytest.mark.slow
 HEADER = "user item day order_id qty price"
 LOG = log_of(
     HEADER,

@@ -10,6 +10,7 @@ from kgrec_dpao.graph.health import health_report
 from tests.data.logs import log_of
 from tests.support import drifting_log
 
+pytestmark = pytest.mark.slow
 METHODS = ["random", "temporal", "user-temporal", "leave-one-out", "cold-item"]
 LOGS = st.lists(
     st.tuples(

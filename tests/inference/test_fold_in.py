@@ -16,6 +16,7 @@ from kgrec_dpao.models.readout import VectorReadout
 from kgrec_dpao.scoring.fold_in import FoldInScorer
 from tests.support import QUICK_DPAO, two_tastes
 
+pytestmark = pytest.mark.slow
 CKG = two_tastes()
 ITEMS = list(CKG.items)
 VARIED_DEPTHS = {"dpao": True, "fallback": False, "final_fit": False, **QUICK_DPAO}

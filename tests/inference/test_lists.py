@@ -16,6 +16,7 @@ from kgrec_dpao.graph.builders import demo_ckg
 from tests.inference.support import blended
 from tests.support import build, tastes_run, two_tastes
 
+pytestmark = pytest.mark.slow
 FILMS = demo_tables()[1].set_index("item")
 
 

@@ -12,6 +12,7 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.priors import Priors, PriorWeights
 
+pytestmark = pytest.mark.slow
 SOLD = pd.DataFrame({"item": [f"i{n}" for n in range(60)], "shelf": ["A", "B"] * 30})
 UNSOLD = pd.DataFrame({"item": ["new-a", "new-b"], "shelf": ["A", "B"]})
 QUICK = {"epochs": 6, "dim": 16, "depth": 2, "embedding_dropout": 0.3}

@@ -16,6 +16,7 @@ from kgrec_dpao.training.trainer import Trainer
 from tests.pipeline.test_resume import assert_same_run, failing_at
 from tests.support import two_tastes
 
+pytestmark = pytest.mark.slow
 STORED = Path(__file__).with_name("stored")
 COMMAND = ["train", "--dataset", "tastes", "--threads", 1]
 

@@ -63,6 +63,7 @@ def test_kgin_with_dpao_is_given_full_passes_for_fifty_million_interactions(monk
         kgin.sized_for(data)
 
 
+@pytest.mark.slow
 def test_blocks_with_sparse_updates_learn():
     run = kg.train(clear_tastes(), "kgin", execution="sampled", fanout=3, epochs=10)
     assert run.evaluate(10)["test"]["recall@10"] > 0.7
@@ -76,6 +77,7 @@ def test_kgats_matrices_for_many_relations_are_counted(monkeypatch):
         plan.make_plan("kgat", False, {}).sized_for(data)
 
 
+@pytest.mark.slow
 def test_a_large_graph_is_read_on_demand_and_held_once_with_the_same_result(monkeypatch):
     def trained():
         settings = QUICK_DPAO | {"epochs": 2, "cold_start": True}

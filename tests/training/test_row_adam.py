@@ -27,6 +27,7 @@ def test_it_follows_its_formula(is_sparse, monkeypatch):
         torch.testing.assert_close(table.detach(), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["kgin", "bpr"])
 def test_it_finds_planted_tastes(backbone):
     run = kg.train(clear_tastes(), backbone, optimiser="row-adam", epochs=25)
