@@ -89,7 +89,7 @@ def load_state(
         raise DataError(f"The run at {folder} is unfinished; {remedy}")
     state = _read(folder, device, backbone)
     if has_been_rebuilt(state.ckg, built_fingerprint(state.record, state.ckg)):
-        logger.warning(
+        logger.info(
             "The graph %r has changed since this run was trained: their fingerprints do not "
             "match. The run uses its own copy; train again to use the new one.",
             state.ckg.name,

@@ -115,7 +115,10 @@ class FirstStage(HasParts):
 
         The blend's weights were chosen to predict purchases, so they play no part here.
         """
-        parts = (self.parts.get(CLOSED_FORM), _DAMPING), (self.parts.get(GRAPH), 0)
+        parts: list[tuple[object, float]] = [
+            (self.parts.get(CLOSED_FORM), _DAMPING),
+            (self.parts.get(GRAPH), 0),
+        ]
         rows = [
             self._padded(part.similarities(item)[None]) / self.popularity**damping
             for part, damping in parts

@@ -13,7 +13,7 @@ from kgrec_dpao.scoring.signals import Features, Pairs, Signals
 BLEND = "blend"  # the first stage's own scores
 _FROM_THE_BLEND, _FROM_EACH_MODEL = 60, 25
 # In standard deviations. Rounding varies with the batch, and must not decide a rank.
-_TIE = 1e-5
+TIE = 1e-5
 
 
 class Candidates(NamedTuple):
@@ -34,7 +34,7 @@ class Candidates(NamedTuple):
 
 
 def nominated(
-    scores: Mapping[str, np.ndarray], histories: Events, signals: Signals, repeats: bool
+    scores: Mapping[str, np.ndarray], histories: Events, signals: Signals, repeats: bool, tie: float
 ) -> Candidates:
     """``scores`` are each model's and the ``BLEND``'s for ``histories``, and are overwritten."""
     marks, best = is_excluded(histories, repeats), []
@@ -52,7 +52,7 @@ def nominated(
 
     pairs = Pairs(is_kept.nonzero()[0], items[is_kept])
     features = dict(signals.features(histories, pairs))
-    features.update(_score_features([*scores], (own - means) / spreads, is_kept))
+    features.update(_score_features([*scores], (own - means) / spreads, is_kept, tie))
     return Candidates(pairs, features)
 
 
@@ -63,24 +63,26 @@ def deviations(scores: np.ndarray, means: np.ndarray | None = None) -> np.ndarra
     return np.sqrt(np.maximum(squares - means**2, 1e-20))
 
 
-def _score_features(names: list[str], scores: np.ndarray, is_kept: np.ndarray) -> Features:
+def _score_features(
+    names: list[str], scores: np.ndarray, is_kept: np.ndarray, tie: float
+) -> Features:
     """Each model's score of each candidate, its rank among them, and its gap to the best."""
     scores = np.where(is_kept, scores, -np.finfo(np.float32).max / 2)
     kinds = {
         "score": scores,
-        "rank": ranks(scores.reshape(-1, scores.shape[2])).reshape(scores.shape),
+        "rank": ranks(scores.reshape(-1, scores.shape[2]), tie).reshape(scores.shape),
         "gap": scores.max(2, keepdims=True) - scores,
     }
     for number, name in enumerate(names):
         yield from ((f"{name}.{kind}", values[number][is_kept]) for kind, values in kinds.items())
 
 
-def ranks(scores: np.ndarray) -> np.ndarray:
+def ranks(scores: np.ndarray, tie: float = 0) -> np.ndarray:
     """Along each row, from 1 for the highest. Scores that tie share the best of their ranks."""
     order = np.argsort(-scores, axis=1)
     descending = np.take_along_axis(scores, order, axis=1)
     places = np.ones(scores.shape, dtype=np.int64)
-    places[:, 1:] = np.arange(2, scores.shape[1] + 1) * (-np.diff(descending) > _TIE)
+    places[:, 1:] = np.arange(2, scores.shape[1] + 1) * (-np.diff(descending) > tie)
     found = np.empty_like(places)
     np.put_along_axis(found, order, np.maximum.accumulate(places, axis=1), axis=1)
     return found

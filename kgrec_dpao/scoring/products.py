@@ -13,7 +13,7 @@ Product = Callable[[Any, Any], Any]  # its results act as dense arrays, and may 
 
 
 def plain_product(left: Matrix, right: Matrix) -> np.ndarray:
-    result = left @ right
+    result: Any = left @ right
     return result.toarray() if sparse.issparse(result) else result
 
 

@@ -18,7 +18,7 @@ from kgrec_dpao.scoring.blend import (
     has_embeddings,
     of_histories,
 )
-from kgrec_dpao.scoring.candidates import BLEND, Candidates, nominated
+from kgrec_dpao.scoring.candidates import BLEND, TIE, Candidates, nominated
 from kgrec_dpao.scoring.signals import ItemContent, Signals
 from kgrec_dpao.scoring.trees import Forest
 
@@ -63,6 +63,7 @@ class RerankingScorer(HasParts):
     content: ItemContent
     repeats: bool  # whether a user's past items are candidates
     trees: str = ""  # in LightGBM's text format
+    tie: float = TIE  # the gap between scores that the trees learned to take for none
 
     @property
     def parts(self) -> Mapping[str, Scorer]:
@@ -72,9 +73,8 @@ class RerankingScorer(HasParts):
         self, parts: Mapping[str, Scorer], known: Events | None = None
     ) -> "RerankingScorer":
         kind = _RerankingWithEmbeddings if has_embeddings(parts) else RerankingScorer
-        return kind(
-            self.first_stage.with_parts(parts, known), self.content, self.repeats, self.trees
-        )
+        first_stage = self.first_stage.with_parts(parts, known)
+        return kind(first_stage, self.content, self.repeats, self.trees, self.tie)
 
     def score(self, users: np.ndarray) -> np.ndarray:
         return self._reranked(*self.candidates_of(users))
@@ -95,7 +95,7 @@ class RerankingScorer(HasParts):
         scores[BLEND] = own.copy()
         if first.lead != BLEND:  # ``own`` is that part's, and nominating overwrites it
             own = own.copy()
-        return nominated(scores, histories, self._signals, self.repeats), own
+        return nominated(scores, histories, self._signals, self.repeats, self.tie), own
 
     def signals(self, query: Query, item: int) -> dict[str, float]:
         """From the trees' SHAP values. The blend's also holds the order that they correct."""
@@ -153,6 +153,7 @@ class RerankingScorer(HasParts):
     def to_arrays(self) -> Arrays:
         return {
             "trees": np.frombuffer(self.trees.encode(), dtype=np.uint8),
+            "tie": np.array(self.tie),
             "repeats": np.array(self.repeats),
             **prefixed("content.", self.content.to_arrays()),
             **self.first_stage.to_arrays(),

@@ -21,7 +21,8 @@ sys.modules["torch"] = sys.modules["dgl"] = None  # importing them now fails
 import kgrec_dpao as kg
 for folder in sys.argv[1:]:
     run = kg.load_run(folder)
-    print(run.recommend(k=3).to_csv(), run.similar(run.ckg.items[0]).to_csv(), run.evaluate())
+    print(run.scored_lists(k=3).to_csv(), run.recommend(k=3).to_csv())
+    print(run.similar(run.ckg.items[0]).to_csv(), run.evaluate())
 print(run.recommend(history=[run.ckg.items[0]]).to_csv())
 """
 
@@ -33,7 +34,9 @@ def test_stored_runs_recommend_without_torch():
     command = [sys.executable, "-c", WITHOUT_TORCH, *folders]
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     for folder in folders:
-        assert kg.load_run(folder).recommend(k=3).to_csv() in output
+        assert kg.load_run(folder).scored_lists(k=3).to_csv() in output
+    # Format 2 stored no layers for NumPy, so torch takes its held-out events in by other means.
+    assert kg.load_run("gfcf").recommend(k=3).to_csv() in output
 
 
 @pytest.mark.parametrize("index_type", [np.int32, np.int64])

@@ -46,7 +46,8 @@ def test_a_poor_candidate_is_refused_and_the_server_gets_todays_orders(serving):
 
     with serving("runs/live", "--check-every", 0.05) as client:
         before = client.get("/health").json()["run_id"]
-        assert client.get("/recommend", params={"user": "ann"}).status_code == 404
+        unknown = client.get("/recommend", params={"user": "ann"}).json()["recommendations"]
+        assert {row["source"] for row in unknown} == {"popular"}
         job = nightly("sqlite:///shop.db", "--backbone", "pop")
         assert job.returncode == 0, job.stderr
         assert "worse. Refused." in job.stdout
