@@ -210,7 +210,7 @@ def _remove_state(folder: Path) -> None:
     files = _TRAINING_FORMAT.file_list(work)
     for subfolder in {"", "state", *(str(Path(name).parent) for name in files.names())}:
         if is_inside(folder, f"{_UNFINISHED}/{subfolder}"):
-            remove_dead_drafts(work / subfolder)
+            remove_dead_drafts(work / subfolder, is_only_writer=True)
     remove_dead_drafts(folder)
     files.remove_below("state")
     if is_inside(work, _GRAPH_COPY):

@@ -61,13 +61,13 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
             _empty(Path(scratch))  # under the lock, or another writer would join in
 
 
-def remove_dead_drafts(folder: Path) -> list[Path]:
+def remove_dead_drafts(folder: Path, is_only_writer: bool = False) -> list[Path]:
     """Remove the drafts that killed writers left in a folder, and return them."""
     removed = []
     for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):
         with suppress(OSError):  # it has just gone, or is another account's
             # One without a draft may be that of a writer who is about to lock it.
-            if not scratch.is_symlink() and _drafts_in(scratch):
+            if not scratch.is_symlink() and (is_only_writer or _drafts_in(scratch)):
                 with holding(scratch / _IN_USE, 0) as is_dead:
                     if is_dead:
                         _empty(scratch)

@@ -129,6 +129,17 @@ def test_forty_kills_of_training(answer):
         assert_same_run(folder, "whole")
 
 
+def test_a_kill_before_a_drafts_first_byte_leaves_nothing_behind():
+    class Killed(kg.callbacks.Callback):
+        def on_epoch(self, *_):
+            scratch = Path("run/unfinished/state/.partial-kgrec-dead")
+            scratch.mkdir(parents=True, exist_ok=True)
+            (scratch / ".in-use").touch()
+
+    kg.train(two_tastes(), "bpr", epochs=1, out="run", callbacks=[Killed()])
+    assert not Path("run/unfinished").exists()
+
+
 def test_ten_kills_of_building(data_dir):
     rng, kills = np.random.default_rng(0), 0
     whole = {demo_ckg(seed=seed).fingerprint for seed in (0, 1)}
