@@ -52,7 +52,8 @@ _USUAL_MALLOC = {
 _LARGEST_REUSED_BLOCK = 120 << 20  # the gaps that larger ones leave would add gigabytes
 # An idle OpenMP thread spins before it sleeps, by default for milliseconds. Beside other work it
 # then holds the core that its partner needs. benchmarks/busy.py times both sides of the trade.
-_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "10000", "OPENBLAS_THREAD_TIMEOUT": "20"}
+# A tenth of this count makes an idle machine about a fifth slower.
+_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "100000", "OPENBLAS_THREAD_TIMEOUT": "20"}
 
 _gpu: ContextVar[torch.device | None] = ContextVar("gpu", default=None)
 

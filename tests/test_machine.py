@@ -91,7 +91,7 @@ def test_default_threads_exceed_neither_the_cores_nor_the_hosts(monkeypatch, hos
 
 @pytest.mark.parametrize(
     ("given", "spins"),
-    [({}, "10000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, None)],
+    [({}, "100000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, None)],
 )
 def test_spinning_is_brief_unless_the_user_has_chosen(monkeypatch, given, spins):
     monkeypatch.setattr(os, "environ", dict(given))
