@@ -18,12 +18,12 @@ _SCORES_ON_A_GPU = 1 << 26  # in a chunk
 
 def sparse_times_dense(rows: Matrix, dense: Matrix) -> np.ndarray:
     """``rows @ dense``. ``embedding_bag`` is vectorised and threaded, and SciPy's loop is not."""
-    is_mixed = isinstance(rows, sparse.csr_array) and not sparse.issparse(dense)
-    if not is_mixed or rows.size * dense.shape[1] < _LARGE or not find_spec("torch"):
+    if not isinstance(rows, sparse.csr_array) or sparse.issparse(dense):
+        return plain_product(rows, dense)
+    if rows.nnz * dense.shape[1] < _LARGE or not find_spec("torch"):
         return plain_product(rows, dense)
     import torch
 
-    assert isinstance(rows, sparse.csr_array)
     return torch.nn.functional.embedding_bag(
         torch.from_numpy(rows.indices),
         torch.from_numpy(np.ascontiguousarray(dense)),

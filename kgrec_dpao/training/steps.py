@@ -45,8 +45,9 @@ class BackboneTrainer(Trainer):
         terms: dict[str, Tensor] = {}
 
         def encode(*groups: Tensor) -> tuple[Tensor, list[Tensor]]:
-            layers, own_depths, rows = self._read(torch.cat(groups), depths)
-            pooled = self.model.pool(layers, own_depths)
+            nodes, rows = distinct(torch.cat(groups), len(depths))
+            layers = self._layers(nodes, depths)
+            pooled = self.model.pool(layers, depths[nodes])
             if self.config.l2:
                 penalised = pooled if self.config.l2_on == "outputs" else layers[0]
                 squares = penalised.square().sum(1).index_select(0, rows).sum()
@@ -56,11 +57,6 @@ class BackboneTrainer(Trainer):
 
         users, items = batch.T.contiguous()
         return {"ranking": self.loss(encode, users, items)} | terms
-
-    def _read(self, nodes: Tensor, depths: Tensor) -> tuple[Layers, Tensor, Tensor]:
-        """Layers and depths with a row for each distinct node, and the row of each of ``nodes``."""
-        read, rows = distinct(nodes, len(depths))
-        return self._layers(read, depths), depths[read], rows
 
     def _pretrain(self) -> None:
         if self.config.pretrain != "als":
