@@ -146,9 +146,8 @@ def _settings(
     for key in given.keys() & overrides.keys():
         logger.warning("Both --%s and --set %s were given; --%s is used.", key, key, key)
     stored = read_settings(config) if config else {}
-    if (
-        config and config.name == "best.json"
-    ):  # a study's, which an earlier release may have written
+    # A study of an earlier release may have written it, with the old names of settings.
+    if config and config.name == "best.json":
         stored = current_settings(stored, backbone.lower())
     return stored | overrides | given
 

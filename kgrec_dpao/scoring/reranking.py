@@ -63,7 +63,7 @@ class RerankingScorer(HasParts):
     content: ItemContent
     repeats: bool  # whether a user's past items are candidates
     trees: str = ""  # in LightGBM's text format
-    tie: float = TIE  # the gap between scores that the trees learned to take for none
+    tie: float = TIE  # scores within this tolerance share a rank, as when the trees were fitted
 
     @property
     def parts(self) -> Mapping[str, Scorer]:
