@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,20 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
         "--data", type=Path, help="a folder with a subfolder per data set; default: download"
     )
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument(
+        "--cpu-clock",
+        action=_CountCpuSeconds,
+        nargs=0,
+        help="train on one thread and count this process's CPU seconds, for a busy machine",
+    )
     return parser
+
+
+class _CountCpuSeconds(argparse.Action):
+    def __call__(self, parser: object, args: argparse.Namespace, *_: object) -> None:
+        from kgrec_dpao.training import clock
+
+        args.threads, args.cpu_clock, clock.now = 1, True, time.process_time
 
 
 def kgrec(*args: object) -> Result:
