@@ -3,7 +3,6 @@
 A feature is named ``signal.detail``, and explanations add up the features of each signal.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -17,9 +16,9 @@ from kgrec_dpao.data.events.types import EVIDENCE, TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays
 from kgrec_dpao.scoring.products import Matrix, plain_product
+from kgrec_dpao.scoring.rhythms import Clock, Features, clocks, item_rhythms, pair_rhythms
 from kgrec_dpao.scoring.trends import trend_ratios
 
-Features = Iterator[tuple[str, np.ndarray]]  # each with an entry per pair
 _DAY = np.timedelta64(1, "D")
 _TREND_HALF_LIVES, _REPEAT_HALF_LIVES = (3, 14), (14, 120)  # in days
 _TRANSITION_LAGS, _RECENT_EVENTS, _RECENT_DECAY = 3, 20, 0.75
@@ -78,6 +77,7 @@ class Signals:
         for number, name in enumerate(names):
             yield from ((f"{signal}{name}", values[number]) for signal, values in matches.items())
         yield from self._own_events(histories, pairs)
+        yield from self._rhythms(histories.with_role(TARGET), pairs)
 
     def _profiles(self, histories: Events) -> tuple[list[str], sparse.csr_array]:
         """Users as means of their items: of all and, in an ordered log, of the latest ones.
@@ -151,6 +151,44 @@ class Signals:
             yield f"own_events.decayed_{half_life}", own
             yield f"own_events.share_of_orders_{half_life}", own / (0.5 + orders[pairs.users])
 
+    def _rhythms(self, targets: Events, pairs: Pairs) -> Features:
+        """How often and how lately the user bought the candidate, and others of its families."""
+        own_clocks = clocks(targets, self._now if self.known.is_dated else None)
+        starts = targets.offsets[:-1].clip(max=max(len(targets) - 1, 0))
+        for unit, ages in own_clocks if len(targets) else ():
+            yield f"activity.{unit}", np.log1p(ages[starts])[pairs.users]
+        groups = {"own_events.": np.arange(targets.n_items), **self._families}
+        for name, of_items in groups.items():
+            places = np.zeros((targets.n_users, of_items.max() + 1), dtype=np.int32)
+            places[pairs.users, of_items[pairs.items]] = 1 + np.arange(len(pairs.items))
+            slots, own = places[targets.users, of_items[targets.items]], places[pairs.users, of_items[pairs.items]]
+            rows, n_slots = np.flatnonzero(slots), 1 + len(pairs.items)
+            if name in self._families:
+                yield f"{name}count", np.bincount(slots, minlength=n_slots)[own]
+            for unit, ages in own_clocks:
+                gaps = None if name in self._families or unit not in self._item_rhythms else np.append(1, self._item_rhythms[unit][0][pairs.items])
+                found = pair_rhythms(slots[rows], n_slots, Clock(unit, ages[rows]), gaps)
+                yield from ((name + detail, values[own]) for detail, values in found)
+
+    @cached_property
+    def _families(self) -> dict[str, np.ndarray]:
+        """Each item's narrowest attribute that others share, and its narrowest common one."""
+        marks, families = self.content.attributes.sign(), {}
+        sizes, (n_items, n_nodes) = marks.sum(axis=0), marks.shape
+        for name, least in (("family", 3), ("wider_family", n_items**0.5)):
+            rarity = (marks * ((sizes >= least) / sizes.clip(min=1))).tocsr()
+            rarity.eliminate_zeros()
+            if rarity.nnz:
+                nodes = np.where(np.diff(rarity.indptr), rarity.argmax(axis=1), n_nodes + np.arange(n_items))
+                families[f"attributes.{name}_"] = np.unique(nodes, return_inverse=True)[1]
+        return families
+
+    @cached_property
+    def _item_rhythms(self) -> dict[str, tuple[np.ndarray, dict[str, np.ndarray]]]:
+        targets = self.known.with_role(TARGET)
+        now = self._now if targets.is_dated else None
+        return {clock.unit: item_rhythms(targets, clock) for clock in clocks(targets, now)}
+
     @cached_property
     def _item_features(self) -> dict[str, np.ndarray]:
         known = self.known
@@ -162,6 +200,8 @@ class Signals:
         if known.is_dated:
             for half_life in _TREND_HALF_LIVES:
                 features[f"trend.{half_life}"] = _coarse(np.log(trend_ratios(known, half_life)))
+        for _, own in self._item_rhythms.values():
+            features |= own
         return features
 
     @cached_property
