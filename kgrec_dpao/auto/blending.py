@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kgrec_dpao.auto.contest import FEWEST_USERS, Contest
+from kgrec_dpao.auto.contest import Contest
 from kgrec_dpao.evaluation.metrics import cutoff_of, user_metrics
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.ops.ranking import bulk_product
@@ -16,6 +16,7 @@ from kgrec_dpao.scoring.products import using_product
 from kgrec_dpao.scoring.ranking import chunk_size, top_k
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.coordinate_search import CoordinateSearch, Values, gains
+from kgrec_dpao.training.timed_scores import USERS_AT_ONCE
 
 _MOST_USERS, _CANDIDATES = 20_000, 100
 _GATHERING_SHARE = 0.4
@@ -56,7 +57,7 @@ class _Shortlists:
         users, valid, pieces = contest.users[:_MOST_USERS], contest.valid, []
         size = chunk_size(first.n_items)
         for start in range(0, len(users), size):
-            if start >= FEWEST_USERS and deadline.remaining <= 0:
+            if start >= USERS_AT_ONCE and deadline.remaining <= 0:
                 users = users[:start]
                 break
             with using_product(bulk_product):

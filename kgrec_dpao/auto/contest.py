@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,9 +13,9 @@ from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.coordinate_search import gains
+from kgrec_dpao.training.timed_scores import Scores, scores_in_time, shuffled_users
 
-Scores: TypeAlias = dict[str, np.ndarray]  # by metric, for the first so many of a contest's users
-FEWEST_USERS, _MOST_USERS = 1000, 10_000  # for one score
+_MOST_USERS = 10_000  # for one score
 
 
 @dataclass
@@ -34,7 +33,7 @@ class Contest:
 
     @cached_property
     def users(self) -> np.ndarray:
-        return np.random.default_rng(0).permutation(self.valid.users)
+        return shuffled_users(self.valid)
 
     @property
     def cutoffs(self) -> list[int]:
@@ -42,14 +41,8 @@ class Contest:
 
     def measure(self, scorer: Scorer, deadline: Deadline, like: Scores | None = None) -> Scores:
         """For as many users as there is time for, or for the same ones as ``like``."""
-        users = self.users[: len(like[self.metric]) if like else _MOST_USERS]
-        pieces: list[Scores] = []
-        for start in range(0, len(users), FEWEST_USERS):
-            if pieces and not like and deadline.remaining <= 0:
-                break
-            task = self.valid.of_users(users[start : start + FEWEST_USERS])
-            pieces.append(task.per_user(scorer, self.cutoffs))
-        scores = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+        limits = (len(like[self.metric]), Deadline.after(None)) if like else (_MOST_USERS, deadline)
+        scores = scores_in_time(self.valid, scorer, self.cutoffs, *limits)
         return scores | {self.metric: distributed.broadcast_array(scores[self.metric])}
 
     def enter(self, name: str, scores: Scores, may_win: bool = True, errors: float = 0) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from kgrec_dpao import distributed
-from kgrec_dpao.auto.contest import FEWEST_USERS
 from kgrec_dpao.auto.parts import Fittable
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
@@ -18,6 +17,7 @@ from kgrec_dpao.models.linear import ease
 from kgrec_dpao.ops.ranking import ranked_lists
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.timed_scores import USERS_AT_ONCE
 from kgrec_dpao.training.trained import Fitted
 from kgrec_dpao.training.trainers import make_trainer
 
@@ -65,7 +65,7 @@ def is_affordable(
             break
         before = timed
     cost = Cost(*whole.tolist())
-    total = cost.fit + cost.scoring * min(FEWEST_USERS / data.n_users, 1) / 2
+    total = cost.fit + cost.scoring * min(USERS_AT_ONCE / data.n_users, 1) / 2
     return total <= seconds and bool((whole <= limits).all())
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 
-from kgrec_dpao.auto.contest import Contest, Scores
+from kgrec_dpao.auto.contest import Contest
 from kgrec_dpao.dpao.loop import Recipe
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -20,6 +20,7 @@ from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.coordinate_search import CoordinateSearch, Values
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.timed_scores import Scores
 from kgrec_dpao.training.trained import Fitted
 
 logger = logging.getLogger(__name__)

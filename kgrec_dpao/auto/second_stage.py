@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from kgrec_dpao.auto.contest import Contest, Scores
+from kgrec_dpao.auto.contest import Contest
 from kgrec_dpao.auto.logs import SecondStageLog
 from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.ops.ranking import bulk_product
@@ -16,6 +16,7 @@ from kgrec_dpao.scoring.reranking import RerankingScorer
 from kgrec_dpao.scoring.signals import Pairs
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.coordinate_search import gains
+from kgrec_dpao.training.timed_scores import Scores
 
 FEWEST_USERS = 100  # with a held-out item among their candidates
 _MOST_USERS, _ENOUGH_HELD_BACK, _FOLDS = 40_000, 4000, 4

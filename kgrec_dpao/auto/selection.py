@@ -30,6 +30,7 @@ from kgrec_dpao.scoring.embeddings import out_of_fold
 from kgrec_dpao.scoring.reranking import RerankingScorer
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.timed_scores import means
 from kgrec_dpao.training.trained import Fitted
 
 logger = logging.getLogger(__name__)
@@ -135,6 +136,7 @@ class _Selection:
             own = replace(self._job.part(name), deadline=Deadline.after(None))
             self._add(self._tuner.fit(self._plan.part(name, {}), own, like))
             self._contest.rules.append(name)
+        self._offer()
 
     def add_closed_forms(self) -> None:
         """Random walks if they are cheap, then the strongest model that is affordable, tuned."""
@@ -146,11 +148,13 @@ class _Selection:
             if other != name and other not in self._leads:
                 own = self._job.part(_signal(other), _CHEAP_SHARE)
                 self._add(self._tuner.fit(self._plan.part(other, {}), own))
+                self._offer()
         if name:
             plan, until = self._plan.part(name, {}), self._job.deadline.share(_CLOSED_FORM_SHARE)
             own = self._job.share(_FIRST_TRIAL_SHARE)
             part = self._tuner.tune(plan, plan.space(), _CLOSED_FORM_TRIALS, own, until)
             self._add(part, CLOSED_FORM)
+            self._offer()
 
     def add_graph_model(self) -> None:
         """It is a choice only within its blend, whose weights can leave out either model."""
@@ -177,6 +181,7 @@ class _Selection:
             "valid": {key: contest.mean(name) for key, name in (names | {"chosen": BLEND}).items()},
             "trials": self._tuner.log,
         }
+        self._offer()
 
     def add_second_stage(self) -> None:
         if not self._config.second_stage:
@@ -192,6 +197,7 @@ class _Selection:
         self._contest.enter(SECOND_STAGE, stage.scores, may_win=stage.log["kept"])
         self._trees = stage.trees if self._contest.best == SECOND_STAGE else None
         self._log["second_stage"] = {**stage.log, "kept": self._trees is not None}
+        self._offer()
 
     def result(self) -> tuple[Scorer, Fitted]:
         contest, graph = self._contest, self._parts.get(GRAPH)
@@ -208,7 +214,7 @@ class _Selection:
         return scorer, FittedParts(
             record,
             own.arrays,
-            valid_metrics={name: float(row.mean()) for name, row in scores.items()},
+            valid_metrics=means(scores),
             valid_scores=dict(by_user),
             plans=plans,
             frame=scorer.with_parts({}),
@@ -220,6 +226,9 @@ class _Selection:
         self._parts[signal] = part
         self._contest.enter(name, part.scores, may_win)
         self._reserve(part.fitted.solving_seconds)
+
+    def _offer(self) -> None:
+        self._job.offer(*self.result())
 
     def _reserve(self, seconds: float) -> None:
         self._job = replace(self._job, deadline=self._job.deadline.leaving(seconds))

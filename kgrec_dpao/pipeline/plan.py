@@ -43,6 +43,7 @@ from kgrec_dpao.pipeline.order import with_order_decided
 from kgrec_dpao.pipeline.refit import refit_trained
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import Search, Settings, plain_settings
+from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.config import (
     TRAINING_RECIPES,
     BackboneTrainerConfig,
@@ -51,6 +52,7 @@ from kgrec_dpao.training.config import (
 )
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.memory import Footprint, check_room
+from kgrec_dpao.training.timed_scores import means, scores_in_time
 from kgrec_dpao.training.trained import Fitted, fit_at_depths
 from kgrec_dpao.training.trainer import Trainer
 from kgrec_dpao.training.trainers import make_trainer
@@ -58,6 +60,7 @@ from kgrec_dpao.training.trainers import make_trainer
 logger = logging.getLogger(__name__)
 _ROUNDS_PER_EPOCH = 2
 _BEFORE_REFIT_SHARE = 0.5  # of a time budget, at most
+_SCORING_SHARE = 0.1  # of the rest, for the validation scores
 
 
 @dataclass(frozen=True)
@@ -82,18 +85,23 @@ class Plan:
         self.check_suits(data)
         if not len(ckg.valid) and not self.model.tunes_itself:
             logger.warning("This graph has no validation part, so nothing is validated or chosen.")
-        plan, metrics = self.sized_once(data, valid, job), {}
-        share = _BEFORE_REFIT_SHARE if refit else 1
+        plan, share = self.sized_once(data, valid, job), _BEFORE_REFIT_SHARE if refit else 1
+
+        def recorded(fitted: Fitted, refit: bool) -> Fitted:
+            metrics = {"valid": fitted.valid_metrics} if fitted.valid_metrics or refit else {}
+            record: Any = {**plan.spec(), "refit": refit, "metrics": metrics, **fitted.record}
+            return replace(fitted, record=record)
+
         first = job if self.model.tunes_itself else job.part("fit", share)
+        first = replace(first, offer=lambda own, fitted: job.offer(own, recorded(fitted, False)))
         scorer, fitted = plan.fit_on(data, valid, first)
-        if refit := bool(refit or self.model.tunes_itself) and not fitted.problem:
-            sample = valid.sample(affordable_users(scorer, len(ckg.items)))
-            metrics["valid"] = fitted.valid_metrics or sample.evaluate(scorer, REPORTED_CUTOFFS)
-            del scorer, data  # two of EASE's matrices may not fit in memory
-            both = ckg.training_graph(with_validation=True)
-            scorer, fitted = plan.refit(both, fitted, job.part("refit"), may_continue=True)
-        record: Any = {**plan.spec(), "refit": refit, "metrics": metrics, **fitted.record}
-        return scorer, replace(fitted, record=record)
+        if fitted.problem or not (refit or self.model.tunes_itself):
+            return scorer, recorded(fitted, False)
+        measured = fitted.valid_metrics or _means_in_time(valid, scorer, job.deadline)
+        del scorer, data  # two of EASE's matrices may not fit in memory
+        both = ckg.training_graph(with_validation=True)
+        scorer, fitted = plan.refit(both, fitted, job.part("refit"), may_continue=True)
+        return scorer, recorded(replace(fitted, valid_metrics=measured), True)
 
     def fit_on(self, data: TrainingGraph, valid: HeldOut, job: Job) -> tuple[Scorer, Fitted]:
         """The first half of ``fit``, for a plan that is sized."""
@@ -310,6 +318,11 @@ def _single_plan(
         )
     policy = DPAOConfig.pick(values) if dpao else None
     return Plan(name, model, recipe, model.Config.pick(values), training, policy, given, own)
+
+
+def _means_in_time(valid: HeldOut, scorer: Scorer, deadline: Deadline) -> dict[str, float]:
+    most, until = affordable_users(scorer, valid.seen.shape[1]), deadline.share(_SCORING_SHARE)
+    return means(scores_in_time(valid, scorer, REPORTED_CUTOFFS, most, until))
 
 
 def _free_memory() -> float:

@@ -21,7 +21,7 @@ from kgrec_dpao.training.trained import Fitted
 logger = logging.getLogger(__name__)
 # The shares of a time budget for choosing, without and with a refit before the test.
 _CHOOSING_SHARE, _CHOOSING_AND_REFIT_SHARE = 0.45, 0.65
-_RULES_SHARE = 0.05
+_SCORING_SHARE, _RULES_SHARE = 0.1, 0.05  # of the rest
 
 
 def train_final(
@@ -41,7 +41,8 @@ def train_final(
     if fitted.problem:
         return run, fitted
     most = affordable_users(run.scorer, len(ckg.items))
-    results = evaluated(run, ESTIMATED_CUTOFFS, most)
+    results = evaluated(run, ESTIMATED_CUTOFFS, most, job.deadline.share(_SCORING_SHARE))
+    most = results.get("sample", {}).get("users", most)
     task = (run.test if results["test"] else held_out_part(own, "valid")).sample(most)
     refit_rules = run.record["refit"] and bool(results["test"])  # validation was scored before
     rules = baselines(own, refit_rules, job.deadline.share(_RULES_SHARE))

@@ -4,7 +4,6 @@ A run that has taken in its held-out events cannot be tested on them. What was m
 in its record, as an estimate of how good it is.
 """
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -13,40 +12,51 @@ from kgrec_dpao.caller import spelled
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.evaluation.groups import new_users, repeats_and_new_items
 from kgrec_dpao.evaluation.metrics import cutoff_of
+from kgrec_dpao.evaluation.significance import estimate
 from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.inference.lists import Columns
 from kgrec_dpao.runs.record import RunRecord, with_metrics
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.ranking import Lists
+from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.timed_scores import means, scores_in_time
 
-logger = logging.getLogger(__name__)
 ESTIMATED_CUTOFFS = (5, 10, 20, 50)
 
 
 def evaluated(
-    state: RunState, k: int | Sequence[int], max_users: int | None = None
+    state: RunState,
+    k: int | Sequence[int],
+    max_users: int | None = None,
+    deadline: Deadline | None = None,
 ) -> dict[str, Any]:
-    """See ``Run.evaluate``."""
+    """See ``Run.evaluate``. No more users are scored than there is time for."""
     ks = cutoffs(k)
     if "estimates" in state.record:
         return estimates_at(state.record["estimates"], ks)
-    valid, measured = held_out_part(state.ckg, "valid"), state.record["metrics"]
-    parts = {"valid": valid, "test": state.test}
-    counts = {name: part.counts() for name, part in parts.items()}
-    if max_users is not None and cutoff(max_users, "max_users") < len(state.test.users):
-        logger.info("Scoring a sample of %d users.", max_users)
-        parts = {name: part.sample(max_users) for name, part in parts.items()}
-        for name, part in parts.items():
-            counts[name]["evaluated_users"] = len(part.users)
-    if state.record["refit"]:
-        before = measured["valid"].items()
-        results = {"valid": {m: x for m, x in before if cutoff_of(m) in ks}}
+    valid, test, record = held_out_part(state.ckg, "valid"), state.test, state.record
+    # Such a model has been fitted to the validation pairs, so its earlier scores stand.
+    has_seen_valid = record["refit"] or "selection" in record
+    passes = 1 + (not has_seen_valid) + 2 * test.repeats
+    most = len(state.ckg.users) if max_users is None else cutoff(max_users, "max_users")
+    until = (deadline or Deadline.after(None)).share(1 / passes)
+    scores = scores_in_time(test, state.scorer, ks, most, until)
+    counts = {"valid": valid.counts(), "test": test.counts()}
+    results: dict[str, Any] = {"valid": {}, "test": means(scores), "counts": counts}
+    if (size := len(scores[f"ndcg@{ks[0]}"])) < len(test.users):
+        margins = {name: estimate(row).margin for name, row in scores.items()}
+        results["sample"], most = {"users": size, "of": len(test.users), "margins": margins}, size
+        for tally in counts.values():
+            tally["evaluated_users"] = min(tally["evaluated_users"], size)
+    if has_seen_valid:
+        results["valid"] = {
+            m: x for m, x in record["metrics"]["valid"].items() if cutoff_of(m) in ks
+        }
     else:
-        results = {"valid": parts["valid"].evaluate(state.scorer, ks)}
-    results["test"] = parts["test"].evaluate(state.scorer, ks)
-    groups = _groups(state, parts["test"], ks, max_users)
-    return results | {"counts": counts} | ({"groups": groups} if groups else {})
+        results["valid"] = valid.sample(most).evaluate(state.scorer, ks)
+    groups = _groups(state, test.sample(most), ks, most)
+    return results | ({"groups": groups} if groups else {})
 
 
 def scored_lists(state: RunState, k: int, max_users: int | None = None) -> Iterator[Columns]:
@@ -66,13 +76,10 @@ def scored_lists(state: RunState, k: int, max_users: int | None = None) -> Itera
     return map(table, test.ranked(state.scorer, cutoff(k)))
 
 
-def _groups(
-    state: RunState, test: HeldOut, ks: Sequence[int], max_users: int | None
-) -> dict[str, Any]:
+def _groups(state: RunState, test: HeldOut, ks: Sequence[int], most: int) -> dict[str, Any]:
     tasks = {name: (part, state.scorer) for name, part in repeats_and_new_items(test).items()}
     if (part := new_users(state.ckg)) and state.recommender.takes("users"):
-        sample = part.sample(max_users or len(part.users))
-        tasks["new_users"] = sample, state.recommender.inductive_scorer
+        tasks["new_users"] = part.sample(most), state.recommender.inductive_scorer
     return {
         name: {"users": len(part.users)} | part.evaluate(scorer, ks)
         for name, (part, scorer) in tasks.items()

@@ -40,6 +40,7 @@ from kgrec_dpao.runs.record import Provenance, RunRecord, with_metrics
 from kgrec_dpao.runs.run import Run, load_run
 from kgrec_dpao.runs.scores import evaluated
 from kgrec_dpao.runs.state import RunState
+from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import plain_settings
 from kgrec_dpao.storage import PathLike
 from kgrec_dpao.training.checkpoints import Checkpoints
@@ -50,6 +51,8 @@ from kgrec_dpao.training.trained import Fitted
 from kgrec_dpao.version import __version__
 
 logger = logging.getLogger(__name__)
+_CLOSING_SHARE = 0.06  # of a time budget, for the last scores and for saving
+_SCORING_SHARE = 0.75  # of what is left by then
 
 
 class Diverged(TrainingError):
@@ -57,6 +60,14 @@ class Diverged(TrainingError):
 
     def __init__(self, message: str, run: Run) -> None:
         super().__init__(message)
+        self.run = run
+
+
+class Interrupted(KeyboardInterrupt):
+    """``auto`` was interrupted. ``run`` holds the best model that it had by then."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
         self.run = run
 
 
@@ -83,11 +94,12 @@ def train(
         backbone: A model's name, such as ``kgin`` or ``auto``; or a class, which may be given
             as ``MODULE:CLASS``.
         dpao: Learn a depth for each user and item.
-        time_budget: Seconds for all phases together. Each phase takes at least one step.
+        time_budget: Seconds for all phases together, scoring included. Each phase takes at least
+            one step, and the test scores are of a sample of the users if time is short.
         refit: Train again on the training and validation pairs, with what validation chose.
         final: Choose and score as usual, then fit on every event. This is the run to ship.
         out: A folder for the checkpoints and then for the run. After an interruption, the same
-            call resumes there.
+            call resumes there; ``auto`` also saves its best model so far beside it.
         force: Replace a finished or an unfinished run in ``out``.
         callbacks: ``kg.callbacks.Callback`` objects, or functions to call after each epoch.
         settings: Hyperparameters of the model, the trainer and DPAO, such as ``epochs``.
@@ -136,17 +148,17 @@ def resume(
     return _trained_in(unfinished, resuming(folder), plan, ckg, callbacks)
 
 
-def stored_scores(state: RunState) -> dict[str, Any]:
+def stored_scores(state: RunState, deadline: Deadline | None = None) -> dict[str, Any]:
     """What ``Run.evaluate`` gave at the end of the training. An older run is scored again."""
     record, most = state.record, affordable_users(state.scorer, len(state.ckg.items))
     if "evaluation" in record and "estimates" not in record:
         return record["metrics"] | record["evaluation"]
-    return evaluated(state, REPORTED_CUTOFFS, most)
+    return evaluated(state, REPORTED_CUTOFFS, most, deadline)
 
 
-def _with_scores(state: RunState) -> RunState:
-    results = stored_scores(state)
-    rest: dict[str, Any] = {key: results[key] for key in ("counts", "groups") if key in results}
+def _with_scores(state: RunState, deadline: Deadline) -> RunState:
+    results = stored_scores(state, deadline)
+    rest = {key: results[key] for key in ("counts", "groups", "sample") if key in results}
     return replace(state, record={**with_metrics(state.record, results), "evaluation": rest})
 
 
@@ -203,7 +215,11 @@ def _trained_in(
                 error.run.save(folder, force=True)
             message = f"{error} The best epoch before it is saved in {folder}."
             raise Diverged(message, error.run) from None
-        except (KeyboardInterrupt, OSError):
+        except (KeyboardInterrupt, OSError) as error:
+            if isinstance(error, Interrupted) and writes:
+                error.run.save(beside := Path(f"{folder.resolve()}-so-far-{uuid4().hex[:4]}"))
+                chosen = error.run.record["selection"]["chosen"]
+                logger.warning("The best choice so far, %s, is saved in %s.", chosen, beside)
             flags = [option("resume", folder), *(option("backbone", name) for name in plan.own)]
             command = f"kgrec train {' '.join(flags)}"
             logger.info("To resume: %s", spelled(python="repeat the call.", shell=command))
@@ -225,30 +241,47 @@ def _trained(
     listeners = CallbackList(callbacks)
     own_classes = {name: own.model for name, own in plan.own.items()}
 
-    def validated(ckg: CKG, job: Job) -> tuple[RunState, Fitted]:
-        scorer, fitted = plan.fit(ckg, job, refit)
-        versions = {"kgrec-dpao": __version__, "python": platform.python_version()}
+    versions = {"kgrec-dpao": __version__, "python": platform.python_version()}
+    versions |= {name: version(name) for name in ("torch", "dgl", "numpy")}
+    best_so_far: list[RunState] = []
+
+    def state_of(ckg: CKG, job: Job, scorer: Scorer, fitted: Fitted) -> RunState:
         provenance: Provenance = {
             "dataset": ckg.name,
             "seed": int(seed),
             "threads": torch.get_num_threads(),
             "time_budget": time_budget and float(time_budget),
-            "versions": versions | {name: version(name) for name in ("torch", "dgl", "numpy")},
+            "versions": versions,
             "seconds": job.deadline.elapsed,
         }
         record = cast(RunRecord, {**fitted.record, **provenance})
-        return RunState(ckg, scorer, record, fitted.arrays, own_classes), fitted
+        return RunState(ckg, scorer, record, fitted.arrays, own_classes)
+
+    def validated(ckg: CKG, job: Job) -> tuple[RunState, Fitted]:
+        def hold(scorer: Scorer, fitted: Fitted) -> None:
+            best_so_far[:] = [state_of(ckg, job, scorer, fitted)]
+
+        scorer, fitted = plan.fit(ckg, replace(job, offer=hold), refit)
+        if best_so_far:
+            hold(scorer, fitted)
+        return state_of(ckg, job, scorer, fitted), fitted
 
     about = {"backbone": plan.backbone, "dpao": bool(plan.dpao), "dataset": ckg.name, "seed": seed}
     with distributed.process_group(device) as own_device:
         place, summary = find_device(own_device), Summary(plan.name, about | plan.settings(), {})
         with listeners.running(summary), computing(seed, threads, place):
             reporter = Reporter(listeners.step if callbacks else None)
-            job = Job(place, Deadline.after(time_budget), checkpoints, None, reporter)
-            state, fitted = (
-                train_final(validated, plan, ckg, refit, job) if final else validated(ckg, job)
-            )
-            state = _with_scores(state)
+            whole = Job(place, Deadline.after(time_budget), checkpoints, None, reporter)
+            job = whole.share(1 - _CLOSING_SHARE)
+            try:
+                state, fitted = (
+                    train_final(validated, plan, ckg, refit, job) if final else validated(ckg, job)
+                )
+                state = _with_scores(state, whole.deadline.share(_SCORING_SHARE))
+            except KeyboardInterrupt:
+                if not best_so_far or distributed.world_size() > 1:
+                    raise
+                raise Interrupted(Run(_with_scores(best_so_far[0], Deadline.after(0)))) from None
             if fitted.problem:
                 raise Diverged(fitted.problem, Run(state))
             record = state.record

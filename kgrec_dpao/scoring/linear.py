@@ -15,6 +15,7 @@ from kgrec_dpao.scoring.products import times_dense
 from kgrec_dpao.scoring.updated import updated_inverse, with_rows
 
 _BLOCK_ROWS = 128
+_DENSE_OVERLAP = 0.5  # items that two users share, on average
 _SCALES = ("user_scales", "item_scales", "history_scales")
 
 
@@ -132,9 +133,12 @@ class UserSideScorer(LinearScorer):
         return self._from_residuals(self.histories.binary[users], residuals)
 
     def multiply(self, rows: sparse.csr_array) -> np.ndarray:
-        user_weights = times_dense(rows @ self._by_item, self.inverse)
-        explained = times_dense(self._by_item, user_weights.T)
-        return self._from_residuals(rows, rows.T.toarray() - explained)
+        columns = rows.T.toarray(order="C")
+        if self._by_user is None:
+            user_weights = times_dense(rows @ self._by_item, self.inverse).T
+        else:
+            user_weights = times_dense(self.inverse, times_dense(self._by_user, columns))
+        return self._from_residuals(rows, columns - times_dense(self._by_item, user_weights))
 
     def updated(self, histories: Events, unchanged: np.ndarray) -> Self:
         """K belongs to one X, so it is brought up to date exactly."""
@@ -151,6 +155,13 @@ class UserSideScorer(LinearScorer):
     @cached_property
     def _by_item(self) -> sparse.csr_array:
         return self.histories.binary.T.tocsr()
+
+    @cached_property
+    def _by_user(self) -> sparse.csr_array | None:
+        """X, where most users share an item, so that dense products are the faster ones."""
+        degrees, n_users = np.diff(self._by_item.indptr), self._by_item.shape[1]
+        shared_items = np.square(degrees, dtype=float).sum() / n_users**2
+        return self._by_item.T.tocsr() if shared_items > _DENSE_OVERLAP else None
 
     @cached_property
     def _diagonal(self) -> np.ndarray:

@@ -161,12 +161,19 @@ class Signals:
         for name, of_items in groups.items():
             places = np.zeros((targets.n_users, of_items.max() + 1), dtype=np.int32)
             places[pairs.users, of_items[pairs.items]] = 1 + np.arange(len(pairs.items))
-            slots, own = places[targets.users, of_items[targets.items]], places[pairs.users, of_items[pairs.items]]
+            slots, own = (
+                places[targets.users, of_items[targets.items]],
+                places[pairs.users, of_items[pairs.items]],
+            )
             rows, n_slots = np.flatnonzero(slots), 1 + len(pairs.items)
             if name in self._families:
                 yield f"{name}count", np.bincount(slots, minlength=n_slots)[own]
             for unit, ages in own_clocks:
-                gaps = None if name in self._families or unit not in self._item_rhythms else np.append(1, self._item_rhythms[unit][0][pairs.items])
+                gaps = (
+                    None
+                    if name in self._families or unit not in self._item_rhythms
+                    else np.append(1, self._item_rhythms[unit][0][pairs.items])
+                )
                 found = pair_rhythms(slots[rows], n_slots, Clock(unit, ages[rows]), gaps)
                 yield from ((name + detail, values[own]) for detail, values in found)
 
@@ -179,7 +186,9 @@ class Signals:
             rarity = (marks * ((sizes >= least) / sizes.clip(min=1))).tocsr()
             rarity.eliminate_zeros()
             if rarity.nnz:
-                nodes = np.where(np.diff(rarity.indptr), rarity.argmax(axis=1), n_nodes + np.arange(n_items))
+                nodes = np.where(
+                    np.diff(rarity.indptr), rarity.argmax(axis=1), n_nodes + np.arange(n_items)
+                )
                 families[f"attributes.{name}_"] = np.unique(nodes, return_inverse=True)[1]
         return families
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 
+from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.checkpoints import Checkpoints, State
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.reporter import Reporter
@@ -18,6 +19,8 @@ class Job:
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     watch: Callable[[int, float], None] | None = None  # is told each epoch's validation score
     reporter: Reporter = field(default_factory=Reporter)
+    # Is handed each model that could be shipped before the end, with its ``Fitted``.
+    offer: Callable[[Scorer, Any], None] = lambda scorer, fitted: None
 
     def share(self, share: float) -> Self:
         """The job with ``share`` of the time left."""

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 import torch
 
 import kgrec_dpao as kg
-from kgrec_dpao.auto import costs
+from kgrec_dpao.auto import costs, selection
 from kgrec_dpao.auto.blending import choose_blend
 from kgrec_dpao.auto.contest import Contest
 from kgrec_dpao.errors import TrainingError, UsageError
@@ -15,6 +16,7 @@ from kgrec_dpao.graph.builders import demo_ckg
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models import EASE, LightGCN, Pop
 from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.runs import final
 from kgrec_dpao.scoring.blend import Blend, first_stage
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.training import clock
@@ -270,3 +272,39 @@ def test_a_refit_without_the_time_goes_on_from_the_trained_weights():
 
     assert likeness(2) > 0.9
     assert likeness(100) < 0.5
+
+
+def interrupt(*_, **__):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    ("step", "has_graph", "refit"),
+    [
+        ((Trainer, "step"), False, False),
+        ((selection, "refit"), True, False),
+        ((final, "evaluated"), True, True),
+    ],
+)
+def test_an_interrupted_auto_leaves_its_best_run_and_resumes(step, has_graph, refit, kgrec):
+    two_tastes().save("tastes")
+    flags = "--dataset", "tastes", "--backbone", "auto", "--epochs", 1, "--final", "--out", "run"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(*step, interrupt)
+        result = kgrec("train", *flags)
+    [folder] = Path().glob("run-so-far-*")
+    assert result.exit_code == 130
+    assert folder.name in result.stderr
+    run = kg.load_run(folder)
+    assert ("graph" in run.record["parts"], run.record["refit"]) == (has_graph, refit)
+    assert run.evaluate([10, 20]) == run.record["metrics"] | run.record["evaluation"]
+    assert run.record["metrics"]["test"]["recall@10"] > 0.5
+    assert len(run.update(TODAY).recommend("newcomer", k=3)) == 3
+    assert kgrec("train", "--resume", "run").exit_code == 0
+
+
+def test_in_python_the_interruption_holds_the_run(monkeypatch):
+    monkeypatch.setattr(Trainer, "step", interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        kg.train(two_tastes(), "auto")
+    assert len(caught.value.run.recommend("user-0", k=3)) == 3

@@ -1,0 +1,34 @@
+"""Scoring as many of a task's users as there is time for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kgrec_dpao.evaluation.splits import HeldOut
+from kgrec_dpao.scoring.base import Scorer
+from kgrec_dpao.training.clock import Deadline
+
+Scores = dict[str, np.ndarray]  # by metric, with an entry for each user
+USERS_AT_ONCE = 1000
+
+
+def shuffled_users(task: HeldOut) -> np.ndarray:
+    """In the order of which ``HeldOut.sample`` takes the first."""
+    return np.random.default_rng(0).permutation(task.users)
+
+
+def scores_in_time(
+    task: HeldOut, scorer: Scorer, ks: Sequence[int], most: int, deadline: Deadline
+) -> Scores:
+    """Of the first ``shuffled_users``. A piece starts only if it should end by the deadline."""
+    users, began, pieces = shuffled_users(task)[:most], deadline.elapsed, list[Scores]()
+    for some in np.split(users, range(USERS_AT_ONCE, len(users), USERS_AT_ONCE)):
+        if pieces and deadline.remaining < (deadline.elapsed - began) / len(pieces):
+            break
+        pieces.append(task.of_users(some).per_user(scorer, ks))
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def means(scores: Scores) -> dict[str, float]:
+    """Empty if no user was scored."""
+    return {name: float(row.mean()) for name, row in scores.items() if len(row)}
