@@ -5,9 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kgrec_dpao.commands.help import command, heading
 from kgrec_dpao.commands.info import print_report
 from kgrec_dpao.commands.options import device_option, force_option, json_option, seed_option
-from kgrec_dpao.commands.tables import encoding_option, join_options, kinds_option, sources_option
+from kgrec_dpao.commands.tables import (
+    column_options,
+    encoding_option,
+    join_options,
+    kinds_option,
+    sources_option,
+)
 from kgrec_dpao.errors import UsageError, unknown_name
 
 if TYPE_CHECKING:
@@ -24,7 +31,12 @@ def event_types_option(role: str, text: str) -> Any:
     )
 
 
-@click.command("build-ckg")
+@command(
+    "kgrec build-ckg --dataset demo",
+    "kgrec build-ckg --dataset shop --interactions orders.csv --items products.csv",
+    name="build-ckg",
+)
+@heading("Data")
 @click.option(
     "--dataset",
     metavar="NAME",
@@ -43,16 +55,9 @@ def event_types_option(role: str, text: str) -> Any:
 @join_options
 @sources_option("--triples", "Head, relation, tail: tables, Turtle or N-Triples.")
 @sources_option("--links", "Item ids, and their names among the triples.")
-@sources_option("--test", "Your own test interactions, in place of --split.")
-@sources_option("--valid", "Your own validation interactions, with --test.")
-@click.option("--user-col", metavar="COLUMN", help="The users' column: its name, or its position.")
-@click.option("--item-col", metavar="COLUMN", help="The items' column.")
-@click.option("--rating-col", metavar="COLUMN", help="The column of ratings.")
-@click.option("--time-col", metavar="COLUMN", help="The column of dates or timestamps.")
-@click.option("--event-col", metavar="COLUMN", help="The column of event types, such as view.")
-@click.option("--weight-col", metavar="COLUMN", help="The column of quantities or counts.")
-@click.option("--basket-col", metavar="COLUMN", help="The column of orders, baskets or sessions.")
-@click.option("--value-col", metavar="COLUMN", help="The column of prices, or of each row's total.")
+@heading("Columns, by name or position (guessed unless given)")
+@column_options
+@heading("Reading the tables")
 @click.option("--guest-id", metavar="ID", help="The user id that stands for guests, or none.")
 @click.option(
     "--item-sep", metavar="SEP", help="The separator in a cell that lists several items, or none."
@@ -63,6 +68,16 @@ def event_types_option(role: str, text: str) -> Any:
     help="How to read 01/02/24.",
 )
 @encoding_option
+@click.option(
+    "--skip-bad-rows",
+    is_flag=True,
+    help="Skip and count rows without a user or an item, and others that cannot be read.",
+)
+@click.option(
+    "--save-spec", metavar="FILE", help="Write how the tables were read, as YAML to edit."
+)
+@click.option("--spec", metavar="FILE", help="Read the tables as this YAML says; guess nothing.")
+@heading("Facts about items and users")
 @kinds_option(
     "item",
     "How to use a column of --items: id, label, text, category, list[:SEP], bins[:N], flag, "
@@ -82,19 +97,16 @@ def event_types_option(role: str, text: str) -> Any:
 @click.option(
     "--item-vectors", metavar="FILE", help="Your own vectors for items: a table, .npz or .npy."
 )
-@click.option(
-    "--skip-bad-rows",
-    is_flag=True,
-    help="Skip and count rows without a user or an item, and others that cannot be read.",
-)
-@click.option(
-    "--save-spec", metavar="FILE", help="Write how the tables were read, as YAML to edit."
-)
-@click.option("--spec", metavar="FILE", help="Read the tables as this YAML says; guess nothing.")
+@heading("Which events count")
 @event_types_option("target", "An event type to predict, such as purchase.")
 @event_types_option("evidence", "An event type to learn from but not predict, such as view.")
 @event_types_option("negative", "An event type whose item is never recommended to that user.")
 @event_types_option("ignored", "An event type to leave out, such as return.")
+@click.option(
+    "--repeats",
+    is_flag=True,
+    help="Count a held-out purchase even if it is a repeat, and let lists hold past items.",
+)
 @click.option(
     "--min-rating",
     type=float,
@@ -106,6 +118,7 @@ def event_types_option(role: str, text: str) -> Any:
     type=click.IntRange(min=1),
     help="Keep users and items with at least K interactions.",
 )
+@heading("What is held out to score models on")
 @click.option(
     "--split",
     metavar="METHOD",
@@ -114,11 +127,9 @@ def event_types_option(role: str, text: str) -> Any:
 )
 @click.option("--valid-from", metavar="DATE", help="Validate on the events from this moment on.")
 @click.option("--test-from", metavar="DATE", help="Test on the events from this moment on.")
-@click.option(
-    "--repeats",
-    is_flag=True,
-    help="Count a held-out purchase even if it is a repeat, and let lists hold past items.",
-)
+@sources_option("--test", "Your own test interactions, in place of --split.")
+@sources_option("--valid", "Your own validation interactions, with --test.")
+@heading("General")
 @click.option(
     "--export",
     type=(click.Choice(["kgat", "recbole"], case_sensitive=False), str),
@@ -132,7 +143,11 @@ def event_types_option(role: str, text: str) -> Any:
 def build_ckg(
     dataset: str, export: tuple[str, str] | None, force: bool, as_json: bool, **options: Any
 ) -> None:
-    """Build a graph from your tables, a folder or a public data set."""
+    """Build a graph from your tables or a public data set.
+
+    Most logs need only --dataset, --interactions and --items. The command says how it read each
+    table, and which option changes that.
+    """
     from kgrec_dpao.data.datasets.catalogue import CATALOGUE, download
     from kgrec_dpao.data.datasets.demo import SYNTHETIC
     from kgrec_dpao.data.datasets.folder import dataset_name

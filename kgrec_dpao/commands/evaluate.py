@@ -7,6 +7,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from kgrec_dpao.commands.help import command, heading
 from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
@@ -23,7 +24,9 @@ _CASES = 1000
 REFUSED = 3  # the exit status where a run is worse than the first
 
 
-@click.command()
+@command(
+    "kgrec evaluate runs/shop -k 10", "kgrec evaluate runs/shop runs/new --interactions today.csv"
+)
 @click.argument(
     "folder", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path)
 )
@@ -46,6 +49,7 @@ REFUSED = 3  # the exit status where a run is worse than the first
 @click.option(
     "--placements", is_flag=True, help="Also score each placement against its simple rule."
 )
+@heading("On later events")
 @sources_option("--interactions", "Later events to score on: files, or a database as URL#TABLE.")
 @click.option("--metric", metavar="NAME@K", help="To compare by.  [default: ndcg at the largest k]")
 @click.option(
@@ -55,6 +59,7 @@ REFUSED = 3  # the exit status where a run is worse than the first
     help="How much of the first run's score another may lose.  [default: 0.02]",
 )
 @later_log_options
+@heading("General")
 @own_backbone_option
 @compute_options
 @force_option
@@ -72,7 +77,7 @@ def evaluate(
     as_json: bool,
     **later: Any,
 ) -> None:
-    """Score a run on its validation and test parts, or several on later events.
+    """Score a run on held-out events, or on later ones.
 
     With --interactions, each further run is tested against the first, and the exit status is 3 if
     one is significantly worse.

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import click
 
+from kgrec_dpao.commands.help import command
 from kgrec_dpao.commands.options import force_option, json_option, print_json
 from kgrec_dpao.commands.printing import print_lines, print_table
 
 
-@click.command()
+@command("kgrec experiment runs/shop --out experiment.html")
 @click.argument("store")
 @click.option("--name", help="One of the store's experiments.  [default: the one started last]")
 @click.option(
@@ -17,10 +18,10 @@ from kgrec_dpao.commands.printing import print_lines, print_table
 @force_option
 @json_option
 def experiment(store: str, name: str | None, out: Path | None, force: bool, as_json: bool) -> None:
-    """Compare a server's arms by clicks, purchases and revenue per user.
+    """Say which arm of a live A/B test does better.
 
-    STORE is the server's store, as a file or a URL, or the run that it serves. The verdict holds
-    however often you look.
+    It compares clicks, purchases and revenue per user. STORE is the server's store, as a file or a
+    URL, or the run that it serves. The verdict holds however often you look.
     """
     from kgrec_dpao.studies.experiment import experiment
 

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kgrec_dpao.commands.help import command, heading
 from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
     json_option,
     open_run,
+    own_backbone_option,
     print_json,
     run_argument,
 )
@@ -22,8 +24,9 @@ if TYPE_CHECKING:
 _PICTURES = ("svg", "png", "pdf")
 
 
-@click.command()
+@command("kgrec explain runs/shop --user C027 --item SKU-102")
 @run_argument
+@heading("For whom, and which item")
 @click.option("--user", metavar="ID", help="A known user.")
 @click.option(
     "--history",
@@ -32,6 +35,7 @@ _PICTURES = ("svg", "png", "pdf")
     help="A new user's item, or with --user one of the current visit. Repeat it, oldest first.",
 )
 @click.option("--item", required=True, metavar="ID", help="The item whose score to explain.")
+@heading("Output")
 @click.option(
     "-k", type=click.IntRange(1, 100), default=5, show_default=True, help="Paths to list or draw."
 )
@@ -47,6 +51,8 @@ _PICTURES = ("svg", "png", "pdf")
 @click.option(
     "--out", type=click.Path(path_type=Path), help="Draw the paths in a .svg, .png or .pdf file."
 )
+@heading("General")
+@own_backbone_option
 @compute_options
 @force_option
 @json_option

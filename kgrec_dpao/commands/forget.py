@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from kgrec_dpao.commands.help import command, heading
 from kgrec_dpao.commands.options import (
     json_option,
     named_backbone,
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-@click.command()
+@command("kgrec forget runs/shop --user C019")
 @click.argument("folder", metavar="[RUN]", required=False, type=click.Path(path_type=Path))
 @click.option("--dataset", metavar="NAME", help="A built graph or its folder, in place of a run.")
 @sources_option("--user", "The users to forget.", metavar="ID...", required=True)
@@ -38,6 +39,7 @@ logger = logging.getLogger(__name__)
 )
 @click.option("--lift", is_flag=True, help="Let them back in, from the next build or update on.")
 @click.option("--out", metavar="PATH", help="Only write a copy without them: a run, or a graph.")
+@heading("General")
 @own_backbone_option
 @click.option(
     "--force",
@@ -56,7 +58,10 @@ def forget(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Remove users from a graph and its runs, stores, studies and reports, and keep them out."""
+    """Erase users, and keep them out.
+
+    They leave the graph, and every run, store, study and report that was made from it.
+    """
     from kgrec_dpao import erasure
     from kgrec_dpao.data.datasets.folder import dataset_name, is_dataset_name
     from kgrec_dpao.graph.ckg_format import CKG_FORMAT

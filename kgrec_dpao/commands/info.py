@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from kgrec_dpao.commands.help import command
 from kgrec_dpao.commands.options import json_option, print_json
 from kgrec_dpao.commands.printing import print_lines
 
@@ -14,7 +15,7 @@ logger = logging.getLogger(__name__)
 _RELATIONS_SHOWN = 15
 
 
-@click.command()
+@command("kgrec info", "kgrec info --dataset shop")
 @click.option("--dataset", metavar="NAME", help="A built graph's name or folder.")
 @json_option
 def info(dataset: str | None, as_json: bool) -> None:

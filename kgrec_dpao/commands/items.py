@@ -6,10 +6,12 @@ from typing import Any
 
 import click
 
+from kgrec_dpao.commands.help import command, heading
 from kgrec_dpao.commands.options import (
     force_option,
     json_option,
     open_run,
+    own_backbone_option,
     print_json,
     run_argument,
 )
@@ -19,11 +21,12 @@ from kgrec_dpao.commands.tables import encoding_option, kinds_option, sources_op
 logger = logging.getLogger(__name__)
 
 
-@click.command()
+@command("kgrec search runs/shop 'sleeping bag'")
 @run_argument
 @click.argument("text")
 @click.option("--users", "of_users", is_flag=True, help="Find users, by a part of their id.")
 @click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Matches to list.")
+@own_backbone_option
 @json_option
 def search(folder: Path, text: str, of_users: bool, k: int, as_json: bool) -> None:
     """Find the ids of items from words of their titles."""
@@ -44,7 +47,7 @@ def search(folder: Path, text: str, of_users: bool, k: int, as_json: bool) -> No
         click.echo(f"No {kind} match {text!r}.", err=True)
 
 
-@click.command()
+@command("kgrec export runs/shop --out vectors.parquet")
 @run_argument
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path), help="A .parquet, .csv or .tsv file."
@@ -52,10 +55,14 @@ def search(folder: Path, text: str, of_users: bool, k: int, as_json: bool) -> No
 @click.option(
     "--of", type=click.Choice(["items", "users"]), help="Export only these.  [default: both]"
 )
+@own_backbone_option
 @force_option
 @json_option
 def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) -> None:
-    """Write the embeddings with their ids, for a vector database. Search them by inner product."""
+    """Write the embeddings for a vector database.
+
+    Each vector comes with its id. Search them by inner product.
+    """
     from kgrec_dpao.inference.export import write_tables
 
     run = open_run(folder)
@@ -71,7 +78,7 @@ def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) 
         print_json({"out": str(out), "rows": len(table), "dim": len(table["vector"].iloc[0])})
 
 
-@click.command("add-items")
+@command("kgrec add-items runs/shop --items new-products.csv --out runs/more", name="add-items")
 @run_argument
 @sources_option("--items", "Further rows of the items table.")
 @sources_option("--triples", "Triples about new items.")
@@ -82,10 +89,12 @@ def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) 
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="The new run."
 )
+@heading("General")
+@own_backbone_option
 @force_option
 @json_option
 def add_items(folder: Path, out: Path, force: bool, as_json: bool, **tables: Any) -> None:
-    """Add cold-start items to a run from their attributes, without retraining."""
+    """Add items that nobody has had yet, from their attributes."""
     from kgrec_dpao.runs.folders import RUN_FORMAT
 
     with RUN_FORMAT.claiming(out, force):

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kgrec_dpao.commands.help import heading, stacked
 from kgrec_dpao.commands.options import (
-    Command,
     compute_options,
     force_option,
     json_option,
     open_run,
+    own_backbone_option,
     print_json,
 )
 from kgrec_dpao.commands.printing import print_frame
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 
 FILE = click.Path(path_type=Path)
 
-_OPTIONS = (
+_CONTROLS = stacked(
+    heading("Which items may be listed"),
     click.option("--only", multiple=True, metavar="ID", help="List only these items."),
     click.option(
         "--only-from",
@@ -50,6 +52,26 @@ _OPTIONS = (
         help="Whether a user's own items may be listed.  [default: only if built with --repeats]",
     ),
     click.option(
+        "--placement",
+        type=click.Choice(["for-you", "buy-again", "new-for-you"]),
+        default="for-you",
+        show_default=True,
+        help="Any items, only those that the user has had, or only others.",
+    ),
+    click.option(
+        "--rest-after",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Leave out what a user was shown N times and never took.",
+    ),
+    click.option(
+        "--shown", type=FILE, metavar="FILE", help="A user and an item for each time it was shown."
+    ),
+    click.option(
+        "--allow-unknown", is_flag=True, help="Give an unknown user popular items, not an error."
+    ),
+    heading("Their order"),
+    click.option(
         "--max-per",
         multiple=True,
         metavar="RELATION=COUNT",
@@ -60,14 +82,8 @@ _OPTIONS = (
         type=click.FloatRange(0, 1),
         default=0.0,
         show_default=True,
+        metavar="0..1",
         help="How far to prefer items unlike those listed above them (MMR).",
-    ),
-    click.option(
-        "--placement",
-        type=click.Choice(["for-you", "buy-again", "new-for-you"]),
-        default="for-you",
-        show_default=True,
-        help="Any items, only those that the user has had, or only others.",
     ),
     click.option(
         "--boost",
@@ -83,20 +99,9 @@ _OPTIONS = (
         help="Give that rank to the best item that meets it, as in brand=Acme@3.",
     ),
     click.option("--rules", type=FILE, metavar="FILE", help="Standing rules, in TOML."),
-    click.option(
-        "--rest-after",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Leave out what a user was shown N times and never took.",
-    ),
-    click.option(
-        "--shown", type=FILE, metavar="FILE", help="A user and an item for each time it was shown."
-    ),
-    click.option(
-        "--allow-unknown", is_flag=True, help="Give an unknown user popular items, not an error."
-    ),
 )
-_PAGE_OPTIONS = (
+page_options = stacked(
+    heading("Output"),
     click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="List length."),
     click.option("--offset", type=click.IntRange(0), default=0, help="Ranks to skip, for paging."),
     click.option("--reasons", is_flag=True, help="Say why, in a sentence for each row."),
@@ -105,26 +110,16 @@ _PAGE_OPTIONS = (
         metavar="FILE_OR_URL#TABLE",
         help="Write a .csv, .tsv or .parquet file, or a database's table.",
     ),
+    heading("General"),
     click.option("--encoding", default="utf-8", metavar="NAME", help="The encoding of the files."),
+    own_backbone_option,
     compute_options,
     force_option,
     json_option,
 )
+list_options = stacked(_CONTROLS, page_options)
 _PASSED_ON = "where include_seen max_per diversity placement boost pin reserve rules rest_after"
 _PASSED_ON += " allow_unknown offset reasons"
-
-
-def page_options(command: Command) -> Command:
-    for option in reversed(_PAGE_OPTIONS):
-        command = option(command)
-    return command
-
-
-def list_options(command: Command) -> Command:
-    command = page_options(command)
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def list_controls(ckg: "CKG", options: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import logging
 import re
 import sys
 import traceback
+from itertools import chain
 from typing import Any, NoReturn
 
 import click
@@ -17,6 +18,7 @@ from kgrec_dpao.commands.evaluate import evaluate
 from kgrec_dpao.commands.experiment import experiment
 from kgrec_dpao.commands.explain import explain
 from kgrec_dpao.commands.forget import forget
+from kgrec_dpao.commands.help import Command
 from kgrec_dpao.commands.info import info
 from kgrec_dpao.commands.items import add_items, export, search
 from kgrec_dpao.commands.models import models
@@ -35,6 +37,12 @@ from kgrec_dpao.printable import printable
 from kgrec_dpao.version import __version__
 
 INTERRUPTED = 130
+GROUPS: dict[str, list[Command]] = {
+    "Build and train": [build_ckg, info, models, train, evaluate, report],
+    "Recommend": [recommend, similar, together, audience, explain, score, search],
+    "Run in production": [serve, update, add_items, forget, experiment, export],
+    "Compare and study": [compare, tune, kg_test, depth_study],
+}
 _OUT_OF_MEMORY = re.compile("CUDA out of memory|can't allocate memory")  # torch's words
 
 
@@ -74,8 +82,11 @@ class _Program(click.Group):
         cmd.params.append(_debug_option())
         super().add_command(cmd, name)
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order in which they are needed
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{x.name:{width}}", x.summary) for x in commands])
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -119,6 +130,7 @@ class _Program(click.Group):
 @click.group(
     cls=_Program,
     params=[_debug_option()],
+    epilog="Start with build-ckg, then train. Each command's --help has examples.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__)
@@ -126,10 +138,5 @@ def main() -> None:
     """Recommend with knowledge graphs: build a graph, train a model, get recommendations."""
 
 
-for command in (
-    *(build_ckg, info, models, train, evaluate, update, forget),
-    *(recommend, similar, together, audience, explain),
-    *(score, search, export, add_items, serve),
-    *(tune, compare, kg_test, depth_study, experiment, report),
-):
+for command in chain(*GROUPS.values()):
     main.add_command(command)

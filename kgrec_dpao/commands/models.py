@@ -4,15 +4,16 @@ from typing import Any
 
 import click
 
+from kgrec_dpao.commands.help import command
 from kgrec_dpao.commands.options import json_option, print_json
 from kgrec_dpao.commands.printing import print_lines, print_table
 
 
-@click.command()
+@command("kgrec models", "kgrec models kgin")
 @click.argument("name", required=False)
 @json_option
 def models(name: str | None, as_json: bool) -> None:
-    """List the models, or the settings of the one with that NAME."""
+    """List the models, or the settings of the model NAME."""
     if name is None:
         _list_models(as_json)
     else:

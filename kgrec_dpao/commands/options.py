@@ -1,19 +1,19 @@
 """Options and output that the commands share."""
 
 import json
+import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from kgrec_dpao.commands.help import stacked
 from kgrec_dpao.commands.repeated import key_values
 
 if TYPE_CHECKING:
     from kgrec_dpao.runs.run import Run
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 force_option = click.option("--force", is_flag=True, help="Replace what is already there.")
@@ -28,7 +28,7 @@ threads_option = click.option(
     "--threads", type=click.IntRange(1, 1024), help="CPU threads.  [default: every usable core]"
 )
 device_option = click.option(
-    "--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N."
+    "--device", metavar="NAME", default="cpu", show_default=True, help="cpu, cuda or cuda:N."
 )
 
 
@@ -65,10 +65,30 @@ own_backbone_option = click.option(
 )
 
 
-def run_argument(command: Command) -> Command:
-    """Add RUN and ``--backbone``, which ``open_run`` reads together."""
-    folder = click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
-    return folder(own_backbone_option(command))
+run_argument = click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+compute_options = stacked(seed_option, threads_option, device_option)
+
+
+def _set_verbose(_: click.Context, __: click.Parameter, verbose: bool) -> bool:
+    if verbose:
+        logging.getLogger("kgrec_dpao").setLevel(logging.DEBUG)
+    return verbose
+
+
+verbose_option = click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    callback=_set_verbose,
+    help="Also say what was tried and chosen on the way, and show every score.",
+)
+
+
+def budget_option(text: str) -> Any:
+    seconds = click.FloatRange(0, min_open=True)
+    return click.option(
+        "--time-budget", type=seconds, callback=finite_seconds, metavar="SECONDS", help=text
+    )
 
 
 def named_backbone() -> str | None:
@@ -84,11 +104,6 @@ def open_run(folder: Path, device: str = "cpu") -> "Run":
         if isinstance(path, Path):
             note_place(run.ckg.name, path)  # so that forget finds what this command writes
     return run
-
-
-def compute_options(command: Command) -> Command:
-    """Add ``--seed``, ``--threads`` and ``--device``."""
-    return seed_option(threads_option(device_option(command)))
 
 
 def print_json(content: Mapping[str, Any]) -> None:

@@ -23,16 +23,17 @@ def print_frame(table: Any) -> None:
     print_table([list(table.columns), *rows])
 
 
-def print_metrics(results: Mapping[str, Any]) -> None:
-    """What ``Run.evaluate`` returns."""
-    parts, groups = ("valid", "test"), results.get("groups", {})
+def print_metrics(results: Mapping[str, Any], only: Sequence[str] | None = None) -> None:
+    """What ``Run.evaluate`` returns: all of it, or ``only`` these metrics of the two parts."""
+    parts, groups = ("valid", "test"), {} if only else results.get("groups", {})
     if not (results["valid"] or results["test"] or groups):
         print_lines(["Nothing is held out, so there are no scores."])
         return
     columns = [*(results[part] for part in parts), *groups.values()]
     rows = [
         [name, *(f"{column[name]:.4f}" if name in column else "-" for column in columns)]
-        for name in dict.fromkeys(name for column in columns for name in column if name != "users")
+        for name in only or dict.fromkeys(name for column in columns for name in column)
+        if name != "users"
     ]
     tallies = [results["counts"][part] for part in parts]
     tallies += [{"evaluated_users": group["users"]} for group in groups.values()]
@@ -42,7 +43,7 @@ def print_metrics(results: Mapping[str, Any]) -> None:
             *(f"{tally[name]:,}" if name in tally else "" for tally in tallies),
         ]
         for name in results["counts"]["test"]
-        if name == "evaluated_users" or any(tally.get(name) for tally in tallies)
+        if name == "evaluated_users" or (not only and any(tally.get(name) for tally in tallies))
     ]
     titles = [f"test: {name.replace('_', ' ')}" for name in groups]
     if results.get("estimated"):

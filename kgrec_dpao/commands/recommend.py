@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from kgrec_dpao.commands.help import Command, command, heading, stacked
 from kgrec_dpao.commands.list_options import (
     FILE,
     give_lists,
@@ -13,12 +14,17 @@ from kgrec_dpao.commands.list_options import (
     page_options,
     selections,
 )
-from kgrec_dpao.commands.options import Command, run_argument
+from kgrec_dpao.commands.options import run_argument
 from kgrec_dpao.commands.tables import sources_option
 
 
-@click.command()
+@command(
+    "kgrec recommend runs/shop --user C027 --reasons",
+    "kgrec recommend runs/shop --history SKU-101 --where category=Camping",
+    "kgrec recommend runs/shop --all --out lists.csv",
+)
 @run_argument
+@heading("For whom")
 @click.option("--user", "users", multiple=True, metavar="ID", help="A user; may be repeated.")
 @click.option(
     "--history",
@@ -42,7 +48,7 @@ def recommend(
     k: int,
     **options: Any,
 ) -> None:
-    """Recommend items to known users, to new ones from their history, or for a cart."""
+    """Recommend items to a user, a new visitor or a cart."""
     if sum(map(bool, (users or history, histories, everyone))) not in (1, int(not cart)):
         raise click.UsageError(
             "Give one of --user ID or --all, or for new users --history ID, --histories FILE or "
@@ -60,10 +66,11 @@ def recommend(
     give_lists(folder, "recommendations", tables, options)
 
 
-def _item_options(command: Command) -> Command:
-    one = click.option("--item", metavar="ID", help="The item that the list is for.")
-    every = click.option("--all", "every_item", is_flag=True, help="A list for every item.")
-    return run_argument(one(every(command)))
+_item_options = stacked(
+    run_argument,
+    click.option("--item", metavar="ID", help="The item that the list is for."),
+    click.option("--all", "every_item", is_flag=True, help="A list for every item."),
+)
 
 
 def _check_one_or_all(item: str | None, every_item: bool) -> None:
@@ -71,8 +78,8 @@ def _check_one_or_all(item: str | None, every_item: bool) -> None:
         raise click.UsageError("Give either --item ID or --all.")
 
 
-def _related(placement: str, summary: str) -> click.Command:
-    @click.command(placement, help=summary)
+def _related(placement: str, summary: str) -> Command:
+    @command(f"kgrec {placement} runs/shop --item SKU-101", name=placement, help=summary)
     @_item_options
     @click.option("--user", metavar="ID", help="Who sees the list; their own items are left out.")
     @list_options
@@ -95,8 +102,9 @@ similar = _related("similar", "List the substitutes for an item.")
 together = _related("together", "List what is often bought with an item.")
 
 
-@click.command()
+@command("kgrec audience runs/shop --item SKU-101 -k 100 --out audience.csv")
 @_item_options
+@heading("Which users may be listed")
 @click.option(
     "--include-buyers/--exclude-buyers",
     "include_seen",

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from kgrec_dpao.commands.help import command, heading
 from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
@@ -15,13 +16,13 @@ from kgrec_dpao.commands.options import (
 )
 
 
-@click.command()
+@command("kgrec report runs/shop --out shop.html")
 @click.argument("folder", metavar="RUN_OR_STUDY", type=click.Path(path_type=Path))
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
     metavar="FILE.html",
-    help="[default: report.html in that folder]",
+    help="The page.  [default: report.html in that folder]",
 )
 @click.option(
     "--tables",
@@ -29,6 +30,7 @@ from kgrec_dpao.commands.options import (
     metavar="FOLDER",
     help="Also write each table there as CSV, Markdown and LaTeX.",
 )
+@heading("General")
 @own_backbone_option
 @compute_options
 @force_option
@@ -43,7 +45,7 @@ def report(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Write one self-contained HTML page about a run or a study."""
+    """Write an HTML page about a run or a study."""
     from kgrec_dpao.graph.forgotten import note_place
     from kgrec_dpao.machine import reusing_memory, using_threads
     from kgrec_dpao.reports.page import is_report

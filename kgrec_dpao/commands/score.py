@@ -5,19 +5,21 @@ from typing import Any
 
 import click
 
+from kgrec_dpao.commands.help import command, heading
 from kgrec_dpao.commands.list_options import FILE
 from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
     json_option,
     open_run,
+    own_backbone_option,
     print_json,
     run_argument,
 )
 from kgrec_dpao.commands.printing import print_frame
 
 
-@click.command()
+@command("kgrec score runs/shop --pairs pairs.csv --out scores.csv")
 @run_argument
 @click.option(
     "--pairs", required=True, type=FILE, metavar="FILE", help="A table of users and items."
@@ -26,11 +28,16 @@ from kgrec_dpao.commands.printing import print_frame
 @click.option("--item-col", metavar="COLUMN", help="Its column of items.  [default: guessed]")
 @click.option("--encoding", default="utf-8", metavar="NAME", help="Its encoding.")
 @click.option("--out", type=FILE, help="Write a .csv, .tsv or .parquet file.")
+@heading("General")
+@own_backbone_option
 @compute_options
 @force_option
 @json_option
 def score(folder: Path, pairs: Path, out: Path | None, **options: Any) -> None:
-    """Score given pairs of a user and an item, with a row for each, in the same order."""
+    """Score given pairs of a user and an item.
+
+    The result has a row for each pair, in the same order.
+    """
     from kgrec_dpao.data import notes
     from kgrec_dpao.inference.export import write_tables
     from kgrec_dpao.machine import using_threads

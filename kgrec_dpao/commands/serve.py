@@ -9,10 +9,12 @@ from typing import Any
 
 import click
 
+from kgrec_dpao.commands.help import command, heading
 from kgrec_dpao.commands.options import (
     device_option,
     finite_seconds,
     named_backbone,
+    own_backbone_option,
     run_argument,
     seed_option,
 )
@@ -21,15 +23,22 @@ from kgrec_dpao.errors import UsageError
 _PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
 
 
-@click.command()
+@command("kgrec serve runs/shop --port 8000")
 @run_argument
+@heading("Who can ask")
 @click.option(
     "--host",
     default="127.0.0.1",
     show_default=True,
     help="The address to listen on. One that other machines reach needs --api-key-file.",
 )
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    help="The port to listen on; 0 takes a free one.",
+)
 @click.option(
     "--api-key-file",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -50,6 +59,7 @@ _PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
 @click.option(
     "--name-users", is_flag=True, help="Let callers ask for other users' ids in explanations."
 )
+@heading("What is served")
 @click.option(
     "--store",
     metavar="PATH_OR_URL",
@@ -69,13 +79,6 @@ _PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
     help="Answer this share of the users from another run, for kgrec experiment. Can be repeated.",
 )
 @click.option(
-    "--workers",
-    type=click.IntRange(1, 256),
-    default=1,
-    show_default=True,
-    help="Processes that answer. They share the run's memory.",
-)
-@click.option(
     "--check-every",
     type=click.FloatRange(0, 86400),
     callback=finite_seconds,
@@ -84,19 +87,31 @@ _PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
     metavar="SECONDS",
     help="How often to look for a new run at RUN; 0 for never.",
 )
+@heading("Speed")
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    show_default=True,
+    help="Processes that answer. They share the run's memory.",
+)
 @click.option(
     "--approximate",
     is_flag=True,
     help="Take unfiltered lists from an approximate index, for a very large catalogue.",
 )
+@click.option(
+    "--threads", type=click.IntRange(1, 1024), default=1, help="CPU threads for one request."
+)
+@heading("General")
+@own_backbone_option
 @seed_option
-@click.option("--threads", type=click.IntRange(1, 1024), default=1, help="For one request.")
 @device_option
 def serve(folder: Path, seed: int, **options: Any) -> None:
-    """Answer over HTTP, with a console at / and the API's docs at /docs.
+    """Answer over HTTP, with a console for a browser.
 
-    When RUN is saved over, or is a link that is pointed at another run, the server takes the new
-    run without dropping a request.
+    The console is at /, and the API's docs are at /docs. When RUN is saved over, or is a link that
+    is pointed at another run, the server takes the new run without dropping a request.
     """
     if missing := [name for name in _PACKAGES if not find_spec(name)]:
         raise UsageError(f"serve needs {missing[0]}: pip install '.[serve]' in the checkout.")

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import kgrec_dpao as kg
+from kgrec_dpao.commands.help import command, heading, stacked
 from kgrec_dpao.commands.options import (
-    Command,
+    budget_option,
     compute_options,
     dataset_option,
-    finite_seconds,
     force_option,
     json_option,
     print_json,
@@ -36,8 +36,9 @@ def _metric(_: click.Context, __: click.Parameter, text: str | None) -> str | No
         raise click.BadParameter(f"{error}.") from error
 
 
-def _study_options(budget_help: str) -> Callable[[Command], Command]:
-    options = [
+def _study_options(budget_help: str) -> Any:
+    return stacked(
+        heading("The study"),
         dataset_option,
         click.option(
             "--out",
@@ -45,16 +46,14 @@ def _study_options(budget_help: str) -> Callable[[Command], Command]:
             metavar="DIR",
             help="The study's folder; a study there is resumed.  [default: one under ./runs]",
         ),
+        budget_option(budget_help),
         click.option(
-            "--time-budget",
-            type=click.FloatRange(0, min_open=True),
-            callback=finite_seconds,
-            metavar="SECONDS",
-            help=budget_help,
+            "--metric",
+            metavar="NAME@K",
+            callback=_metric,
+            help=f"The metric to compare by.  [default: {_METRIC}]",
         ),
-        click.option(
-            "--metric", callback=_metric, help=f"The metric to compare by.  [default: {_METRIC}]"
-        ),
+        heading("General"),
         click.option(
             "--jobs", type=click.IntRange(1, 64), default=1, help="Trainings to run in parallel."
         ),
@@ -62,17 +61,10 @@ def _study_options(budget_help: str) -> Callable[[Command], Command]:
         compute_options,
         force_option,
         json_option,
-    ]
-
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    )
 
 
-def _seeds_option(default: int) -> Callable[[Command], Command]:
+def _seeds_option(default: int) -> Any:
     return click.option(
         "--seeds",
         type=click.IntRange(1, 100),
@@ -98,7 +90,7 @@ _SIZED = "[default: a second per 1,000 training pairs, unless --trials is given]
 _EACH_RUN = "For each training.  [default: until it stops early]"
 
 
-@click.command()
+@command("kgrec tune --dataset shop --backbone kgin --time-budget 600")
 @_backbone_option
 @_dpao_option
 @set_option
@@ -113,7 +105,10 @@ def tune(tensorboard: Path | None, mlflow: str | None, **flags: Any) -> None:
     _run(kg.tune, callbacks=trackers(tensorboard, mlflow), **flags)
 
 
-@click.command()
+@command(
+    "kgrec compare --dataset shop",
+    "kgrec compare --dataset shop --models ease,kgin,kgin+dpao --seeds 5",
+)
 @click.option(
     "--models",
     metavar="A,B,C",
@@ -155,7 +150,7 @@ def compare(**flags: Any) -> None:
     _run(kg.compare, overrides={}, **flags)
 
 
-@click.command("kg-test")
+@command("kgrec kg-test --dataset shop --backbone kgin", name="kg-test")
 @_backbone_option
 @_dpao_option
 @set_option
@@ -163,11 +158,14 @@ def compare(**flags: Any) -> None:
 @_seeds_option(3)
 @_study_options(_EACH_RUN)
 def kg_test(**flags: Any) -> None:
-    """Say whether the knowledge graph helps, against no graph and a shuffled one."""
+    """Say whether the knowledge graph helps.
+
+    It trains the model with the graph, without it, and with a shuffled one.
+    """
     _run(kg.kg_test, **flags)
 
 
-@click.command("depth-study")
+@command("kgrec depth-study --dataset shop --backbone kgin", name="depth-study")
 @_backbone_option
 @set_option
 @click.option(
@@ -179,7 +177,7 @@ def kg_test(**flags: Any) -> None:
 @_seeds_option(5)
 @_study_options(_EACH_RUN)
 def depth_study(**flags: Any) -> None:
-    """Say whether DPAO's depths beat fixed, random and shuffled ones."""
+    """Say whether DPAO beats fixed, random and shuffled depths."""
     _run(kg.depth_study, **flags)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from kgrec_dpao.commands.help import heading, stacked
 from kgrec_dpao.commands.repeated import key_values
 
 
@@ -52,23 +53,22 @@ def _is_run(argument: str) -> bool:
     return os.path.isfile(Path(argument, "run.json"))  # noqa: PTH113
 
 
-def join_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add ``--join`` and ``--join-on``."""
+def _pairs(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+    return key_values(option.opts[0], values) or None
 
-    def parse(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
-        return key_values(option.opts[0], values) or None
 
-    tables = sources_option(
+join_options = stacked(
+    sources_option(
         "--join", "Tables that share a key with the log or the items: orders, customers, aisles."
-    )
-    keys = click.option(
+    ),
+    click.option(
         "--join-on",
         metavar="COLUMN=KEY",
         multiple=True,
-        callback=parse,
+        callback=_pairs,
         help="A column, and the key of a joined table that it holds.  [default: the best match]",
-    )
-    return tables(keys(command))
+    ),
+)
 
 
 def kinds_option(of: str, text: str) -> Callable[..., Any]:
@@ -102,29 +102,34 @@ encoding_option = click.option(
 )
 
 
-def later_log_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the flags for a table that must be read in another way than the graph's own log."""
-    roles = ("user", "item", "rating", "time", "event", "weight", "basket", "value")
-    options: list[Callable[..., Any]] = [
-        *(
-            click.option(
-                f"--{role}-col", metavar="COLUMN", help=f"The {role}s' column, if it differs."
-            )
-            for role in roles
-        ),
-        click.option(
-            "--date-order",
-            type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
-            help="How to read 01/02/24.  [default: as in the graph's log]",
-        ),
-        click.option("--guest-id", metavar="ID", help="The user id that stands for guests."),
-        join_options,
-        encoding_option,
-        click.option(
-            "--skip-bad-rows", is_flag=True, help="Skip and count rows that cannot be read."
-        ),
-        click.option("--spec", metavar="FILE", help="Read the tables as this YAML says."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_COLUMNS = {
+    "user": "users",
+    "item": "items",
+    "rating": "ratings",
+    "time": "dates or timestamps",
+    "event": "event types, such as view",
+    "weight": "quantities or counts",
+    "basket": "orders, baskets or sessions",
+    "value": "prices, or of each row's total",
+}
+column_options = stacked(
+    *(
+        click.option(f"--{role}-col", metavar="COLUMN", help=f"The column of {holds}.")
+        for role, holds in _COLUMNS.items()
+    )
+)
+later_log_options = stacked(
+    heading("Columns, if they differ from those of the graph's log"),
+    column_options,
+    heading("Reading the tables"),
+    click.option(
+        "--date-order",
+        type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
+        help="How to read 01/02/24.  [default: as in the graph's log]",
+    ),
+    click.option("--guest-id", metavar="ID", help="The user id that stands for guests."),
+    join_options,
+    encoding_option,
+    click.option("--skip-bad-rows", is_flag=True, help="Skip and count rows that cannot be read."),
+    click.option("--spec", metavar="FILE", help="Read the tables as this YAML says."),
+)

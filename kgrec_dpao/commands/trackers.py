@@ -5,22 +5,24 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kgrec_dpao.commands.options import Command
+from kgrec_dpao.commands.help import heading, stacked
 
 if TYPE_CHECKING:
     from kgrec_dpao.callbacks import Callback
 
 
-def tracker_options(command: Command) -> Command:
-    """Add ``--tensorboard`` and ``--mlflow``."""
-    folder = click.Path(file_okay=False, path_type=Path)
-    tensorboard = click.option(
-        "--tensorboard", type=folder, metavar="DIR", help="Write TensorBoard's logs there."
-    )
-    mlflow = click.option(
+tracker_options = stacked(
+    heading("Experiment trackers"),
+    click.option(
+        "--tensorboard",
+        type=click.Path(file_okay=False, path_type=Path),
+        metavar="DIR",
+        help="Write TensorBoard's logs there.",
+    ),
+    click.option(
         "--mlflow", metavar="URI", help="Log to that MLflow store, such as sqlite:///mlflow.db."
-    )
-    return tensorboard(mlflow(command))
+    ),
+)
 
 
 def trackers(tensorboard: Path | None, mlflow: str | None) -> list["Callback"]:

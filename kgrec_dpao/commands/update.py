@@ -5,47 +5,47 @@ from typing import Any
 
 import click
 
+from kgrec_dpao.commands.help import command, heading
 from kgrec_dpao.commands.options import (
+    budget_option,
     compute_options,
-    finite_seconds,
     force_option,
     json_option,
     open_run,
+    own_backbone_option,
     print_json,
     run_argument,
 )
 from kgrec_dpao.commands.tables import kinds_option, later_log_options, sources_option
 
 
-@click.command()
+@command("kgrec update runs/shop --interactions today.csv --out runs/today")
 @run_argument
+@heading("What is new")
 @sources_option("--interactions", "New events: files, or a database as URL#TABLE.")
 @sources_option("--items", "Tables of items: new ones, and the latest values for filters.")
 @sources_option("--triples", "Triples about items, likewise.")
 @sources_option("--links", "New item ids, and their names among the triples.")
 @click.option("--item-vectors", metavar="FILE", help="Their vectors, if the graph has such.")
 @kinds_option("item", "Say which column of --items is the id or the label, or one to ignore.")
-@later_log_options
 @click.option(
     "--store",
     metavar="PATH_OR_URL",
     help="A server's live events and items, or none.  [default: the store of --out, or of RUN]",
 )
-@click.option(
-    "--time-budget",
-    type=click.FloatRange(0, min_open=True),
-    callback=finite_seconds,
-    metavar="SECONDS",
-    help="Also train on from the old weights, for at most this long.",
-)
+@heading("The new run")
+@budget_option("Also train on from the old weights, for at most this long.")
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="The new run."
 )
+@later_log_options
+@heading("General")
+@own_backbone_option
 @compute_options
 @force_option
 @json_option
 def update(folder: Path, out: Path, force: bool, as_json: bool, **options: Any) -> None:
-    """Take new events, users and items into a run, without training."""
+    """Add new events, users and items to a run, without training."""
     from kgrec_dpao.data import notes
     from kgrec_dpao.live.places import latest_store
     from kgrec_dpao.runs.folders import RUN_FORMAT

@@ -108,7 +108,7 @@ class Learned:
             logger.debug("%.1f%% of the %s agent's steps earned a reward.", 100 * share, side)
         if self.choice is None or self.choice.keeps_learned:
             for side, depth in collapsed(histogram(self.depths, self.model)).items():
-                logger.info("DPAO gave depth %s to over 95%% of the %ss.", depth, side)
+                logger.debug("DPAO gave depth %s to over 95%% of the %ss.", depth, side)
 
 
 def learn_depths(plan: Recipe, data: TrainingGraph, valid: HeldOut, job: Job) -> Learned:

@@ -61,7 +61,7 @@ def fit_closed_form(
             search.try_each([change for change in changes if not change.keys() & given.keys()])
     if search.chosen and len(valid.users) > 1:
         shown = ", ".join(f"{name}={value}" for name, value in search.chosen.items())
-        logger.info("Chosen on validation for %s: %s.", type(model).__name__, shown)
+        logger.debug("Chosen on validation for %s: %s.", type(model).__name__, shown)
     began, scorer = job.deadline.elapsed, build(search.chosen)
     record: TrainingLog = {"epochs": 0, "seconds_per_epoch": 0.0, "chosen_settings": search.chosen}
     return scorer, Fitted(record, solving_seconds=seconds + job.deadline.elapsed - began)

@@ -69,7 +69,7 @@ def order_helps(data: TrainingGraph, valid: HeldOut) -> bool:
         for histories in (events.matrix(1 / (1 + events.ages())), events.matrix())
     )
     helps = gains(by_recency, alike)
-    logger.info(
+    logger.debug(
         "On validation, histories score %.4f by recency and %.4f without, so the model is "
         "%s. Override with %s.",
         by_recency.mean(),

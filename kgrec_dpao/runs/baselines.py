@@ -2,13 +2,16 @@
 
 import torch
 
+from kgrec_dpao.evaluation.significance import paired_test
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 
 _TITLES = {"pop": "popular items", "trending": "trending items", "buy-again": "buying again"}
+_COMPARED_USERS = 2000  # so that a large training is not kept waiting
 
 
 def simple_rules(ckg: CKG) -> list[str]:
@@ -25,3 +28,28 @@ def baselines(ckg: CKG, refit: bool, deadline: Deadline | None = None) -> dict[s
 def baseline(name: str, ckg: CKG, refit: bool, deadline: Deadline | None = None) -> Scorer:
     job = Job(torch.device("cpu"), deadline or Deadline.after(None))
     return make_plan(name, False, {}).fit(ckg, job, refit)[0]
+
+
+def standing(run: RunState, metric: str) -> str:
+    """A sentence on how a run scores against the best of the rules; empty if it is one of them."""
+    record = run.record
+    if record["backbone"] in _TITLES:
+        return ""
+    if "estimates" in record:
+        part = "test" if record["estimates"]["test"] else "valid"
+        floors = {title: x[metric] for title, x in record.get("baselines", {}).items() if x}
+        if not floors:
+            return ""
+        title = max(floors, key=floors.__getitem__)
+        return f"The best simple rule, {title}, had a {part} {metric} of {floors[title]:.4f}."
+    test = run.test.sample(_COMPARED_USERS)
+    if len(test.users) == 0:
+        return ""
+    own, rules = test.scores(run.scorer, metric), baselines(run.ckg, record["refit"])
+    gaps = {x: paired_test(own, test.scores(rules[x], metric), len(rules)) for x in rules}
+    title = max(gaps, key=lambda title: gaps[title].base)
+    gap, rule = gaps[title], f"the best simple rule, {title}"
+    if not gap.sign:
+        return f"Its test {metric} cannot be told from that of {rule}."
+    size = f"{abs(gap.relative):.0%} " if gap.relative else ""
+    return f"Its test {metric} is {size}{'above' if gap.sign > 0 else 'below'} that of {rule}."

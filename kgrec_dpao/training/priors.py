@@ -100,7 +100,7 @@ def choose_priors(
     is_open = "cold_item_prior" not in _given(config) and job.deadline.remaining > 0
     if is_open and not meets_cold_items and getattr(trainer.model.config, "cold_start", False):
         if len(data.pairs) > _MOST_PAIRS_TO_COPY:
-            logger.info("Validation has few new items, so cold_item_prior stays at 0.")
+            logger.debug("Validation has few new items, so cold_item_prior stays at 0.")
         else:
             search = search_on(*_with_items_held_out(trainer, weights, depths, data))
             search.chosen = chosen

@@ -99,7 +99,7 @@ def test_a_large_graph_is_not_copied_to_choose_the_cold_item_prior(monkeypatch, 
     assert len(copies) == 1
 
     monkeypatch.setattr("kgrec_dpao.training.priors._MOST_PAIRS_TO_COPY", 0)
-    with caplog.at_level("INFO"):
+    with caplog.at_level("DEBUG", "kgrec_dpao"):
         run = kg.train(ckg, "kgin", **QUICK)
     assert len(copies) == 1
     assert "cold_item_prior" not in run.record["chosen_settings"]

@@ -223,7 +223,7 @@ def test_a_trained_model_folds_new_users_in(kgrec):
     log = drifting_log()
     late = log["user"].isin(["user-1", "user-2"]) & (log["time"] < CUTOFF)
     kg.build_ckg(log[~late], test_from=CUTOFF).save("graph")
-    text = kgrec("train", "--dataset", "graph", "--backbone", "lightgcn", "--epochs", 1).stdout
+    text = kgrec("train", "--dataset", "graph", "--backbone", "lightgcn", "--epochs=1", "-v").stdout
     assert "test: new users" in text
     assert next(line for line in text.splitlines() if "evaluated" in line).split()[-1] == "2"
 
