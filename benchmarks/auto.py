@@ -28,6 +28,7 @@ class Case(NamedTuple):
     seconds: float
     k: int
     target: str  # Recall / nDCG at k
+    metric: str = "ndcg"  # the one beside recall
 
 
 CASES = {
@@ -35,6 +36,8 @@ CASES = {
     "online-retail-repeats": Case(300, 10, "- / .38"),
     "online-retail": Case(300, 10, "- / .135"),
     "amazon-beauty": Case(600, 10, ".120 / .073"),
+    "ml-1m-sequences": Case(900, 10, ".355 / .205"),
+    "diginetica": Case(900, 10, "hit rate / MRR .425 / .190", "mrr"),
     "gowalla": Case(600, 20, ".197 / .164"),
     "amazon-book-itemkg": Case(900, 20, ".185 / .108"),
     "alibaba-fashion": Case(900, 20, ".150 / .096"),
@@ -47,12 +50,18 @@ def graph_of(name: str, data: Path) -> kg.CKG:
     if name == "amazon-beauty":
         tables = data / name / "events.csv", data / name / "items.csv"
         return kg.build_ckg(*tables, split="leave-one-out")
+    if name == "ml-1m-sequences":
+        tables = data / name / "events.csv.gz", data / name / "items.csv"
+        return kg.build_ckg(*tables, split="leave-one-out")
+    if name == "diginetica":
+        log, cases = data / name / "train.csv.gz", data / name / "test.csv.gz"
+        return kg.build_ckg(log, test=cases, time_col="position", repeats=True)
     return kg.load_ckg(built_graph(name, data))
 
 
 def against_its_target(name: str, data: Path) -> list[object]:
     case, ckg = CASES[name], graph_of(name, data)
-    recall, ndcg = f"recall@{case.k}", f"ndcg@{case.k}"
+    recall, ndcg = f"recall@{case.k}", f"{case.metric}@{case.k}"
     run = kg.train(ckg, "auto", time_budget=case.seconds)
     logging.info("%s %s", run.record["selection"], run.record.get("second_stage"))
     test = held_out_part(ckg, "test")

@@ -122,8 +122,8 @@ def event_types_option(role: str, text: str) -> Any:
 @click.option(
     "--split",
     metavar="METHOD",
-    help="temporal, user-temporal, leave-one-out, random, cold-item or none.  [default: by time if "
-    "the log has times, else random]",
+    help="temporal, user-temporal, leave-one-out, session, random, cold-item or none.  [default: "
+    "by time if the log has times, by session if it has no users, else random]",
 )
 @click.option("--valid-from", metavar="DATE", help="Validate on the events from this moment on.")
 @click.option("--test-from", metavar="DATE", help="Test on the events from this moment on.")

@@ -21,6 +21,7 @@ from kgrec_dpao.data.attributes.triples import ids_of_type, join_triples, link_i
 from kgrec_dpao.data.events.logs import DETAILS, LogOptions, Need, join_logs, read_logs
 from kgrec_dpao.data.events.times import parse_cutoff, report_span
 from kgrec_dpao.data.events.types import GUEST
+from kgrec_dpao.data.guess import roles
 from kgrec_dpao.data.guess.attributes import kind_option, parse_kinds
 from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import guess_layout
@@ -29,11 +30,13 @@ from kgrec_dpao.data.ids import distinct_ids
 from kgrec_dpao.data.io.joins import FEW
 from kgrec_dpao.data.io.sheet import Sheet
 from kgrec_dpao.data.io.sources import as_list, is_same_source
-from kgrec_dpao.data.io.spec import LOG_ROLES, BuildSpec, load_spec
+from kgrec_dpao.data.io.spec import HELD_OUT_ROLES, LOG_ROLES, BuildSpec, load_spec
 from kgrec_dpao.data.io.table import read_table
 from kgrec_dpao.data.options import BuildOptions
 from kgrec_dpao.data.readers import links_of, triples_of
 from kgrec_dpao.data.related import with_related
+from kgrec_dpao.data.splits.parts import split_method
+from kgrec_dpao.data.splits.sessions import SESSION
 from kgrec_dpao.data.tables import Reading, TableSource, TableSources, report_columns, stored_source
 from kgrec_dpao.errors import DataError, UsageError
 
@@ -48,6 +51,12 @@ class Inputs(NamedTuple):
     today: Today  # what filters and labels read, where the triples and ``labels`` differ
     item_rows: pd.Series | None  # the id on each row of the items table
     spec: BuildSpec  # by which all this was read
+
+    @property
+    def users_are_sessions(self) -> bool:
+        """Whether the log's column of users is one of sessions."""
+        logs = self.spec.tables["interactions"]
+        return all(roles.SESSION.recognises(log.name_of("user")) for log in logs)
 
 
 def read_inputs(options: BuildOptions, needs_time: bool = False) -> Inputs:
@@ -99,7 +108,7 @@ def _check_together(tables: Mapping[str, TableSources], options: BuildOptions) -
             f"Nothing to build from; give {option('interactions', 'FILE')} or "
             f"{option('source', 'FOLDER')}."
         )
-    if options.split and "test" in tables:
+    if options.split and "test" in tables and split_method(options.split) != SESSION:
         raise UsageError(
             f"The data comes with its own split, which is kept; leave out {option('split')}."
         )
@@ -177,7 +186,7 @@ def _read_held_out(
     how = LogOptions(options.columns, needs, options.item_sep, options.guest_id, is_held_out=True)
     logs = read_logs(part, sources, how, reading)
     for log in logs:
-        report_columns(log.table.name, log.spec, LOG_ROLES)
+        report_columns(log.table.name, log.spec, HELD_OUT_ROLES)
         notes.count("rows_read", log.n_read)
     return join_logs(logs)
 

@@ -28,6 +28,7 @@ from kgrec_dpao.data.io.spec import (
 )
 from kgrec_dpao.data.options import TableOptions
 from kgrec_dpao.data.preparation import TABLES_READ
+from kgrec_dpao.data.splits.sessions import BY_SESSION, with_visitors
 from kgrec_dpao.data.tables import Reading, TableSources, report_columns
 from kgrec_dpao.errors import DataError, EmptyTable, UsageError, quoted
 
@@ -130,7 +131,9 @@ def read_later(sources: TableSources, graph: EarlierLog, options: TableOptions) 
     logs = [_with_known_ids(log, graph, is_named={"user", "item"} <= given.keys()) for log in logs]
     logs = [log._replace(rows=log.rows.drop(columns=[*unused], errors="ignore")) for log in logs]
     logs, digests = _without_tables_read(logs, graph.provenance.get(TABLES_READ, ()))
-    rows = with_last_opinions(rules.with_roles(join_logs(logs)))
+    rows = join_logs(logs)
+    rows = with_visitors(rows) if graph.provenance.get(BY_SESSION) else rows
+    rows = with_last_opinions(rules.with_roles(rows))
     catalogue = later_catalogue(logs, rows[~has_role(rows, RETURN)], kinds)
     rows = rows.assign(user=as_text(rows["user"]), item=as_text(rows["item"]))
     return LaterLog(rows, catalogue, digests)

@@ -11,14 +11,15 @@ from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.triples import ENDS
 from kgrec_dpao.data.events.filters import core_ids
-from kgrec_dpao.data.events.identity import basket_times, digest_of, receipts_of
+from kgrec_dpao.data.events.identity import STEP, basket_times, digest_of, receipts_of
 from kgrec_dpao.data.events.roles import EventRules, has_role, is_guest
 from kgrec_dpao.data.events.times import has_dates, with_sound_dates
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.data.events.undoing import after_returns, with_last_opinions
 from kgrec_dpao.data.ids import positions_in
 from kgrec_dpao.data.options import BuildOptions
-from kgrec_dpao.data.splits.holdout import Log
+from kgrec_dpao.data.splits import sessions
+from kgrec_dpao.data.splits.holdout import TRAIN, VALID, Log
 from kgrec_dpao.data.splits.parts import (
     Split,
     cut_at,
@@ -28,6 +29,7 @@ from kgrec_dpao.data.splits.parts import (
     split_events,
     split_method,
 )
+from kgrec_dpao.data.splits.sessions import BY_SESSION, GIVEN_CASES, SESSION
 from kgrec_dpao.errors import DataError, UsageError
 
 GIVEN, BY_DATE = "given", "by date"
@@ -46,12 +48,12 @@ class Prepared(NamedTuple):
 def needs_time(options: BuildOptions) -> bool:
     """Whether the split cannot be made without times. Options that conflict are refused."""
     method = options.split and split_method(options.split)
-    if _is_by_date(options) and method not in (None, "temporal"):
+    if _is_by_date(options) and method not in (None, "temporal", SESSION):
         raise UsageError(
             f"{option('valid_from')} and {option('test_from')} make the split; leave out "
             f"{option('split')}."
         )
-    return _is_by_date(options) or method in ("temporal", "user-temporal")
+    return _is_by_date(options) or method in ("temporal", "user-temporal", SESSION)
 
 
 def prepare(
@@ -59,9 +61,21 @@ def prepare(
     held_out: Mapping[str, pd.DataFrame],
     triples: pd.DataFrame,
     options: BuildOptions,
+    users_are_sessions: bool,
 ) -> Prepared:
     """Split ``log``, or keep the split that ``held_out`` gives under "valid" and "test"."""
     _check_beside(held_out, options)
+    cases = [part for part, rows in held_out.items() if STEP in rows]
+    test = held_out.get("test")
+    if by_session := bool(cases) or _is_by_session(log, test, options, users_are_sessions):
+        sessions.check_sessions(log)
+        log = sessions.with_visitors(log)
+        held_out = {
+            part: sessions.cases_as_sessions(rows, log, part)
+            if part in cases
+            else sessions.with_visitors(rows)
+            for part, rows in held_out.items()
+        }
     logs = {"train": log} | {p: _with_times_like(rows, log, p) for p, rows in held_out.items()}
     is_published = bool(options.source or held_out)
     rules = EventRules.of(logs.values(), options.named_events, options.min_rating, is_published)
@@ -81,20 +95,57 @@ def prepare(
 
     # Cutting first keeps the later events from deciding who is in the core.
     if options.test_from is not None:
-        logs["train"], logs["test"] = cut_at(logs["train"], options.test_from, option("test_from"))
+        logs["train"], logs["test"] = _cut(logs["train"], "test_from", options, by_session)
     if options.core is not None:
         logs, triples = _within_core(logs, triples, options.core)
         items = pd.Index(logs["train"]["item"].unique(), dtype="str")
         guests = {
             part: rows[positions_in(items, rows["item"]) >= 0] for part, rows in guests.items()
         }
-    method, split = _split(logs, bool(held_out), options)
+    method, split = _split(logs, bool(held_out), options, by_session)
     settings = _settings(method, options) | {"event_rules": asdict(rules)}
+    if by_session:
+        settings |= {BY_SESSION: True, GIVEN_CASES: cases}
+        _report_sessions(method, split, cases, bool(options.repeats))
     if "time" not in log and "basket" not in log:
         settings[TABLES_READ] = [digest_of(log)]
     _report_repeats_and_guests(split.train, guests["train"], bool(options.repeats))
     guests_split = _split_guests(guests, split, method)
     return Prepared(split, guests_split, triples, np.concatenate(receipts), settings)
+
+
+def _is_by_session(
+    log: pd.DataFrame, test: pd.DataFrame | None, options: BuildOptions, users_are_sessions: bool
+) -> bool:
+    """As asked. By default, where the log has no users and a given test part has new sessions."""
+    method = options.split and split_method(options.split)
+    if method == SESSION:
+        return True
+    if method not in (None, "none") or not (users_are_sessions or is_guest(log).all()):
+        return False
+    if "time" not in log:
+        notes.chose(
+            "The sessions count as users, since their events have no order. To score on unseen "
+            f"sessions, name the column that gives one with {option('time_col')}."
+        )
+        return False
+    if test is None:
+        return sessions.have_next_events(log)
+    is_known = positions_in(pd.Index(log["user"].unique(), dtype="str"), test["user"]) >= 0
+    return "time" in test and not (is_known & ~is_guest(test)).any()
+
+
+def _report_sessions(method: str, split: Split, cases: list[str], repeats: bool) -> None:
+    if method != "none":
+        notes.chose("Whole sessions are held out, each to be scored on what follows its start.")
+    for part in cases if not repeats else ():
+        rows = getattr(split, part)
+        is_repeat = rows.duplicated(["user", "item"]) & ~rows.duplicated("user", keep="last")
+        if is_repeat.any():
+            raise DataError(
+                f"The next item of {is_repeat.sum():,} {part} cases is in their history, and lists "
+                f"would leave it out; pass {option('repeats', True)}."
+            )
 
 
 def _report_repeats_and_guests(log: pd.DataFrame, guests: pd.DataFrame, repeats: bool) -> None:
@@ -144,23 +195,34 @@ def _with_times_like(rows: pd.DataFrame, main: pd.DataFrame, part: str) -> pd.Da
     return rows.drop(columns="time")
 
 
+def _cut(
+    rows: pd.DataFrame, keyword: str, options: BuildOptions, by_session: bool
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    times_of = sessions.session_ends if by_session else basket_times
+    return cut_at(rows, getattr(options, keyword), option(keyword), times_of)
+
+
 def _split(
-    logs: Mapping[str, pd.DataFrame], is_given: bool, options: BuildOptions
+    logs: Mapping[str, pd.DataFrame], is_given: bool, options: BuildOptions, by_session: bool
 ) -> tuple[str, Split]:
     """The method's name, and its parts."""
     train, valid, test = logs["train"], logs.get("valid"), logs.get("test")
     seed, repeats = options.seed, bool(options.repeats)
     if options.valid_from is not None:
-        train, valid = cut_at(train, options.valid_from, option("valid_from"))
+        train, valid = _cut(train, "valid_from", options, by_session)
     if is_given and test is not None:
-        return GIVEN, keep_events(train, test, valid, seed, repeats)
+        return GIVEN, keep_events(train, test, valid, seed, repeats, by_session)
     if _is_by_date(options):
+        if valid is None and by_session:
+            parts = sessions.latest_sessions(Log(train, seed, repeats, parts=(VALID,)))
+            train, valid = train[parts == TRAIN], train[parts == VALID]
         train, valid = cut_latest_tenth(train) if valid is None else (train, valid)
         return BY_DATE, Split(train, valid, train[:0] if test is None else test)
-    if options.split is None and "time" in train and (repeats or not options.source):
+    name = options.split or (SESSION if by_session else None)
+    if name is None and "time" in train and (repeats or not options.source):
         method, parts = parts_by_time(Log(train, seed, repeats))
         return method, Split.of(train, parts)
-    method = split_method(options.split or "random")
+    method = split_method(name or "random")
     if method == "leave-one-out" and "time" not in train:
         notes.chose("There is no time column, so leave-one-out holds out at random.")
     if method == "random" and "time" in train:

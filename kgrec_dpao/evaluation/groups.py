@@ -6,6 +6,7 @@ import numpy as np
 
 from kgrec_dpao.data.events.ordering import run_starts
 from kgrec_dpao.data.events.types import TARGET
+from kgrec_dpao.data.splits.sessions import BY_SESSION
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
@@ -28,10 +29,12 @@ def repeats_and_new_items(part: HeldOut) -> dict[str, HeldOut]:
 def new_users(ckg: CKG) -> HeldOut | None:
     """The test users without a training pair, to be scored by fold-in. None without times.
 
+    Also None under a split by session, whose test part scores them itself.
+
     A user's history is their events before the test part. One who has none gives the earlier half
     of their moments in the test part, and only the rest is to be found.
     """
-    if ckg.events is None or ckg.events.test.times is None:
+    if ckg.events is None or ckg.events.test.times is None or ckg.provenance.get(BY_SESSION):
         return None
     is_new = np.bincount(ckg.train[:, 0], minlength=len(ckg.users)) == 0
     before, during = ckg.events.train.followed_by(ckg.events.valid), ckg.events.test

@@ -6,6 +6,9 @@ that only the test part names ranks last.
 
 Under a split by time, a scorer that can score histories is given all of a user's events before the
 part. At test those include the validation events, as they would in production.
+
+Under a split by session, a held-out session is cut at one of its events, which is to be found from
+those before it. Each user gives one case, so that the cases are independent.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,9 +16,12 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from kgrec_dpao.data.events.types import TARGET
+from kgrec_dpao.data.events.types import NEGATIVE, TARGET
+from kgrec_dpao.data.splits.hashing import id_hashes, mixed
+from kgrec_dpao.data.splits.sessions import BY_SESSION, GIVEN_CASES
 from kgrec_dpao.evaluation.metrics import METRICS, VALUE_RECALL, cutoff_of, user_metrics
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
@@ -43,6 +49,7 @@ class HeldOut:
     repeats: bool = False  # whether past items are ranked too
     values: sparse.csr_array | None = None  # user × item, what was spent in the part
     is_validation: bool = False  # whether a scorer may have been fitted to these pairs
+    by_session: bool = False  # then a model knows nothing of a case but its row of ``histories``
 
     @property
     def known(self) -> sparse.csr_array:
@@ -140,6 +147,8 @@ def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:
     hidden, shape = ckg.test, (len(ckg.users), len(ckg.items))
     if not is_test:
         hidden, shape = ckg.valid, (shape[0] - ckg.test_only_users, shape[1] - ckg.test_only_items)
+    if ckg.provenance.get(BY_SESSION) and ckg.events is not None:
+        return _next_in_sessions(ckg, getattr(ckg.events, part).resized(*shape), part)
     has_history = np.bincount(ckg.train[:, 0], minlength=shape[0]) > 0
     users = np.unique(hidden[has_history[hidden[:, 0]], 0]).astype(np.int64)
     known, relevant = (pair_matrix(pairs, *shape) for pairs in (ckg.known_pairs(is_test), hidden))
@@ -159,6 +168,46 @@ def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:
         is_validation=not is_test,
         values=ckg.events and _spending(getattr(ckg.events, part).resized(*shape)),
     )
+
+
+def _next_in_sessions(ckg: CKG, held: Events, part: str) -> HeldOut:
+    before = ckg.known_events(part == "test").resized(held.n_users, held.n_items)
+    is_case = part in ckg.provenance.get(GIVEN_CASES, ())
+    is_open = _are_next_events(held, before, ckg.repeats)
+    rows = np.flatnonzero(is_open)
+    if not is_case:  # any of the events alike, and by ids, so that other users change nothing
+        places = (rows - held.offsets[held.users[rows]]).astype(np.uint64)
+        rows = rows[mixed(id_hashes(ckg.users.index, "cut")[held.users[rows]] + places).argsort()]
+    users, last = np.unique(held.users[rows[::-1]], return_index=True)
+    ages, cuts = held.ages(), np.full(held.n_users, len(held))
+    cuts[users] = ages[rows[::-1][last]]
+    wanted = held.where(is_open & (ages == cuts[held.users]))
+    past = replace(before, event_types=held.event_types)
+    past = past.followed_by(held.where(ages > cuts[held.users]))
+    return HeldOut(
+        seen=excluded_items(past, ckg.repeats),
+        relevant=wanted.binary,
+        users=users.astype(np.int64),
+        past=past.with_role(TARGET).binary,
+        histories=past.positive(),
+        repeats=ckg.repeats,
+        values=_spending(wanted),
+        is_validation=part != "test",
+        by_session=True,
+    )
+
+
+def _are_next_events(held: Events, before: Events, repeats: bool) -> np.ndarray:
+    """Mark the targets that follow an event of their session, and that a list may hold."""
+    rows = pd.DataFrame({"user": held.users, "item": held.items, "age": held.ages()})
+    sessions = [held.users] if held.baskets is None else [held.users, held.baskets]
+    starts = rows["age"].where(~held.has_role(NEGATIVE)).groupby(sessions).transform("max")
+    is_target = held.has_role(TARGET)
+    is_next = is_target & (rows["age"] < starts).to_numpy()
+    if repeats:
+        return is_next
+    is_again = rows.assign(is_target=is_target).duplicated(["user", "item", "is_target"]).to_numpy()
+    return is_next & ~is_again & ~held.is_among(before.with_role(TARGET).binary)
 
 
 def _spending(events: Events) -> sparse.csr_array | None:

@@ -68,7 +68,9 @@ def _build(options: BuildOptions) -> CKG:
     inputs = read_inputs(options, needs_time(options))
     if options.save_spec is not None:
         save_spec(inputs.spec, options.save_spec, options.force)
-    prepared = prepare(inputs.interactions, inputs.held_out, inputs.triples, options)
+    prepared = prepare(
+        inputs.interactions, inputs.held_out, inputs.triples, options, inputs.users_are_sessions
+    )
     listed = inputs.listed_items if options.core is None else ()
     labels, content = inputs.labels, Content(inputs.texts, inputs.labels)
     if options.item_vectors is not None:

@@ -11,6 +11,7 @@ from kgrec_dpao.data.events.identity import basket_times
 from kgrec_dpao.data.events.types import EVIDENCE, TARGET
 from kgrec_dpao.data.splits.holdout import VALID, Log, at_random
 from kgrec_dpao.data.splits.parts import parts_by_time
+from kgrec_dpao.data.splits.sessions import BY_SESSION, SESSION, latest_sessions
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.graph.assembly import target_pairs
 from kgrec_dpao.graph.ckg import CKG
@@ -59,8 +60,14 @@ def with_validation_part(ckg: CKG) -> CKG:
     """A graph that holds nothing out, with validation events chosen as a build would."""
     events, guests = ckg.known_events(), ckg.guests
     roles = np.where(events.has_role(TARGET), TARGET, EVIDENCE)
-    log = Log(_rows(events).assign(item=events.items, role=roles), 0, ckg.repeats, parts=(VALID,))
-    method, places = ("random", at_random(log)) if events.times is None else parts_by_time(log)
+    rows = _rows(events).assign(item=events.items, role=roles)
+    if by_session := ckg.provenance.get(BY_SESSION):
+        rows["user"] = pd.Categorical.from_codes(events.users, ckg.users.index)  # ids give an order
+    log = Log(rows, 0, ckg.repeats, parts=(VALID,))
+    if by_session:
+        method, places = SESSION, latest_sessions(log)
+    else:
+        method, places = ("random", at_random(log)) if events.times is None else parts_by_time(log)
     parts = _divided(events, places)
     if guests and method == "temporal":
         guests = _divided(

@@ -30,8 +30,11 @@ def with_order_decided(
     training: TrainerConfig,
     data: TrainingGraph,
     valid: HeldOut | None,
+    dpao: bool,
 ) -> Settings:
     """Settle ``sequential=auto``. A user's attributes and BPR need a node for each user."""
+    if valid is not None and valid.by_session:
+        config = _for_sessions(model, config, dpao)
     if not isinstance(config, SequentialConfig) or config.sequential is False:
         return config
     is_softmax = getattr(training, "loss", None) == "softmax"
@@ -50,6 +53,23 @@ def with_order_decided(
             f"{model.__name__} changes its layers, so {asked} needs its own user_layers."
         )
     return config
+
+
+def _for_sessions(model: type[Model], config: Settings, dpao: bool) -> Settings:
+    """Only the sequential form learns nothing per user, so only it can be judged on new ones."""
+    other = f"or build the graph with {option('split', 'leave-one-out')}"
+    if dpao:
+        raise UsageError(
+            "DPAO learns a depth for each user that it knows, and this graph is scored on unseen "
+            f"sessions; leave out {option('dpao', True)}, {other}."
+        )
+    if not isinstance(config, SequentialConfig) or config.sequential is False:
+        raise UsageError(
+            f"{model.__name__} learns an embedding for each user, and this graph is scored on "
+            f"unseen sessions; train lightgcn, kgin or kgat with {setting('sequential', True)}, "
+            f"{other}."
+        )
+    return config.model_copy(update={"sequential": True})
 
 
 def order_helps(data: TrainingGraph, valid: HeldOut) -> bool:

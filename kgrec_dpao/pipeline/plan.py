@@ -186,7 +186,7 @@ class Plan:
         if self.training is None or not issubclass(self.model, TrainedModel):
             return self
         training = self.training
-        config = with_order_decided(self.model, self.config, training, data, valid)
+        config = with_order_decided(self.model, self.config, training, data, valid, bool(self.dpao))
         if isinstance(config, ColdStartConfig) and valid is not None:
             config = config.sized_for(data, valid.relevant.indices)
         if isinstance(training, BackboneTrainerConfig) and isinstance(config, BackboneConfig):

@@ -9,6 +9,7 @@ from kgrec_dpao.data.events.types import EVIDENCE, NEGATIVE, RETURN
 from kgrec_dpao.data.ids import as_ids, codes_of
 
 NO_BASKET = 0
+STEP = "step"  # the column that numbers the items of a given case, whose last is to be found
 _LEAST_PREFIX = 10  # fewer rows may begin another day's table by chance
 
 

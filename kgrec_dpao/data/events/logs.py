@@ -11,7 +11,7 @@ from pandas.api.types import union_categoricals
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.events import columns as parse
-from kgrec_dpao.data.events.identity import NO_BASKET, digest_of, row_hashes, rows_seen
+from kgrec_dpao.data.events.identity import NO_BASKET, STEP, digest_of, row_hashes, rows_seen
 from kgrec_dpao.data.events.times import has_dates
 from kgrec_dpao.data.events.types import INTERACTION
 from kgrec_dpao.data.guess import log as guess
@@ -19,10 +19,10 @@ from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import guess_layout
 from kgrec_dpao.data.guess.placeholders import with_guest_zero, with_placeholders
 from kgrec_dpao.data.guess.roles import BASKET, EVENT, ITEM, MONEY, RATING, TIME, USER, WEIGHT, Role
-from kgrec_dpao.data.ids import as_ids, cell_text
+from kgrec_dpao.data.ids import as_ids, as_text, cell_text
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.sources import Source, TableSources
-from kgrec_dpao.data.io.spec import LOG_ROLES, ColumnSpec, TableSpec
+from kgrec_dpao.data.io.spec import HELD_OUT_ROLES, ColumnSpec, TableSpec
 from kgrec_dpao.data.io.table import Table, read_table
 from kgrec_dpao.data.options import Column
 from kgrec_dpao.data.tables import Reading
@@ -131,10 +131,12 @@ def _read_log(
     for role, need in options.needs.items():
         if need == "required" and not spec.column(role):
             raise DataError(f"The spec gives no column of {source.name} the role {role}; add it.")
-    names = [spec.name_of("user"), *spec.names_of(*LOG_ROLES), *options.other_columns(spec)]
+    names = [spec.name_of("user"), *spec.names_of(*HELD_OUT_ROLES), *options.other_columns(spec)]
     names += [spec.value.name] if spec.value else []
     table = read_table(source, spec, list(dict.fromkeys(names)), reading.skip_bad_rows)
     n_read = len(table.cells)
+    if history := spec.column("history"):
+        return Log(_cases(history, spec, table), spec, table, n_read)
     if is_guessed:
         spec = _guess_cells(spec, table, options, reading)
 
@@ -163,6 +165,17 @@ def _read_log(
     return Log(rows, spec, table, n_read)
 
 
+def _cases(history: ColumnSpec, spec: TableSpec, table: Table) -> pd.DataFrame:
+    """A row for each item of a case's history, and then one for its next item."""
+    ends = table.ids(spec.required("user"), spec.required("item"))
+    earlier = parse_lists(table.text(history.name), history.separator, keep_marks=True)
+    notes.dropped(len(ends) - earlier.index.nunique(), "cases with an empty history")
+    last = as_text(ends["item"])[ends.index.isin(earlier.index)]
+    items = pd.concat([earlier, last]).sort_index(kind="stable")
+    steps = items.groupby(level=0).cumcount()
+    return ends.loc[items.index].assign(item=as_ids(items).array, **{STEP: steps.array})
+
+
 def _basket_column(spec: TableSpec, options: LogOptions) -> ColumnSpec | None:
     """An order's number may give both the time and the basket."""
     time = spec.column("time")
@@ -186,6 +199,8 @@ def _guess_roles(source: Source, encoding: str, options: LogOptions) -> TableSpe
     roles |= {name: roles[name].preferring(column.name) for name, column in earlier.items()}
     in_header = [roles[name] for name in ("user", "item", "rating", "time")]
     layout = guess_layout(source, Expected(in_header, needed=1), encoding)
+    if options.is_held_out and (cases := guess.guess_cases(layout, options.item_sep)):
+        return cases
     for name, column in earlier.items():
         if column.name in layout.spec.names and column.name not in options.columns.values():
             is_parted = name == "time" and "time_of_day" in options.earlier

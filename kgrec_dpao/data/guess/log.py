@@ -10,7 +10,10 @@ from kgrec_dpao.data.guess.headers import is_data
 from kgrec_dpao.data.guess.layout import Layout
 from kgrec_dpao.data.guess.roles import (
     BASKET,
+    CASE,
+    HISTORY,
     ITEM,
+    NEXT_ITEM,
     PRICE,
     ROW_TYPE,
     STATUS,
@@ -81,6 +84,18 @@ def guess_roles(
         return spec  # in a basket, a plain "total" is the whole order's
     kind = "price" if PRICE.recognises(value) else "total"
     return spec.but(value=ColumnSpec(name=value, role=kind, type="number"))
+
+
+def guess_cases(layout: Layout, separator: str | None) -> TableSpec | None:
+    """The roles in a table whose rows each have an id, a history and its next item, else None."""
+    roles = CASE, NEXT_ITEM, HISTORY
+    if not all(map(layout.has, roles)):
+        return None
+    user, item, history = (ColumnSpec(name=layout.require(x), role=x.name) for x in roles)
+    cells = layout.values(history.name)
+    marks = (mark for mark in "|;," if cells.str.contains(mark, regex=False).any())
+    history = history.but(type="list", separator=separator or next(marks, " "))
+    return layout.spec.with_columns([user, item, history])
 
 
 def refuse_matrix(source: Source, layout: Layout) -> None:

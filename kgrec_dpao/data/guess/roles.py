@@ -58,6 +58,9 @@ _ENTITY = "(entity|node|kg|kgentity|freebase|dbpedia|wikidata)"
 
 _BINARY_LABEL = "label|target|y|(is|has)?(click|clicked|like|liked|purchased|bought)"
 
+_SESSION = f"(user|ga)?session{_ID}?|visit{_ID}"
+
+SESSION = Role("session", (_SESSION,))
 USER = Role(
     "user",
     (
@@ -65,7 +68,7 @@ USER = Role(
         f"{_USER}{_ID}?|id{_USER}|uid",
         f"(account|person|profile){_ID}?|{_USER}(name|email)",
         "email|userpseudoid|anonymousid",
-        f"session{_ID}?",
+        _SESSION,
     ),
 )
 ITEM = Role(
@@ -108,9 +111,13 @@ BASKET = Role(
     (
         f"(order|invoice|basket|receipt){_ID}|invoice|basket",
         f"transaction{_ID}|order|cart{_ID}",
-        f"(user|ga)?session{_ID}?|visit{_ID}",
+        _SESSION,
     ),
 )
+# The columns of a held-out table that has a row for each case: some items, and the next one.
+CASE = Role("user", (f"(case|query|row|example){_ID}?|id", _SESSION))
+HISTORY = Role("history", ("(item|click)?(history|sequence|prefix)|(prev|previous|past)items",))
+NEXT_ITEM = Role("item", (f"(target|next)({_ITEM}|click)?{_ID}?", "label"))
 _PRICE = "(unit|item|lineitem|product|sale|selling)?price(usd|eur|gbp)?|itemcost"
 MONEY = Role(
     "value",

@@ -21,12 +21,13 @@ Format: TypeAlias = Literal[
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
 LOG_ROLES = ("user", "item", "rating", "time", "time_of_day", "event", "weight", "basket", "status")
+HELD_OUT_ROLES = (*LOG_ROLES, "history")
 ATTRIBUTE_ROLES = ("label", "text", "category", "bins", "flag", "items")
 # For each flag of build-ckg, the roles that its tables must have and those that they may have.
 _ROLES = {
     "interactions": (("user", "item"), (*LOG_ROLES, *ATTRIBUTE_ROLES)),
-    "valid": (("user", "item"), LOG_ROLES),
-    "test": (("user", "item"), LOG_ROLES),
+    "valid": (("user", "item"), HELD_OUT_ROLES),
+    "test": (("user", "item"), HELD_OUT_ROLES),
     "items": (("id",), ("property", "value", *ATTRIBUTE_ROLES)),
     "users": (("id",), ("property", "value", "category", "bins", "flag")),
     "triples": (("head", "relation", "tail"), ()),
@@ -36,6 +37,7 @@ TABLE_FLAGS = tuple(_ROLES)
 _TYPES = {
     "user": ("text",),
     "time": ("number", "date", "unix", "serial"),
+    "history": ("list",),
     "rating": ("number",),
     "weight": ("number",),
     "bins": ("number", "date", "unix", "serial"),

@@ -122,12 +122,12 @@ def at_random(log: Log) -> np.ndarray:
 
 def latest_overall(log: Log) -> np.ndarray:
     """The latest tenth of all examples, and the tenth before it."""
-    return _latest(log, np.zeros(len(log.users), dtype=np.int8), _tenth, log.times)
+    return _latest(log, np.zeros(len(log.users), dtype=np.int8), tenth, log.times)
 
 
 def latest_per_user(log: Log) -> np.ndarray:
     """The latest tenth of each user's examples, and the tenth before it."""
-    return _without_lead_ups(log, _latest(log, log.users, _tenth, log.times))
+    return _without_lead_ups(log, _latest(log, log.users, tenth, log.times))
 
 
 def leave_one_out(log: Log) -> np.ndarray:
@@ -141,7 +141,7 @@ def cold_items(log: Log) -> np.ndarray:
     in_use = np.flatnonzero(np.bincount(log.items[log.is_target]))
     shuffled = in_use[np.argsort(id_hashes(log.item_ids, log.salt)[in_use])]
     parts = np.zeros(len(log.item_ids), dtype=np.int8)
-    parts[shuffled] = _last_of_groups(np.array([len(in_use)]), _tenth, log.parts)
+    parts[shuffled] = last_of_groups(np.array([len(in_use)]), tenth, log.parts)
     return parts[log.items]
 
 
@@ -159,11 +159,11 @@ def _fill(parts: np.ndarray, empty: int, is_free: np.ndarray, hashes: np.ndarray
             return
 
 
-def _tenth(sizes: np.ndarray) -> np.ndarray:
+def tenth(sizes: np.ndarray) -> np.ndarray:
     return np.maximum(1, np.floor(SHARE * sizes + 0.5)).astype(np.int64)
 
 
-def _last_of_groups(
+def last_of_groups(
     sizes: np.ndarray, quota: Callable[[np.ndarray], np.ndarray], held_out: tuple[int, ...]
 ) -> np.ndarray:
     """The parts of consecutive groups of entries, whose last are held out and first is kept."""
@@ -187,7 +187,7 @@ def _latest(
     keys = owners if times is None else packed(owners, times[examples])
     order = sort_order(keys, hashes.__getitem__, lambda rows: rows)
     of_examples = np.empty(len(examples), dtype=np.int8)
-    of_examples[order] = _last_of_groups(np.bincount(owners), quota, log.parts)
+    of_examples[order] = last_of_groups(np.bincount(owners), quota, log.parts)
 
     parts = np.zeros(len(groups), dtype=np.int8)
     if times is not None:

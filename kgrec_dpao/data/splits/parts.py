@@ -18,6 +18,7 @@ from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.data.ids import as_ids, as_text, codes_of, positions_in
 from kgrec_dpao.data.splits import holdout
 from kgrec_dpao.data.splits.holdout import SHARE, TEST, TRAIN, VALID, Log
+from kgrec_dpao.data.splits.sessions import SESSION, latest_sessions
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 
 _METHODS: dict[str, Callable[[Log], np.ndarray]] = {
@@ -25,6 +26,7 @@ _METHODS: dict[str, Callable[[Log], np.ndarray]] = {
     "temporal": holdout.latest_overall,
     "user-temporal": holdout.latest_per_user,
     "leave-one-out": holdout.leave_one_out,
+    SESSION: latest_sessions,
     "cold-item": holdout.cold_items,
     "none": holdout.nothing,
 }
@@ -59,8 +61,9 @@ def split_interactions(interactions: pd.DataFrame, method: str = "random", seed:
 
     ``random`` holds out a tenth of the pairs for each; ``temporal`` the latest tenth of all pairs
     and the tenth before it; ``user-temporal`` the same of each user's pairs; ``leave-one-out`` each
-    user's last pair and the one before it (random ones, without a ``time`` column); ``cold-item``
-    all pairs of a tenth of the items each; ``none`` nothing.
+    user's last pair and the one before it (random ones, without a ``time`` column); ``session``
+    the latest tenth of the sessions and the tenth before it; ``cold-item`` all pairs of a tenth of
+    the items each; ``none`` nothing.
 
     >>> log = pd.DataFrame({"user": "ann", "item": ["tea", "jam", "tea", "oil"], "time": range(4)})
     >>> [list(part["item"]) for part in split_interactions(log, "leave-one-out")]
@@ -128,11 +131,12 @@ def keep_events(
     valid: pd.DataFrame | None = None,
     seed: int = 0,
     repeats: bool = False,
+    by_session: bool = False,
 ) -> Split:
     """``keep_split`` for whole logs. Validation is carved as the test part seems to have been."""
     if valid is None:
         log = Log(train, seed, repeats, parts=(VALID,))
-        parts = _like_the_test(log, test)(log)
+        parts = latest_sessions(log) if by_session else _like_the_test(log, test)(log)
         train, valid = train[parts == TRAIN], train[parts == VALID]
     elif not repeats:
         repeated = _among(valid, train)
@@ -162,11 +166,16 @@ def _like_the_test(log: Log, test: pd.DataFrame) -> Callable[[Log], np.ndarray]:
     return holdout.at_random
 
 
-def cut_at(events: pd.DataFrame, moment: object, flag: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+def cut_at(
+    events: pd.DataFrame,
+    moment: object,
+    flag: str,
+    times_of: Callable[[pd.DataFrame], pd.Series] = basket_times,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The events before ``moment``, as typed for ``flag``, and those from it on."""
     if "time" not in events:
         raise DataError(f"{flag} needs times; name their column with {option('time_col')}.")
-    times = basket_times(events)
+    times = times_of(events)
     is_later = (times >= parse_cutoff(moment, times, flag)).to_numpy()
     is_target = has_role(events, TARGET)
     if is_later[is_target].all() or not is_later[is_target].any():

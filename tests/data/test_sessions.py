@@ -1,0 +1,119 @@
+"""The split by session, and scoring on sessions that no model has seen."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import kgrec_dpao as kg
+from kgrec_dpao.evaluation.splits import held_out_part
+from kgrec_dpao.graph.windows import with_validation_part
+
+N_ITEMS = 20
+
+
+def clicks(n_sessions=200, length=5):
+    """A session an hour, each of which walks round a circle of items from a start of its own."""
+    session, step = np.divmod(np.arange(n_sessions * length), length)
+    return pd.DataFrame(
+        {
+            "session_id": [f"s{n}" for n in session],
+            "item": [f"i{n}" for n in (7 * session + step) % N_ITEMS],
+            "time": pd.Timestamp("2024-03-01") + pd.to_timedelta(60 * session + step, "min"),
+        }
+    )
+
+
+def users_of(ckg, part):
+    return set(ckg.users.ids(getattr(ckg, part)[:, 0]))
+
+
+def cases_of(ckg, part):
+    task = held_out_part(ckg, part)
+    return {
+        ckg.users[user]: (
+            [*ckg.items.ids(task.histories.of_users(np.array([user])).items)],
+            [*ckg.items.ids(task.relevant[[user]].indices)],
+        )
+        for user in task.users
+    }
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"split": "session"}, {"test_from": "2024-03-08 12:02"}], ids=str
+)
+def test_the_latest_sessions_are_held_out_whole(options):
+    ckg = kg.build_ckg(clicks().sample(frac=1, random_state=0), **options)
+    assert users_of(ckg, "test") == {f"s{n}" for n in range(180, 200)}
+    assert users_of(ckg, "train") >= {f"s{n}" for n in range(160)}
+    assert "s179" in users_of(ckg, "valid")
+    assert not users_of(ckg, "train") & users_of(ckg, "valid")
+
+
+def test_running_numbers_order_the_sessions_of_a_log_without_dates():
+    log = clicks().assign(session_id=np.arange(1000) // 5, time=np.arange(1000) % 5)
+    assert users_of(kg.build_ckg(log), "test") == {str(n) for n in range(180, 200)}
+    whole = with_validation_part(kg.build_ckg(log, split="none"))
+    assert users_of(whole, "valid") == {str(n) for n in range(180, 200)}
+
+
+@pytest.mark.parametrize("part", ["valid", "test"])
+def test_a_case_is_the_start_of_a_session_and_the_click_that_follows(part):
+    log = clicks()
+    cases, sessions = cases_of(kg.build_ckg(log), part), log.groupby("session_id")["item"].agg(list)
+    assert len(cases) == 20
+    assert {len(history) for history, _ in cases.values()} == {1, 2, 3, 4}
+    for session, (history, wanted) in cases.items():
+        assert history + wanted == sessions[session][: len(history) + 1]
+
+
+def test_a_click_again_is_to_be_found_only_with_repeats():
+    log = clicks(length=2).assign(item=lambda log: "i" + (log.index // 2 % N_ITEMS).astype(str))
+    assert cases_of(kg.build_ckg(log), "test") == {}
+    assert cases_of(kg.build_ckg(log, repeats=True), "test")["s199"] == (["i19"], ["i19"])
+
+
+def test_visits_without_a_user_are_learned_from_and_a_customer_keeps_their_past():
+    log = clicks()
+    log["user"] = log["session_id"].map({"s0": "ann", "s199": "ann"})
+    ckg = kg.build_ckg(log, split="session", repeats=True)
+    assert (len(ckg.users), ckg.guests) == (199, None)
+    cases = cases_of(ckg, "test")
+    history, wanted = cases["ann"]
+    assert len(cases) == 20
+    assert len(history) > 5
+    assert history + wanted == [*log["item"][log["user"] == "ann"]][: len(history) + 1]
+    run = kg.train(ckg, "pop").update(log)
+    assert len(run.ckg.known_events()) == len(log)
+
+
+@pytest.mark.parametrize("history", ["i3 i4 i3", "i3|i4|i3", '["i3", "i4", "i3"]'])
+def test_given_histories_are_scored_on_their_own_next_items(history, tmp_path):
+    given = {"session_id": ["s0", "s0"], "history": [history, "i9"], "target": ["i4", "i1"]}
+    pd.DataFrame(given).to_csv(path := tmp_path / "test.csv", index=False)
+    ckg = kg.build_ckg(clicks(), test=path, repeats=True, save_spec=tmp_path / "spec.yaml")
+    assert cases_of(ckg, "test") == {
+        "test s0": (["i3", "i4", "i3"], ["i4"]),
+        "test s0 #2": (["i9"], ["i1"]),
+    }
+    assert users_of(ckg, "valid") == {f"s{n}" for n in range(180, 200)}
+    again = kg.build_ckg(clicks(), test=path, repeats=True, spec=tmp_path / "spec.yaml")
+    assert again.fingerprint == ckg.fingerprint
+    with pytest.raises(kg.KgrecError, match="1 test cases is in their history"):
+        kg.build_ckg(clicks(), test=path)
+
+
+def test_sessions_without_a_next_event_are_refused():
+    with pytest.raises(kg.KgrecError, match="two moments"):
+        kg.build_ckg(clicks(length=1), split="session")
+
+
+def test_models_choose_for_unseen_sessions_or_refuse_them():
+    ckg = kg.build_ckg(clicks(400))
+    run = kg.train(ckg, "lightgcn", epochs=10, dim=32, depth=1)
+    scores = run.evaluate(k=1)
+    assert min(scores["valid"]["recall@1"], scores["test"]["recall@1"]) > 0.6
+    assert scores["counts"]["test"]["evaluated_users"] == 40
+    assert kg.train(ckg, "ease").evaluate(k=2)["test"]["recall@2"] > 0.8
+    for name, dpao in (("bpr", False), ("lightgcn", True)):
+        with pytest.raises(kg.KgrecError, match="unseen sessions"):
+            kg.train(ckg, name, dpao)
