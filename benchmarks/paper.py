@@ -1,17 +1,20 @@
 """The DPAO paper's claim: a backbone at its paper's recipe, with and without the paper's DPAO.
 
-python benchmarks/paper.py --data FOLDER --device cuda DATASET BACKBONE --epochs N
+    python benchmarks/paper.py --data FOLDER --out results DATASET BACKBONE --epochs N
 
 Both arms take the same number of steps, DPAO's rounds included, and validation picks the epoch
 whose weights are scored on the test part, once. A run counts as converged if the last fifth of its
-epochs raised its best validation score by less than 1%. All runs go side by side.
+epochs raised its best validation score by less than 1%. Finished runs are not repeated.
 """
 
 import json
 import math
+import sys
+import time
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -28,7 +31,18 @@ METRICS = ("recall@20", "ndcg@20")
 LATE_GAIN = 0.01
 
 
-def trained(args: Namespace, dpao: bool, seed: int) -> Result:
+def stored(args: Namespace, seed: int, dpao: bool) -> Result:
+    path = args.out / f"{args.dataset}-{args.backbone}-{'dpao' if dpao else 'fixed'}-{seed}.json"
+    asked = {"epochs": args.epochs, "rounds": args.rounds, **dict(args.set)}
+    if not path.exists():
+        path.write_text(json.dumps(trained(args, seed, dpao) | {"asked": asked}))
+    result = json.loads(path.read_text())
+    if result["asked"] != asked:
+        sys.exit(f"{path} is of a run with {result['asked']}; choose another --out.")
+    return result
+
+
+def trained(args: Namespace, seed: int, dpao: bool) -> Result:
     ckg, settings = kg.load_ckg(built_graph(args.dataset, args.data)), dict(args.set)
     given = MODELS[args.backbone].recipes["paper"] | settings
     steps_per_epoch = math.ceil(len(ckg.train) / int(given["batch_size"]))
@@ -36,6 +50,7 @@ def trained(args: Namespace, dpao: bool, seed: int) -> Result:
     epochs = args.epochs - round(rounds / steps_per_epoch)
     settings |= {"recipe": "paper", "epochs": epochs, "patience": epochs}
     settings |= {"rounds": rounds} if dpao else {}
+    started = time.process_time()
     with reusing_memory():
         run = kg.train(
             ckg,
@@ -47,18 +62,15 @@ def trained(args: Namespace, dpao: bool, seed: int) -> Result:
             **settings,
         )
     curve = [row["valid"] for row in run.record["history"]]
-    result = {
+    return {
         "dpao": dpao,
         "seed": seed,
         "steps": rounds + sum(row["steps"] for row in run.record["history"]),
         "late_gain": max(curve) / max(curve[: math.ceil(0.8 * len(curve))]) - 1,
         "test": run.record["metrics"]["test"],
+        "cpu_seconds": time.process_time() - started,
         "record": run.record,
     }
-    if args.out:
-        name = f"{args.dataset}-{args.backbone}-{'dpao' if dpao else 'fixed'}-{seed}.json"
-        (args.out / name).write_text(json.dumps(result))
-    return result
 
 
 def row_of(run: Result) -> list[object]:
@@ -68,7 +80,7 @@ def row_of(run: Result) -> list[object]:
         *("DPAO" if run["dpao"] else "Fixed depth", run["seed"], f"{run['steps']:,}"),
         f"{record['best_epoch']} of {record['epochs']}",
         f"{'yes' if run['late_gain'] < LATE_GAIN else 'no'}, {run['late_gain']:+.1%}",
-        *(recall_and_ndcg(run["test"]), "; ".join(map(str, depths)), f"{record['seconds']:.0f}"),
+        *(recall_and_ndcg(run["test"]), "; ".join(map(str, depths)), round(run["cpu_seconds"])),
     ]
 
 
@@ -89,18 +101,20 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, required=True)
     parser.add_argument("--rounds", type=int, default=DPAO_RECIPES["paper"]["rounds"])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1, help="runs side by side")
     parser.add_argument("--device", default="cpu")
     parser.add_argument(
         "--set", action="append", default=[], type=lambda text: text.split("="), metavar="KEY=VALUE"
     )
-    parser.add_argument("--out", type=Path, help="a folder for each run's record")
+    parser.add_argument("--out", type=Path, required=True, help="a folder for each run's record")
     args = parser.parse_args()
     built_graph(args.dataset, args.data)
-    arms, seeds = [False] * args.seeds + [True] * args.seeds, 2 * [*range(args.seeds)]
-    with ProcessPoolExecutor(len(arms), get_context("spawn")) as pool:
-        runs = list(pool.map(partial(trained, args), arms, seeds))
+    args.out.mkdir(parents=True, exist_ok=True)
+    seeds, arms = zip(*product(range(args.seeds), (False, True)), strict=True)
+    with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
+        runs = list(pool.map(partial(stored, args), seeds, arms))
     header = ["Arm", "Seed", "Steps", "Kept epoch", "Converged", "Test"]
-    print_table([*header, "Users; items by depth", "Seconds"], map(row_of, runs))
+    print_table([*header, "Users; items by depth", "CPU seconds"], map(row_of, runs))
     print_table(["Test", "Fixed depth", "DPAO", "Gain"], (gain_in(name, runs) for name in METRICS))
 
 
