@@ -13,8 +13,9 @@ import sys
 import time
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import compress, product
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -23,12 +24,25 @@ from common import Result, built_graph, make_parser, print_table, recall_and_ndc
 from scipy import stats
 
 import kgrec_dpao as kg
+from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.dpao.config import DPAO_RECIPES
 from kgrec_dpao.machine import reusing_memory
 from kgrec_dpao.models.registry import MODELS
 
 METRICS = ("recall@20", "ndcg@20")
 LATE_GAIN = 0.01
+FEWEST_TRIPLES = 10
+
+
+def without_rare_entities(ckg: kg.CKG) -> kg.CKG:
+    """As KGAT's paper prepares its graphs."""
+    first, triples = len(ckg.users) + len(ckg.items), ckg.triples
+    is_kept = np.bincount(triples[:, ::2].ravel(), minlength=first) >= FEWEST_TRIPLES
+    is_kept[:first] = True
+    triples = triples[is_kept[triples[:, ::2]].all(axis=1)]
+    triples[:, ::2] = (is_kept.cumsum() - 1)[triples[:, ::2]]
+    entities = Vocabulary(compress(ckg.entities, is_kept[first:]))
+    return replace(ckg, entities=entities, triples=triples)
 
 
 def stored(args: Namespace, seed: int, dpao: bool) -> Result:
@@ -43,7 +57,8 @@ def stored(args: Namespace, seed: int, dpao: bool) -> Result:
 
 
 def trained(args: Namespace, seed: int, dpao: bool) -> Result:
-    ckg, settings = kg.load_ckg(built_graph(args.dataset, args.data)), dict(args.set)
+    ckg = without_rare_entities(kg.load_ckg(built_graph(args.dataset, args.data)))
+    settings = dict(args.set)
     given = MODELS[args.backbone].recipes["paper"] | settings
     steps_per_epoch = math.ceil(len(ckg.train) / int(given["batch_size"]))
     rounds = dpao * args.rounds  # each is one step of the backbone
