@@ -1,15 +1,14 @@
 """Depth studies on real data: where DPAO wins, and where it ties.
 
-    python benchmarks/depth_study.py --data FOLDER --out results [CASE ...] [--jobs=4]
+    python benchmarks/depth_study.py --data FOLDER --out results [CASE ...] [--seeds=5]
 
-FOLDER has a subfolder per data set; see ``joins.py`` for ``journey``. The cases run side by side,
-each with ``--jobs`` workers. Finished work is not repeated, and each row is printed as it comes.
+FOLDER has a subfolder per data set; see ``joins.py`` for ``journey``. Finished work is not
+repeated, so a later call can add seeds. The time ratio is of CPU seconds.
 
 Targets: above the best fixed depth and shared weights by 12% on ta-feng, and by 3% on online-retail
 and journey; never below on ml-100k and citeulike-a, in at most 1.4 times the time.
 """
 
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import pandas as pd
@@ -26,6 +25,8 @@ BACKBONES = {
     "diginetica": "lightgcn",
     "retailrocket-part": "lightgcn",
 }
+# For all but ml-100k, so that two cores can run them.
+_SHORTER = ("--set=depth=2", "--set=patience=3", "--set=validation_users=3000")
 _PRODUCT_COLUMNS = ["product_id", "department", "product_category", "product_type"]
 _LATEST_SESSIONS = 30_000
 
@@ -72,11 +73,12 @@ def row(name: str, study: Result) -> list[str]:
     kept = [fit.get("readout_check", {}).get("kept", "plain") for fit in dpao["by_seed"]]
     return [
         f"{name}, {study['backbone']}",
+        dpao["seeds"],
         f"{fixed['name']}: {fixed['score']:.4f}",
         f"{dpao['score']:.4f}",
         *(gap(arm) for arm in (fixed, arms["shared"], arms["shuffled"])),
         ", ".join(f"{kept.count(kind)} {kind}" for kind in sorted(set(kept))),
-        f"{dpao['seconds'] / fixed['seconds']:.2f}",
+        f"{dpao['cpu_seconds'] / fixed['cpu_seconds']:.2f}",
     ]
 
 
@@ -85,17 +87,15 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", default=[*BACKBONES])
     parser.add_argument("--out", type=Path, required=True)
     args, flags = parser.parse_known_args()  # the rest are the study's, such as --device=cuda
-    graphs = {name: graph_folder(name, args.data) for name in args.cases}
 
     def study(name: str) -> list[str]:
         model = "--backbone", BACKBONES[name], "--arms", "shared,shuffled"
-        places = "--dataset", graphs[name], "--out", args.out / name
-        return row(name, kgrec("depth-study", *model, *places, "--threads", args.threads, *flags))
+        places = "--dataset", graph_folder(name, args.data), "--out", args.out / name
+        settings = *(() if name == "ml-100k" else _SHORTER), "--threads", args.threads, *flags
+        return row(name, kgrec("depth-study", *model, *places, *settings))
 
-    header = ["Case", "Best fixed", "DPAO", "Over it", "Over shared", "Over shuffled", "Kept"]
-    with ThreadPoolExecutor(len(graphs)) as pool:
-        done = as_completed(pool.submit(study, name) for name in graphs)
-        print_table([*header, "Time ratio"], (case.result() for case in done))
+    header = ["Case", "Seeds", "Best fixed", "DPAO", "Over it", "Over shared", "Over shuffled"]
+    print_table([*header, "Kept", "Time ratio"], map(study, args.cases))
 
 
 if __name__ == "__main__":

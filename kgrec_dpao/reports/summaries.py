@@ -17,7 +17,7 @@ from kgrec_dpao.scoring.base import Scorer
 
 Row = dict[str, Any]
 _AVERAGED = ("seconds", "peak_mb", "valid", "coverage", "novelty", "popularity_bias")
-_ALSO_AVERAGED = ("policy_seconds", "sampled_edges")
+_ALSO_AVERAGED = ("policy_seconds", "sampled_edges", "cpu_seconds")
 _OF_EACH_SEED = (
     *("curve", "best_epoch", "stopped_by"),
     *("depths", "greedy_depths", "depth_check", "readout_check", "policy_history"),

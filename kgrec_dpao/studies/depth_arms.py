@@ -1,5 +1,6 @@
 """The arms of a depth study that start from DPAO's rounds: its variants and its controls."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -205,11 +206,12 @@ def _scored(
     trained: Trained, record: Mapping[str, Any], valid: float | None, setup: Setup
 ) -> JobResult:
     model, metric = trained.trainer.model, trained.trainer.config.monitor
+    cpu_seconds = time.process_time()  # a job has a process of its own
     result = scored(setup.ckg, trained.scorer, record, metric, by_novelty=False)
     if valid is None:
         sample = validation_sample(held_out_part(setup.ckg, "valid"), trained.data)
         valid = float(sample.scores(trained.scorer, metric).mean())
-    own = {"valid": valid}
+    own = {"valid": valid, "cpu_seconds": cpu_seconds}
     if isinstance(model, LayeredBackbone):
         own["sampled_edges"] = sampled_edges(model, trained.depths)
     return JobResult(result.record | own, result.arrays)
