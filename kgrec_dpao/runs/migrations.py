@@ -102,9 +102,29 @@ def _name_parts(run: StoredRun) -> None:
     }
 
 
+def _settle_no_ties(run: StoredRun) -> None:
+    if run.scorer_kind == "reranking":
+        run.scorer_arrays["tie"] = np.array(0.0)
+
+
+def _drop_fitted_scores(run: StoredRun) -> None:
+    """DPAO fitted its layer weights to all validation pairs, and was then scored on them.
+
+    Only the monitored metric was also cross-validated. Such a run recorded its ``optimism``.
+    """
+    record, check = run.record, run.record.get("readout_check", {})
+    if "optimism" in check:
+        monitor = record["settings"].get("monitor", "ndcg@20")
+        for scores in filter(None, (record["metrics"], record.get("estimates"))):
+            scores["valid"] = {monitor: check["scores"][check["kept"]]}
+        record["fitted_to_valid"] = True
+
+
 # Each step with the last format that needs it, in the order in which they apply.
 _STEPS: list[tuple[int, Callable[[StoredRun], None]]] = [
     (3, _rename_settings),
     (3, _rename_weights),
     (3, _name_parts),
+    (3, _settle_no_ties),
+    (4, _drop_fitted_scores),  # such a run may have been saved again since
 ]

@@ -20,6 +20,7 @@ class Choices(ModelSpec):
     """The model that was trained, and its scores."""
 
     refit: bool  # whether the model has also been fitted on the validation pairs
+    fitted_to_valid: NotRequired[bool]  # whether some weights have, even without a refit
     metrics: dict[str, dict[str, float]]  # by part of the split, then as in "ndcg@20"
     evaluation: NotRequired[dict[str, Any]]  # the rest of what ``Run.evaluate`` gave for them
 

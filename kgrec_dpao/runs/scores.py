@@ -4,6 +4,7 @@ A run that has taken in its held-out events cannot be tested on them. What was m
 in its record, as an estimate of how good it is.
 """
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -22,6 +23,7 @@ from kgrec_dpao.scoring.ranking import Lists
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.timed_scores import means, scores_in_time
 
+logger = logging.getLogger(__name__)
 ESTIMATED_CUTOFFS = (5, 10, 20, 50)
 
 
@@ -37,7 +39,12 @@ def evaluated(
         return estimates_at(state.record["estimates"], ks)
     valid, test, record = held_out_part(state.ckg, "valid"), state.test, state.record
     # Such a model has been fitted to the validation pairs, so its earlier scores stand.
-    has_seen_valid = record["refit"] or "selection" in record
+    has_seen_valid = record["refit"] or "selection" in record or "fitted_to_valid" in record
+    if "fitted_to_valid" in record:
+        logger.info(
+            "This run's layer weights were fitted to its validation pairs, so its only validation "
+            "score is the one that its training cross-validated."
+        )
     passes = 1 + (not has_seen_valid) + 2 * test.repeats
     most = len(state.ckg.users) if max_users is None else cutoff(max_users, "max_users")
     until = (deadline or Deadline.after(None)).share(1 / passes)

@@ -33,7 +33,7 @@ def load_scorer(
     if kind == FirstStage.kind:
         return first
     content, trees = ItemContent.from_arrays(unprefixed("content.", arrays)), arrays["trees"]
-    repeats, tie = bool(arrays["repeats"]), float(arrays.get("tie", 0))  # run format 3 has none
+    repeats, tie = bool(arrays["repeats"]), float(arrays["tie"])
     stages = RerankingScorer(first, content, repeats, trees.tobytes().decode(), tie)
     return stages.with_parts(parts)
 

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
@@ -51,6 +52,19 @@ def test_an_old_run_has_the_present_names_and_is_saved_in_the_present_format():
     old.save("again")
     assert json.loads(Path("again/run.json").read_text())["format_version"] == 4
     assert kg.load_run("again").recommend().equals(old.recommend())
+
+
+def test_an_old_run_shows_no_validation_score_that_it_was_fitted_to(answer):
+    folder = STORED / "format-3-layer-weights"
+    stored = json.loads((folder / "run.json").read_text())
+    held_out = {"ndcg@20": stored["readout_check"]["scores"]["per-node"]}
+    assert stored["metrics"]["valid"]["ndcg@20"] > held_out["ndcg@20"] + 0.02
+    run = kg.load_run(folder)
+    run.forget(run.ckg.users[0]).save("forgot")
+    run.update(pd.DataFrame({"user": ["new"], "item": [run.ckg.items[0]]})).save("updated")
+    for path in (folder, "forgot", "updated"):
+        assert answer("evaluate", path)["valid"] == held_out
+        assert kg.load_run(path).record["metrics"]["valid"] == held_out
 
 
 def test_unfinished_runs_and_studies_of_every_released_format_open(answer):
