@@ -1,7 +1,6 @@
 """Typed settings: how they are declared, read from a file and checked."""
 
 import json
-import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -86,6 +85,4 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise DataError(f"Cannot read {path}: {error}. Correct it and try again.") from error
     if not isinstance(content, dict | None):
         raise DataError(f"{path} must map settings to values, such as dim to 64.")
-    if code := re.search(r"[\"',]\s*([A-Za-z_][\w.]*:[A-Za-z_][\w.]*)\s*[\"',]", str(content)):
-        raise UsageError(f"{path} names the class {code[1]}, and a file never imports code.")
     return {str(key): value for key, value in (content or {}).items()}

@@ -153,17 +153,12 @@ def _refuse_other_flags() -> None:
 def _settings(
     backbone: str, config: Path | None, overrides: dict[str, str], **flags: int | None
 ) -> dict[str, Any]:
-    from kgrec_dpao.settings import read_settings
-    from kgrec_dpao.storage.renames import current_settings
+    from kgrec_dpao.pipeline.plan import file_settings
 
     given = {key: value for key, value in flags.items() if value}
     for key in given.keys() & overrides.keys():
         logger.warning("Both --%s and --set %s were given; --%s is used.", key, key, key)
-    stored = read_settings(config) if config else {}
-    # A study of an earlier release may have written it, with the old names of settings.
-    if config and config.name == "best.json":
-        stored = current_settings(stored, backbone.lower())
-    return stored | overrides | given
+    return (file_settings(config, backbone) if config else {}) | overrides | given
 
 
 def _new_folder(dataset: str | None, backbone: str, dpao: bool) -> Path:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -33,6 +34,7 @@ from kgrec_dpao.models.lookup import (
     Backbone,
     NamedModel,
     find_model,
+    installed_backbones,
     is_built_in,
     named_by_user,
     needs_code,
@@ -42,7 +44,8 @@ from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
 from kgrec_dpao.pipeline.order import with_order_decided
 from kgrec_dpao.pipeline.refit import refit_trained
 from kgrec_dpao.scoring.base import Scorer
-from kgrec_dpao.settings import Search, Settings, plain_settings
+from kgrec_dpao.settings import Search, Settings, plain_settings, read_settings
+from kgrec_dpao.storage.renames import current_file_settings
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.config import (
     TRAINING_RECIPES,
@@ -234,6 +237,20 @@ def stored_plan(spec: ModelSpec, own_classes: Mapping[str, type[Model]]) -> Plan
     return make_plan(spec["backbone"], spec["dpao"], spec["settings"], own)
 
 
+def file_settings(path: Path, backbone: Backbone) -> dict[str, Any]:
+    """Those in a file, for that model. A part that would have to be imported is refused."""
+
+    def built_in(part: Backbone) -> NamedModel:
+        if isinstance(part, str) and (":" in part or part.strip().lower() in installed_backbones()):
+            raise UsageError(f"{path} names the class {part}, and a file never imports code.")
+        return find_model(part)
+
+    name, model = find_model(named_by_user(backbone))
+    values = read_settings(path)
+    values = current_file_settings(path, values, name) if is_built_in(name) else values
+    return _with_parts_named(model, values, built_in)
+
+
 def make_plan(
     backbone: Backbone,
     dpao: bool,
@@ -258,6 +275,19 @@ def make_plan(
         raise UsageError(
             f"{name} has no layers for DPAO to choose from; leave out {option('dpao', True)}."
         )
+    given = plain_settings(_with_parts_named(model, settings, found))
+    if not issubclass(model, CompositeModel):
+        return _single_plan(name, model, dpao, given, used)
+    policy = DPAOConfig.pick(given) if dpao or given.keys() & DPAOConfig.model_fields else None
+    recipe = str(given.get("recipe", "default"))
+    plan = Plan(name, model, recipe, model.Config.pick(given), None, policy, given, used)
+    selection.check(plan)  # the other settings are for one of its parts
+    return plan
+
+
+def _with_parts_named(
+    model: type[Model], settings: Mapping[str, Any], found: Callable[[Backbone], NamedModel]
+) -> dict[str, Any]:
     given = {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
     for key in (key for key in model.part_settings if given.get(key)):
         value = given[key]
@@ -267,14 +297,7 @@ def make_plan(
             given[key] = [found(part).name for part in parts]
         else:
             given[key] = found(value).name
-    given = plain_settings(given)
-    if not issubclass(model, CompositeModel):
-        return _single_plan(name, model, dpao, given, used)
-    policy = DPAOConfig.pick(given) if dpao or given.keys() & DPAOConfig.model_fields else None
-    recipe = str(given.get("recipe", "default"))
-    plan = Plan(name, model, recipe, model.Config.pick(given), None, policy, given, used)
-    selection.check(plan)  # the other settings are for one of its parts
-    return plan
+    return given
 
 
 def setting_groups(model: type[Model], dpao: bool) -> list[type[Settings]]:

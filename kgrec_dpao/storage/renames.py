@@ -1,6 +1,7 @@
 """The names under which earlier releases stored things. Only migrations read these tables."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 SETTINGS = {
@@ -26,6 +27,11 @@ def current_settings(
     """Stored ``values`` under today's names. Given both names, today's counts."""
     kept = {key: x for key, x in values.items() if backbone not in _DROPPED.get(key, ())}
     return {names.get(key, key): kept.get(names.get(key, key), x) for key, x in kept.items()}
+
+
+def current_file_settings(path: Path, values: dict[str, Any], backbone: str) -> dict[str, Any]:
+    """Of the files of settings, a release wrote only a study's ``best.json``."""
+    return current_settings(values, backbone) if path.name == "best.json" else values
 
 
 def current_weights(weights: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -99,10 +99,13 @@ def test_any_model_is_a_part_for_the_whole_life_of_a_run(parts):
             kg.load_run("run").update(TODAY)
 
 
-def test_a_file_of_settings_imports_no_part(kgrec, tmp_path):
-    (tmp_path / "settings.yaml").write_text(f"generators: als,{__name__}:OwnRule")
+@pytest.mark.parametrize("line", ["generators: als,{}", "Closed-Form: ' {}'", "generators: [{}]"])
+def test_a_file_of_settings_imports_no_part(kgrec, tmp_path, line):
+    (tmp_path / "own_rule.py").write_text("open('imported', 'w').close()")
+    (tmp_path / "settings.yaml").write_text(line.format("own_rule:Rule"))
     result = kgrec("train", "--backbone", "auto", "--config", tmp_path / "settings.yaml")
     assert "never imports code" in result.stderr
+    assert not (tmp_path / "imported").exists()
 
 
 def test_without_a_graph_or_room_for_ease_auto_takes_other_parts(monkeypatch):
