@@ -1,4 +1,11 @@
-"""A CKG on disk: ``ckg.json``, the ids in ``ids.json`` and the numbers in ``arrays.npz``.
+"""A graph on disk, which is the folder ``NAME.ckg`` in the data folder.
+
+- ``ckg.json`` has the format's version, the event types, the build's choices and warnings, and the
+  fingerprint, a SHA-256 of the ids and arrays that is checked on loading.
+- ``ids.json`` has the ids of the users, items, entities and relations, the items' labels, and the
+  catalogue of values that filters read.
+- ``arrays.npz`` has ``train``, ``valid`` and ``test`` as rows of (user, item), and ``triples`` as
+  rows of (head, relation, tail), whose nodes count through users, items and entities.
 
 Format 2 added the events, as arrays such as ``train_times``, ``repeats`` and the items' features,
 whose encoder is in ``encoder.npz``; and the true numbers behind the items' bins. Format 3 has

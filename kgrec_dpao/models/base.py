@@ -145,7 +145,7 @@ class TrainedModel(nn.Module, TrainingHooks, ABC):
     """
 
     Config: ClassVar[type[EmbeddingConfig]] = EmbeddingConfig
-    prefers_fused: ClassVar[bool] = False  # where fused kernels make a step 1.25 times as fast
+    prefers_fused: ClassVar[bool] = False  # where benchmarks/kernels.py finds them faster
 
     def __init__(self, data: TrainingGraph, config: Any, n_rows: int) -> None:
         super().__init__()

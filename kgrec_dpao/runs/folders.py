@@ -1,4 +1,12 @@
-"""A run's folder, finished or not."""
+"""A run's folder, finished or not.
+
+- ``run.json`` has the format's version, the settings, history and metrics, and each file's SHA-256.
+- ``graph/`` is a copy of the graph.
+- ``scorer.npz`` has all that scoring needs, such as final vectors, item × item weights or trees.
+- ``model.npz`` has a trained model's weights, each node's depth and DPAO's networks.
+- ``fold_in.npz`` has the items' layers, from which new users are scored without torch.
+- ``unfinished/`` is there while it trains, with the flags, the graph and the checkpoints.
+"""
 
 import logging
 import shlex

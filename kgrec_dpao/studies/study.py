@@ -1,4 +1,11 @@
-"""A study's folder. Each finished job is a file in it, so the same command resumes it."""
+"""A study's folder. Each finished job is a file in it, so the same command resumes it.
+
+- ``results.json``, ``report.html`` and ``tables/`` have the results.
+- ``best.json`` has the best settings of ``tune``, or those of the model that ``compare`` chose.
+- ``jobs/`` has each training's figures, and each test user's score.
+- ``study.json`` has the format's version, and everything that the results depend on.
+- ``study.files`` lists the files that the study wrote, which are all that it ever replaces.
+"""
 
 import json
 import logging

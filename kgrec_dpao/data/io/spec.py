@@ -24,7 +24,7 @@ LOG_ROLES = ("user", "item", "rating", "time", "time_of_day", "event", "weight",
 HELD_OUT_ROLES = (*LOG_ROLES, "history")
 ATTRIBUTE_ROLES = ("label", "text", "category", "bins", "flag", "items")
 # For each flag of build-ckg, the roles that its tables must have and those that they may have.
-_ROLES = {
+ROLES = {
     "interactions": (("user", "item"), (*LOG_ROLES, *ATTRIBUTE_ROLES)),
     "valid": (("user", "item"), HELD_OUT_ROLES),
     "test": (("user", "item"), HELD_OUT_ROLES),
@@ -33,7 +33,7 @@ _ROLES = {
     "triples": (("head", "relation", "tail"), ()),
     "links": (("item", "entity"), ()),
 }
-TABLE_FLAGS = tuple(_ROLES)
+TABLE_FLAGS = tuple(ROLES)
 _TYPES = {
     "user": ("text",),
     "time": ("number", "date", "unix", "serial"),
@@ -46,7 +46,11 @@ _TYPES = {
 
 
 class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    """The docstring beneath a field is its description in the manual."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True
+    )
 
     def but(self, **changes: object) -> Self:
         """A copy with other values for some fields."""
@@ -61,17 +65,29 @@ class ColumnSpec(_Strict):
     """
 
     name: str
+    """As in the header. Without one, ``column 1`` and so on."""
     role: str
+    """What it is used for; see the roles below."""
     type: Literal["text", "number", "date", "unix", "serial", "list"] = "text"
+    """How its cells are spelled; ``serial`` is a spreadsheet's day numbers."""
     decimal: Literal[".", ","] = "."
-    date_order: DateOrder | None = None  # of dates such as 01/02/2024
-    date_format: str | None = None  # for strptime; without one, the usual spellings are read
-    separator: str | None = Field(default=None, min_length=1)  # in lists that have no brackets
-    bins: int | None = Field(default=None, ge=1)  # by default, it follows from the table's size
-    ignore_case: bool = False  # whether Shoes, shoes and SHOES. are one value
-    missing: tuple[str, ...] = ()  # ids that stand for no id, such as NULL
-    prefix: str = ""  # put before each id, to keep two numberings apart
-    note: str = ""  # why the column is ignored
+    """The decimal mark."""
+    date_order: DateOrder | None = None
+    """Of dates such as 01/02/2024."""
+    date_format: str | None = None
+    """For ``strptime``. Without one, the usual spellings are read."""
+    separator: str | None = Field(default=None, min_length=1)
+    """Between the values of a list that has no brackets."""
+    bins: int | None = Field(default=None, ge=1)
+    """Their number. By default it follows from the table's size."""
+    ignore_case: bool = False
+    """Whether "Shoes", "shoes" and "SHOES." are one value."""
+    missing: tuple[str, ...] = ()
+    """Ids that stand for no id, such as NULL."""
+    prefix: str = ""
+    """Text to put before each id, to keep two numberings apart."""
+    note: str = ""
+    """Why the column is ignored. It has no effect."""
 
     def ignored(self, note: str = "") -> "ColumnSpec":
         return ColumnSpec(name=self.name, role="ignore", note=note)
@@ -81,28 +97,41 @@ class RecordsSpec(_Strict):
     """A column of arrays, each of whose records becomes a row."""
 
     column: str
-    fields: dict[str, str] = {}  # the column that each field becomes
+    """The column that holds the arrays."""
+    fields: dict[str, str] = {}
+    """The column that each field becomes."""
 
 
 class FamilySpec(_Strict):
     """Rows that take cells from another row: an order's further lines, or a product's variants."""
 
-    parent: str  # the column that names that row
-    names: dict[str, str] = Field(min_length=1)  # the columns that name a row, each with a prefix
+    parent: str
+    """The column that names that row."""
+    names: dict[str, str] = Field(min_length=1)
+    """The columns that name a row, each with a prefix."""
     inherited: tuple[str, ...]
-    references: tuple[str, ...] = ()  # columns that list other rows by those names
+    """The columns whose cells are taken."""
+    references: tuple[str, ...] = ()
+    """Columns that list other rows by those names."""
 
 
 class JoinSpec(_Strict):
     """Another table, whose ``key`` is what a ``column`` of this one holds."""
 
     column: str
+    """The column of this table."""
     key: str
-    adds: dict[str, str] = {}  # what each of its columns is called here
-    fills: tuple[str, ...] = ()  # the columns of both, whose gaps here it fills
-    entity: str | None = None  # the column that stands for its rows in the graph
-    required: bool = False  # whether a row that it lacks is a bad row
+    """The column of the other table."""
+    adds: dict[str, str] = {}
+    """What each of its columns is called here."""
+    fills: tuple[str, ...] = ()
+    """The columns of both, whose gaps here it fills."""
+    entity: str | None = None
+    """The column that stands for its rows in the graph."""
+    required: bool = False
+    """Whether a row that it lacks is a bad row."""
     table: "TableSpec"
+    """How the other table is read."""
 
 
 class TableSpec(_Strict):
@@ -114,24 +143,40 @@ class TableSpec(_Strict):
     """
 
     source: str | None = None
+    """Its path from the working folder, which is read unless the table is given again."""
     format: Format
+    """The kind of source."""
     encoding: str = "utf-8"
+    """Of a text file. A byte-order mark overrules it."""
     separator: str = Field(default=",", min_length=1, pattern=r'^[^"\r\n]+$')
-    quotes: Literal["double", "backslash", "none"] = "double"  # how a quote in a cell is written
+    """Between the cells of a text file."""
+    quotes: Literal["double", "backslash", "none"] = "double"
+    """How a quote inside a cell is written."""
     sheet: str | None = None
-    first_row: int = Field(default=1, ge=1)  # the header's, or without one the first row of data
+    """Of a workbook."""
+    first_row: int = Field(default=1, ge=1)
+    """The header's row, or without one the first row of data."""
     header: bool = True
-    skip_totals: bool = True  # whether rows of totals and closing remarks are left out
-    partitions: tuple[str, ...] = ()  # the columns that the folders around its files give
+    """Whether it has a header."""
+    skip_totals: bool = True
+    """Whether rows of totals and closing remarks are left out."""
+    partitions: tuple[str, ...] = ()
+    """The columns that come from folders such as ``dt=2024-01-31``."""
     records: RecordsSpec | None = None
+    """A column of arrays, whose records are the rows."""
     family: FamilySpec | None = None
-    columns: tuple[ColumnSpec, ...]  # with those that partitions, records and joins add
-    properties: tuple[ColumnSpec, ...] = ()  # in long form, the names in the property column
-    # Of a log: its money, with the role "price" (of one unit) or "total" (of the row). It stands
-    # apart from ``columns`` because a price may describe the item too.
+    """Rows that take cells from another row."""
+    columns: tuple[ColumnSpec, ...]
+    """Every column in order, and then those that partitions, records and joins add."""
+    properties: tuple[ColumnSpec, ...] = ()
+    """In long form, an entry like a column's for each property."""
     value: ColumnSpec | None = None
+    """A log's money, with the role ``price`` (of one unit) or ``total`` (of the row).
 
+    It stands apart from ``columns`` because a price may describe the item too.
+    """
     joins: tuple[JoinSpec, ...] = ()
+    """The tables that are joined to it, in order."""
 
     @property
     def names(self) -> list[str]:
@@ -175,14 +220,17 @@ class BuildSpec(_Strict):
     """The specs of a build's tables, by flag: one for all files of a flag, or one for each."""
 
     format_version: int
+    """The version of this format."""
     skip_bad_rows: bool = False
+    """Whether rows that cannot be read are skipped."""
     tables: dict[str, list[TableSpec]]
+    """A list of tables for each flag, such as ``interactions``."""
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
         for flag, tables in self.tables.items():
-            if flag not in _ROLES or not tables:
-                raise ValueError(f"{flag!r} must be one of {', '.join(_ROLES)}, with a table")
+            if flag not in ROLES or not tables:
+                raise ValueError(f"{flag!r} must be one of {', '.join(ROLES)}, with a table")
             for table in tables:
                 _check_table(flag, table)
         return self
@@ -194,7 +242,7 @@ def unused_columns(names: Iterable[str]) -> tuple[ColumnSpec, ...]:
 
 
 def _check_table(flag: str, table: TableSpec) -> None:
-    needed, optional = _ROLES[flag]
+    needed, optional = ROLES[flag]
     roles = [column.role for column in table.columns]
     if len(set(table.names)) < len(roles):
         raise ValueError(f"two columns of {flag} have the same name")
