@@ -16,6 +16,7 @@ from kgrec_dpao.graph.views import HETEROGRAPH_EDGE, bipartite, edge_offsets
 
 _BLOCK_SIZE = 1 << 21  # edges and destinations
 _EDGES_WORTH_A_COPY = 10_000_000
+_EDGES_CUT_FOR_FREE = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,7 @@ class BlockPlan:
         self._senders, receivers = graph.edges()
         self._offsets = F.pad(receivers.bincount(minlength=graph.num_nodes()).cumsum(0), (1, 0))
         nodes, items = graph.nodes().long(), schema.nodes("item")
+        self._item_edges = int(self._offsets[items.stop] - self._offsets[items.start])
         self.users_send = bool((self._senders < items.start).any())
         self.first_sender = 0 if self.users_send else items.start
         # The hops before the last. None stands for the whole graph.
@@ -70,6 +72,12 @@ class BlockPlan:
         if graph.num_edges() <= _EDGES_WORTH_A_COPY:
             sources = torch.cat([nodes[items.start :], nodes[self.first_sender : items.start]])
             self.into_items = self._into(graph, items, sources)
+
+    def saves_work(self, users: Tensor) -> bool:
+        """For a batch of these users. Their block is cut anew, which costs more than a hop."""
+        cut = int((self._offsets[users + 1] - self._offsets[users]).sum())
+        skipped = int(self._offsets[-1]) - self._item_edges - cut
+        return not self.users_send or cut < max(skipped // 2, _EDGES_CUT_FOR_FREE)
 
     def into_users(self, graph: dgl.DGLGraph, users: Tensor) -> Subgraph:
         """The edges into some users, from those users followed by their neighbours."""

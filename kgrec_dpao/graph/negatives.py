@@ -34,9 +34,10 @@ class NegativeSampler:
 
     def _span(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Where each row's pairs start, and its number of absent columns."""
+        rows, places = rows.unique(return_inverse=True)  # sorted searches stay in the cache
         starts = rows.long() * self._n_columns
         first, end = self._pairs_before(starts), self._pairs_before(starts + self._n_columns)
-        return first, self._n_columns - (end - first)
+        return first[places], (self._n_columns - (end - first))[places]
 
     def _pairs_before(self, keys: Tensor) -> Tensor:
         self._keys, self._gaps = self._keys.to(keys.device), self._gaps.to(keys.device)

@@ -145,7 +145,8 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
 
     def forward(self, nodes: Tensor, hops: int) -> Layers:
         """Layers 0 to ``hops`` of distinct, ascending users and items, from the whole graph."""
-        if self.is_local:
+        users = nodes[nodes < self.data.n_users]
+        if self.is_local and _block_plan(self.graph, self.data.schema).saves_work(users):
             return self._pruned_pass(nodes, hops)
         graph, h, layers = self.graph_for_step(self.graph), self.layer_zero(), []
         for hop in range(hops):

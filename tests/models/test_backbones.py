@@ -42,6 +42,15 @@ def test_the_pruned_pass_equals_the_pass_over_all_rows(
     assert_same(torch.cat(pruned, 1), torch.cat(model(nodes, hops), 1), list(model.parameters()))
 
 
+def test_a_batch_with_most_users_is_not_pruned_unless_users_send_nothing(monkeypatch):
+    monkeypatch.setattr(blocks, "_EDGES_CUT_FOR_FREE", 0)
+    light, kgin = (blocks.BlockPlan(backbone(x).graph, DATA.schema) for x in ("lightgcn", "kgin"))
+    users = torch.arange(DATA.n_users)
+    assert light.saves_work(users[:1])
+    assert not light.saves_work(users[1:])
+    assert kgin.saves_work(users)
+
+
 @pytest.mark.parametrize("name", SAMPLED)
 @pytest.mark.parametrize("user_triples", [False, True])
 def test_the_rounds_blocks_from_the_heterograph_equal_the_full_pass(name, user_triples):
