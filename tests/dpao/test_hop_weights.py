@@ -15,6 +15,7 @@ from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.item_links import item_links
 from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.runs.habits import Habit, describe_groups, user_groups
 from kgrec_dpao.scoring.embeddings import hop_weights_of, out_of_fold
 from kgrec_dpao.scoring.hop_weights import folds_of
 from kgrec_dpao.scoring.paths import TERMS
@@ -162,6 +163,24 @@ def test_the_page_says_what_is_bought_again_and_who_explores(run):
     past = {row[0]: int(row[3].rstrip("%")) for row in tables["Regulars and explorers"].rows}
     assert past["Regulars"] > past["Explorers"] + 20
     assert any("explorers" in line for line in page.verdict)
+
+
+def test_regulars_are_those_who_repeat_and_equal_users_stay_together():
+    n_items = np.array([0, 1, 5, 5, 5, 5, 5, 30, 30, 30, 30])
+    groups = user_groups(n_items, np.array([0, 1, 0, 0, 0, 0, 0, 9, 9, 9, 9]))
+    assert {name: members.tolist() for name, members in groups.items()} == {
+        "Regulars": [7, 8, 9, 10],
+        "In between": [1],
+        "Explorers": [2, 3, 4, 5, 6],
+    }
+    assert [*user_groups(n_items, 0 * n_items)] == ["Explorers"]
+
+
+def test_regulars_are_named_only_if_their_lists_have_more_past_items():
+    explorers = Habit("Explorers", 30, 0.0, 0.2)
+    assert "explorers it is 0% and 20%" in describe_groups([Habit("", 10, 0.3, 0.6), explorers])
+    assert describe_groups([Habit("", 10, 0.3, 0.0), explorers]).startswith("Users' past items")
+    assert describe_groups([explorers]) == "Users' past items fill 20% of their top 10."
 
 
 def test_a_refit_and_a_sequential_model_keep_the_heads(shop):
