@@ -1,11 +1,11 @@
 """Time budgets."""
 
 import math
+import os
 from dataclasses import dataclass, field
 from time import monotonic as now
 from typing import Self
 
-from kgrec_dpao import distributed
 from kgrec_dpao.errors import UsageError
 
 
@@ -19,9 +19,11 @@ class _Clock:
     skipped: float = 0.0  # the seconds that a resumed run had spent before
 
     def read(self) -> float:
-        return (
-            distributed.broadcast_value(now()) + self.skipped
-        )  # all ranks must stop at the same step
+        if "WORLD_SIZE" not in os.environ:
+            return now() + self.skipped
+        from kgrec_dpao import distributed  # it needs torch, which a server lacks
+
+        return distributed.broadcast_value(now()) + self.skipped  # ranks stop at the same step
 
 
 @dataclass(frozen=True)
