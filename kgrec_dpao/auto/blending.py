@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kgrec_dpao.auto.contest import Contest
-from kgrec_dpao.evaluation.metrics import cutoff_of, user_metrics
+from kgrec_dpao.evaluation.metrics import cutoff_of, unweighted, user_metrics
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.ops.ranking import bulk_product
 from kgrec_dpao.scoring.base import Scorer
@@ -65,7 +65,7 @@ class _Shortlists:
         items, self._is_void, self._linear, *graphs = map(np.vstack, zip(*pieces, strict=True))
         self.users, self._graph = users, dict(zip(_TEMPERATURES, graphs, strict=True))
         self._activity = first.activity(first.known.sizes[users])
-        self._popularity, self._metric = first.popularity[items], contest.metric
+        self._popularity, self._metric = first.popularity[items], unweighted(contest.metric)
         self._hits = valid.hits(items, users) & ~self._is_void
         self._n_relevant = np.diff(valid.relevant.indptr)[users]
 

@@ -1,5 +1,7 @@
 """The metrics of ranked lists."""
 
+from collections.abc import Iterable, Mapping
+
 import numpy as np
 
 METRICS = ("recall", "ndcg", "precision", "hit_rate", "mrr", "map")
@@ -10,9 +12,15 @@ REPORTED_CUTOFFS = (10, 20)
 def metric_name(text: str) -> str:
     """``NDCG@20`` as ``ndcg@20``."""
     metric, _, k = text.strip().lower().partition("@")
-    if metric not in METRICS or not k.isdecimal() or int(k) < 1:
-        raise ValueError(f"expected METRIC@K, with a metric out of {', '.join(METRICS)}")
+    known = (*METRICS, VALUE_RECALL)
+    if metric not in known or not k.isdecimal() or int(k) < 1:
+        raise ValueError(f"expected METRIC@K, with a metric out of {', '.join(known)}")
     return f"{metric}@{int(k)}"
+
+
+def unweighted(metric: str) -> str:
+    """The same metric where all items are worth the same."""
+    return metric.replace(VALUE_RECALL, "recall")
 
 
 def cutoff_of(metric: str) -> int:
@@ -35,4 +43,19 @@ def user_metrics(hits: np.ndarray, n_relevant: np.ndarray, k: int) -> dict[str, 
         f"hit_rate@{k}": (found > 0).astype(float),
         f"mrr@{k}": (hits / ranks).max(1),
         f"map@{k}": (hits * hits.cumsum(1) / ranks).sum(1) / ideal_hits,
+    }
+
+
+def value_recalls(
+    worth: np.ndarray, totals: np.ndarray, plain: Mapping[str, np.ndarray], ks: Iterable[int]
+) -> dict[str, np.ndarray]:
+    """From ``worth[user, rank]``, what was spent on each hit, and each user's total spending.
+
+    A user who spent nothing keeps their recall among the ``plain`` metrics.
+    """
+    return {
+        f"{VALUE_RECALL}@{k}": np.divide(
+            worth[:, :k].sum(axis=1), totals, out=plain[f"recall@{k}"].copy(), where=totals > 0
+        )
+        for k in ks
     }

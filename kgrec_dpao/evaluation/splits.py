@@ -19,10 +19,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data.events.types import NEGATIVE, TARGET
 from kgrec_dpao.data.splits.hashing import id_hashes, mixed
 from kgrec_dpao.data.splits.sessions import BY_SESSION, GIVEN_CASES
-from kgrec_dpao.evaluation.metrics import METRICS, VALUE_RECALL, cutoff_of, user_metrics
+from kgrec_dpao.errors import UsageError
+from kgrec_dpao.evaluation.metrics import (
+    METRICS,
+    cutoff_of,
+    unweighted,
+    user_metrics,
+    value_recalls,
+)
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import pair_matrix
@@ -94,10 +102,7 @@ class HeldOut:
             spent = self.values[users].multiply(self.relevant[users])
             totals, rows = spent.sum(axis=1), np.arange(len(users))[:, None]
             worth = spent[rows, lists.copy()].toarray() * hits
-            for k in ks:  # for a user who spent nothing, all items weigh the same
-                plain = found[f"recall@{k}"].copy()
-                share = np.divide(worth[:, :k].sum(axis=1), totals, out=plain, where=totals > 0)
-                found[f"{VALUE_RECALL}@{k}"] = share
+            found |= value_recalls(worth, totals, found, ks)
         return found
 
     def per_user(self, scorer: Scorer, ks: Sequence[int]) -> dict[str, np.ndarray]:
@@ -110,7 +115,8 @@ class HeldOut:
 
     def scores(self, scorer: Scorer, metric: str) -> np.ndarray:
         """One metric, such as ``ndcg@20``, for each of ``users``."""
-        return self.per_user(scorer, [cutoff_of(metric)])[metric]
+        name = unweighted(metric) if self.values is None or not len(self.users) else metric
+        return self.per_user(scorer, [cutoff_of(metric)])[name]
 
     def evaluate(self, scorer: Scorer, ks: Sequence[int]) -> dict[str, float]:
         """The means of ``per_user``; empty if no user can be scored."""
@@ -208,6 +214,17 @@ def _are_next_events(held: Events, before: Events, repeats: bool) -> np.ndarray:
         return is_next
     is_again = rows.assign(is_target=is_target).duplicated(["user", "item", "is_target"]).to_numpy()
     return is_next & ~is_again & ~held.is_among(before.with_role(TARGET).binary)
+
+
+def check_metric(metric: str | None, ckg: CKG) -> None:
+    """Refuse to judge by spending where the held-out events have no values."""
+    if metric and metric != unweighted(metric):
+        parts = (held_out_part(ckg, part) for part in ("valid", "test"))
+        if any(part.values is None and len(part.users) for part in parts):
+            raise UsageError(
+                f"{metric} weighs items by what was spent on them, and this graph has no prices; "
+                f"build it with {option('value_col')}, or judge by {unweighted(metric)}."
+            )
 
 
 def _spending(events: Events) -> sparse.csr_array | None:

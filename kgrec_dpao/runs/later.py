@@ -15,7 +15,13 @@ from kgrec_dpao.data.options import TableOptions
 from kgrec_dpao.data.related import related_later
 from kgrec_dpao.data.tables import TableSources
 from kgrec_dpao.errors import DataError, UsageError
-from kgrec_dpao.evaluation.metrics import cutoff_of, metric_name, user_metrics
+from kgrec_dpao.evaluation.metrics import (
+    cutoff_of,
+    metric_name,
+    unweighted,
+    user_metrics,
+    value_recalls,
+)
 from kgrec_dpao.evaluation.significance import FEWEST_USERS, LEVEL, TOLERANCE, Outcome, paired_test
 from kgrec_dpao.graph.later_events import is_known, read_events
 from kgrec_dpao.runs.placement_scores import before, in_stock
@@ -68,6 +74,11 @@ def evaluate(
         raise UsageError("Give at least one run, and a tolerance from 0 to 1.")
     loaded = [run.state if isinstance(run, Run) else load_state(Path(run)) for run in given]
     task = _Task.of(loaded, interactions, TableOptions.of(**reading), max_users)
+    if metric != unweighted(metric) and not task.has_values:
+        raise UsageError(
+            f"{metric} weighs items by what was spent on them, and these events have no prices; "
+            f"compare by {unweighted(metric)}."
+        )
     scores = [task.per_user(run, sorted({*ks, cutoff_of(metric)})) for run in task.runs]
 
     results: list[dict[str, Any]] = []
@@ -110,7 +121,7 @@ class _Task:
     """The pairs to be found, by id, since each run numbers its users and items in its own way."""
 
     runs: list[RunState]  # without the events that are to be found
-    pairs: pd.DataFrame
+    pairs: pd.DataFrame  # with what was spent on each
     counts: dict[str, int]
 
     @classmethod
@@ -135,7 +146,8 @@ class _Task:
         runs = [_blind_to(rows, run) for run in runs]
         _warn_of_earlier_events(runs, rows)
 
-        pairs = rows[["user", "item"]].drop_duplicates()
+        spent = np.nan_to_num(rows["value"], posinf=0) if "value" in rows else 0.0
+        pairs = rows.assign(spent=spent).groupby(["user", "item"], as_index=False)[["spent"]].sum()
         pasts = [_past(run, pairs) for run in runs]
         has_history, is_repeat = (np.any(marks, axis=0) for marks in zip(*pasts, strict=True))
         is_repeat &= not first.repeats
@@ -158,20 +170,27 @@ class _Task:
         }
         return cls(runs, pairs, counts)
 
+    @property
+    def has_values(self) -> bool:
+        return bool((self.pairs["spent"] > 0).any())
+
     def per_user(self, run: RunState, ks: list[int]) -> dict[str, np.ndarray]:
         """Each metric for each user. One whom this run lacks gets its most popular items."""
         sizes, items = self.pairs.groupby("user").size(), run.ckg.items
         users, k = sizes.index, min(ks[-1], len(items))
         is_own = run.ckg.users.positions(users) >= 0
         ranking = pd.DataFrame(run.recommender.popular(k))[["item", "rank"]]
-        hits = np.zeros((len(users), k), dtype=bool)
+        hits, worth = np.zeros((len(users), k), dtype=bool), np.zeros((len(users), k))
         found = [self.pairs[self.pairs["user"].isin(users[~is_own])].merge(ranking)]
         if is_own.any():
             lists = map(pd.DataFrame, run.recommender.recommend(list(users[is_own]), None, k))
             found += [self.pairs.merge(table[["user", "item", "rank"]]) for table in lists]
         for table in found:
-            hits[users.get_indexer(table["user"]), table["rank"].to_numpy(int) - 1] = True
-        return {name: x for k in ks for name, x in user_metrics(hits, sizes.to_numpy(), k).items()}
+            places = users.get_indexer(table["user"]), table["rank"].to_numpy(int) - 1
+            hits[places], worth[places] = True, table["spent"]
+        scores = {n: x for k in ks for n, x in user_metrics(hits, sizes.to_numpy(), k).items()}
+        totals = self.pairs.groupby("user")["spent"].sum().to_numpy()
+        return scores | (value_recalls(worth, totals, scores, ks) if self.has_values else {})
 
 
 def _blind_to(rows: pd.DataFrame, run: RunState) -> RunState:

@@ -13,6 +13,7 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from kgrec_dpao.evaluation.metrics import metric_name
 from kgrec_dpao.evaluation.significance import TOLERANCE
+from kgrec_dpao.evaluation.splits import check_metric
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.machine import usable_cores
 from kgrec_dpao.settings import Settings
@@ -53,6 +54,7 @@ class StudyOptions(Settings):
     @contextmanager
     def opened(self, kind: str, ckg: CKG, question: Mapping[str, Any]) -> Iterator[Study]:
         """Start or resume the study that ``question`` describes."""
+        check_metric(self.metric, ckg)
         threads = self.threads or max(min(torch.get_num_threads(), usable_cores()) // self.jobs, 1)
         setup, where = Setup(ckg, threads, self.device), (self.jobs, self.ray)
         with ExitStack() as stack:

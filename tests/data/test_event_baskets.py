@@ -4,9 +4,10 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
-from kgrec_dpao.errors import DataError
+from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.windows import with_validation_part
 from tests.data.logs import log_of
+from tests.support import drifting_log
 
 pytestmark = pytest.mark.slow
 HEADER = "user item day order_id qty price"
@@ -82,6 +83,32 @@ def test_hits_are_weighed_by_their_value():
     ckg = kg.build_ckg(log_of(HEADER, rows), valid_from="2024-03-02", test_from="2024-03-03")
     scores = kg.train(ckg, "pop").evaluate(1)["test"]
     assert (scores["recall@1"], scores["value_recall@1"]) == (0.5, 0.75)
+
+
+def test_later_events_are_weighed_by_their_value():
+    past = log_of(HEADER, "ann,tea,1,A,1,1 bo,fig,1,B,1,1 bo,oil,2,C,1,1 cy,fig,2,D,1,1")
+    run = kg.train(kg.build_ckg(past, split="none"), "pop")
+    later = log_of(HEADER, "ann,fig,3,E,2,2 ann,fig,4,F,1,2 ann,oil,3,E,1,2")
+    scores = kg.evaluate([run, run], later, k=1, metric="value_recall@1")["runs"][1]["test"]
+    assert (scores["recall@1"], scores["value_recall@1"]) == (0.5, 0.75)
+    with pytest.raises(UsageError, match="no prices"):
+        kg.evaluate([run, run], later.assign(price=0), metric="value_recall@1")
+
+
+def test_models_are_stopped_and_compared_by_value():
+    log = drifting_log().assign(price=lambda log: log["item"].str[-1].astype(int) ** 3 + 1)
+    ckg, metric = kg.build_ckg(log, value_col="price"), "value_recall@10"
+    run = kg.train(ckg, "lightgcn", epochs=1, monitor=metric)
+    valid = run.record["metrics"]["valid"]
+    assert valid[metric] != valid["recall@10"]
+    expected = kg.train(ckg, "pop").evaluate(10)["test"][metric]
+    [row] = kg.compare(ckg, ["pop"], metric=metric).results["models"]
+    assert row["score"] == pytest.approx(expected)
+    free = kg.build_ckg(drifting_log())
+    with pytest.raises(UsageError, match="value_col"):
+        kg.compare(free, ["pop"], metric=metric)
+    with pytest.raises(UsageError, match="value_col"):
+        kg.train(free, "lightgcn", monitor=metric)
 
 
 def test_validation_leaves_out_guests_who_mislead():
