@@ -200,7 +200,7 @@ def _run(
     page = result.report()
     first, *others = page.tables
     for table in (first, *(table for table in others if table.title in _ALSO_PRINTED)):
-        print_table([table.header, *table.rows])
+        print_table([table.filled.header, *table.filled.rows])
         print_lines([""])
     print_lines(f"{term}: {meaning}" for term, meaning in page.key_terms)
     print_lines(["", *page.verdict, "", f"The report is {result.folder}/report.html"])

@@ -115,7 +115,8 @@ def depth_heat_map(scores: PairScores, metric: str, remark: str = "") -> Picture
     caption = (
         f"The validation {metric} of one set of weights, read at each fixed pair of depths. "
         f"The best, in the orange frame, is {user} for users and {item} for items. If the "
-        f"numbers hardly differ, depth matters little here. {remark}"
+        "numbers hardly differ, depth matters little here. They leave out what is chosen after "
+        f"the depths, so the run's own validation score can be much higher. {remark}"
     )
     return Picture("Depth heat map", figure, caption)
 

@@ -53,10 +53,11 @@ def accuracy_against_cost(rows: Sequence[Row], metric: str, chosen: str | None) 
     cost.grid(axis="y", alpha=0.3)
     plain_log_ticks(cost.xaxis, 3)
     caption = "A good model lies to the right in the first panel and to the left in the second."
+    caption += f" The orange line is {chosen}." * bool(chosen)
     if any(row.get("to_chosen", {}).get("margin") for row in rows):
         caption += (
-            f" The orange line is {chosen}. A bar is the 95% interval of a model's difference from "
-            f"it, so a model whose bar crosses the line is not shown to differ from it."
+            " A bar is the 95% interval of a model's difference from "
+            "it, so a model whose bar crosses the line is not shown to differ from it."
         )
     return Picture("Accuracy against cost", figure, caption)
 

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jinja2
@@ -36,6 +36,13 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     caption: str  # what to see in it
+
+    @property
+    def filled(self) -> "Table":
+        """Without its empty columns, for a reader. The files keep them, for programs."""
+        kept = [n for n in range(len(self.header)) if any(row[n] for row in self.rows)]
+        header, *rows = ([row[n] for n in kept] for row in (self.header, *self.rows))
+        return replace(self, header=header, rows=rows) if kept else self
 
     @property
     def terms(self) -> list[Term]:
@@ -107,12 +114,13 @@ class Page:
         return list(filter(None, [defined(self.metric)]))
 
     def parts_with_new_terms(self) -> Iterator[tuple[Part, list[Term]]]:
-        """Each term is explained once, under the first table that has it."""
-        known = dict(self.key_terms)
+        """Each term is explained once, under the first table that has it, and at one cutoff."""
+        known = {_stem(term) for term, _ in self.key_terms}
         for part in self.parts:
-            terms = dict(part.terms) if isinstance(part, Table) else {}
-            yield part, [(term, meaning) for term, meaning in terms.items() if term not in known]
-            known |= terms
+            shown = part.filled if isinstance(part, Table) else part
+            terms = {_stem(x[0]): x for x in shown.terms} if isinstance(shown, Table) else {}
+            yield shown, [term for stem, term in terms.items() if stem not in known]
+            known |= terms.keys()
 
     @property
     def tables(self) -> list[Table]:
@@ -146,6 +154,10 @@ class Page:
         for name, text in self.table_files().items():
             with new_file(folder / name, force) as draft:
                 draft.write_text(text, "utf-8", newline="")
+
+
+def _stem(term: str) -> str:
+    return term.partition("@")[0]
 
 
 def is_report(path: Path) -> bool:

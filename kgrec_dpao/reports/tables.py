@@ -6,7 +6,7 @@ from typing import Any
 from kgrec_dpao.evaluation.significance import FEWEST_USERS
 from kgrec_dpao.reports.page import Table
 from kgrec_dpao.reports.summaries import which_seeds
-from kgrec_dpao.reports.verdicts import counted
+from kgrec_dpao.reports.verdicts import counted, telling_margin
 
 Row = Mapping[str, Any]
 GAP_COLUMNS = ("Difference", "Relative", "p")
@@ -30,7 +30,7 @@ def gap_cells(gap: Row | None) -> list[str]:
     if gap is None:
         return [""] * (1 + len(GAP_COLUMNS))
     # An earlier release's margin is of another test than its sign, and might contradict it.
-    margin = gap["margin"] if "outcome" in gap else None
+    margin = telling_margin(gap) if "outcome" in gap else None
     p = "" if gap["margin"] is None else "<0.001" if gap["p"] < 0.001 else f"{gap['p']:.3f}"
     sizes = with_margin(gap["mean"], margin, "+.4f"), number(gap["relative"], "+.1%")
     return [outcome_of(gap), *sizes, p]
@@ -105,7 +105,7 @@ def sample_table(row: Row) -> Table:
         caption = f"{source} The items that they had are an arbitrary five of their history."
         return Table(title, ["User", "Had, among others", "Recommended"], cells, caption)
 
-    header = ["User", "History", f"Its most {sample[0]['had_by']} items", "Recommended"]
+    header = ["User", "History", f"Their most {sample[0]['had_by']} items", "Recommended"]
     cells = [
         [one["user"], counted(one["history"], "item"), _lines(one["had"]), _marked_list(one)]
         for one in sample
@@ -118,7 +118,7 @@ def sample_table(row: Row) -> Table:
     if sample[0]["held_out"]:
         header.append("Held out")
         for line, one in zip(cells, sample, strict=True):
-            hits = f"{sum(one['hits'])} of {one['held_out']:,} are in the list"
+            hits = f"In the list: {sum(one['hits'])} of {one['held_out']:,}"
             line.append(_lines([hits, *one.get("took", ())]))
         caption += (
             " Each has the median score of users like them. A ✓ marks a hit: an item that the user "

@@ -76,9 +76,16 @@ def sample_size(*gaps: Difference) -> str:
     return f"{counted(users, 'user')} and {counted(seeds, 'seed')}"
 
 
+def telling_margin(gap: Mapping[str, Any]) -> float | None:
+    """None where a few seeds give an interval wider than either score, which says nothing."""
+    is_vacuous = (gap["margin"] or 0) > gap.get("base", 1) + max(gap["mean"], 0)
+    return None if is_vacuous else gap["margin"]
+
+
 def interval(gap: Difference) -> str:
     """Such as "+0.0040 ± 0.0021, +1.2%"."""
-    margin = "" if gap.margin is None else f" ± {gap.margin:.4f}"
+    width = telling_margin(vars(gap))
+    margin = "" if width is None else f" ± {width:.4f}"
     relative = "" if gap.relative is None else f", {gap.relative:+.1%}"
     return f"{gap.mean:+.4f}{margin}{relative}"
 

@@ -36,7 +36,7 @@ def standing(run: RunState, metric: str) -> str:
     if record["backbone"] in _TITLES:
         return ""
     if "estimates" in record:
-        part = "test" if record["estimates"]["test"] else "valid"
+        part = "test" if record["estimates"]["test"] else "validation"
         floors = {title: x[metric] for title, x in record.get("baselines", {}).items() if x}
         if not floors:
             return ""

@@ -19,20 +19,16 @@ from kgrec_dpao.reports.page import Page, Part, Picture, Table
 from kgrec_dpao.reports.samples import sample_lists, users_by_activity
 from kgrec_dpao.reports.summaries import Row, scored, summarise
 from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, with_margin
-from kgrec_dpao.reports.verdicts import Verdict, counted, finding, listed
+from kgrec_dpao.reports.verdicts import Verdict, counted, interval, listed
 from kgrec_dpao.runs import parts_page
-from kgrec_dpao.runs.baselines import baselines
+from kgrec_dpao.runs.baselines import baselines, standing
 from kgrec_dpao.runs.habits import dpao_in_words, learned_habits
 from kgrec_dpao.runs.record import RunRecord, trained_part
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.training.trainers import make_trainer
 
 _HEAT_MAP_USERS = 1000
-_STANDINGS = {
-    Outcome.BETTER: "above",
-    Outcome.WORSE: "below",
-    Outcome.NO_DIFFERENCE: "with no difference from",
-}
+_STANDINGS = {Outcome.BETTER: "above", Outcome.WORSE: "below", Outcome.NO_DIFFERENCE: "level with"}
 _STOPS = {
     "patience": "because validation had stopped improving",
     "epochs": "at the limit of epochs",
@@ -58,12 +54,13 @@ def run_page(run: RunState) -> Page:
     parts += parts_page.trials_tables(record)
     parts.append(_settings(record))
 
+    compare = spelled(python="kg.compare", shell="kgrec compare")
     details = [
         parts_page.parts_in_words(record),
         *dpao_in_words(run),
         _training_in_words(record),
         _changes_in_words(record),
-        "Whether another model would do as well is for kgrec compare to say.",
+        f"To see whether another model does better, run {compare}.",
     ]
     lines = replace(verdict, details=tuple(details)).lines
     return Page(" · ".join(filter(None, [name, run.ckg.name])), lines, parts, metric)
@@ -76,11 +73,13 @@ def _tested(run: RunState, name: str, metric: str) -> tuple[Verdict, list[Part],
     own, *floors = (scored(run.ckg, one, run.record, metric, most) for one in scorers.values())
     rows = [summarise(title, [one]) for title, one in zip(scorers, [own, *floors], strict=True)]
     gaps = [paired_test(own.arrays["scores"], one.arrays["scores"], len(floors)) for one in floors]
-    title, gap = max(zip([*scorers][1:], gaps, strict=True), key=lambda pair: pair[1].base)
-    standing = _STANDINGS.get(gap.outcome, f"with {gap.outcome} it from")
+    rule, gap = max(zip(rows[1:], gaps, strict=True), key=lambda pair: pair[1].base)
+    side = _STANDINGS.get(gap.outcome, "not clearly above or below")
     verdict = Verdict(
-        f"{name} reaches a test {metric} of {rows[0]['score']:.4f}, {standing} {title}.",
-        f"That is the best simple rule here, with {gap.base:.4f}. Against it: {finding(gap)}.",
+        f"{name} reaches a test {metric} of {rows[0]['score']:.4f}, {side} the best simple "
+        f"rule, {rule['name']}.",
+        f"That rule has {gap.base:.4f}. On {counted(gap.users, 'user')}, the gap is "
+        f"{interval(gap)}.",
     )
     cells = [[row["name"], with_margin(row["score"], row["margin"])] for row in rows]
     caption = (
@@ -89,7 +88,7 @@ def _tested(run: RunState, name: str, metric: str) -> tuple[Verdict, list[Part],
     )
     leaderboard = Table("Leaderboard", ["Model", f"Test {metric}"], cells, caption)
     metrics = _metrics({row["name"]: row["test"] for row in rows}, "Test metrics")
-    by_activity = figures.by_activity(rows[0], rows[1], metric)
+    by_activity = figures.by_activity(rows[0], rule, metric)
     breakdowns: list[Part] = [by_activity, *breakdown_tables(rows, metric)]
     return verdict, [leaderboard, sample_table(rows[0]), metrics], breakdowns
 
@@ -110,13 +109,12 @@ def _untested(run: RunState, name: str, metric: str) -> tuple[Verdict, list[Part
     metric = metric if metric in scores else "ndcg@20"
     words, users = {"test": "test", "valid": "validation"}, estimates["counts"][part]
     floors = run.record.get("baselines", {})
-    beside = [f"{title} had {floor[metric]:.4f}" for title, floor in floors.items() if floor]
+    later = spelled(python="kg.evaluate", shell="kgrec evaluate --interactions")
+    advice = f"To score the run as it is now, give later events to {later}."
     verdict = Verdict(
         f"{name} reached a {words[part]} {metric} of {scores[metric]:.4f} before it learned its "
-        f"held-out events{f', where {listed(beside)}' if beside else ''}.",
-        f"That is an estimate from {counted(users['evaluated_users'], 'user')} and 1 seed. To "
-        "score the run as it is now, give later events to "
-        f"{spelled(python='kg.evaluate', shell='kgrec evaluate --interactions')}.",
+        f"held-out events, on {counted(users['evaluated_users'], 'user')}.",
+        f"{standing(run, metric)} {advice}".lstrip(),
     )
     columns = {f"{name}, {words[part]}": scores for part, scores in measured.items()}
     columns |= {f"{title}, {words[part]}": floor for title, floor in floors.items()}
@@ -191,13 +189,14 @@ def _settings(record: RunRecord) -> Table:
     chosen = record.get("chosen_settings", {})
     values = trained_part(record)["settings"] | chosen
     cells = [
-        [key, str(x).lower() if isinstance(x, bool) else str(x), "validation" * (key in chosen)]
+        [key, str(x).lower() if isinstance(x, bool) else str(x)]
         for key, x in sorted(values.items())
         if x is not None
     ]
     owner = trained_part(record)["backbone"] if "parts" in record else "this run"
     caption = f"Every setting of {owner} that has a value, in the form that train takes."
-    return Table("Settings", ["Setting", "Value", "Chosen on"], cells, caption)
+    caption += f" Validation chose {listed(sorted(chosen))}." if chosen else ""
+    return Table("Settings", ["Setting", "Value"], cells, caption)
 
 
 def _read_at_all_depths(run: RunState, metric: str) -> list[Picture]:

@@ -13,7 +13,7 @@ def parts_in_words(record: RunRecord) -> str:
     if "selection" not in record:
         return ""
     names = dict.fromkeys(part["backbone"] for part in record["parts"].values())
-    return " ".join([f"It is made of {listed([*names])}.", *in_words(record["selection"])])
+    return " ".join([f"It is made of {listed([*names])}.", next(in_words(record["selection"]))])
 
 
 def parts_tables(record: RunRecord) -> list[Table]:

@@ -37,11 +37,7 @@ def depth_study_parts(results: Row) -> list[Part]:
 def _scores(arms: Mapping[str, Row], metric: str) -> Table:
     cells = []
     for name, row in arms.items():
-        ahead = row.get("dpao_ahead_by")
-        # A few seeds can give an interval wider than the score itself, which says nothing.
-        if ahead and (ahead["margin"] or 0) > max(ahead.get("base", 1), arms["dpao"]["score"]):
-            ahead = ahead | {"margin": None}
-        outcome, *gap = gap_cells(ahead)
+        outcome, *gap = gap_cells(row.get("dpao_ahead_by"))
         cells.append([name, outcome, number(row["score"]), number(row["deviation"]), *gap])
     header = ["Arm", "DPAO against it", f"Test {metric}", "SD of seeds", *GAP_COLUMNS]
     outcomes = how_to_read([row.get("dpao_ahead_by") for row in arms.values()])

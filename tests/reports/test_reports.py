@@ -6,9 +6,12 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.metrics import METRICS
+from kgrec_dpao.evaluation.significance import paired_test
 from kgrec_dpao.reports.depth_figures import dpao_parts, hop_weights
 from kgrec_dpao.reports.figures import learning_curves
 from kgrec_dpao.reports.page import Page, Table
+from kgrec_dpao.reports.tables import gap_cells
+from kgrec_dpao.reports.verdicts import finding
 from kgrec_dpao.studies.depth_frontier import frontier_parts, undominated
 from kgrec_dpao.studies.pages import study_page
 from tests.reports.checks import assert_legible, assert_readable_in
@@ -91,6 +94,7 @@ def test_a_final_runs_report_gives_its_estimate_and_its_lists():
     expected = kg.train(two_tastes(), "ease").evaluate()["test"]["ndcg@20"]
     page = kg.train(two_tastes(), "ease", final=True).report()
     assert f"{expected:.4f} before it learned its held-out events" in page.verdict[0]
+    assert "The best simple rule, popular items, had" in page.verdict[1]
     assert len(page.tables[0].rows) == 3
     assert "Held out" not in page.tables[0].header
 
@@ -102,8 +106,25 @@ def test_a_runs_report_has_the_simple_rules_and_settings_that_train_takes(final)
     cells = {cell for table in page.tables for row in table.rows for cell in row}
     for rule in ("pop", "trending"):
         assert f"{kg.train(ckg, rule).evaluate()['test']['ndcg@20']:.4f}" in cells
-    settings = {name: value for name, value, _ in page.tables[-1].rows}
+    settings = dict(page.tables[-1].rows)
     assert kg.train(ckg, "ease", **settings).record["backbone"] == "ease"
+
+
+def test_a_run_is_drawn_beside_the_best_rule_and_not_the_first():
+    page = kg.train(kg.build_ckg(drifting_log(), repeats=True), "ease").report()
+    best = max(page.tables[0].rows[1:], key=lambda row: row[1])[0]
+    [picture] = (part for part in page.parts if part.title == "Accuracy by sparsity group")
+    assert picture.figure.legends[0].get_texts()[1].get_text() == best != "popular items"
+    assert page.verdict[0].endswith(f"{best}.")
+
+
+def test_an_interval_wider_than_the_scores_is_not_shown():
+    scores = np.random.default_rng(0).random((2, 100)) * [[0.1], [0.9]]
+    wide, narrow = (paired_test(scores, other) for other in (scores[::-1], scores * 0.99))
+    assert wide.margin > 1
+    assert "±" not in finding(wide) + "".join(gap_cells(wide.record()))
+    assert "±" in finding(narrow)
+    assert "±" in gap_cells(narrow.record())[1]
 
 
 def test_each_seeds_curve_marks_its_kept_epoch_and_why_it_stopped():
