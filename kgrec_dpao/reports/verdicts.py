@@ -7,7 +7,7 @@ from typing import Any, Self
 from kgrec_dpao.caller import option
 from kgrec_dpao.evaluation.significance import FEWEST_USERS, Difference
 
-VERDICT_VERSION = 2  # of the rules; a study without one was judged by uncorrected intervals
+VERDICT_VERSION = 3  # of the rules by which a study is judged
 BEFORE_COMMAND = "To use it: "
 
 

@@ -19,10 +19,6 @@ from kgrec_dpao.reports.verdicts import settings_text, value_text
 from kgrec_dpao.studies.depth_page import depth_study_parts
 
 Results = Row
-_EARLIER_RELEASE = (
-    "An earlier release wrote this verdict, by rules that were less strict. Run the study's "
-    "command again for a current one; it reuses the stored trainings."
-)
 _GRAPH_OUTCOMES = {"better": "helps", "worse": "better without it"}
 
 
@@ -34,8 +30,8 @@ def study_page(results: Results) -> Page:
         "kg-test": ("Does the graph help?", _graph_study),
     }[results["study"]]
     heading = " · ".join(filter(None, [title, results.get("backbone"), results["dataset"]]))
-    verdict = results["verdict"] + [_EARLIER_RELEASE] * ("verdict_version" not in results)
-    return Page(heading, verdict, [*parts(results), *_fixed_settings(results)], results["metric"])
+    shown = [*parts(results), *_fixed_settings(results)]
+    return Page(heading, results["verdict"], shown, results["metric"])
 
 
 def _fixed_settings(results: Results) -> list[Table]:

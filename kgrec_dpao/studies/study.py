@@ -34,7 +34,7 @@ from kgrec_dpao.storage import (
     write_arrays,
     write_json,
 )
-from kgrec_dpao.storage.renames import current_settings
+from kgrec_dpao.studies.migrations import migrated_results, with_current_names
 from kgrec_dpao.studies.workers import Setup, Task, Workers, started
 
 logger = logging.getLogger(__name__)
@@ -69,7 +69,10 @@ class Study:
             return None
         with STUDY_FORMAT.reading(self.folder):
             arrays = read_arrays(path)
-            return JobResult(json.loads(arrays.pop("json").tobytes(), object_hook=_current), arrays)
+            record = json.loads(arrays.pop("json").tobytes(), object_hook=with_current_names)
+        # An earlier release's arms were another DPAO, with validation scores that were fitted.
+        is_outdated = arrays.pop("version", None) is None and self.kind == "depth-study"
+        return None if is_outdated else JobResult(record, arrays)
 
     def run_once(self, name: str, task: Task) -> JobResult:
         """The result of the job of that name, which is run unless it is stored."""
@@ -83,7 +86,8 @@ class Study:
 
     def store(self, name: str, result: JobResult) -> None:
         with staged(self.files.claim(self._path(name))) as draft:
-            write_arrays(draft, result.arrays | {"json": json_array(result.record)})
+            own = {"json": json_array(result.record), "version": json_array(VERDICT_VERSION)}
+            write_arrays(draft, result.arrays | own)
 
     def conclude(self, results: Results) -> Results:
         results = {"study": self.kind, "dataset": self.ckg.name} | results
@@ -115,7 +119,7 @@ def open_study(
         with STUDY_FORMAT.writing(folder, {"question": asked}, force):
             pass
     with STUDY_FORMAT.reading(folder) as (manifest, _):
-        stored = json.loads(json.dumps(manifest["question"]), object_hook=_current)
+        stored = json.loads(json.dumps(manifest["question"]), object_hook=with_current_names)
     if changed := [key for key in asked if stored.get(key) != asked[key]]:
         raise DataError(
             f"{folder} holds a study with another {changed[0].replace('_', ' ')}; choose another "
@@ -134,15 +138,7 @@ def read_results(folder: Path) -> Results:
     with STUDY_FORMAT.reading(folder):
         if not (folder / _RESULTS).exists():
             raise DataError(f"The study in {folder} is unfinished; run its command again.")
-        return read_json(folder / _RESULTS)
-
-
-def _current(fields: dict[str, Any]) -> dict[str, Any]:
-    """An earlier release stored some settings of questions and trials under other names."""
-    names = () if "code" in fields else fields.keys() & {"settings", "values"}
-    return fields | {
-        name: current_settings(fields[name], fields.get("backbone", "")) for name in names
-    }
+        return migrated_results(read_json(folder / _RESULTS))
 
 
 def map_in_threads(function: Callable[[In], Out], inputs: Iterable[In]) -> list[Out]:

@@ -1,3 +1,5 @@
+import json
+import shutil
 from itertools import product
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from kgrec_dpao.reports.page import Page, Table
 from kgrec_dpao.reports.tables import gap_cells
 from kgrec_dpao.reports.verdicts import finding
 from kgrec_dpao.studies.depth_frontier import frontier_parts, undominated
+from kgrec_dpao.studies.migrations import migrated_results
 from kgrec_dpao.studies.pages import study_page
 from tests.reports.checks import assert_legible, assert_readable_in
 from tests.support import QUICK_DPAO, drifting_log, two_tastes, with_markup
@@ -78,6 +81,27 @@ def test_an_earlier_releases_study_says_that_it_is_one(answer, open_page):
     found = answer("report", STORED / "study-1", "--out", "old.html")
     assert "An earlier release wrote this verdict" in found["verdict"][-1]
     assert assert_readable_in(open_page(Path("old.html")))[0] == "Leaderboard"
+
+
+def test_an_earlier_releases_claim_from_one_seed_is_withdrawn(answer):
+    results = json.loads((STORED / "study-1" / "results.json").read_text())
+    sure = "Sure at 95%: it beats every other model."
+    caveat = "With one seed, the intervals leave out how much one training differs from the next."
+    results |= {"verdict_version": 2, "verdict": ["Ship itemknn.", f"{sure} {caveat}"]}
+    shutil.copytree(STORED / "study-1", "study")
+    Path("study/results.json").write_text(json.dumps(results))
+    assert answer("report", "study", "--out", "old.html", "--tables", "tables")["verdict"][0] == (
+        "There are too few seeds to tell."
+    )
+    assert "Sure at" not in Path("old.html").read_text()
+    assert "worse" not in Path("tables/leaderboard.csv").read_text()
+
+
+def test_an_earlier_depth_study_loses_the_validation_scores_that_were_fitted():
+    arms = [{"name": "depth-1"}, {"name": "dpao", "readout_check": {}}, {"name": "learned"}]
+    old = {"study": "depth-study", "verdict_version": 2, "verdict": ["Use 1 hop."]}
+    found = migrated_results(old | {"arms": [arm | {"valid": 0.3} for arm in arms]})
+    assert [arm.get("valid") for arm in found["arms"]] == [0.3, 0.3, None]
 
 
 @pytest.mark.parametrize(
