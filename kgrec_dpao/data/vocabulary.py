@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
+_FEW = 32  # ids are looked up one by one, which is quicker than making an index of them
+
 
 class Vocabulary:
     """Distinct text ids in a fixed order; an id's position is its node number."""
@@ -16,6 +18,10 @@ class Vocabulary:
 
     def positions(self, ids: Iterable[str]) -> np.ndarray:
         """The position of each id, or -1 for one that is not here."""
+        if isinstance(ids, list) and len(ids) <= _FEW and all(isinstance(x, str) for x in ids):
+            return np.array(
+                [self.index.get_loc(x) if x in self.index else -1 for x in ids], np.intp
+            )
         return self.index.get_indexer(_text_index(ids))
 
     def ids(self, positions: np.ndarray) -> pd.Index:

@@ -115,7 +115,7 @@ class ListBuilder:
             yield *found, np.zeros((len(rows), k), dtype=bool)
             return
         for chunk, scores in self._scored(audience, scorer, rows):
-            scores[audience.excluded[chunk].nonzero()] = -np.inf
+            scores[_entries(audience.excluded, chunk)] = -np.inf
             if audience.adjust:
                 audience.adjust(chunk, scores)
             rules.rule_out(scores, partial(audience.names, chunk))
@@ -156,3 +156,11 @@ class ListBuilder:
             return None
         is_open &= is_open.cumsum(axis=1) <= k
         return items[is_open].reshape(-1, k), scores[is_open].reshape(-1, k)
+
+
+def _entries(matrix: sparse.csr_array, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``matrix[rows].nonzero()``, for which SciPy would build two matrices."""
+    starts = matrix.indptr[rows]
+    sizes = matrix.indptr[rows + 1] - starts
+    places = np.arange(sizes.sum()) + (starts - (sizes.cumsum() - sizes)).repeat(sizes)
+    return np.arange(len(rows)).repeat(sizes), matrix.indices[places]

@@ -14,6 +14,7 @@ NO_ITEM = -1
 _CHUNK_USERS = 128  # enough for an efficient product, and few enough to stay in the cache
 _FEWEST_SCORES, _MOST_SCORES = 1 << 21, 1 << 25  # in a chunk; the latter take 128 MB
 _BLOCK = 32
+_FEW_SCORES = 1 << 16  # take less time to partition whole than to search by blocks
 
 
 class Lists(NamedTuple):
@@ -64,6 +65,9 @@ def chunk_size(n_items: int) -> int:
 @singledispatch
 def top_k(scores: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The first ``k`` values and columns of a stable descending sort of each row."""
+    if scores.size <= _FEW_SCORES:
+        best = _first_best(scores, k)
+        return scores[np.arange(len(scores))[:, None], best], best
     n_rows, n_columns = scores.shape
     block = min(_BLOCK, max(n_columns // (8 * k), 1))
     n_blocks = n_columns // block

@@ -7,6 +7,7 @@ Anything else, and any request that gives an error or a warning, goes on to the 
 
 import asyncio
 import re
+import time
 from collections import defaultdict
 from typing import Any, TypeAlias
 from urllib.parse import unquote_plus
@@ -27,6 +28,9 @@ _QUERY = re.compile(rb"user=(?P<user>[^&]*)(?:&k=(?P<k>[1-9]\d?|100))?")
 _K_FIRST = re.compile(rb"k=(?P<k>[1-9]\d?|100)&user=(?P<user>[^&]*)")
 _BODY_HEADERS = (b"content-length", b"transfer-encoding")
 MOST_AT_ONCE = 128  # this work holds up the event loop, so any more requests join the queue
+# In seconds. Those whom a slow pass has just answered are back within moments. Starting the next
+# without them would split the callers into two groups for good, and double the passes.
+_SLOW_PASS, _PAUSE = 0.003, 0.001
 
 
 class PlainLists:
@@ -56,12 +60,13 @@ def _plain(scope: Scope) -> tuple[str, int] | None:
 
 
 class Batcher:
-    """Gathers the requests of one turn of the event loop, so none waits for company."""
+    """Gathers the requests of one turn of the event loop. Only under load do any wait for more."""
 
     def __init__(self, controls: ListControls | None = None) -> None:
         self._controls = controls
         self._open: dict[tuple[Recommender, int], tuple[list[str], asyncio.Task[dict[str, Rows]]]]
         self._open = {}
+        self._is_busy_until, self._last_size = 0.0, 0
 
     async def list_for(self, recommender: Recommender, user: str, k: int) -> Rows | None:
         """A known user's unfiltered list, or None if it must be asked for alone."""
@@ -75,13 +80,23 @@ class Batcher:
         return (await asyncio.shield(lists)).get(user)
 
     async def _lists(self, recommender: Recommender, k: int) -> dict[str, Rows]:
-        users, lists = self._open.pop((recommender, k))[0], defaultdict(list)
+        users = self._open[recommender, k][0]
+        is_alone = len(users) == self._last_size == 1
+        if time.monotonic() < self._is_busy_until and not is_alone:
+            await asyncio.sleep(_PAUSE)
+        del self._open[recommender, k]
+        start = time.monotonic()
+        lists = self._scored(recommender, [*dict.fromkeys(users)], k)
+        end, self._last_size = time.monotonic(), len(users)
+        self._is_busy_until = end + _SLOW_PASS if end - start > _SLOW_PASS else 0
+        return lists
+
+    def _scored(self, recommender: Recommender, users: list[str], k: int) -> dict[str, Rows]:
+        lists = defaultdict(list)
         # An error or a warning is about one of the users, and must reach only that one.
         with notes.recording() as noted:
             try:
-                for table in recommender.recommend(
-                    list(dict.fromkeys(users)), None, k, self._controls
-                ):
+                for table in recommender.recommend(users, None, k, self._controls):
                     for row in records(table):
                         lists[row["user"]].append(row)
             except KgrecError:

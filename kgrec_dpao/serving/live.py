@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -42,6 +42,7 @@ class Live:
         self._unlogged: deque[Row] = deque(maxlen=_MOST_UNLOGGED)
         self._unwritten: deque[tuple[list[Row], Future[list[bool]]]] = deque()
         self._writing, self._is_full = Lock(), False
+        self._writer = ThreadPoolExecutor(1)  # its thread starts with the first event, after a fork
         if store and hasattr(os, "register_at_fork"):  # no connection survives a fork
             os.register_at_fork(before=store.close)
 
@@ -69,23 +70,28 @@ class Live:
                 raise UnavailableStore(f"Start the server with a writable {option('store')}.")
         return self.store
 
-    def add_events(self, rows: list[Row]) -> list[bool]:
-        """Returns when they are on the disk. Requests that wait together share one commit."""
+    def add_events(self, rows: list[Row]) -> Future[list[bool]]:
+        """Done when they are on the disk. Requests that wait together share one commit."""
         store, ticket = self.writable(), Future[list[bool]]()
         if self._is_full:
             raise UnavailableStore(f"{MOST_EVENTS:,} events wait in the store; run kgrec update.")
+        ticket.set_running_or_notify_cancel()  # so that no request's end can cancel a commit
         self._unwritten.append((rows, ticket))
+        self._writer.submit(self._write, store)
+        return ticket
+
+    def _write(self, store: Store) -> None:
         with self._writing:
-            batch = [] if ticket.done() else _drained(self._unwritten)
+            batch = _drained(self._unwritten)
+            together = [row for own, _ in batch for row in own]
             try:
-                together = [row for own, _ in batch for row in own]
                 marks = iter(store.add_events(together) if together else [])
-                for own, other in batch:
-                    other.set_result([next(marks) for _ in own])
             except Exception as error:
-                for _, other in batch:
-                    other.set_exception(error)
-        return ticket.result()
+                for _, ticket in batch:
+                    ticket.set_exception(error)
+                return
+        for own, ticket in batch:
+            ticket.set_result([next(marks) for _ in own])
 
     def log(self, shown: Row) -> None:
         """The store gets it within a tick."""

@@ -1,5 +1,6 @@
 """The routes that write: events, and changes to items. A request is stored whole or not at all."""
 
+import asyncio
 import re
 import time
 from collections import defaultdict
@@ -9,6 +10,7 @@ from typing import Annotated, Self
 import pandas as pd
 from fastapi import APIRouter, HTTPException
 from pydantic import AfterValidator, Field, StrictBool, model_validator
+from starlette.concurrency import run_in_threadpool
 
 from kgrec_dpao.data.attributes.catalogue import NO_VALUE, SOLD_OUT, readable, sold_out_by
 from kgrec_dpao.data.events.types import GUEST, IGNORED, TARGET
@@ -22,6 +24,9 @@ from kgrec_dpao.serving.requests import Asked, require
 from kgrec_dpao.serving.served import Served, Service
 
 _MOST_AT_ONCE, _MOST_ATTRIBUTES = 10_000, 100
+# So many events are checked on the event loop. Beside lists, each step to a thread and back would
+# wait for a batch of them.
+_FEW_EVENTS = 10
 _QUANTITY = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|\d{4}-\d\d-\d\d"
 
 
@@ -72,11 +77,16 @@ def add_writes(router: APIRouter, service: Service) -> None:
     live = service.live
 
     @router.post("/events", tags=["Live"])
-    def add_events(asked: NewEvents) -> responses.Stored:
+    async def add_events(asked: NewEvents) -> responses.Stored:
         """Events that count from the user's next list on. They are on the disk by the answer."""
         served, now = service.served, time.time()
-        rows = [_event_row(served, n, event, now) for n, event in enumerate(asked.events)]
-        stored = sum(live.add_events([row | {"experiment": live.experiment} for row in rows]))
+
+        def checked() -> list[Row]:
+            rows = (_event_row(served, n, event, now) for n, event in enumerate(asked.events))
+            return [row | {"experiment": live.experiment} for row in rows]
+
+        rows = checked() if len(asked.events) <= _FEW_EVENTS else await run_in_threadpool(checked)
+        stored = sum(await asyncio.wrap_future(live.add_events(rows)))
         counts = {
             "Events of forgotten users, which are not stored": len(rows) - stored,
             "Events of a type that the graph ignores": sum(x["role"] == IGNORED for x in rows),

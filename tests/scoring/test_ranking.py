@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -12,13 +14,15 @@ from kgrec_dpao.scoring.ranking import ranked_lists, top_k
 from tests.support import build
 
 
+@pytest.mark.parametrize("few", [0, 10**6], ids=["by blocks", "whole"])
 @given(st.integers(1, 3000), st.integers(1, 30), st.sampled_from([2, 50, 10**6]))
-def test_top_k_is_the_start_of_a_stable_sort(n_items, k, n_values):
+def test_top_k_is_the_start_of_a_stable_sort(few, n_items, k, n_values):
     torch.manual_seed(n_items)
     scores, k = torch.randint(n_values, (7, n_items)).float() - n_values // 2, min(k, n_items)
     scores[torch.rand(scores.shape) < 0.2] = -torch.inf
     values, items = scores.sort(dim=1, descending=True, stable=True)
-    np.testing.assert_array_equal(top_k(scores.numpy(), k), (values[:, :k], items[:, :k]))
+    with patch("kgrec_dpao.scoring.ranking._FEW_SCORES", few):
+        np.testing.assert_array_equal(top_k(scores.numpy(), k), (values[:, :k], items[:, :k]))
 
 
 @pytest.mark.parametrize("chunk", [1, 7, None])

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
+from kgrec_dpao.serving import batching
 from kgrec_dpao.serving.batching import MOST_AT_ONCE, Batcher
 from tests.support import with_markup
 
@@ -48,3 +49,26 @@ def test_after_a_warning_each_must_ask_alone_but_after_an_unknown_id_only_one(ru
 def test_a_crowd_overflows_into_the_queue(run):
     lists = together(run.state.recommender, [(USERS[0], 3)] * (MOST_AT_ONCE + 2))
     assert [rows is None for rows in lists] == [False] * MOST_AT_ONCE + [True] * 2
+
+
+def test_after_a_slow_pass_the_next_waits_for_those_who_come_back(run, monkeypatch):
+    async def ask(user, times, late=0):
+        for _ in range(times):
+            for _ in range(late):  # turns of the event loop
+                await asyncio.sleep(0)
+            await batcher.list_for(recommender, user, 3)
+
+    async def crowd():
+        await asyncio.gather(ask(USERS[0], 2), ask(USERS[1], 2), ask(USERS[2], 1, late=9))
+
+    def slow(users, *rest):
+        sizes.append(len(users))
+        clock.monotonic.return_value += 1
+        return run.state.recommender.recommend(users, *rest)
+
+    clock, sizes = Mock(**{"monotonic.return_value": 0}), []
+    monkeypatch.setattr(batching, "time", clock)
+    monkeypatch.setattr(batching, "_PAUSE", 0.2)
+    batcher, recommender = Batcher(), Mock(recommend=slow, ckg=run.ckg)
+    asyncio.run(crowd())
+    assert sizes == [2, 3]
