@@ -1,7 +1,7 @@
 """What the log and the catalogue say of items together, for the lists that no model is trained for.
 
 Nothing is fitted or stored, so these serve every model and follow every update. The weights for
-carts and audiences were chosen on the validation part of Complete Journey.
+complements, carts and audiences were chosen on the validation part of Complete Journey.
 """
 
 from contextlib import suppress
@@ -23,6 +23,8 @@ from kgrec_dpao.scoring.trends import BuyAgainScorer
 
 _HALF_LIFE = 60  # of a purchase: in days, or in events where the log has only an order
 _SHRINKAGE = 20  # baskets added to each item's, so that one chance meeting counts for little
+# A complement's least lift. With less than all of chance taken off, it is likelier to be wanted.
+_LIFT, _CHANCE_WEIGHT = 1.05, 0.75
 _RANKS_READ, _RANK_OFFSET, _MODEL_WEIGHT = 1000, 10, 0.3
 _KIND_WEIGHT, _BEHAVIOUR_WEIGHT = 0.5, 0.25  # in a substitute's score, beside 1 for its attributes
 _ATTRIBUTE_WEIGHT, _OWN_WEIGHT = 0.25, 30  # in an audience's, beside 1 for shared buyers
@@ -38,16 +40,20 @@ class Affinities:
         self._ckg, self._scorer, self._audiences, self._content = ckg, scorer, audiences, content
 
     def complements(self, items: np.ndarray) -> np.ndarray:
-        """How much more often than by chance each item shares a basket, where that is positive.
+        """The baskets shared with each item, less most of those that chance would give.
 
-        A large basket counts for less, as its items have less to do with each other.
+        An item that is there no more often than by chance is no complement, however well it
+        sells. A large basket counts for less, as its items have less to do with each other.
         """
         counts = (self.baskets_of[items] * self._basket_weights).tocsr() @ self._baskets
         counts, rows, overall = counts.toarray(), np.arange(len(items)), self._company
         counts[rows, items] = 0
-        chance = counts.sum(axis=1) / (overall.sum() - overall[items]).clip(min=_TINY)
-        excess = (counts - chance[:, None] * overall) / np.sqrt(self._sales + _SHRINKAGE)
-        return self._or_trending(excess)
+        # The first allows for an item that comes in large baskets, and the second for a staple,
+        # which no basket holds more than once.
+        places = counts.sum(axis=1) / (overall.sum() - overall[items]).clip(min=_TINY)
+        shares = self._weighted_sales[items] / self._basket_weights.sum()
+        chance = np.maximum(np.outer(places, overall), np.outer(shares, self._weighted_sales))
+        return self._or_trending((counts - _CHANCE_WEIGHT * chance) * (counts > _LIFT * chance))
 
     def completions(self, cart: np.ndarray) -> np.ndarray:
         """(items,): the votes of the baskets that resemble the cart, above all in rare items."""
@@ -164,6 +170,10 @@ class Affinities:
     @cached_property
     def _sales(self) -> np.ndarray:
         return self._baskets.sum(axis=0)
+
+    @cached_property
+    def _weighted_sales(self) -> np.ndarray:
+        return self._basket_weights @ self._baskets
 
     @cached_property
     def _company(self) -> np.ndarray:
