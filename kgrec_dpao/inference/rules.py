@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import compress
 from operator import add
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from scipy import sparse
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
+from kgrec_dpao.data.attributes.catalogue import NO_VALUE, sold_out_by
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, KgrecError, UsageError
 from kgrec_dpao.graph.training_graph import pair_matrix
@@ -170,7 +172,8 @@ class RuleBook:
         passes = np.logical_and.reduce(marks) if marks else None
         only = selected(controls.only, self._items, True)
         never = selected(controls.never, self._items, False)
-        left = [passes, self.attributes.available, never and ~never.common]
+        available = self._available(controls.conditions)
+        left = [passes, available, never and ~never.common]
         left += [only.common] if only and only.users is None else []
         if not np.logical_and.reduce([x for x in left if x is not None]).any():
             notes.warn("No item passes the filters.")
@@ -179,9 +182,16 @@ class RuleBook:
             caps = self.attributes.caps(controls.caps) if controls.caps else None
             chooser = Chooser(caps, controls.diversity, self._similarity, *promotions[1:])
         rested = self._resting(controls, [rule.controls for rule in in_force])
-        available = self.attributes.available
         steps = available, passes, only, never, rested, promotions, chooser
         return ListRules(*steps, controls.offset, bool(controls.standing))
+
+    def _available(self, conditions: list[Condition]) -> np.ndarray | None:
+        """What is in stock, and what a condition such as ``in_stock=0`` asks for by name."""
+        available = self.attributes.available
+        for relation, sign, values in conditions:
+            if available is not None and sign == "=" and (gone := _sold_out(relation, values)):
+                available = available | self.attributes.matching(Condition(relation, sign, gone))
+        return available
 
     def _of_rule(self, rule: Rule) -> tuple[list[np.ndarray], Promotions]:
         """A promotion may outlive its items, and is then skipped. A faulty ban stops every list."""
@@ -235,6 +245,12 @@ class RuleBook:
         if not often:
             return np.zeros(0, dtype=int)
         return np.setdiff1d(positions_of(self._items, as_id_list(often)), [-1, *self._taken(user)])
+
+
+@lru_cache(1024)
+def _sold_out(relation: str, values: tuple[str, ...]) -> tuple[str, ...]:
+    marks = sold_out_by({relation: pd.Series(values, dtype="str")})
+    return () if marks is None else (*compress(values, marks != NO_VALUE),)
 
 
 def selected(

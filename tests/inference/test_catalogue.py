@@ -93,6 +93,10 @@ def test_an_exclusion_holds_for_a_forgotten_cell_and_a_column_that_some_items_la
         ("available", False, True),
         ("Available?", 0, 12),
         ("AVAILABLE", "Out_of_stock", "preorder"),
+        ("In stock?", 0, "backorder"),
+        ("stock_status", "outofstock", "onbackorder"),
+        ("availability", "https://schema.org/SoldOut", "https://schema.org/InStock"),
+        ("sold_out", "yes", "no"),
     ],
 )
 def test_what_is_sold_out_is_in_no_list_until_it_is_back(column, gone, there):
@@ -107,10 +111,16 @@ def test_what_is_sold_out_is_in_no_list_until_it_is_back(column, gone, there):
     assert passing(later) == EVERY - {"item-3", "item-9"}
 
 
-def test_any_other_column_of_stock_is_an_ordinary_attribute(run):
-    later = run.update(items=pd.DataFrame({"sku": [*ITEMS["sku"]], "in_stock": [0] + [1] * 23}))
-    assert passing(later) == EVERY
-    assert passing(later, "in_stock=1") == EVERY - {"item-0"}
+def test_a_condition_may_ask_for_what_is_sold_out_and_a_count_withholds_nothing(run):
+    def with_column(**column):
+        return run.update(items=pd.DataFrame({"sku": [*ITEMS["sku"]], **column}))
+
+    later = with_column(in_stock=[0] + [1] * 23)
+    later.state.recommender.refresh({SOLD_OUT: pd.Series({"item-1": "1"})})
+    assert passing(later) == passing(later, "in_stock=1") == EVERY - {"item-0", "item-1"}
+    assert passing(later, "in_stock=0") == {"item-0"}
+    counted = with_column(stock=range(24))
+    assert (passing(counted), passing(counted, "stock>0")) == (EVERY, EVERY - {"item-0"})
 
 
 def test_triples_refresh_the_catalogue_too():

@@ -18,6 +18,13 @@ _SAYS_NO = (
     r"[+-]?0+([.,]0+)?|-\d.*|f|false|no?|off|(temporarily.?)?(out.?of.?stock|unavailable)"
     r"|sold.?out|not.?(in.?stock|available)|discontinued"
 )
+# The columns that say whether an item can be ordered, and their words for no. The first that a
+# table has decides. A count such as ``stock`` is none of them: at 0 a shop may take back orders.
+_STOCK_COLUMNS = {
+    "(is)?available(forsale)?": _SAYS_NO,
+    "(is)?(soldout|outofstock)": r"1(\.0)?|t|true|y|yes|x",
+    "availability(status)?|(stock|inventory)status|(is)?instock": _SAYS_NO,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,17 +107,16 @@ def readable(name: str) -> str:
 
 
 def sold_out_by(columns: Mapping[str, pd.Series]) -> pd.Series | None:
-    """The values of ``SOLD_OUT``, if a table's ``columns`` of text have one named available.
+    """The values of ``SOLD_OUT``, if one of a table's ``columns`` of text says what can be ordered.
 
-    A shop may sell what its ``in_stock`` or ``stock`` says it lacks, so those decide nothing.
-
-    >>> sold_out_by({"Available": pd.Series(["1", "No", "backorder"])}).tolist()
+    >>> sold_out_by({"In stock?": pd.Series(["1", "No", "backorder"])}).tolist()
     ['', '1', '']
     """
-    for name, cells in columns.items():
-        if re.sub(r"[\W_]", "", name.casefold()) == "available":
-            says_no = cells.str.strip().str.lower().str.fullmatch(_SAYS_NO)
-            return says_no.map({True: "1", False: NO_VALUE}).astype("str")
+    for names, words in _STOCK_COLUMNS.items():
+        for name, cells in columns.items():
+            if re.fullmatch(names, re.sub(r"[\W_]", "", name.casefold())):
+                is_out = cells.str.strip().str.lower().str.fullmatch(f"(.*schema.org/)?(?:{words})")
+                return is_out.map({True: "1", False: NO_VALUE}).astype("str")
     return None
 
 
