@@ -70,7 +70,7 @@ _PACKAGES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
     "--rules",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="Standing bans, boosts and pins for every list.",
+    help="Standing bans, boosts and pins for every list. A change holds within a second.",
 )
 @click.option(
     "--arm",

@@ -119,6 +119,12 @@ class Rule(NamedTuple):
     end: float
     placements: tuple[str, ...]
 
+    @property
+    def actions(self) -> dict[str, Any]:
+        """As its file has them."""
+        given = {key: getattr(self.controls, "never" if key == "ban" else key) for key in _ACTIONS}
+        return {key: value for key, value in given.items() if value}
+
 
 def read_rules(path: str | os.PathLike[str]) -> tuple[Rule, ...]:
     """The ``[[rule]]`` tables of a TOML file."""

@@ -125,16 +125,24 @@ class Placements:
         source = None if is_similar else lambda _, __, scores: _source_of(scores)
         return view._replace(audience=audience, source=source)
 
-    def of_users(self, anchors: np.ndarray, include_buyers: bool | None) -> View:
-        """Items' audiences. Nobody is in that of an item that they dislike."""
+    def of_users(self, anchors: np.ndarray, include_buyers: bool | None, live: Customers) -> View:
+        """Items' audiences. Nobody is in that of an item that they dislike.
+
+        ``live`` are the users who have had to do with these items since the run was made.
+        """
         pointers = lru_cache(1)(lambda item: self._affinities.pointers(np.array([item]))[0])
 
         def reason(row: int, user: int) -> str:
             own, item = self._audiences.events.of_users(np.array([user])), int(anchors[row])
             return self._captions().prospect(own, item, pointers(item), user)
 
-        excluded = self._audiences.stored(include_buyers).excluded[:, anchors].T.tocsr()
-        return self._of_anchors(self._affinities.prospects, anchors, excluded, reason)
+        excluded = self._audiences.stored(include_buyers).excluded[:, anchors]
+        if live.is_changed.any():
+            today = self._audiences.excluded(live, include_buyers)[:, anchors]
+            rows = np.arange(n_users := excluded.shape[0])
+            rows[live.positions] = n_users + np.arange(len(live.positions))
+            excluded = sparse.vstack([excluded, today], format="csr")[rows]
+        return self._of_anchors(self._affinities.prospects, anchors, excluded.T.tocsr(), reason)
 
     def _of_anchors(
         self,

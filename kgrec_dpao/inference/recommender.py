@@ -6,7 +6,7 @@ Most requests need no torch. Whatever does is imported on first use.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -80,7 +80,9 @@ class Recommender:
     refit: bool
     stored_fold_in: FoldIn | None = None
     own_class: type[Model] | None = None  # see StoredModel
-    recent: Recent | None = None  # which a server with live events sets
+    # A server with live events sets these. The second names the users who have any with some items.
+    recent: Recent | None = None
+    recent_users: Callable[[list[str]], list[str]] | None = None
 
     def recommend(
         self,
@@ -151,7 +153,12 @@ class Recommender:
             for ids, keeps in ((controls.only, True), (controls.never, False))
         )
         rules = ListRules(only=only, never=never, offset=controls.offset)
-        view = self._placements.of_users(self.ids.items(items), controls.include_seen)
+        anchors = self.ids.items(items)
+        changed = self.recent_users([*self.ckg.items.ids(anchors)]) if self.recent_users else []
+        live = self.audiences.named(
+            [user for user in changed if user in self.ckg.users], self.recent
+        )
+        view = self._placements.of_users(anchors, controls.include_seen, live)
         lists = ListBuilder(self.ckg.users, None, "user")
         return self._tables(view, k, rules, controls, None if is_one_id(items) else "item", lists)
 

@@ -174,6 +174,11 @@ class Store:
         """Each user's latest, oldest first."""
         return [*map(Event._make, self.rows(_LATEST, users=users, after=after))]
 
+    def users_with(self, items: list[str], after: int) -> list[str]:
+        """Those who have a later event with any of these items."""
+        query = sa.select(EVENTS.c.user_id).where(EVENTS.c.item.in_(items), EVENTS.c.number > after)
+        return [user for (user,) in self.rows(query.distinct())]
+
     def events(self, *conditions: Any) -> Sequence[Any]:
         """Their numbers, and then the fields of ``Event``."""
         query = sa.select(EVENTS.c.number, *_COLUMNS).where(*conditions)

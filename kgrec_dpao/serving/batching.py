@@ -9,6 +9,8 @@ import asyncio
 import re
 import time
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 from urllib.parse import unquote_plus
 
@@ -38,7 +40,7 @@ class PlainLists:
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
-        self._batcher = Batcher(service.live.with_rules(ListControls(allow_unknown=True)))
+        self._batcher = Batcher(partial(service.live.with_rules, ListControls(allow_unknown=True)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
@@ -62,7 +64,7 @@ def _plain(scope: Scope) -> tuple[str, int] | None:
 class Batcher:
     """Gathers the requests of one turn of the event loop. Only under load do any wait for more."""
 
-    def __init__(self, controls: ListControls | None = None) -> None:
+    def __init__(self, controls: Callable[[], ListControls] = ListControls) -> None:
         self._controls = controls
         self._open: dict[tuple[Recommender, int], tuple[list[str], asyncio.Task[dict[str, Rows]]]]
         self._open = {}
@@ -96,7 +98,7 @@ class Batcher:
         # An error or a warning is about one of the users, and must reach only that one.
         with notes.recording() as noted:
             try:
-                for table in recommender.recommend(users, None, k, self._controls):
+                for table in recommender.recommend(users, None, k, self._controls()):
                     for row in records(table):
                         lists[row["user"]].append(row)
             except KgrecError:

@@ -461,13 +461,33 @@ function addCondition(event) {
   go(changed((next) => addOnce(next, key, relation + sign + value + amount)));
 }
 
+const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+function standingRule({ name, start, end, in_force, placements, actions }) {
+  const listed = (value) => (typeof value !== "object" ? [value] : Array.isArray(value) ? value : Object.entries(value).map((pair) => pair.join(" ")));
+  const some = (values) => values.slice(0, 20).join(", ") + (values.length > 20 ? `, and ${values.length - 20} more` : "");
+  const does = Object.entries(actions).map(([action, value]) => `${inWords(action)} ${some(listed(value))}`);
+  const when = [in_force ? "In force" : "Not in force", start && `from ${moment(start)}`, end && `until ${moment(end)}`];
+  const text = `${name}: ${does.join("; ")}. ${when.filter(Boolean).join(" ")}, for ${placements.join(", ")}.`;
+  return element("li", { className: in_force ? "holds" : "" }, text);
+}
+
+async function describeRules() {
+  const { rules } = await ask("rules");
+  const [summary, list] = byId("standing").children;
+  summary.textContent = `The server's standing rules: ${rules.filter((rule) => rule.in_force).length} of ${rules.length} in force`;
+  list.replaceChildren(...rules.map(standingRule));
+  byId("standing").hidden = !rules.length;
+}
+
 async function describeRun() {
   const run = await ask("health");
   if (!run.backbone) return; // without the key, it says no more than "ok"
-  const saved = run.saved_at && `saved ${new Date(run.saved_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}`;
+  const saved = run.saved_at && `saved ${moment(run.saved_at)}`;
   const size = `${run.users.toLocaleString()} users, ${run.items.toLocaleString()} items`;
   byId("about").textContent = [run.run, run.backbone, size, saved].filter(Boolean).join(" · ");
-  Object.assign(byId("notice"), { textContent: `A newer run was refused. ${run.swap_error}`, hidden: !run.swap_error });
+  const refusals = [run.swap_error && `A newer run was refused. ${run.swap_error}`, run.rules_error && `The earlier rules still hold. ${run.rules_error}`];
+  Object.assign(byId("notice"), { textContent: refusals.filter(Boolean).join(" "), hidden: !refusals.some(Boolean) });
 
   ({ attributes } = await ask("attributes"));
   byId("relation").replaceChildren(...attributes.map(({ relation }) => option(relation)));
@@ -477,7 +497,7 @@ async function describeRun() {
 
 function start() {
   render();
-  describeRun().catch(() => {}); // the results say what is wrong
+  Promise.allSettled([describeRun(), describeRules()]); // the results say what is wrong
 }
 
 // What was clicked has gone by a double click's second click, which would hit its neighbour.

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import Any, TypeVar
 
@@ -16,13 +17,14 @@ from kgrec_dpao.caller import called_from, option
 from kgrec_dpao.data import notes
 from kgrec_dpao.errors import UnavailableStore
 from kgrec_dpao.graph.events import Events
-from kgrec_dpao.inference.controls import ListControls, Rule
+from kgrec_dpao.inference.controls import ListControls
 from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.live.arms import Split
 from kgrec_dpao.live.events import last_taken
 from kgrec_dpao.live.histories import LiveHistories
 from kgrec_dpao.live.items import catalogue_values
 from kgrec_dpao.live.store import MOST_EVENTS, Row, Store, is_storable
+from kgrec_dpao.serving.standing import StandingRules
 
 logger = logging.getLogger(__name__)
 _TICK, _TICKS_TO_PRUNE = 0.2, 25  # seconds between looks at the store
@@ -34,9 +36,9 @@ class Live:
     """What all runs of a server share. Without a store, they answer as they were saved."""
 
     def __init__(
-        self, store: Store | None = None, rules: tuple[Rule, ...] = (), split: Split | None = None
+        self, store: Store | None = None, rules: Path | None = None, split: Split | None = None
     ) -> None:
-        self.store, self.split, self._rules = store, split, rules
+        self.store, self.split, self.standing = store, split, StandingRules(rules)
         self.error: str | None = None  # why the store did not answer, until it does
         self.experiment = split.name if split else None
         self._unlogged: deque[Row] = deque(maxlen=_MOST_UNLOGGED)
@@ -48,7 +50,7 @@ class Live:
 
     def with_rules(self, controls: ListControls) -> ListControls:
         shown: Any = self if self.store else None
-        return replace(controls, rules=self._rules, shown=shown)
+        return replace(controls, rules=self.standing.rules, shown=shown)
 
     def get(self, user: str) -> Counter[str] | None:
         """As ``ListControls.shown``."""
@@ -117,6 +119,8 @@ class Live:
             thread.join()
 
     def _tick(self, runs: list["Follower"], count: int) -> None:
+        if runs:
+            self.standing.refresh([run.recommender for run in runs])
         if (store := self.store) is None:
             return
         try:
@@ -152,7 +156,7 @@ class Follower:
 
     def __init__(self, live: Live, recommender: Recommender, saved_at: float) -> None:
         ckg, store = recommender.ckg, live.store
-        self._store, self._recommender, self._refreshing = store, recommender, Lock()
+        self._store, self.recommender, self._refreshing = store, recommender, Lock()
         self.histories = LiveHistories(ckg, recommender.audiences.events, saved_at)
         name = store.name if store else ""
         self.taken, self._seen = (last_taken(ckg, name, kind) for kind in ("events", "items"))
@@ -163,11 +167,12 @@ class Follower:
             store.rewrite()
         self.catch_up()
         recommender.recent = partial(_recent, live, self.histories, self.taken)
+        recommender.recent_users = partial(_recent_users, live, self.taken)
 
     def catch_up(self) -> None:
         with self._refreshing:
             if self._store and (rows := self._store.items(self._seen)):
-                self._recommender.refresh(catalogue_values(self._recommender.ckg, rows))
+                self.recommender.refresh(catalogue_values(self.recommender.ckg, rows))
                 self._seen = rows[-1].number
 
 
@@ -176,6 +181,10 @@ def _recent(
 ) -> dict[str, Events]:
     ids = [*filter(is_storable, users)]
     return histories.of(live.read(lambda store: store.events_of(ids, after)) or ())
+
+
+def _recent_users(live: Live, after: int, items: list[str]) -> list[str]:
+    return live.read(lambda store: store.users_with([*filter(is_storable, items)], after)) or []
 
 
 def _drained(waiting: deque[Found]) -> list[Found]:

@@ -1,7 +1,7 @@
 """The answers' types, for the OpenAPI document. The tests check real answers against them."""
 
 from datetime import datetime
-from typing import Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
@@ -138,6 +138,21 @@ class Attributes(TypedDict):
     attributes: list[Attribute]
 
 
+class StandingRule(TypedDict):
+    """``actions`` has what it does, under the keys of the file."""
+
+    name: str
+    start: datetime | None
+    end: datetime | None
+    in_force: bool
+    placements: list[str]
+    actions: dict[str, Any]
+
+
+class Rules(TypedDict):
+    rules: list[StandingRule]
+
+
 class Health(TypedDict):
     """``run`` is its folder's name, and ``swap_error`` says why a newer run there was refused."""
 
@@ -153,3 +168,4 @@ class Health(TypedDict):
     index_recall: float | None
     swap_error: str | None
     store_error: str | None
+    rules_error: str | None

@@ -164,6 +164,11 @@ def add_items(router: APIRouter, service: Service) -> None:
         """What `where` and `max_per` can name."""
         return {"attributes": service.served.recommender.attributes.describe()}
 
+    @router.get("/rules", tags=["Lookup"])
+    def rules() -> responses.Rules:
+        """The standing rules that the server has read from its file."""
+        return {"rules": service.live.standing.described()}
+
 
 def add_monitoring(router: APIRouter, service: Service) -> None:
     @router.get("/health", tags=["Monitoring"])
@@ -185,6 +190,7 @@ def add_monitoring(router: APIRouter, service: Service) -> None:
             "index_recall": served.index.recall if served.index else None,
             "swap_error": next(filter(None, errors), None),
             "store_error": service.live.error,
+            "rules_error": service.live.standing.error,
         }
 
     as_text: dict[int | str, Any] = {

@@ -18,7 +18,7 @@ from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.runs.folders import saved_at
 from kgrec_dpao.runs.run import Run, load_run
 from kgrec_dpao.scoring.approximate import RECALL_CUTOFF, ItemIndex
-from kgrec_dpao.scoring.embeddings import EmbeddingScorer
+from kgrec_dpao.scoring.embeddings import EmbeddingScorer, hop_weights_of
 from kgrec_dpao.scoring.histories import scores_histories
 from kgrec_dpao.serving.live import Follower, Live
 from kgrec_dpao.serving.metrics import Metrics
@@ -76,14 +76,14 @@ class Served:
         return nullcontext() if in_numpy else self.model_in_use
 
     def log_notices(self) -> None:
+        scorer = self.run.scorer
+        is_indexable = isinstance(scorer, EmbeddingScorer) and not hop_weights_of(scorer)
         if self.index:
             logger.info(
                 "The index finds %.1f%% of the exact top %d, in %.1f%% of its clusters.",
                 *(100 * self.index.recall, RECALL_CUTOFF, 100 * self.index.searched_share),
             )
-        elif len(self.run.ckg.items) >= _MANY_ITEMS and isinstance(
-            self.run.scorer, EmbeddingScorer
-        ):
+        elif len(self.run.ckg.items) >= _MANY_ITEMS and is_indexable:
             logger.info(
                 "With this many items, %s gives lists much faster.", option("approximate", True)
             )

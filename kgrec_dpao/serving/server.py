@@ -16,7 +16,6 @@ import uvicorn
 from kgrec_dpao.caller import option
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.graph.forgotten import note_place
-from kgrec_dpao.inference.controls import read_rules
 from kgrec_dpao.live.arms import Split
 from kgrec_dpao.live.places import note_store, own_store
 from kgrec_dpao.live.store import Store
@@ -54,7 +53,7 @@ def serve_path(
     """Serve the run at ``path`` until a signal comes. ``choices`` are those of ``Access.at``."""
     if workers > 1 and (device != "cpu" or not hasattr(os, "fork")):
         raise UsageError(f"Workers are forked, which needs Unix and {option('device', 'cpu')}.")
-    split, standing = Split.of(path, arm) if arm else None, read_rules(rules) if rules else ()
+    split = Split.of(path, arm) if arm else None
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         found = socket.getaddrinfo(host or None, port, family, flags=socket.AI_PASSIVE)[0][4]
@@ -73,7 +72,7 @@ def serve_path(
     with listener, using_threads(threads if workers == 1 else 1):
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # so that no collection in the middle of a request walks the libraries
-        live = Live(_opened(store, path, is_vital=bool(arm)), standing, split)
+        live = Live(_opened(store, path, is_vital=bool(arm)), rules, split)
         services = _services(path, live, device, backbone, approximate)
         service = services[0]
         config = uvicorn.Config(
@@ -105,7 +104,11 @@ def serve_path(
             with using_threads(threads):
                 server.run([listeners[number]])
 
-        supervise(work, workers, lambda: _swap(services), check_every)
+        def swap() -> bool:  # new workers start with their parent's rules
+            live.standing.refresh([each.served.recommender for each in services])
+            return _swap(services)
+
+        supervise(work, workers, swap, check_every)
 
 
 def _opened(address: str | None, run: Path, is_vital: bool) -> Store | None:

@@ -10,6 +10,17 @@ import kgrec_dpao as kg
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "datasets" / "example"
 MARKUP = "<img src=x onerror=alert(1)> <b>Tent</b>"
+STANDING = """
+[[rule]]
+name = "<b>Sale</b>"
+start = 2999-01-01
+placements = ["cart"]
+boost = {"category=Camping" = 2}
+pin = "SKU-101@1"
+
+[[rule]]
+rest_after = 900
+"""
 expect.set_options(timeout=30_000)
 
 
@@ -25,7 +36,8 @@ def run():
 @pytest.fixture(scope="module")
 def address(serving, run, tmp_path_factory):
     run.save(folder := tmp_path_factory.mktemp("console") / "shop")
-    with serving(folder) as server:
+    (rules := folder.with_name("standing.toml")).write_text(STANDING)
+    with serving(folder, "--rules", rules) as server:
         yield str(server.base_url)
 
 
@@ -42,6 +54,9 @@ def expect_list(page, heading, table):
 def test_a_user_is_found_with_history_list_and_reasons_and_items_lead_on(open_page, address, run):
     page, user = open_page(address), "<i>C&019#"
     expect(page.locator("#about")).to_contain_text("shop · ease")
+    page.get_by_text("standing rules: 1 of 2 in force").click()
+    sale = "'<b>Sale</b>': boost category=Camping 2; pin SKU-101@1. Not in force from Jan 1, 2999"
+    expect(page.locator("#standing li").first).to_contain_text(sale)
     page.fill("#user", "c&0")
     page.locator("#user-search .matches button").click()
     own = run.recommend(user)

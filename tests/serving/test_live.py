@@ -121,6 +121,38 @@ def test_items_change_at_once_and_a_bad_change_changes_nothing(client):
     assert listed(client, "user-0") == before
 
 
+def test_an_audience_follows_live_purchases_refunds_and_dislikes(client):
+    def audience():
+        asked = {"item": "item-0", "k": 99}
+        return {row["user"] for row in own.get("/audience", params=asked).json()["users"]}
+
+    own = TestClient(make_app(client.service, Access(console=True)))
+    assert (before := audience()) & {"user-0", "user-1", "user-3"} == {"user-1", "user-3"}
+    post(client, "user-1", "item-0"), post(client, "user-3", "item-0", rating=1)
+    post(client, "user-0", "item-0", type="refund"), post(client, "ann", "item-0")
+    assert audience() == before - {"user-1", "user-3"} | {"user-0"}
+
+
+def test_a_changed_file_of_rules_is_taken_unless_it_is_faulty(run):
+    def error():
+        return client.get("/health").json()["rules_error"] or ""
+
+    run.save("run")
+    first, second, third = run.recommend("user-0", 3)["item"]
+    (file := Path("rules.toml")).write_text(f'[[rule]]\nban = "{first}"')
+    with TestClient(make_app(WatchingService(Path("run"), "cpu", live=Live(None, file)))) as client:
+        assert listed(client, "user-0", k=2) == [second, third]
+        file.write_text(f'[[rule]]\nban = "{second}"')
+        eventually(lambda: listed(client, "user-0", k=2) == [first, third])
+        file.write_text('[[rule]]\nwhere = "prize<20"')
+        eventually(lambda: "prize" in error())
+        file.unlink()
+        eventually(lambda: "cannot be read" in error())
+        assert listed(client, "user-0", k=2) == [first, third]
+        [rule] = client.get("/rules").json()["rules"]
+        assert (rule["actions"], rule["in_force"], rule["end"]) == ({"ban": [second]}, True, None)
+
+
 def test_writes_need_the_key_and_no_other_origin(client):
     guarded = TestClient(make_app(client.service, Access(keys=[b"key"])))
     key = {"Authorization": "Bearer key"}
