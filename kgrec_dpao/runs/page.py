@@ -160,7 +160,7 @@ def _habits(run: RunState) -> list[Table]:
         (
             "Regulars and explorers",
             *groups,
-            "The users in thirds, by how often they came back for an item, and what they get.",
+            "The users in groups, by how often they came back for an item, and what they get.",
         ),
     )
     return [

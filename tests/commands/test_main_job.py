@@ -113,9 +113,10 @@ def test_a_rebuilt_graph_is_reported_to_the_old_run(kgrec):
 
 @pytest.mark.slow
 def test_lists_depend_on_neither_the_hash_seed_nor_the_data_folder(answer, data_dir):
-    answer("train", "--dpao", *QUICK, "--out", "here")
+    train = "train", "--dpao", *QUICK, "--depth=2", "--out"
+    answer(*train, "here")
     shutil.rmtree(data_dir)
-    in_new_process(CLI, "train", "--dpao", *QUICK, "--out", "there", PYTHONHASHSEED="7")
+    in_new_process(CLI, *train, "there", PYTHONHASHSEED="7")
     shutil.rmtree(data_dir)
     assert answer("recommend", "there", "--all") == answer("recommend", "here", "--all")
 

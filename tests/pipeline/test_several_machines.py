@@ -80,7 +80,10 @@ def test_a_study_runs_on_another_machine_of_a_ray_cluster(machines, answer, monk
         (BIN / "ray", "start", "--object-store-memory=100000000"),
     )
     # The head has no CPU to offer, so every job has to cross the cable.
-    roles = ["--head", "--include-dashboard=false", "--num-cpus=0"], [f"--address={head}"]
+    roles = (
+        ["--head", "--include-dashboard=false", "--num-cpus=0"],
+        [f"--address={head}", "--num-cpus=1"],  # a second would load torch again
+    )
     for start, address, role in zip(machines, ADDRESSES, roles, strict=True):
         node = start(*cluster, f"--node-ip-address={address}", *role, "--block")
         assert any("Ray runtime started" in line for line in node.stdout)
