@@ -1,11 +1,12 @@
 site_name: kgrec-dpao
 theme:
-  name: readthedocs
+  name: mkdocs
+  color_mode: auto
   highlightjs: false
-hooks: [docs/settings_hook.py]
-exclude_docs: |
-  docstrings.py
-  settings_hook.py
+  navigation_depth: 3
+extra_css: [manual.css]
+hooks: [docs/reference.py]
+exclude_docs: /*.py
 validation:
   anchors: warn
 plugins:
@@ -23,27 +24,41 @@ plugins:
             extensions: [docs/docstrings.py]
             docstring_options:
               warnings: false
+not_in_nav: /index.md
 nav:
-  - Home: index.md
-  - Quick start: quickstart.md
-  - Your own data: data.md
-  - A shop's exports: shops.md
-  - Table specs: specs.md
-  - Events, splits and time: events.md
-  - Text and vectors: text.md
-  - Building graphs in Python: builders.md
-  - Training and evaluation: training.md
-  - Models: models.md
-  - DPAO: dpao.md
-  - Comparing: comparing.md
-  - Research from Python: research.md
-  - Writing a backbone: backbones.md
-  - Lists and explanations: recommending.md
-  - Serving: serving.md
-  - Running in production: production.md
-  - Experiments: experiments.md
-  - Scaling: scaling.md
-  - Benchmarks: benchmarks.md
-  - Settings: settings.md
-  - API reference: api.md
-  - Architecture and contributing: architecture.md
+  - Tutorials:
+      - install.md
+      - tutorial-shop.md
+      - tutorial-research.md
+  - How-to guides:
+      - data.md
+      - shops.md
+      - events.md
+      - text.md
+      - training.md
+      - comparing.md
+      - recommending.md
+      - serving.md
+      - production.md
+      - forgetting.md
+      - experiments.md
+      - scaling.md
+      - research.md
+      - backbones.md
+      - troubleshooting.md
+  - Explanations:
+      - models.md
+      - How DPAO works: dpao.md
+      - verdicts.md
+      - benchmarks.md
+      - architecture.md
+  - Reference:
+      - commands.md
+      - settings.md
+      - model-list.md
+      - api.md
+      - http.md
+      - tables.md
+      - specs.md
+      - stored.md
+      - glossary.md

@@ -1,4 +1,4 @@
-"""The manual's examples run, and it names what the code offers."""
+"""The manual's examples run, its tutorials show real output, and it names only real flags."""
 
 import re
 import shlex
@@ -7,26 +7,42 @@ from pathlib import Path
 
 import pytest
 
+from docs.tutorials import DOCS, STEP, output_of
 from kgrec_dpao.commands.main import main
-from kgrec_dpao.graph import builders
-from kgrec_dpao.models.registry import MODELS
 
-pytestmark = pytest.mark.slow(first=True)
-ROOT = Path(__file__).resolve().parents[1]
+PAGES = {path.stem: path.read_text(encoding="utf-8") for path in DOCS.glob("*.md")}
+PAGES["README"] = (DOCS.parent / "README.md").read_text(encoding="utf-8")
+QUICKER = {
+    "--time-budget 30": "--time-budget 2",
+    "--trials 4 --seeds 3": "--time-budget 0.5 --seeds 1",
+    "--seeds 3": "--set epochs=1 --seeds 1",
+    "--out runs/kgin-demo": "--out runs/kgin-demo --epochs 1",
+}
+NOTHING_LEARNED = "python", "kgrec build-ckg", "kgrec together", "kgrec update"
+longest = pytest.mark.slow(first=True)
 
 
 @pytest.fixture(autouse=True)
-def example_data(data_dir):
+def example_data(data_dir, monkeypatch):
+    monkeypatch.delenv("KGREC_DATA_DIR")  # the manual has the default, which is the same folder
     data_dir.mkdir()
-    (data_dir / "example").symlink_to(ROOT / "datasets" / "example")
+    (data_dir / "example").symlink_to(DOCS.parent / "datasets" / "example")
 
 
-def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+@pytest.fixture
+def run_commands(kgrec):
+    def run(name):
+        commands = re.findall(r"(?m)^kgrec (.*)", "".join(examples(name, "sh")))
+        assert commands
+        for command in commands:
+            result = kgrec(*shlex.split(command, comments=True))
+            assert result.exit_code == 0, (command, result.stderr)
+
+    return run
 
 
 def examples(name, language):
-    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[name], re.DOTALL)
 
 
 def run_python(name):
@@ -36,44 +52,58 @@ def run_python(name):
     return names
 
 
-@pytest.mark.parametrize(
-    ("name", "result"),
-    [
-        ("quickstart", "run"),
-        ("builders", "smaller"),
-        ("models", "h"),
-        ("text", "shop"),
-        ("events", "run"),
-        ("production", "verdict"),
-        ("research", "data"),
-    ],
-)
-def test_the_python_examples_run(name, result):
-    assert result in run_python(name)
+def follow(tutorial):
+    """What is learned varies with the machine, so of such output only the start is compared."""
+    steps = STEP.findall(PAGES[tutorial])
+    assert steps
+    for command, shown in steps:
+        quick = re.sub("|".join(QUICKER), lambda flags: QUICKER[flags[0]], command)
+        printed = output_of(quick, shown)
+        expected, got = (re.sub(r"[-+]?\d+\.\d+", "#", text).split() for text in (shown, printed))
+        length = None if command.startswith(NOTHING_LEARNED) else 3
+        assert got[:length] == expected[:length], "Run python docs/tutorials.py."
 
 
-def test_the_commands_run_in_the_manuals_order(kgrec):
-    pages = "quickstart", "training", "models", "dpao", "comparing", "recommending", "serving"
-    for name in (*pages, "events"):
-        commands = re.findall(r"^kgrec (.*)", "".join(examples(name, "sh")), re.MULTILINE)
-        assert commands
-        for command in commands:
-            result = kgrec(*shlex.split(command, comments=True))
-            assert result.exit_code == 0, (command, result.stderr)
-    assert Path("lists.csv").read_text().startswith("user,item,rank,score,label\n")
-    assert "run" in run_python("serving")
+@longest
+def test_the_shops_tutorial_and_the_guides_that_continue_it(run_commands):
+    follow("tutorial-shop")
+    for name in ("data", "training", "comparing", "recommending"):
+        run_commands(name)
+    assert Path("lists.csv").read_text().startswith("user,item,rank,score,label")
+    Path("rules.toml").write_text(examples("recommending", "toml")[0])
+    assert output_of("kgrec recommend runs/shop --user alice --rules rules.toml", "")
     assert "run" in run_python("recommending")
+    assert "run" in run_python("production")
+    run_commands("forgetting")
 
 
-def test_the_guide_to_backbones_runs(kgrec, monkeypatch):
+@longest
+def test_the_researchers_tutorial():
+    follow("tutorial-research")
+    assert "path" in run_python("tutorial-research")
+
+
+@longest
+def test_the_examples_of_dpao(run_commands):
+    run_commands("dpao")
+
+
+@pytest.mark.slow
+def test_the_guide_to_python():
+    assert "h" in run_python("research")
+
+
+@pytest.mark.slow
+def test_the_guide_to_backbones(run_commands, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("gated.py").write_text(examples("backbones", "python")[0])
-    for command in "".join(examples("backbones", "sh")).splitlines():
-        result = kgrec(*shlex.split(command)[1:])
-        assert result.exit_code == 0, (command, result.stderr)
+    run_commands("backbones")
     assert "interacts" in run_python("backbones")["gates"]
 
 
-def test_every_command_builder_and_model_is_in_the_manual():
-    pages = "".join(map(page, ("index", "builders", "training", "models", "dpao")))
-    assert {*main.commands, *builders.__all__, *MODELS} <= {*re.findall(r"`([\w-]+)", pages)}
+def test_every_flag_in_the_prose_is_a_commands():
+    options = [option for command in main.commands.values() for option in command.params]
+    known = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
+    of_commands = (text for name, text in PAGES.items() if name != "benchmarks")
+    prose = re.sub(r"(?s)```.*?```|`python benchmarks.*?`", "", "".join(of_commands))
+    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", prose)) - known <= {"--help"}
