@@ -14,6 +14,7 @@ from scipy.special import softmax
 from kgrec_dpao.data.events.types import TARGET, EventType
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.paths import PathFinder, mean_edges
+from kgrec_dpao.scoring.attention import AttentionScorer
 from kgrec_dpao.scoring.base import Arrays, Query, Scorer, unprefixed
 from kgrec_dpao.scoring.embeddings import HasEmbeddings
 from kgrec_dpao.scoring.fold_in import FoldIn
@@ -67,6 +68,10 @@ def from_arrays(
             data, scorer, PathFinder(mean_edges(data, triples=False), data.n_nodes), False
         )
     embeddings, weights = scorer.embeddings(), unprefixed("backbone.conv.", arrays)
+    if isinstance(embeddings, AttentionScorer):  # whose users have neither depths nor intents
+        triples = embeddings.encoder.reads_triples
+        edges = mean_edges(data, triples, users_to_items=not triples)
+        return ExplainedModel(data, scorer, PathFinder(edges, data.n_nodes), triples)
     encoder = embeddings.encoder if isinstance(embeddings, SequenceScorer) else fold_in
     layers = encoder and encoder.user_layers
     is_kgin = isinstance(layers, IntentLayers) and all(name in weights for name in _KGIN_WEIGHTS)

@@ -9,6 +9,7 @@ from kgrec_dpao.models.cf.dgcf import DGCF
 from kgrec_dpao.models.cf.lightgcn import LightGCN
 from kgrec_dpao.models.cf.line import LINE
 from kgrec_dpao.models.cf.ngcf import NGCF
+from kgrec_dpao.models.cf.sasrec import SASRec
 from kgrec_dpao.models.cf.sgl import SGL
 from kgrec_dpao.models.kg.cfkg import CFKG
 from kgrec_dpao.models.kg.cgkr import CGKR
@@ -67,6 +68,7 @@ __all__ = [
     "Pop",
     "RP3beta",
     "RippleNet",
+    "SASRec",
     "SparseEASE",
     "Trending",
     "concat_pool",

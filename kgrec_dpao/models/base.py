@@ -41,6 +41,7 @@ class Model:
     needs_triples: ClassVar[bool] = False
     uses_triples: ClassVar[bool] = False  # where there are any, without needing them
     needs_repeats: ClassVar[bool] = False  # it offers what the user has had already
+    needs_times: ClassVar[bool] = False  # or at least the order of each user's events
     depth_sides: ClassVar[tuple[str, ...]] = ()  # whose depths DPAO can choose
     dpao_depth: ClassVar[int] = 4  # the most that it may give a node, unless the user says
     takes_new_users: ClassVar[bool] = False  # cold start: from a history, without retraining

@@ -7,6 +7,7 @@ from kgrec_dpao.models.cf.dgcf import DGCF
 from kgrec_dpao.models.cf.lightgcn import LightGCN
 from kgrec_dpao.models.cf.line import LINE
 from kgrec_dpao.models.cf.ngcf import NGCF
+from kgrec_dpao.models.cf.sasrec import SASRec
 from kgrec_dpao.models.cf.sgl import SGL
 from kgrec_dpao.models.kg.cfkg import CFKG
 from kgrec_dpao.models.kg.cgkr import CGKR
@@ -50,6 +51,7 @@ MODELS: dict[str, type[Model]] = {
     "dgcf": DGCF,
     "lightgcn": LightGCN,
     "sgl": SGL,
+    "sasrec": SASRec,
     "cke": CKE,
     "cfkg": CFKG,
     "ripplenet": RippleNet,

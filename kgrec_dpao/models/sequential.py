@@ -10,15 +10,20 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl
+from kgrec_dpao.caller import setting
+from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.prefixes import Prefixes, RecentEdges
 from kgrec_dpao.graph.schema import INTERACTED_BY
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import bipartite
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import BackboneConfig, Layers, is_sequential
+from kgrec_dpao.models.history_attention import HistoryAttention
 from kgrec_dpao.ops.sparse import edge_softmax, weighted_sum
+from kgrec_dpao.scoring.attention import AttentionEncoder
 from kgrec_dpao.scoring.sequence import HistoryEncoder
 from kgrec_dpao.scoring.user_layers import UserLayers
+from kgrec_dpao.settings import Share
 
 RECENCY = "recency"  # edge data of a block into prefixes: weights that sum to 1 for each
 # What ``user_layers`` is a copy of. ``__init__`` counts, since it may put in other modules.
@@ -32,6 +37,18 @@ class SequentialConfig(BackboneConfig):
     """Predict the next item from the latest events. auto does so if validation favours it."""
     history_window: int = Field(50, ge=1, le=4096)
     """How many of a history's latest events count."""
+    history_pooling: Literal["auto", "mean", "attention"] = "auto"
+    """How those events make a user's vector. auto attends where histories are long."""
+    history_blocks: int = Field(2, ge=1, le=16)
+    """The blocks of self-attention over a history."""
+    history_heads: int = Field(2, ge=1, le=64)
+    """The heads of each block."""
+    history_dropout: Share = 0.1
+    """The share of the attention's values that a training step zeroes."""
+
+    @property
+    def attends(self) -> bool:
+        return self.sequential is True and self.history_pooling == "attention"
 
 
 class RecencyWeights(nn.Module):
@@ -57,24 +74,51 @@ class SequentialBackbone(LayeredBackbone):
     weighted sum of its items' embeddings. Its pooled vector passes through a learned transition
     matrix, so that A may lead to B without B leading to A. Where items aggregate the users of the
     training graph, such a user's layer 0 is the plain mean of their items'.
+
+    With ``history_pooling=attention``, causal self-attention over the pooled vectors of the edges'
+    items takes the place of the user's layers.
     """
 
     Config: ClassVar[type[BackboneConfig]] = SequentialConfig
     # Where an edge into a user is divided by powers of its item's and its user's degrees.
     degree_powers: ClassVar[tuple[float, float] | None] = None
+    attends_by_age: ClassVar[bool] = True  # see ``HistoryAttention``
+    feed_forward_scale: ClassVar[int] = 2  # of its blocks' hidden layers, in widths
 
     def __init__(self, data: TrainingGraph, config: Any, graph: dgl.DGLGraph) -> None:
         super().__init__(data, config, graph)
         self.is_sequential = is_sequential(config)
-        if self.is_sequential:
-            self.prefixes = Prefixes(data.histories, config.history_window)
+        self.attends = self.is_sequential and config.attends
+        if self.attends:
+            self.history_attention = self._new_attention()
+        elif self.is_sequential:
             self.recency = RecencyWeights(config.history_window, len(data.histories.event_types))
             self.transition_offset = nn.Parameter(torch.zeros(self.width, self.width))
+        if self.is_sequential:
+            self.prefixes = Prefixes(data.histories, config.history_window)
             self._users_send = bool(graph.out_degrees()[: data.n_users].any())
             users, items = torch.from_numpy(data.pairs).T
             self._to_users = bipartite(items, users, data.n_items, data.n_users)
             self._to_users.edata["mean"] = 1 / self._to_users.in_degrees()[users]
             self.embeddings.data[: data.n_users] = 0  # the rows stay, so that nodes keep numbers
+
+    def _new_attention(self) -> HistoryAttention:
+        config = self.config
+        if self.width % config.history_heads:
+            raise UsageError(
+                f"Vectors of width {self.width} cannot be shared among {config.history_heads} "
+                f"heads; choose another {setting('dim', 'N')} or {setting('history_heads', 'N')}."
+            )
+        return HistoryAttention(
+            self.width,
+            self.feed_forward_scale * self.width,
+            blocks=config.history_blocks,
+            heads=config.history_heads,
+            window=config.history_window,
+            n_types=len(self.data.histories.event_types),
+            dropout=config.history_dropout,
+            by_age=self.attends_by_age,
+        )
 
     @property
     def width(self) -> int:
@@ -142,6 +186,18 @@ class SequentialBackbone(LayeredBackbone):
             np.array([kind.name for kind in kinds]),
             np.append(type_logits, type_logits[first_target]),
             as_array(self.transition(width)),
+        )
+
+    def attention_encoder(self) -> AttentionEncoder:
+        """``history_attention`` as it is now, in NumPy."""
+        kinds = self.prefixes.events.event_types
+        return AttentionEncoder(
+            {name: as_array(x) for name, x in self.history_attention.named_parameters()},
+            self.config.history_heads,
+            self.config.history_window,
+            np.array([kind.name for kind in kinds]),
+            [kind.role for kind in kinds].index("target"),
+            self.needs_triples or self.uses_triples,
         )
 
 

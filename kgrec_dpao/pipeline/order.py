@@ -1,4 +1,4 @@
-"""Whether the order of a log's events is worth a sequential model, judged on validation."""
+"""Whether the order of a log's events is worth a sequential model, and which one."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -22,6 +22,10 @@ from kgrec_dpao.training.coordinate_search import gains
 logger = logging.getLogger(__name__)
 _USERS, _NEIGHBOUR_EVENTS = 4000, 500_000
 _METRIC = "ndcg@20"
+_LONG_HISTORY, _ENOUGH_PREFIXES = 20, 20_000
+_ATTENTION_BATCH, _GRAPH_PER_PREFIX = 4096, 32  # as many nodes and edges cost what a prefix does
+_MANY_NODES = 50_000
+_ATTENTION_WINDOW = 64  # the kernels are faster on a multiple of 32
 
 
 def with_order_decided(
@@ -32,10 +36,79 @@ def with_order_decided(
     valid: HeldOut | None,
     dpao: bool,
 ) -> Settings:
-    """Settle ``sequential=auto``. A user's attributes and BPR need a node for each user."""
+    """Settle ``sequential=auto`` and ``history_pooling=auto``."""
     if valid is not None and valid.by_session:
         config = _for_sessions(model, config, dpao)
-    if not isinstance(config, SequentialConfig) or config.sequential is False:
+    if not isinstance(config, SequentialConfig):
+        return config
+    if config.history_pooling == "attention":
+        config = _for_attention(config, dpao)
+    config = _with_sequential_decided(model, config, training, data, valid)
+    if config.history_pooling == "auto":
+        # A stored run is sized without validation, and one that names no pooling has the mean.
+        is_open = config.sequential and valid is not None and not dpao
+        pooling = "attention" if is_open and attention_pays(model, data) else "mean"
+        config = config.model_copy(update={"history_pooling": pooling})
+    if config.attends and "history_window" not in config.model_fields_set:
+        return config.model_copy(update={"history_window": _ATTENTION_WINDOW})
+    return config
+
+
+def attention_pays(model: type[Model], data: TrainingGraph) -> bool:
+    """Whether histories are long enough for attention, and go one item at a time.
+
+    Attention needs many small steps, which a model whose items aggregate their users cannot afford.
+    """
+    events = data.histories
+    if events.times is None or getattr(model, "_reads_all_users", True):
+        return False
+    ends = Prefixes(events, 1).next_items(data.repeats)[:, 0]
+    if len(np.unique(ends)) < max(len(ends) / 2, _ENOUGH_PREFIXES):
+        return False
+    return bool(np.median(ends - events.offsets[events.users[ends]]) >= _LONG_HISTORY)
+
+
+def for_attention(
+    model: type[Model], config: Settings, training: TrainerConfig, data: TrainingGraph
+) -> TrainerConfig:
+    """The trainer's settings, with those that are open as attention needs them."""
+    if not (isinstance(config, SequentialConfig) and config.attends):
+        return training
+    edges = 2 * len(data.triples) + 2 * len(data.pairs) * getattr(model, "_reads_all_users", True)
+    passed = data.n_nodes + edges if model.depth_sides else 0
+    usual = training.sized_for(data, sequential=True).batch_size or _ATTENTION_BATCH
+    values = {
+        "batch_size": min(usual, max(_ATTENTION_BATCH, passed // _GRAPH_PER_PREFIX)),
+        "temperature": 0.08,
+        # An average over the last tenth of the steps does what a falling rate would, and needs
+        # no notice of when training will stop.
+        "ema_decay": 0.9999,
+        "optimiser": "row-adam" if not passed and data.n_nodes > _MANY_NODES else "auto",
+    }
+    given = training.model_dump(exclude_unset=True, exclude_none=True)
+    return training.model_copy(update={k: x for k, x in values.items() if k not in given})
+
+
+def _for_attention(config: SequentialConfig, dpao: bool) -> SequentialConfig:
+    asked = setting("history_pooling", "attention")
+    if dpao:
+        raise UsageError(
+            f"Under {asked} a user has no hops for DPAO to choose from; leave out one of them."
+        )
+    if config.sequential is False:
+        raise UsageError(f"{asked} predicts the next item; add {setting('sequential', True)}.")
+    return config.model_copy(update={"sequential": True})
+
+
+def _with_sequential_decided(
+    model: type[Model],
+    config: SequentialConfig,
+    training: TrainerConfig,
+    data: TrainingGraph,
+    valid: HeldOut | None,
+) -> SequentialConfig:
+    """A user's attributes and BPR need a node for each user."""
+    if config.sequential is False:
         return config
     is_softmax = getattr(training, "loss", None) == "softmax"
     is_mirrored = issubclass(model, SequentialBackbone) and model.is_mirrored()
@@ -43,7 +116,7 @@ def with_order_decided(
         is_possible = is_mirrored and is_softmax and not (data.triples[:, ::2] < data.n_users).any()
         helps = is_possible and valid is not None and order_helps(data, valid)
         return config.model_copy(update={"sequential": helps})
-    asked = setting("sequential", True)
+    asked = setting("sequential", True) if model.depth_sides else model.__name__
     if data.histories.times is None:
         raise DataError(f"{asked} needs times; build the graph with {option('time_col')}.")
     if not is_softmax:
@@ -66,7 +139,7 @@ def _for_sessions(model: type[Model], config: Settings, dpao: bool) -> Settings:
     if not isinstance(config, SequentialConfig) or config.sequential is False:
         raise UsageError(
             f"{model.__name__} learns an embedding for each user, and this graph is scored on "
-            f"unseen sessions; train lightgcn, kgin or kgat with {setting('sequential', True)}, "
+            f"unseen sessions; train sasrec, or a graph model with {setting('sequential', True)}, "
             f"{other}."
         )
     return config.model_copy(update={"sequential": True})

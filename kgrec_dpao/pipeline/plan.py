@@ -15,7 +15,7 @@ from kgrec_dpao.dpao.config import DPAO_RECIPES, DPAOConfig
 from kgrec_dpao.dpao.phases import fit_with_dpao
 from kgrec_dpao.errors import DataError, UsageError, unknown_name
 from kgrec_dpao.evaluation.metrics import REPORTED_CUTOFFS
-from kgrec_dpao.evaluation.splits import HeldOut, affordable_users, held_out_part
+from kgrec_dpao.evaluation.splits import HeldOut, affordable_users, check_metric, held_out_part
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.model_spec import ModelSpec
@@ -41,7 +41,7 @@ from kgrec_dpao.models.lookup import (
 )
 from kgrec_dpao.models.own_code import PortableModel
 from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
-from kgrec_dpao.pipeline.order import with_order_decided
+from kgrec_dpao.pipeline.order import for_attention, with_order_decided
 from kgrec_dpao.pipeline.refit import refit_trained
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import Search, Settings, plain_settings, read_settings
@@ -86,6 +86,7 @@ class Plan:
         """
         data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
         self.check_suits(data)
+        check_metric(self.asked.get("monitor"), ckg)
         if not len(ckg.valid) and not self.model.tunes_itself:
             logger.warning("This graph has no validation part, so nothing is validated or chosen.")
         plan, share = self.sized_once(data, valid, job), _BEFORE_REFIT_SHARE if refit else 1
@@ -190,6 +191,7 @@ class Plan:
             return self
         training = self.training
         config = with_order_decided(self.model, self.config, training, data, valid, bool(self.dpao))
+        training = for_attention(self.model, config, training, data)
         if isinstance(config, ColdStartConfig) and valid is not None:
             config = config.sized_for(data, valid.relevant.indices)
         if isinstance(training, BackboneTrainerConfig) and isinstance(config, BackboneConfig):

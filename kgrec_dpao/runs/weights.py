@@ -11,7 +11,7 @@ from kgrec_dpao.scoring.base import Arrays
 from kgrec_dpao.scoring.fold_in import EmbeddingRegression
 
 _LAYOUTS = (NODE_TYPES, ("user", "item"), ("item",))  # the node types that a table has rows for
-_TYPE_LOGITS = "recency.type_logits"
+_BY_EVENT_TYPE = ("recency.type_logits", "history_attention.types")
 
 
 def moved_weights(
@@ -27,8 +27,8 @@ def moved_weights(
         table, shape = old[name], fresh[name].shape
         if table.shape == shape:
             weights[name] = table
-        elif name == _TYPE_LOGITS:
-            weights[name] = np.append(table, np.full(shape, table.mean(), table.dtype))[: shape[0]]
+        elif name in _BY_EVENT_TYPE:
+            weights[name] = np.concatenate([table, np.full(shape, table.mean(0))])[: shape[0]]
         else:
             kinds = next(
                 kinds for kinds in layouts if moves.sizes(*kinds) == (len(table), shape[0])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from kgrec_dpao.graph.events import Events
+from kgrec_dpao.scoring.attention import AttentionScorer
 from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Scorer, unprefixed
 from kgrec_dpao.scoring.blend import GRAPH, Blend, FirstStage, first_stage
 from kgrec_dpao.scoring.constant import ConstantScorer
@@ -40,6 +41,7 @@ def load_scorer(
 
 _SCORERS: dict[str, type[ArrayScorer]] = {
     **LINEAR_SCORERS,
+    AttentionScorer.kind: AttentionScorer,
     BuyAgainScorer.kind: BuyAgainScorer,
     ConstantScorer.kind: ConstantScorer,
     EmbeddingScorer.kind: EmbeddingScorer,

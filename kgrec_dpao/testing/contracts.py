@@ -17,7 +17,7 @@ from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import Model, TrainedModel
 from kgrec_dpao.runs.run import Run, load_run
 from kgrec_dpao.runs.train import train
-from kgrec_dpao.testing.graphs import build, random_training_graph, two_tastes
+from kgrec_dpao.testing.graphs import build, random_training_graph, two_tastes, with_times
 
 QUICK_DPAO = {"rounds": 4, "walks": 16, "q_updates": 2, "backbone_steps": 4}
 _NODES = torch.arange(27)  # the users and items of random_training_graph
@@ -145,6 +145,7 @@ class ModelContract:
         brief: dict[str, Any] = {"epochs": 2} if issubclass(model, TrainedModel) else {}
         if "pretrain_epochs" in model.Config.model_fields:
             brief["pretrain_epochs"] = 1
+        ckg = with_times(ckg) if model.needs_times and ckg.events is None else ckg
         return train(ckg, model, **{**brief, **cls.settings, **settings})
 
 
@@ -183,6 +184,8 @@ class BackboneContract(ModelContract):
         assert_same(pruned, whole, list(backbone.parameters()))
 
     def test_a_nodes_depth_changes_only_its_own_vector(self, model: type[LayeredBackbone]) -> None:
+        if not model.depth_sides:
+            pytest.skip("it declares no depths")
         backbone = self._build(model)
         deepest = backbone.constant_depths()
         mixed = deepest.index_fill(0, torch.tensor([3, 14]), 1)

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
+from kgrec_dpao.data.events.ordering import packed
+from kgrec_dpao.data.splits.hashing import mixed
 from kgrec_dpao.graph.build import build_ckg
 from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.events import EventParts, Events
 from kgrec_dpao.graph.training_graph import TrainingGraph
 
 Rows = Sequence[Sequence[str]]
@@ -42,6 +46,16 @@ def two_tastes(n_users: int = 80, n_items: int = 40, per_user: int = 10, seed: i
     ]
     shelves = [(f"item-{item}", "shelf", f"shelf-{item % 4}") for item in range(n_items)]
     return build(pairs, shelves)
+
+
+def with_times(ckg: CKG) -> CKG:
+    """A graph of plain pairs in an arbitrary order, for a model that needs times."""
+
+    def events(pairs: np.ndarray) -> Events:
+        times = mixed(packed(*pairs.T).astype(np.uint64)).astype(np.int32)
+        return Events.of(pairs[:, 0], pairs[:, 1], len(ckg.users), len(ckg.items), times=times)
+
+    return replace(ckg, events=EventParts(*map(events, (ckg.train, ckg.valid, ckg.test))))
 
 
 def random_training_graph(user_triples: bool = False, seed: int = 0) -> TrainingGraph:

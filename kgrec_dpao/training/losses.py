@@ -83,17 +83,25 @@ class SampledSoftmax:
     def __init__(
         self, items: Tensor, temperature: float, negatives: int, in_bfloat16: bool = False
     ) -> None:
-        self._in_bfloat16 = in_bfloat16
+        self.in_bfloat16 = in_bfloat16
         self._items = items  # the node numbers that negative sampling draws from
         self._temperature, self._negatives = temperature, min(negatives, len(items))
 
-    def __call__(self, encode: Encode, users: Tensor, items: Tensor) -> Tensor:
+    def __call__(
+        self,
+        encode: Encode,
+        users: Tensor,
+        items: Tensor,
+        rivals: Callable[[Tensor, Tensor], Tensor] | None = None,
+    ) -> Tensor:
+        """From the groups' users and negatives, ``rivals`` marks which count against whom."""
         distinct, user_of_pair = users.unique(return_inverse=True)
         n_groups = math.ceil(len(distinct) / _GROUP)
         size = math.ceil(len(distinct) / n_groups)
         grouped = torch.cat([distinct, distinct[: n_groups * size - len(distinct)]])
 
-        table, rows = encode(grouped, items, self._draw_negatives(n_groups * self._negatives))
+        negatives = self._draw_negatives(n_groups * self._negatives)
+        table, rows = encode(grouped, items, negatives)
         user_rows, item_rows, negative_rows = rows
         return softmax_loss(
             table,
@@ -102,7 +110,8 @@ class SampledSoftmax:
             user_of_pair,
             item_rows,
             self._temperature,
-            self._in_bfloat16,
+            self.in_bfloat16,
+            rivals(grouped.view(n_groups, size), negatives.view(n_groups, -1)) if rivals else None,
         )
 
     def for_scoring(self, vectors: Tensor) -> Tensor:
@@ -123,6 +132,7 @@ def softmax_loss(
     items: Tensor,
     temperature: float,
     in_bfloat16: bool = False,
+    counts: Tensor | None = None,
 ) -> Tensor:
     """The loss of ``SampledSoftmax``, for rows of a ``table`` of unit vectors.
 
@@ -132,5 +142,5 @@ def softmax_loss(
     own = table.index_select(0, users.flatten()).unflatten(0, users.shape) / temperature
     positive = pair_dots(table, users.flatten()[user_of_pair], items) / temperature
     dtype = torch.bfloat16 if in_bfloat16 else table.dtype
-    partition = log_partition(own, table, negatives, dtype).flatten()
+    partition = log_partition(own, table, negatives, dtype, counts).flatten()
     return F.softplus(partition.index_select(0, user_of_pair) - positive).mean()

@@ -37,20 +37,24 @@ class SequenceReadout(LayeredReadout):
         )
 
 
+def next_item_pairs(model: SequentialBackbone) -> Tensor:
+    """The end of each prefix, in ascending order, with the node number of a next item."""
+    pairs = model.prefixes.next_items(model.data.repeats) + np.array([0, model.data.n_users])
+    if len(pairs) == 0:
+        raise TrainingError(
+            "No user has a target event after an earlier event, so there is no next item to "
+            f"learn from; train a model with {setting('sequential', False)}."
+        )
+    return torch.from_numpy(pairs).int()
+
+
 class NextItemTrainer(BackboneTrainer):
     """A pair is a prefix and a next item. The prefix takes the depth of its user."""
 
     model: SequentialBackbone
 
     def training_pairs(self) -> Tensor:
-        data = self.model.data
-        pairs = self.model.prefixes.next_items(data.repeats) + np.array([0, data.n_users])
-        if len(pairs) == 0:
-            raise TrainingError(
-                "No user has a target event after an earlier event, so there is no next item to "
-                f"learn from; leave out {setting('sequential', True)}."
-            )
-        return torch.from_numpy(pairs).int()
+        return next_item_pairs(self.model)
 
     def losses(self, batch: Tensor, depths: Tensor) -> dict[str, Tensor]:
         model, terms = self.model, dict[str, Tensor]()

@@ -32,14 +32,18 @@ class BackboneTrainer(Trainer):
     config: BackboneTrainerConfig
 
     def __init__(self, model: LayeredBackbone, config: BackboneTrainerConfig) -> None:
-        is_sampled = config.execution == "sampled"
-        is_sparse = is_sampled and config.sparse_updates and not model.is_sequential
+        is_sparse = self.updates_sparsely(model, config)
         # A checkpoint that names no optimiser had dense updates under torchrun.
         is_sparse &= distributed.world_size() == 1 or config.optimiser != "auto"
         super().__init__(model, config, is_sparse)
         model.sparse_gradients = is_sparse
         has_cold_start = model.embedding_mask is not None
         self.loss = make_loss(model.data, config, model.embeddings.device, has_cold_start)
+
+    @staticmethod
+    def updates_sparsely(model: LayeredBackbone, config: BackboneTrainerConfig) -> bool:
+        """Whether a step moves only the embeddings that it read."""
+        return config.execution == "sampled" and config.sparse_updates and not model.is_sequential
 
     def losses(self, batch: Tensor, depths: Tensor) -> dict[str, Tensor]:
         terms: dict[str, Tensor] = {}

@@ -22,6 +22,7 @@ from kgrec_dpao.ops.kernels import use_kernels
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.checkpoints import State, optimiser_state, restore_optimiser
 from kgrec_dpao.training.config import TrainerConfig
+from kgrec_dpao.training.muon import Muon
 from kgrec_dpao.training.row_adam import RowAdam
 
 logger = logging.getLogger(__name__)
@@ -197,7 +198,9 @@ class Trainer(ABC):
     def _optimisers(self) -> list[torch.optim.Optimizer]:
         """Made on first use: torch imports its compiler for them, which an update can skip."""
         embeddings, rate = self.model.embeddings, self.config.learning_rate
-        layers = [weight for weight in self._weights if weight is not embeddings]
+        matrices, layer_rate = self._matrices(), rate * self.config.layer_lr_scale
+        apart = {id(weight) for weight in (embeddings, *matrices)}
+        layers = [weight for weight in self._weights if id(weight) not in apart]
         own: list[torch.optim.Optimizer] = []
         if self.config.optimiser == "row-adam":
             own = [RowAdam(embeddings, rate)]
@@ -205,9 +208,14 @@ class Trainer(ABC):
             own = [torch.optim.SparseAdam([embeddings], rate)]
         groups: list[dict[str, Any]] = [
             {"params": [] if own else [embeddings]},
-            {"params": layers, "lr": rate * self.config.layer_lr_scale},
+            {"params": layers, "lr": layer_rate},
         ]
+        own += [Muon(matrices, layer_rate)] if matrices else []
         return [torch.optim.Adam(groups, rate, fused=True), *own]
+
+    def _matrices(self) -> list[Tensor]:
+        """The weights that Muon trains in place of Adam."""
+        return []
 
     @cached_property
     def _auxiliary_optimiser(self) -> torch.optim.Optimizer:

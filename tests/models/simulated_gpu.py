@@ -126,7 +126,7 @@ def largest_difference(name, settings):
     from tests.support import TRAINED, drifting_log, two_tastes
 
     ckg = two_tastes()
-    if settings.get("sequential"):
+    if settings.get("sequential") or name == "sasrec":
         items = pd.DataFrame({"item": [f"item-{n}" for n in range(40)], "shelf": [*"abcd" * 10]})
         ckg = kg.build_ckg(drifting_log(20, per_user=12), items=items)
     users = np.arange(len(ckg.users))

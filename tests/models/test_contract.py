@@ -11,7 +11,15 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.models import LayeredBackbone, message_graph, pairwise, sum_pool
 from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.testing import BackboneContract, ModelContract
-from tests.support import BACKBONES, QUICK_DPAO, SAMPLED, TRAINED, clear_tastes, two_tastes
+from tests.support import (
+    BACKBONES,
+    QUICK_DPAO,
+    SAMPLED,
+    TRAINED,
+    clear_tastes,
+    two_tastes,
+    with_times,
+)
 
 pytestmark = pytest.mark.slow
 TASTES = two_tastes()
@@ -64,17 +72,21 @@ def test_the_contract_fails_a_pool_that_ignores_the_depths():
         BackboneContract().test_a_nodes_depth_changes_only_its_own_vector(Deepest)
 
 
+def suited(ckg, name):
+    return with_times(ckg) if MODELS[name].needs_times else ckg
+
+
 def quick(ckg, name, **settings):
     brief = {"epochs": 2} if name in TRAINED else {}
     if "pretrain_epochs" in MODELS[name].Config.model_fields:
         brief["pretrain_epochs"] = 1
-    return kg.train(ckg, name, **brief | settings)
+    return kg.train(suited(ckg, name), name, **brief | settings)
 
 
 @pytest.mark.parametrize("name", sorted(set(MODELS) - {"pop", "trending", "buy-again"}))
 def test_defaults_find_planted_tastes(name):
     slow = {"epochs": 30} if name in ("cgkr", "kgpolicy") else {}
-    runs = kg.train(clear_tastes(), "pop"), kg.train(clear_tastes(), name, **slow)
+    runs = kg.train(clear_tastes(), "pop"), kg.train(suited(clear_tastes(), name), name, **slow)
     pop, own = (run.evaluate(10)["test"] for run in runs)
     assert own["recall@10"] > 1.5 * pop["recall@10"]
 

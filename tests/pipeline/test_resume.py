@@ -20,7 +20,7 @@ from kgrec_dpao.storage.locks import occupied
 from kgrec_dpao.training import checkpoints
 from kgrec_dpao.training.trainer import Trainer
 from tests.pipeline.children import CONTEXT, run_command, started
-from tests.support import QUICK_DPAO, TRAINED, elsewhere, two_tastes
+from tests.support import QUICK_DPAO, TRAINED, elsewhere, two_tastes, with_times
 
 pytestmark = pytest.mark.slow(first=True)
 ROOT = Path(__file__).resolve().parents[2]
@@ -69,6 +69,8 @@ def test_every_model_resumes_exactly_after_ctrl_c(name, kgrec, answer, monkeypat
         name,
         *["--set=pretrain_epochs=1"] * (name in ("cgkr", "kgpolicy")),
     ]
+    if name == "sasrec":
+        with_times(two_tastes()).save("tastes", force=True)
     answer(*command, "--out", "whole")
     failing_at(monkeypatch, Trainer, "step", 8, KeyboardInterrupt)
     result = kgrec(*command, "--out", "broken")

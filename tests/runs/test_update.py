@@ -27,6 +27,7 @@ MODELS = {
     **{name: {} for name in ("trending", "itemknn", "ease", "gfcf", "chebycf", "als")},
     **{name: {"epochs": 1} for name in ("bpr", "fm", "cke", "kgcn", "ripplenet")},
     "lightgcn": {"epochs": 1, "sequential": False},
+    "sasrec": {"epochs": 1},
     "kgin": {"epochs": 1, "sequential": True, "dpao": True, **QUICK_DPAO},
 }
 

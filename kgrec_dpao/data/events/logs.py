@@ -18,7 +18,19 @@ from kgrec_dpao.data.guess import log as guess
 from kgrec_dpao.data.guess.headers import Expected
 from kgrec_dpao.data.guess.layout import guess_layout
 from kgrec_dpao.data.guess.placeholders import with_guest_zero, with_placeholders
-from kgrec_dpao.data.guess.roles import BASKET, EVENT, ITEM, MONEY, RATING, TIME, USER, WEIGHT, Role
+from kgrec_dpao.data.guess.roles import (
+    BASKET,
+    EVENT,
+    HISTORY,
+    ITEM,
+    MONEY,
+    NEXT_ITEM,
+    RATING,
+    TIME,
+    USER,
+    WEIGHT,
+    Role,
+)
 from kgrec_dpao.data.ids import as_ids, as_text, cell_text
 from kgrec_dpao.data.io.lists import parse_lists
 from kgrec_dpao.data.io.sources import Source, TableSources
@@ -198,6 +210,7 @@ def _guess_roles(source: Source, encoding: str, options: LogOptions) -> TableSpe
     earlier = {name: column for name, column in earlier.items() if not roles[name].given}
     roles |= {name: roles[name].preferring(column.name) for name, column in earlier.items()}
     in_header = [roles[name] for name in ("user", "item", "rating", "time")]
+    in_header += [HISTORY, NEXT_ITEM] * options.is_held_out
     layout = guess_layout(source, Expected(in_header, needed=1), encoding)
     if options.is_held_out and (cases := guess.guess_cases(layout, options.item_sep)):
         return cases
