@@ -1,6 +1,7 @@
 """Explanations: plain reasons, and the paths in the graph that carry the model's attribution."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain, zip_longest
 from typing import NamedTuple
@@ -141,7 +142,7 @@ class Explainer:
             by_model.append(self._best(finder, describer, query, paths, weights, k))
             meanings += [attribution.meaning] if len(weights) else []
         # The models of a blend take turns: one's few merged paths would hide the other's many.
-        found = [path for path in chain(*zip_longest(*by_model)) if path]
+        found = _merged(path for path in chain(*zip_longest(*by_model)) if path)
         found = sorted(found, key=lambda path: path["weight"] <= 0)[:k]
         summary = f"The weights are {', and '.join(meanings)}."
         if not found:
@@ -254,3 +255,12 @@ class Explainer:
 
 def _reads_the_same(path: Path, other: Path) -> bool:
     return (path["nodes"], path["text"]) == (other["nodes"], other["text"])
+
+
+def _merged(paths: Iterable[Path]) -> list[Path]:
+    """A path that two models follow is shown once, with both weights."""
+    merged: dict[tuple[str, ...], Path] = {}
+    for path in paths:
+        first = merged.setdefault((*path["nodes"], *path["relations"]), {**path, "weight": 0.0})
+        first["weight"] += path["weight"]
+    return [*merged.values()]

@@ -48,6 +48,7 @@ def test_paths_run_from_the_users_events_over_training_edges_alone(name):
         paths = run.explain(ckg.users[user], ckg.items[item], k=20, name_users=True)["paths"]
         assert paths
         assert paths == sorted(paths, key=lambda path: -path["weight"])
+        assert len({(*path["nodes"], *path["relations"]) for path in paths}) == len(paths)
         for path in paths:
             nodes = list(zip(path["types"], path["nodes"], strict=True))
             assert len(set(nodes)) == len(nodes)
