@@ -110,9 +110,11 @@ def _with_examples(document: dict[str, Any], served: Served) -> dict[str, Any]:
         "/score": {"pairs": [{"user": "USER", "item": first}]},
         "/explain": {"history": [first], "item": second},
         "/events": {"events": [{"user": "USER", "item": first, "type": "view"}]},
+        "/items": {"items": [{"item": first, "available": True}]},
     }.items():
-        if route := document["paths"].get(path):
-            route["post"]["requestBody"]["content"]["application/json"]["example"] = example
+        for route in document["paths"].get(path, {}).values():
+            if "requestBody" in route:
+                route["requestBody"]["content"]["application/json"]["example"] = example
     return document
 
 

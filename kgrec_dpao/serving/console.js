@@ -184,10 +184,11 @@ async function recommendations(view) {
   if (!isOwn) query.push(["placement", view]);
   const saysWhy = view === "cart" || view === "buy-again";
   const { recommendations: rows, warnings } = await ask("recommend", saysWhy ? [...query, ["reasons", true]] : query);
-  const isUnknown = !saysWhy && rows[0]?.source === "popular" && !warnings.length;
-  const shown = ranked(rows, warnings, (row) => [...(saysWhy || isUnknown ? [] : [whyButton(row)]), ...ruleButtons(row)]);
-  if (isUnknown) shown.notes.push(line("error", "Unknown user, who would get these popular items."));
-  return shown;
+  if (!saysWhy && rows[0]?.source === "popular" && !warnings.length) {
+    const popular = link("the popular items", (next) => next.delete("user"));
+    return { notes: [element("p", { className: "error" }, "Unknown user. The server would answer with ", popular, ".")], rows: [] };
+  }
+  return ranked(rows, warnings, (row) => [...(saysWhy ? [] : [whyButton(row)]), ...ruleButtons(row)]);
 }
 
 const itemHeading = (view, name) => `${{ similar: "Similar to", together: "Bought with", audience: "Customers for" }[view]} ${name}`;
@@ -198,6 +199,8 @@ async function itemList(view, item) {
   const query = isOfUsers ? [...only("item", "k", "offset"), ...seen] : only("item", "user", ...CONTROLS);
   const [answer, name] = await Promise.all([ask(view, [...query, ["reasons", true]]), lookUpName(item)]);
   const shown = ranked(answer[isOfUsers ? "users" : view], answer.warnings, (row) => (isOfUsers ? [] : [addButton(row), ...ruleButtons(row)]));
+  const hasItemControls = only(...Object.keys(RULES), "max_per", "diversity").length > 0;
+  if (isOfUsers && hasItemControls) shown.notes.push(line("notice", "The filters and rules above choose items, so they leave this list of users as it is."));
   const back = link("← Back to the list", (next) => next.delete("item"));
   shown.notes.unshift(element("p", { className: "quiet" }, back));
   return { ...shown, heading: itemHeading(view, name) };
@@ -272,6 +275,7 @@ function tastes(intents) {
   for (const { share, relations } of intents) {
     for (const { name, weight } of relations) shares.set(name, (shares.get(name) ?? 0) + share * weight);
   }
+  if (shares.size < 2) return []; // with one kind of link, everyone goes by it
   return [...shares].sort((a, b) => b[1] - a[1]).slice(0, 3).map(([name]) => inWords(name));
 }
 

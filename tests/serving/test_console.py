@@ -182,9 +182,7 @@ def test_enter_takes_no_guess_and_leaves_no_other_users_list(open_page, address,
         search(page, "#user", text)
         expect(page.locator("#results .error")).to_contain_text("Unknown user")
         expect(page.locator("#user-search .matches button:visible")).to_have_count(suggestions)
-        popular = run.recommend(text, allow_unknown=True)
-        expect_list(page, f"Recommendations for {text}", popular)
-        expect(page.locator("#beside .name")).to_have_count(0)
+        expect(page.locator("main .name")).to_have_count(0)
     for text, first in (("matrix 2", "Matrix: Part II"), ("SKU-101", "id SKU-101")):
         search(page, "#item", text)
         expect(page.locator("#item-search .matches button").first).to_contain_text(first)
@@ -193,6 +191,11 @@ def test_enter_takes_no_guess_and_leaves_no_other_users_list(open_page, address,
     page.keyboard.press("Enter")
     expect(page.locator("#chips .history")).to_have_count(1)
     expect(page.locator("#item")).to_be_focused()
+
+
+def test_an_audience_says_that_filters_of_items_leave_it_alone(open_page, address):
+    page = open_page(f"{address}/?item=SKU-101&view=audience&where=category%3DCamping")
+    expect(page.locator("#results .notice")).to_contain_text("leave this list of users")
 
 
 def test_the_opening_list_obeys_the_controls(open_page, address):

@@ -226,11 +226,12 @@ def test_head_is_get_without_the_body(server, path):
 
 def test_the_examples_in_the_docs_work(server):
     paths = server.get("/openapi.json").json()["paths"]
-    posts = {path: methods["post"] for path, methods in paths.items() if "post" in methods}
-    assert len(posts) >= 4
-    for path, post in posts.items():
-        example = post["requestBody"]["content"]["application/json"]["example"]
-        server.post(path, json=example).raise_for_status()
+    routes = [(method, path, x) for path in paths for method, x in paths[path].items()]
+    with_body = [route for route in routes if "requestBody" in route[2]]
+    assert len(with_body) >= 4
+    for method, path, route in with_body:
+        example = route["requestBody"]["content"]["application/json"]["example"]
+        server.request(method, path, json=example).raise_for_status()
 
 
 def test_sigterm_ends_it_during_a_half_sent_request(serving, folder):
