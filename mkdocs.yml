@@ -5,6 +5,7 @@ theme:
   highlightjs: false
   navigation_depth: 3
 extra_css: [manual.css]
+markdown_extensions: [def_list]
 hooks: [docs/reference.py]
 exclude_docs: /*.py
 validation:
@@ -19,6 +20,7 @@ plugins:
             show_root_full_path: false
             show_source: false
             show_bases: false
+            show_labels: false
             heading_level: 3
             members_order: source
             extensions: [docs/docstrings.py]

@@ -17,8 +17,18 @@ from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.pipeline.reference import described_settings
 from kgrec_dpao.reports.glossary import defined
 from kgrec_dpao.runs import folders
+from kgrec_dpao.serving.access import Access
 from kgrec_dpao.serving.app import make_app
 from kgrec_dpao.studies import study
+
+KINDS = {
+    "array": "list",
+    "boolean": "true or false",
+    "integer": "whole number",
+    "number": "number",
+    "object": "mapping",
+    "string": "text",
+}
 
 
 def on_page_markdown(markdown, **_):
@@ -48,19 +58,26 @@ def commands():
             yield f"### {command.name}\n\n{inspect.cleandoc(command.help)}"
             yield "```console\n" + "".join(f"$ {line}\n" for line in command.examples) + "```"
             for title, options in command.option_groups(context).items():
-                rows = (help_row(option, context) for option in options)
-                cells = ((code(*re.split(", | / ", flags)), escaped(text)) for flags, text in rows)
-                yield table((title, ""), cells)
+                yield f"#### {title}"
+                for flags, text in (help_row(option, context) for option in options):
+                    yield f"{code(*re.split(', | / ', flags))}\n:   {escaped(text)}"
 
 
 def models():
     def row(name, model):
+        summary = re.split(r"\.(?:\s|$)", re.sub(r" \([A-Z][^)]+\d\)", "", model.__doc__))[0]
         triples = "needed" if model.needs_triples else "used" if model.uses_triples else ""
-        can = model.depth_sides, model.takes_new_users, model.takes_new_items
-        link = f"[`{name}`](api.md#kgrec_dpao.models.{model.__name__})"
-        return link, model.paper, triples, *("yes" if each else "" for each in can)
+        sides = " and ".join(f"{side}s" for side in model.depth_sides)
+        new = {"users": model.takes_new_users, "items": model.takes_new_items}
+        return (
+            f"[`{name}`](api.md#kgrec_dpao.models.{model.__name__})",
+            f"{summary}.<br><small>{model.paper}</small>",
+            triples,
+            sides,
+            " and ".join(kind for kind, is_taken in new.items() if is_taken),
+        )
 
-    header = "`--backbone`", "Source", "Triples", "DPAO", "New users", "New items"
+    header = "Name", "What it is", "Triples", "DPAO for", "Takes new"
     yield table(header, (row(*each) for each in MODELS.items()))
 
 
@@ -83,11 +100,11 @@ def metrics():
 
 
 def routes():
-    document = make_app(kg.train(demo_ckg(), "pop")).openapi()
+    document = make_app(kg.train(demo_ckg(), "pop"), Access(console=True)).openapi()
     schemas = document["components"]["schemas"]
 
     def fields(schema, prefix=""):
-        """Each field of a JSON body, followed by those of its records."""
+        """Each field of a JSON body. A list of records stands for their fields."""
         model = schemas[schema["$ref"].rpartition("/")[2]]
         for name, field in model["properties"].items():
             if "$ref" in field.get("items", ()):
@@ -95,24 +112,35 @@ def routes():
             else:
                 yield prefix + name, field, name in model.get("required", ())
 
-    def row(name, field, is_required):
-        notes = "Required." * is_required, field.get("description", "")
-        choices = f"One of {code(*field['enum'])}." if "enum" in field else ""
-        most = f"At most {field['maximum']:,.0f}." if "maximum" in field else ""
-        return code(name), " ".join((*notes, choices, most))
+    def parameters(route):
+        asked = [(p["name"], p["schema"], p["required"]) for p in route.get("parameters", ())]
+        if body := route.get("requestBody"):
+            asked += fields(body["content"]["application/json"]["schema"])
+        return {name: row(name, *rest) for name, *rest in asked}
 
+    def row(name, field, is_required):
+        form = field.get("anyOf", [field])[0]
+        kind = code(*form["enum"]) if "enum" in form else KINDS[form.get("type", "object")]
+        if most := form.get("maximum") or form.get("maxItems"):
+            kind += f", at most {most:,.0f}"
+        return code(name), kind + ", required" * is_required, field.get("description", "")
+
+    header = "Parameter", "Value", "Meaning"
+    controls = parameters(document["paths"]["/popular"]["get"])
     for path, methods in sorted(document["paths"].items()):
-        rows = {}
-        for route in reversed(methods.values()):
-            asked = [(p["name"], p["schema"], p["required"]) for p in route.get("parameters", ())]
-            if body := route.get("requestBody"):
-                asked += fields(body["content"]["application/json"]["schema"])
-            rows |= dict(row(*each) for each in asked)
         yield f"## {path}"
+        shown = {}
         for method, route in methods.items():
-            yield f"**{method.upper()}.** {route['description']}"
-        if rows:
-            yield table(("Parameter", "Meaning"), rows.items())
+            own, text = parameters(route), f"**{method.upper()}.** {route['description']}"
+            if controls.keys() <= own.keys():
+                own = {name: own[name] for name in own if name not in controls}
+                text += " It takes the [list controls](#list-controls)."
+            yield text
+            if own and own != shown:
+                yield table(header, own.values())
+            shown = own
+    yield "## List controls"
+    yield table(header, controls.values())
     errors = document["paths"]["/recommend"]["get"]["responses"].items()
     yield '## Errors\n\nAn error is `{"error": text}`, with one of these statuses.'
     yield table(("Status", "Cause"), ((s, e["description"]) for s, e in errors if s != "200"))
