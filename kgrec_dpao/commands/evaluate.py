@@ -20,7 +20,6 @@ from kgrec_dpao.commands.printing import print_lines, print_metrics, print_table
 from kgrec_dpao.commands.tables import later_log_options, sources_option
 
 logger = logging.getLogger(__name__)
-_CASES = 1000
 REFUSED = 3  # the exit status where a run is worse than the first
 
 
@@ -83,19 +82,20 @@ def evaluate(
     one is significantly worse.
     """
     _check_flags(len(folder), later)
-    if (lists or placements) and later["interactions"]:
-        flag = "--lists" if lists else "--placements"
-        raise click.UsageError(f"{flag} is about the test part; leave out --interactions.")
+    if lists and later["interactions"]:
+        raise click.UsageError("--lists is about the test part; leave out --interactions.")
     from kgrec_dpao.inference.export import write_tables
     from kgrec_dpao.machine import reusing_memory, using_threads
+    from kgrec_dpao.runs.placement_scores import CASES
 
     with using_threads(threads), reusing_memory():
         runs = {str(path): open_run(path, device) for path in folder}
         if later["interactions"]:
+            later["placements"] = placements
             return _on_later_events([*map(str, folder)], runs, cutoffs, max_users, as_json, later)
         results = runs[str(folder[0])].evaluate(cutoffs, max_users)
         if placements:
-            table = runs[str(folder[0])].evaluate_placements(cutoffs, max_users or _CASES)
+            table = runs[str(folder[0])].evaluate_placements(cutoffs, max_users or CASES)
             results["placements"] = table.to_dict("records")
         if lists:
             write_tables([runs[str(folder[0])].scored_lists(max(cutoffs), max_users)], lists, force)
@@ -106,9 +106,7 @@ def evaluate(
         print_json({"run": str(folder[0])} | results)
     else:
         print_metrics(results)
-        if placements:
-            print_lines([""])
-            print_table([list(table), *table.round(4).itertuples(index=False)])
+        _print_placements(results, "Placements")
 
 
 def _check_flags(n_runs: int, later: dict[str, Any]) -> None:
@@ -139,8 +137,17 @@ def _on_later_events(
         print_json((results["runs"][0] if len(names) == 1 else {}) | results)
     else:
         _print_comparison(results)
+        for result in results["runs"]:
+            _print_placements(result, f"Placements of {result['run']}")
     if results["refused"]:
         raise click.exceptions.Exit(REFUSED)
+
+
+def _print_placements(result: dict[str, Any], title: str) -> None:
+    if rows := result.get("placements"):
+        print_lines(["", title])
+        cells = ([f"{x:.4f}" if isinstance(x, float) else x for x in row.values()] for row in rows)
+        print_table([[*rows[0]], *cells])
 
 
 def _print_comparison(results: dict[str, Any]) -> None:

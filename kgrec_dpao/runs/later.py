@@ -24,7 +24,7 @@ from kgrec_dpao.evaluation.metrics import (
 )
 from kgrec_dpao.evaluation.significance import FEWEST_USERS, LEVEL, TOLERANCE, Outcome, paired_test
 from kgrec_dpao.graph.later_events import is_known, read_events
-from kgrec_dpao.runs.placement_scores import before, in_stock
+from kgrec_dpao.runs.placement_scores import CASES, before, in_stock, later_placement_scores
 from kgrec_dpao.runs.run import Run
 from kgrec_dpao.runs.scores import cutoffs
 from kgrec_dpao.runs.state import RunState
@@ -43,6 +43,7 @@ def evaluate(
     metric: str | None = None,
     tolerance: float = TOLERANCE,
     max_users: int | None = None,
+    placements: bool = False,
     **reading: Any,
 ) -> dict[str, Any]:
     """Score runs on later events, and test each of the others against the first.
@@ -57,6 +58,7 @@ def evaluate(
         interactions: Tables, which are read as the first run's log was.
         metric: The one to compare by. By default, nDCG at the largest ``k``.
         max_users: Score a fixed sample of the users.
+        placements: Also give each run the rows of ``Run.evaluate_placements``, on these events.
         reading: ``user_col``, ``date_order`` and the like, as in ``build_ckg``.
 
     >>> import pandas as pd
@@ -82,9 +84,12 @@ def evaluate(
     scores = [task.per_user(run, sorted({*ks, cutoff_of(metric)})) for run in task.runs]
 
     results: list[dict[str, Any]] = []
-    for source, own in zip(given, scores, strict=True):
+    for source, run, own in zip(given, task.runs, scores, strict=True):
         means = {name: float(values.mean()) for name, values in own.items()}
         result: dict[str, Any] = {"run": str(source), "test": means}
+        if placements:
+            table = later_placement_scores(run, task.rows, ks, max_users or CASES)
+            result["placements"] = table.to_dict("records")
         if results:
             gap = _difference(own[metric], scores[0][metric], len(given) - 1, tolerance)
             is_refused = gap["sign"] < 0 and -gap["mean"] > tolerance * gap["base"]
@@ -121,6 +126,7 @@ class _Task:
     """The pairs to be found, by id, since each run numbers its users and items in its own way."""
 
     runs: list[RunState]  # without the events that are to be found
+    rows: pd.DataFrame  # those events
     pairs: pd.DataFrame  # with what was spent on each
     counts: dict[str, int]
 
@@ -168,7 +174,7 @@ class _Task:
             "skipped_seen_events": int(is_seen.sum()),
             "skipped_repeats": int(is_repeat.sum()),
         }
-        return cls(runs, pairs, counts)
+        return cls(runs, rows, pairs, counts)
 
     @property
     def has_values(self) -> bool:

@@ -9,10 +9,13 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import stdtrit
 
+from kgrec_dpao.caller import option
 from kgrec_dpao.data.attributes.catalogue import SOLD_OUT
+from kgrec_dpao.data.events.roles import as_times
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.evaluation.metrics import user_metrics
+from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.events import EventParts, Events
 from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.inference import controls as asked
@@ -21,9 +24,11 @@ from kgrec_dpao.inference.diversity import cosines
 from kgrec_dpao.inference.ids import row_of
 from kgrec_dpao.inference.lists import Columns
 from kgrec_dpao.runs.state import RunState
+from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.scoring.ranking import top_k
 
 Part = Literal["valid", "test"]
+CASES = 1000  # of each placement, by default
 _BEST_SELLERS = "best sellers"
 
 
@@ -60,13 +65,45 @@ def placement_scores(
     run: RunState, ks: Sequence[int], most: int, part: Part = "test"
 ) -> pd.DataFrame:
     """See ``Run.evaluate_placements``."""
-    if len(getattr(run.ckg, part)) == 0:
+    ckg = run.ckg
+    if len(getattr(ckg, part)) == 0:
         raise UsageError(
-            "This run holds no events out, so its placements cannot be scored; score a run that "
-            "is neither final nor updated."
+            "This run holds no events out, so its placements can only be scored on later ones; "
+            f"give those to evaluate as {option('interactions')}."
         )
+    pairs = pair_matrix(getattr(ckg, part), len(ckg.users), len(ckg.items))
+    events = getattr(ckg.events, part) if ckg.events else Events.from_matrix(pairs)
+    again = _buying_again(ckg, refit=part == "test")
+    return _scores(_Tasks(before(in_stock(run), part), pairs, events, again, max(ks), most), ks)
+
+
+def later_placement_scores(
+    run: RunState, rows: pd.DataFrame, ks: Sequence[int], most: int
+) -> pd.DataFrame:
+    """The same on target events that the run lacks, as far as it has their users and items."""
+    ckg = run.ckg
+    users, items = ckg.users.positions(rows["user"]), ckg.items.positions(rows["item"])
+    inside = (users >= 0) & (items >= 0)
+    rows, shape = rows[inside], (len(ckg.users), len(ckg.items))
+    times = as_times(rows["time"]) if "time" in rows else None
+    events = Events.of(
+        users[inside], items[inside], *shape, times=times, baskets=rows.get("basket")
+    )
+    if not ckg.repeats:  # no list may hold one
+        events = events.where(~events.is_among(run.recommender.audiences.targets))
+    again = _buying_again(ckg, refit=True)
+    return _scores(_Tasks(run, events.binary, events, again, max(ks), most), ks)
+
+
+def _buying_again(ckg: CKG, refit: bool) -> Scorer | None:
+    from kgrec_dpao.runs.baselines import baseline  # needs torch
+
+    return baseline("buy-again", ckg, refit) if ckg.repeats else None
+
+
+def _scores(tasks: "_Tasks", ks: Sequence[int]) -> pd.DataFrame:
     rows = []
-    for placement, rule, metric, found in _Tasks(run, part, max(ks), most).each():
+    for placement, rule, metric, found in tasks.each():
         cases = [*found]
         sizes = np.array([len(case.wanted) for case in cases])
         hits = np.zeros((2, len(cases), max(ks)), dtype=bool)
@@ -93,18 +130,22 @@ def _margin(gaps: np.ndarray, owners: list[int]) -> float:
 class _Tasks:
     """Lists come from the pipeline that serves them. Samples are the same for every model."""
 
-    def __init__(self, run: RunState, part: Part, k: int, most: int) -> None:
-        from kgrec_dpao.runs.baselines import baseline  # needs torch
-
-        ckg, self._k, self._most = run.ckg, k, most
-        self._ckg, self._own = ckg, before(in_stock(run), part).recommender
+    def __init__(
+        self,
+        run: RunState,
+        pairs: sparse.csr_array,
+        events: Events,
+        again: Scorer | None,
+        k: int,
+        most: int,
+    ) -> None:
+        """``pairs`` are to be found, and ``events`` has their baskets. ``run`` knows neither."""
+        self._ckg, self._own, self._later, self._events = run.ckg, run.recommender, pairs, events
+        self._again, self._k, self._most = again, k, most
         self._audiences, self._past = self._own.audiences, self._own.audiences.targets
-        self._later = pair_matrix(getattr(ckg, part), *self._past.shape)
-        self._events = getattr(ckg.events, part) if ckg.events else Events.from_matrix(self._later)
         self._new = (self._later > self._past).tocsr()
         self._has_past = np.diff(self._past.indptr) > 0
         self._sales = self._audiences.events.with_role(TARGET).matrix().sum(axis=0)
-        self._again = baseline("buy-again", ckg, part == "test") if ckg.repeats else None
 
     def each(self) -> Iterator[tuple[str, str, str, Iterable[_Case]]]:
         """Each placement with its rule, its metric and its cases."""

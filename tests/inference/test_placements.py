@@ -202,6 +202,19 @@ def test_evaluate_scores_each_placement_on_held_out_events_alone(answer):
         kg.train(run.ckg.unsplit(), "pop").evaluate_placements()
 
 
+def test_a_final_run_is_scored_on_later_baskets(answer, kgrec):
+    log = grocer()
+    is_later = log["time"] >= "2024-03-11"
+    kg.train(kg.build_ckg(log[~is_later], GOODS, repeats=True), "pop", final=True).save("run")
+    log.to_csv("all.csv", index=False)  # an export may overlap with what the run has
+    asked = "evaluate", "run", "--placements", "--interactions", "all.csv", "-k", 3
+    scores = pd.DataFrame(answer(*asked)["placements"]).set_index("placement")
+    baskets = log[is_later & (log["user"] != "")]["order_id"].nunique()
+    assert scores.loc["together", "cases"] == scores.loc["guest's cart", "cases"] == baskets
+    assert scores.loc["customer's cart", "score"] > 0.8
+    assert "guest's cart" in kgrec(*asked, "--max-users", 3).stdout
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def url(request):
     return "sqlite:///shop.db" if request.param == "sqlite" else request.getfixturevalue("postgres")
