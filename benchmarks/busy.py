@@ -3,7 +3,8 @@
 python benchmarks/busy.py [SPINS ...]
 
 Run it on an idle Linux machine. It confines itself to --threads cores, and trains alone and then
-beside one busy process per core. 300000 is OpenMP's own number, and ``default`` is the program's.
+beside one busy process per core. A number of spins holds throughout: 300000 is OpenMP's own.
+``default`` is what the program does, which depends on the load.
 """
 
 import os
@@ -30,24 +31,24 @@ def busy_processes(count: int) -> Iterator[None]:
             process.wait()
 
 
-def seconds(spins: str, epochs: int) -> float:
-    variables = {} if spins == "default" else {"GOMP_SPINCOUNT": spins}
+def seconds(spins: str, flags: list[str]) -> float:
+    variables = {} if spins == "default" else {"GOMP_SPINCOUNT": spins, "OMP_WAIT_POLICY": "active"}
     with TemporaryDirectory() as folder, environment(variables):
-        flags = "--dataset", "demo", "--backbone", "kgin", "--dpao", "--epochs", epochs
+        flags = ["--dataset", "demo", "--backbone", "kgin", "--dpao", *flags]
         return kgrec("train", *flags, "--out", f"{folder}/run")["seconds"]
 
 
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("spins", nargs="*", default=["300000", "default", "0"])
-    parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--repeats", type=int, default=3)
-    args = parser.parse_args()
+    parser.epilog = "Other flags go to train."
+    args, flags = parser.parse_known_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
 
     def medians(others: int) -> list[float]:
         with busy_processes(others):
-            turns = [[seconds(n, args.epochs) for n in args.spins] for _ in range(args.repeats)]
+            turns = [[seconds(n, flags) for n in args.spins] for _ in range(args.repeats)]
         return [*map(median, zip(*turns, strict=True))]
 
     rows = zip(args.spins, medians(0), medians(args.threads), strict=True)

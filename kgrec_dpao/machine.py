@@ -21,6 +21,7 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from kgrec_dpao.caller import option
+from kgrec_dpao.contention import yielding_cores
 from kgrec_dpao.errors import UsageError
 
 if TYPE_CHECKING:
@@ -50,9 +51,8 @@ _USUAL_MALLOC = {
     _M_MMAP_MAX: 65536,
 }
 _LARGEST_REUSED_BLOCK = 120 << 20  # the gaps that larger ones leave would add gigabytes
-# An idle OpenMP thread spins before it sleeps, by default for milliseconds. Beside other work it
-# then holds the core that its partner needs. benchmarks/busy.py times both sides of the trade.
-# A tenth of this count makes an idle machine about a fifth slower.
+# Idle threads of OpenMP and OpenBLAS spin before they sleep, by default for milliseconds and for a
+# tenth of a second. A tenth of this count makes an idle machine about a fifth slower.
 _BRIEF_SPINNING = {"GOMP_SPINCOUNT": "100000", "OPENBLAS_THREAD_TIMEOUT": "20"}
 
 _gpu: ContextVar[torch.device | None] = ContextVar("gpu", default=None)
@@ -269,7 +269,7 @@ def reusing_memory() -> Iterator[None]:
 @contextmanager
 def computing(seed: int, threads: int | None, device: torch.device) -> Iterator[None]:
     """What every training runs under."""
-    with using_threads(threads), using_device(device), seeded(seed, device):
+    with using_threads(threads), yielding_cores(), using_device(device), seeded(seed, device):
         yield
 
 

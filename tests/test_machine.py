@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -9,7 +11,7 @@ import torch
 from threadpoolctl import threadpool_info
 
 import kgrec_dpao as kg
-from kgrec_dpao import machine
+from kgrec_dpao import contention, machine
 from tests.support import two_tastes
 
 FREE = 10**12
@@ -134,3 +136,30 @@ def test_the_address_space_limit_counts(monkeypatch):
     used = psutil.Process().memory_info().vms
     monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (used + 10**8, -1))
     assert machine.available_memory() == pytest.approx(1e8, rel=0.2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="libgomp's rule, and the kernel's counts")
+def test_a_spare_team_sleeps_only_while_threads_wait_for_cores(monkeypatch):
+    def times():
+        counts[0] += 100
+        counts[1] += waiting
+        return {"1": tuple(counts)}
+
+    def until_spare_threads_are(count):
+        give_up = time.monotonic() + 60
+        while len({*Path("/proc/self/task").iterdir()} - before) != count:
+            assert time.monotonic() < give_up
+            time.sleep(0.01)
+
+    assert str(os.getpid()) in contention._times()
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    monkeypatch.setattr(contention, "_PERIOD", 0.01)
+    monkeypatch.setattr(contention, "_times", times)
+    counts, waiting = [0, 0], 10
+    with machine.using_threads(2):
+        before = {*Path("/proc/self/task").iterdir()}
+        with contention.yielding_cores():
+            for waiting, threads in (10, 1), (90, 3), (10, 1), (90, 3):  # noqa: B007
+                until_spare_threads_are(threads)  # the watcher, and a team of two
+            assert torch.get_num_threads() == 2
+        until_spare_threads_are(0)
