@@ -168,13 +168,14 @@ async def send_events(port: int, events: list[dict[str, str]], waits: dict[str, 
 
 
 def events_for(ckg: kg.CKG, count: int, label: object) -> list[dict[str, str]]:
-    """Of random users, as the lists are. Every fiftieth is a refund."""
-    pairs = ckg.train[np.random.default_rng(count).integers(len(ckg.train), size=count)]
-    users = np.random.default_rng(count).choice(np.unique(ckg.train[:, 0]), count)
+    """Of random users, as the lists are. Every fiftieth is a refund of what its user has bought."""
+    rng = np.random.default_rng(count)
+    buyers, items = ckg.train[rng.integers(len(ckg.train), size=count)].T
+    users = rng.choice(np.unique(ckg.train[:, 0]), count)
     return [
-        {"user": ckg.users[user], "item": ckg.items[item], "answer": f"{label}-{number}"}
-        | ({} if number % 50 else {"type": "refund"})
-        for number, (user, item) in enumerate(zip(users, pairs[:, 1], strict=True))
+        {"item": ckg.items[item], "answer": f"{label}-{n}"}
+        | ({"user": ckg.users[user]} if n % 50 else {"user": ckg.users[buyer], "type": "refund"})
+        for n, (user, buyer, item) in enumerate(zip(users, buyers, items, strict=True))
     ]
 
 
@@ -224,7 +225,7 @@ def requests_for(ckg: kg.CKG) -> dict[str, list[str]]:
 
 
 def measure(python: Path, folder: Path, workers: int, seconds: float, kills: int) -> None:
-    ckg, starts, waits = kg.load_run(folder).ckg, [], {}
+    ckg, starts, waits = kg.load_run(folder).ckg, [], {CLIENTS // 4: {}, CLIENTS: {}}
     requests, events = (
         requests_for(ckg),
         events_for(ckg, int(2 * seconds * EVENTS_A_SECOND), "load"),
@@ -253,8 +254,9 @@ def measure(python: Path, folder: Path, workers: int, seconds: float, kills: int
                 asyncio.run(ask(server.port, paths[-1]))  # the first may build an index
                 yield [name, *under_load(server, paths, 1, lambda: asyncio.sleep(seconds / 3))]
             name = f"Lists, with {EVENTS_A_SECOND} events a second"
-            for half, clients in enumerate([CLIENTS // 4, CLIENTS]):
-                writing = partial(send_events, server.port, events[half::2], waits)
+            for half, clients in enumerate(waits):
+                own = events[half * len(events) // 2 :][: len(events) // 2]
+                writing = partial(send_events, server.port, own, waits[clients])
                 yield [name, *under_load(server, lists, clients, writing)]
 
         with serving(python, link, workers) as server:
@@ -263,9 +265,10 @@ def measure(python: Path, folder: Path, workers: int, seconds: float, kills: int
             print(f"\n{folder.name}, {workers=}: the first answer takes {start:.2f} s, {used}.")
             header = ["Requests", "Clients", "Per second", "Median ms", "99%", "Slowest"]
             print_table([*header, "CPU ms each", "Failed", "MB after"], stages())
-        median, slow = 1000 * np.quantile([*waits.values()], [0.5, 0.99])
-        print(f"{len(waits):,} of {len(events):,} events were acknowledged,", end=" ")
-        print(f"half within {median:.1f} ms and 99% within {slow:.1f} ms.")
+        for clients, own in waits.items():
+            median, slow = 1000 * np.quantile([*own.values()], [0.5, 0.99])
+            print(f"At {clients} clients, {len(own):,} of {len(events) // 2:,} events", end=" ")
+            print(f"were acknowledged, half within {median:.1f} ms and 99% within {slow:.1f} ms.")
         across_kills(python, link, ckg, workers, kills)
 
 
