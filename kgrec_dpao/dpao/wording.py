@@ -23,7 +23,7 @@ def describe_check(check: Mapping[str, Any]) -> str:
     if check["kept"] == "weighted":  # a run of format 3
         return f"DPAO reads {hops(check['weighted']['depth'])}, with a weight for each."
     if check["kept"] == "fixed":
-        return f"DPAO reads {pair}. A depth for each node was no better, or not clearly."
+        return f"DPAO reads {pair}. A depth for each one was not clearly better."
     gap = check["learned_score"] - check["fixed_score"]
     is_clear = check["margin"] is not None and gap > check["margin"]
     noise = "" if is_clear else ", which is no gain beyond noise, but takes fewer edges"
@@ -36,18 +36,20 @@ def describe_readout(check: Mapping[str, Any]) -> str:
     what = _PATHS if "weighs" in check else "its layers"  # the latter in a run of format 3
 
     def gain(kind: str, over: str) -> str:
-        return f"{scores[kind] / (scores[over] or 1) - 1:+.0%}"
+        return f"{scores[kind] / (scores[over] or 1) - 1:+.1%}"
 
     if kept == "plain":
         return f"DPAO uses the model as it is: weights on {what} were not clearly better."
     if kept == "shared":
+        was_tried = "; weights for each user and item were no better" * ("per-node" in scores)
         return (
-            f"DPAO weighs {what}, in the same way for everyone ({gain('shared', 'plain')} on "
-            "validation). Weights for each user and item were no better."
+            f"DPAO weighs {what}, in the same way for everyone. On validation that is "
+            f"{gain('shared', 'plain')} against the model alone{was_tried}."
         )
     margin = check["margins"].get("per-node") or 0
     noise = "" if scores["per-node"] - scores["shared"] > margin else ", which is within noise"
     return (
-        f"DPAO weighs {what}, for each user and item: {gain('per-node', 'plain')} on validation, "
-        f"and {gain('per-node', 'shared')} over the same weights for everyone{noise}."
+        f"DPAO weighs {what}, differently for each user and item. On validation that is "
+        f"{gain('per-node', 'plain')} against the model alone, and {gain('per-node', 'shared')} "
+        f"against the same weights for everyone{noise}."
     )

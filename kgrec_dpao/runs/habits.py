@@ -100,12 +100,11 @@ def dpao_in_words(run: RunState) -> list[str]:
 
 def describe_groups(groups: list[Habit]) -> str:
     """Regulars and explorers are told apart only if their habits and their lists both differ."""
-    regulars, explorers, top = groups[0], groups[-1], f"of their top {_LIST_LENGTH}"
+    regulars, explorers = groups[0], groups[-1]
     if regulars.repeated <= explorers.repeated or regulars.favour < explorers.favour + _CLEAR_GAP:
         share = np.average([x.favour for x in groups], weights=[x.size for x in groups])
-        return f"Users' past items fill {share:.0%} {top}."
+        return f"Users' past items fill {share:.0%} of their top {_LIST_LENGTH}."
     return (
-        f"Regulars have come back for {regulars.repeated:.0%} of their items, and past items fill "
-        f"{regulars.favour:.0%} {top}. For explorers it is {explorers.repeated:.0%} and "
-        f"{explorers.favour:.0%}."
+        f"Past items fill {regulars.favour:.0%} of the top {_LIST_LENGTH} for regulars, who repeat "
+        f"most, and {explorers.favour:.0%} for explorers, who repeat least."
     )

@@ -59,8 +59,8 @@ class EmbeddingScorer(ArrayScorer):
         found = self.attribute_vectors(query, item)
         if not (hops := hop_weights_of(self)):
             return found
-        factor, of_paths = hops.attribute(query, item)
-        return [*(part._replace(values=factor * part.values) for part in found), of_paths]
+        [of_layers] = found
+        return [hops.attribute(query, item, of_layers)]
 
     def attribute_vectors(self, query: Query, item: int) -> list[Attribution]:
         """Of the dot product alone."""

@@ -21,7 +21,7 @@ PREFIX = "hop_weights."  # of the heads among a run's arrays
 FOLDS = 2
 _FARTHEST = 6.0  # in standard deviations: a head knows nothing of states beyond
 _USERS_AT_ONCE = 256
-_MEANING = "what the exact paths over each of the user's edges add to the score"
+_MEANING = "what the exact paths over the same edge add"
 
 
 class WeightHead(NamedTuple, Generic[Array]):
@@ -99,8 +99,8 @@ class HopWeights:
     def _mean_of_items(self) -> np.ndarray:
         return self.weights_of_items.mean(0)
 
-    def attribute(self, query: Query, item: int) -> tuple[float, Attribution]:
-        """By how much the backbone's score is multiplied, and what the other terms add."""
+    def attribute(self, query: Query, item: int, of_layers: Attribution) -> Attribution:
+        """The backbone's attribution at its weight, plus what the other terms add."""
         history, ones = query.history, np.ones((1, self.paths.known.n_items), np.float32)
         terms = self.paths.terms(history, ones)
         weights = self.weights_of_users(terms.states).mean(0)[0] + self._mean_of_items[item]
@@ -110,8 +110,9 @@ class HopWeights:
             by_item = by_item + added[TERMS.index(name)] * shares
         values = dict(zip(terms.edges.items.tolist(), self.temperature * by_item, strict=True))
         by_source = np.array([values.get(source, 0.0) for source in query.sources.tolist()])
-        return float(added[0]), Attribution(
-            by_source, _MEANING, "model" if self.reads_triples else "interactions"
+        return of_layers._replace(
+            values=added[0] * of_layers.values + by_source,
+            meaning=f"{of_layers.meaning}, plus {_MEANING}",
         )
 
     def by_node(self) -> dict[str, np.ndarray]:

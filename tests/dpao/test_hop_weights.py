@@ -154,6 +154,12 @@ def test_an_explanation_says_how_often_a_staple_is_bought(run):
     )
 
 
+def test_an_explanation_gives_each_path_once(run):
+    for item in run.recommend(["alice"], k=20)["item"][::4]:
+        texts = [path["text"] for path in run.explain("alice", item)["paths"]]
+        assert 0 < len(set(texts)) == len(texts)
+
+
 def test_the_page_says_what_is_bought_again_and_who_explores(run):
     assert_legible(page := run.report())
     tables = {part.title: part for part in page.parts}
@@ -178,7 +184,7 @@ def test_regulars_are_those_who_repeat_and_equal_users_stay_together():
 
 def test_regulars_are_named_only_if_their_lists_have_more_past_items():
     explorers = Habit("Explorers", 30, 0.0, 0.2)
-    assert "explorers it is 0% and 20%" in describe_groups([Habit("", 10, 0.3, 0.6), explorers])
+    assert "and 20% for explorers" in describe_groups([Habit("", 10, 0.3, 0.6), explorers])
     assert describe_groups([Habit("", 10, 0.3, 0.0), explorers]).startswith("Users' past items")
     assert describe_groups([explorers]) == "Users' past items fill 20% of their top 10."
 
