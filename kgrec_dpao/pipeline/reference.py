@@ -11,7 +11,7 @@ class DescribedSetting(NamedTuple):
     name: str
     default: Any  # None where the data or validation decides
     paper: Any  # under ``recipe=paper``
-    choices: tuple[str, ...]
+    choices: tuple[Any, ...]
     meaning: str
 
     @property
@@ -20,7 +20,7 @@ class DescribedSetting(NamedTuple):
 
     @property
     def text(self) -> str:
-        choices = f" One of {', '.join(self.choices)}." if self.choices else ""
+        choices = f" One of {', '.join(map(_shown, self.choices))}." if self.choices else ""
         paper = f" recipe=paper: {_shown(self.paper)}." if self.paper != self.default else ""
         return self.meaning + choices + paper
 
