@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -25,7 +26,8 @@ _METRIC = "ndcg@20"
 _LONG_HISTORY, _ENOUGH_PREFIXES = 20, 20_000
 _ATTENTION_BATCH, _GRAPH_PER_PREFIX = 4096, 32  # as many nodes and edges cost what a prefix does
 _MANY_NODES = 50_000
-_ATTENTION_WINDOW = 64  # the kernels are faster on a multiple of 32
+_SHORT_WINDOW, _MANY_EVENTS, _EVENTS_PER_ITEM = 32, 500_000, 100
+AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
 def with_order_decided(
@@ -49,9 +51,7 @@ def with_order_decided(
         is_open = config.sequential and valid is not None and not dpao
         pooling = "attention" if is_open and attention_pays(model, data) else "mean"
         config = config.model_copy(update={"history_pooling": pooling})
-    if config.attends and "history_window" not in config.model_fields_set:
-        return config.model_copy(update={"history_window": _ATTENTION_WINDOW})
-    return config
+    return _with_open(config, _attention_sizes(data)) if config.attends else config
 
 
 def attention_pays(model: type[Model], data: TrainingGraph) -> bool:
@@ -85,8 +85,21 @@ def for_attention(
         "ema_decay": 0.9999,
         "optimiser": "row-adam" if not passed and data.n_nodes > _MANY_NODES else "auto",
     }
-    given = training.model_dump(exclude_unset=True, exclude_none=True)
-    return training.model_copy(update={k: x for k, x in values.items() if k not in given})
+    return _with_open(training, values)
+
+
+def _attention_sizes(data: TrainingGraph) -> dict[str, Any]:
+    """The kernels are faster on multiples of 32. Wide vectors need many events for each item."""
+    events = data.histories
+    is_short = np.quantile(np.diff(events.offsets)[events.users], 0.9) <= _SHORT_WINDOW
+    sizes = {"history_window": _SHORT_WINDOW if is_short else 2 * _SHORT_WINDOW}
+    is_dense = len(events) >= max(_MANY_EVENTS, _EVENTS_PER_ITEM * data.n_items)
+    return sizes | ({"dim": 128} if is_dense else {})
+
+
+def _with_open(settings: AnySettings, values: dict[str, Any]) -> AnySettings:
+    given = settings.model_dump(exclude_unset=True, exclude_none=True)
+    return settings.model_copy(update={k: x for k, x in values.items() if k not in given})
 
 
 def _for_attention(config: SequentialConfig, dpao: bool) -> SequentialConfig:

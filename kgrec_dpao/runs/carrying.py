@@ -19,6 +19,7 @@ from kgrec_dpao.pipeline.plan import Plan, stored_plan
 from kgrec_dpao.runs.record import trained_part
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.runs.weights import folded_in, moved_weights
+from kgrec_dpao.scoring.attention import AttentionScorer
 from kgrec_dpao.scoring.base import HasParts, Scorer, prefixed, unprefixed
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.reranking import ReadsContent
@@ -110,8 +111,11 @@ class _Carrier:
         fresh = _as_arrays(model.state_dict())
         weights = moved_weights(old, fresh, self.moves, self._unchanged)
         if len(weights["embeddings"]) in (self.data.n_nodes, self.data.item_nodes.stop):
-            pairs = self._earlier_pairs, self.data.histories.binary
-            weights["embeddings"] = folded_in(weights["embeddings"], *pairs, self._vectors(earlier))
+            before, after = self._earlier_pairs, self.data.histories.binary
+            if isinstance(earlier, AttentionScorer):  # its blocks read the known items as they are
+                after = (before + after * (before.sum(axis=0) == 0)).tocsr()
+            vectors = self._vectors(earlier)
+            weights["embeddings"] = folded_in(weights["embeddings"], before, after, vectors)
         model.load_state_dict({name: torch.from_numpy(table) for name, table in weights.items()})
         model.epoch = plan.settings()["epochs"]  # past any warm-up
         model.eval().refresh()

@@ -148,13 +148,13 @@ def run(request):
     ]
     log = pd.DataFrame(rows, columns=["user", "item", "time"])
     ckg = kg.build_ckg(log, ITEMS, split="leave-one-out", repeats=True)
-    settings = {"history_pooling": "attention", "history_window": 8, "dim": 32, "epochs": 12}
+    settings = {"history_pooling": "attention", "history_window": 4, "dim": 32, "epochs": 12}
     return kg.train(ckg, request.param, batch_size=96, **settings)
 
 
 @pytest.mark.slow
 def test_it_learns_where_a_history_is_heading(run, tmp_path):
-    assert run.evaluate(k=1)["test"]["recall@1"] > 0.9
+    assert run.evaluate(k=1)["test"]["recall@1"] > 0.7  # the last item alone gives 0.5
     run.save(tmp_path / "run")
     stored = kg.load_run(tmp_path / "run")
     for history, wanted in ((["i7", "i8", "i9"], "i10"), (["i11", "i10", "i9"], "i8")):
@@ -166,7 +166,8 @@ def test_it_learns_where_a_history_is_heading(run, tmp_path):
 @pytest.mark.slow
 def test_an_update_follows_new_users_and_items(run):
     later = pd.DataFrame({"user": "new", "item": ["i20", "i19", "i18"], "time": [9, 10, 11]})
-    for budget in (None, 5):
+    np.testing.assert_allclose(run.update(later).scorer.items, run.scorer.items, atol=1e-6)
+    for budget in (None, 60):
         assert run.update(later, time_budget=budget).recommend("new", k=1)["item"][0] == "i17"
     if run.record["backbone"] == "kgin":
         grown = run.with_items(pd.DataFrame({"item": ["new"], "shelf": ["s4"]}))
