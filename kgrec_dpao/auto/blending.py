@@ -12,6 +12,7 @@ from kgrec_dpao.ops.ranking import bulk_product
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, Blend, FirstStage
 from kgrec_dpao.scoring.candidates import deviations
+from kgrec_dpao.scoring.histories import with_histories
 from kgrec_dpao.scoring.products import using_product
 from kgrec_dpao.scoring.ranking import chunk_size, top_k
 from kgrec_dpao.training.clock import Deadline
@@ -34,13 +35,15 @@ def choose_blend(first: FirstStage, contest: Contest, deadline: Deadline) -> tup
     blend = lists.best(np.arange(len(lists.users)), deadline.share(1 / 2))
     others = (np.flatnonzero(lists.users % 2 != fold) for fold in range(2))
     folds = [lists.best(rows, deadline.share(1 / (2 - n))) for n, rows in enumerate(others)]
-    return blend, _CrossFitted(first, [replace(first, blend=own) for own in folds])
+    histories = contest.valid.histories
+    scorers = [with_histories(replace(first, blend=own), histories) for own in folds]
+    return blend, _CrossFitted(first, scorers)
 
 
 @dataclass(frozen=True, eq=False)
 class _CrossFitted(Scorer):
     first: FirstStage
-    folds: Sequence[FirstStage]  # for the even users, and for the odd ones
+    folds: Sequence[Scorer]  # for the even users, and for the odd ones
 
     def score(self, users: np.ndarray) -> np.ndarray:
         scores = np.empty((len(users), self.first.n_items), dtype=np.float32)
@@ -64,7 +67,8 @@ class _Shortlists:
                 pieces.append(_shortlists(first, users[start : start + size], valid))
         items, self._is_void, self._linear, *graphs = map(np.vstack, zip(*pieces, strict=True))
         self.users, self._graph = users, dict(zip(_TEMPERATURES, graphs, strict=True))
-        self._activity = first.activity(first.known.sizes[users])
+        histories = first.known if valid.histories is None else valid.histories
+        self._activity = first.activity(histories.sizes[users])
         self._popularity, self._metric = first.popularity[items], unweighted(contest.metric)
         self._hits = valid.hits(items, users) & ~self._is_void
         self._n_relevant = np.diff(valid.relevant.indptr)[users]
@@ -101,7 +105,8 @@ class _Shortlists:
 
 def _shortlists(first: FirstStage, users: np.ndarray, valid: HeldOut) -> list[np.ndarray]:
     """The items, which of them are padding, their standardised and their sharpened scores."""
-    linear, graph = (first.parts[name].score(users) for name in (CLOSED_FORM, GRAPH))
+    parts = (with_histories(first.parts[name], valid.histories) for name in (CLOSED_FORM, GRAPH))
+    linear, graph = (part.score(users) for part in parts)
     linear /= deviations(linear)
     excluded = np.zeros_like(graph)
     excluded[valid.seen[users].nonzero()] = -np.inf

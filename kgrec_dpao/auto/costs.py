@@ -44,7 +44,7 @@ def is_affordable(
     """
     is_ease = issubclass(plan.model, ease.EASE)
     free = distributed.broadcast_value(available_memory())
-    if seconds <= 0 or (is_ease and 2.5 * ease.bytes_needed(data) > free):
+    if seconds <= 0 or (is_ease and 2.5 * ease.bytes_needed(ease.matrix_size(data)) > free):
         return False
     # With few users, EASE's matrix is theirs only as long as the catalogue stays large.
     keeps_items = is_ease and ease.matrix_size(data) < data.n_items

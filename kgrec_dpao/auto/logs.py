@@ -44,6 +44,7 @@ class SecondStageLog(TypedDict):
     users: int  # whose candidates were gathered
     held_back_users: int
     trees: int
+    earlier_dates: NotRequired[int]  # from which some of the trees learned
 
 
 class PartsLog(TypedDict, total=False):
@@ -54,11 +55,11 @@ class PartsLog(TypedDict, total=False):
 
 
 def in_words(selection: SelectionLog) -> Iterator[str]:
-    """What was chosen, and by how much it beats each simple rule."""
+    """What was chosen, and by how much it beats each simple rule, from the best one down."""
     chosen, metric = selection["chosen"], selection["metric"]
     score = next(row["score"] for row in selection["choices"] if row["name"] == chosen)
     yield f"Validation chose: {chosen}, with {metric} {score:.4f}."
-    for row in selection["choices"]:
+    for row in sorted(selection["choices"], key=lambda row: -row["score"]):
         if row["is_rule"] and row["name"] != chosen:
             users = f"{row['users']:,}"
             margin = "" if row["margin"] is None else f" ± {row['margin']:.4f}"

@@ -105,4 +105,4 @@ class Tuner:
         self.log.append({"backbone": name, **values, "score": score})
         job.reporter.within(name).trial(values, score)
         shown = ", ".join(f"{key}={value}" for key, value in values.items()) or "its settings"
-        logger.info("%s with %s: validation %s %.4f.", name, shown, self.contest.metric, score)
+        logger.debug("%s with %s: validation %s %.4f.", name, shown, self.contest.metric, score)

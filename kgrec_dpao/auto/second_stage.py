@@ -1,40 +1,48 @@
-"""Fitting ``auto``'s second stage on validation pairs, which the first stage has never seen."""
+"""Fitting ``auto``'s second stage on pairs that the first stage has never seen.
 
-from dataclasses import dataclass
+One forest learns from earlier dates, where there are any, with the cheap models fitted again as of
+each. Another corrects it on the validation part, where the costly models have their say too.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from kgrec_dpao.auto.contest import Contest
+from kgrec_dpao.auto.examples import Examples
 from kgrec_dpao.auto.logs import SecondStageLog
 from kgrec_dpao.evaluation.significance import estimate
-from kgrec_dpao.ops.ranking import bulk_product
-from kgrec_dpao.scoring.products import using_product
-from kgrec_dpao.scoring.ranking import NO_ITEM, chunk_size
+from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.scoring.reranking import RerankingScorer
-from kgrec_dpao.scoring.signals import Pairs
+from kgrec_dpao.scoring.trees import Forest, joined
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.coordinate_search import gains
 from kgrec_dpao.training.timed_scores import Scores
 
 FEWEST_USERS = 100  # with a held-out item among their candidates
 _MOST_USERS, _ENOUGH_HELD_BACK, _FOLDS = 40_000, 4000, 4
-_TREE_COUNTS = (30, 100, 200)
-_GATHERING_SHARE, _CHECKING_SHARE = 0.55, 0.55  # each of the time that is then left
+_EARLIER_USERS, _USERS_PER_DATE = 15_000, 5000
+_TREE_COUNTS = (15, 50, 100, 150)
+# Each is of the time that is then left.
+_GATHERING_SHARE, _EARLIER_SHARE, _CHECKING_SHARE = 0.5, 0.7, 0.55
 _PARAMETERS = {
     "objective": "lambdarank",
-    "learning_rate": 0.05,
-    "num_leaves": 15,
+    "lambdarank_truncation_level": 20,
+    "learning_rate": 0.1,
+    "num_leaves": 16,  # a bit for each, in two bytes
     "min_data_in_leaf": 100,
     "lambda_l2": 10.0,
-    "feature_fraction": 0.7,
+    "feature_fraction": 0.5,
     "extra_trees": True,  # random thresholds, which carry over to the refitted models better
     "max_bin": 63,
     "deterministic": True,
     "force_col_wise": True,
     "verbosity": -1,
 }
+Stages = tuple[RerankingScorer, HeldOut]  # as of some date, with what came next
 
 
 class SecondStage(NamedTuple):
@@ -43,117 +51,148 @@ class SecondStage(NamedTuple):
     scores: Scores  # of users who were held back from the trees that ranked for them
 
 
-@dataclass(frozen=True)
-class _Examples:
-    """A row for each candidate of some validation users, grouped by user."""
-
-    users: np.ndarray
-    names: list[str]
-    pairs: Pairs  # whose users are positions in ``users``
-    features: np.ndarray
-    priors: np.ndarray
-    labels: np.ndarray
-
-    @property
-    def has_hit(self) -> np.ndarray:
-        """Marks the users from whom there is something to learn."""
-        return np.bincount(self.pairs.users, self.labels, len(self.users)) > 0
-
-    def lists(self, scores: np.ndarray, k: int) -> np.ndarray:
-        """(users, k): each user's candidates with the highest ``scores``."""
-        owners, order = self.pairs.users, np.lexsort([-scores, self.pairs.users])
-        ranks = np.arange(len(owners)) - np.searchsorted(owners, owners)
-        lists = np.full((len(self.users), k), NO_ITEM)
-        lists[owners[ranks < k], ranks[ranks < k]] = self.pairs.items[order[ranks < k]]
-        return lists
+class _Trees(NamedTuple):
+    text: str
+    count: int
+    predictions: np.ndarray  # for validation's examples, from trees that did not learn from them
 
 
 def fit_second_stage(
-    stages: RerankingScorer, contest: Contest, deadline: Deadline
+    stages: RerankingScorer,
+    contest: Contest,
+    deadline: Deadline,
+    earlier: Iterable[Stages] | None = None,
 ) -> SecondStage | None:
     """Fit the trees and test them against the first stage. None with too little data or time.
 
-    The test is a cross-validation over users, which stops once enough users have been held back.
-    The trees are kept only if they gain more than a standard error.
+    They are kept only if they gain more than a standard error.
     """
-    examples, metric = _gather(stages, contest, deadline.share(_GATHERING_SHARE)), contest.metric
-    if examples.has_hit.sum() < FEWEST_USERS:
+    gathering = deadline.share(_GATHERING_SHARE / (1 if earlier is None else 2))
+    examples = Examples.gathered(stages, contest.valid, _MOST_USERS, gathering)
+    if len(np.unique(examples.pairs.users[examples.labels])) < FEWEST_USERS:
         return None
-    folds = np.arange(len(examples.users)) * _FOLDS // len(examples.users)  # in the contest's order
-    n_folds = min(_FOLDS, -(-_ENOUGH_HELD_BACK * _FOLDS // len(folds)))
-    checking = deadline.share(_CHECKING_SHARE)
-    predictions = {count: examples.priors.copy() for count in _TREE_COUNTS}
-    for fold in range(n_folds):
-        booster = _fit(
-            examples, folds != fold, max(_TREE_COUNTS), checking.share(1 / (n_folds - fold))
-        )
-        rows = (folds == fold)[examples.pairs.users]
-        for count, scores in predictions.items():
-            scores[rows] += booster.predict(examples.features[rows], num_iteration=count)
-
-    held_back, ks = folds < n_folds, contest.cutoffs
-
-    def measured(scores: np.ndarray) -> Scores:
-        return contest.valid.metrics(
-            examples.lists(scores, max(ks))[held_back], ks, examples.users[held_back]
-        )
-
-    by_count = {count: measured(scores) for count, scores in predictions.items()}
-    count = max(by_count, key=lambda count: by_count[count][metric].mean())
-    blend, reranked = measured(examples.priors)[metric], by_count[count][metric]
+    judge = _Judge(examples, contest)
+    until = deadline.share(_EARLIER_SHARE)
+    dates = _gather_dates(earlier or (), examples.names, until.share(_GATHERING_SHARE))
+    first = _of_earlier_dates(dates, judge, until)
+    second = _of_validation(replace(examples, priors=first.predictions), judge, deadline)
+    scores = judge.scores(second.predictions)
+    blend, reranked = judge.scores(examples.priors)[contest.metric], scores[contest.metric]
     log: SecondStageLog = {
         "kept": gains(reranked, blend),
         "blend_score": float(blend.mean()),
         "score": float(reranked.mean()),
         "margin": estimate(reranked - blend).margin,
-        "users": len(folds),
+        "users": len(examples.users),
         "held_back_users": len(blend),
-        "trees": count,
+        "trees": first.count + second.count,
+        "earlier_dates": len(dates) if first.count else 0,
     }
-    if not log["kept"]:
-        return SecondStage(None, log, by_count[count])
-    tested = min(count, booster.current_iteration())
-    final = _fit(examples, folds >= 0, count, deadline)
-    best = final if final.current_iteration() >= tested else booster  # time may have run out
-    log["trees"] = min(count, best.current_iteration())
-    return SecondStage(best.model_to_string(num_iteration=count), log, by_count[count])
+    return SecondStage(joined(first.text, second.text) if log["kept"] else None, log, scores)
 
 
-def _gather(stages: RerankingScorer, contest: Contest, deadline: Deadline) -> _Examples:
-    """The candidates of as many users as there is time for."""
-    users, valid = contest.users[:_MOST_USERS], contest.valid
-    size, names, parts, done = min(chunk_size(valid.seen.shape[1]), 512), list[str](), [], 0
-    while done == 0 or (done < len(users) and deadline.remaining > 0):
-        some = users[done : done + size]
-        with using_product(bulk_product):
-            candidates, _ = stages.candidates_of(some)
-        names, pairs = names or list(candidates.features), candidates.pairs
-        labels = pairs.entries_of(valid.relevant[some]) > 0
-        features = candidates.matrix(names)
-        columns = done + pairs.users, pairs.items, features, candidates.priors, labels
-        is_ranked = pairs.entries_of(valid.seen[some]) == 0  # which leaves out dislikes
-        parts.append([column[is_ranked] for column in columns])
-        done += len(some)
-    owners, items, *rest = map(np.concatenate, zip(*parts, strict=True))
-    return _Examples(users[:done], names, Pairs(owners, items), *rest)
+class _Judge:
+    """A cross-validation over users, which ends once enough of them have been held back."""
+
+    def __init__(self, examples: Examples, contest: Contest) -> None:
+        self.examples, self._contest, n_users = examples, contest, len(examples.users)
+        self.folds = np.arange(n_users) * _FOLDS // n_users  # in the contest's order
+        self.n_folds = min(_FOLDS, -(-_ENOUGH_HELD_BACK * _FOLDS // n_users))
+
+    def scores(self, predictions: np.ndarray) -> Scores:
+        ks, held_back = self._contest.cutoffs, self.folds < self.n_folds
+        lists = self.examples.lists(predictions, max(ks))[held_back]
+        return self._contest.valid.metrics(lists, ks, self.examples.users[held_back])
+
+    def best_count(self, by_count: dict[int, np.ndarray], priors: np.ndarray) -> int:
+        """Of trees; none unless they gain a standard error on the ``priors``."""
+        metric = self._contest.metric
+        scores = {count: self.scores(own)[metric] for count, own in by_count.items()}
+        count = max(scores, key=lambda count: scores[count].mean())
+        return count if gains(scores[count], self.scores(priors)[metric]) else 0
 
 
-def _fit(examples: _Examples, users: np.ndarray, n_trees: int, deadline: Deadline) -> Any:
-    """LightGBM's LambdaRank on the marked ``users``, for as many trees as there is time for."""
+def _gather_dates(
+    earlier: Iterable[Stages], names: list[str], deadline: Deadline
+) -> list[Examples]:
+    dates, began = list[Examples](), deadline.elapsed
+    for stages, task in earlier:
+        if len(task.users) >= FEWEST_USERS:
+            dates.append(Examples.gathered(stages, task, _USERS_PER_DATE, deadline, names))
+        has_enough = sum(len(date.users) for date in dates) >= _EARLIER_USERS
+        if has_enough or deadline.remaining < (deadline.elapsed - began) / (2 * len(dates) or 1):
+            break
+    return [date for date in dates if date.labels.any()]
+
+
+def _of_earlier_dates(dates: Sequence[Examples], judge: _Judge, deadline: Deadline) -> _Trees:
+    examples = judge.examples
+    if not dates:
+        return _Trees("", 0, examples.priors)
+    booster = _fit([(date, np.ones(len(date.users), bool)) for date in dates], deadline)
+    by_count = _predictions(booster, examples, slice(None))
+    if count := judge.best_count(by_count, examples.priors):
+        return _first_trees(booster, count, by_count[count])
+    return _Trees("", 0, examples.priors)
+
+
+def _of_validation(examples: Examples, judge: _Judge, deadline: Deadline) -> _Trees:
+    checking = deadline.share(_CHECKING_SHARE)
+    by_count = {count: examples.priors.copy() for count in _TREE_COUNTS}
+    for fold in range(judge.n_folds):
+        until = checking.share(1 / (judge.n_folds - fold))
+        booster = _fit([(examples, judge.folds != fold)], until)
+        rows = (judge.folds == fold)[examples.pairs.users]
+        for count, scores in _predictions(booster, examples, rows).items():
+            by_count[count][rows] = scores
+    if not (count := judge.best_count(by_count, examples.priors)):
+        return _Trees("", 0, examples.priors)
+    final = _fit([(examples, judge.folds >= 0)], deadline, count)
+    is_whole = final.current_iteration() >= min(count, booster.current_iteration())
+    return _first_trees(final if is_whole else booster, count, by_count[count])
+
+
+def _first_trees(booster: Any, count: int, predictions: np.ndarray) -> _Trees:
+    text = booster.model_to_string(num_iteration=count)
+    return _Trees(text, min(count, booster.current_iteration()), predictions)
+
+
+def _predictions(
+    booster: Any, examples: Examples, rows: np.ndarray | slice
+) -> dict[int, np.ndarray]:
+    """By the number of trees."""
+    features, priors = examples.features[rows], examples.priors[rows]
+    return {
+        count: priors + Forest(booster.model_to_string(num_iteration=count)).predict(features)
+        for count in _TREE_COUNTS
+    }
+
+
+def _fit(
+    parts: Sequence[tuple[Examples, np.ndarray]], deadline: Deadline, n_trees: int | None = None
+) -> Any:
+    """LightGBM's LambdaRank on the marked users, for as many trees as there is time for.
+
+    A user with repeats also gives a list without them, since new items seldom reach the top.
+    """
     import lightgbm
 
-    rows = (users & examples.has_hit)[examples.pairs.users]
+    tables = []
+    for examples, users in parts:
+        owners, own = examples.pairs.users, users[examples.pairs.users]
+        with_repeats = np.bincount(owners, ~examples.is_new, len(users))[owners] > 0
+        for rows in map(examples.with_a_hit, (own, own & examples.is_new & with_repeats)):
+            columns = examples.features, examples.labels, examples.priors
+            sizes = np.unique(owners[rows], return_counts=True)[1]
+            tables.append([*(column[rows] for column in columns), sizes])
+    features, labels, priors, sizes = map(np.concatenate, zip(*tables, strict=True))
     parameters = _PARAMETERS | {"num_threads": torch.get_num_threads()}
+    names = parts[0][0].names
     data = lightgbm.Dataset(
-        examples.features[rows],
-        examples.labels[rows],
-        group=np.unique(examples.pairs.users[rows], return_counts=True)[1],
-        init_score=examples.priors[rows],
-        feature_name=examples.names,
-        params=parameters,
+        features, labels, group=sizes, init_score=priors, feature_name=names, params=parameters
     )
     booster = lightgbm.Booster(parameters, data)
-    for _ in range(n_trees):
+    for _ in range(n_trees or max(_TREE_COUNTS)):
         if booster.update() or deadline.remaining <= 0:
             break
     return booster.free_dataset()

@@ -6,15 +6,17 @@ Each step takes a share of the time that is then left, less what refitting the p
 import logging
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from kgrec_dpao.auto.blending import choose_blend
 from kgrec_dpao.auto.contest import Contest
 from kgrec_dpao.auto.costs import epoch_seconds, is_affordable
+from kgrec_dpao.auto.earlier import earlier_tasks
 from kgrec_dpao.auto.logs import SECOND_STAGE, PartsLog
 from kgrec_dpao.auto.parts import Fittable, Part, Tuner
-from kgrec_dpao.auto.second_stage import FEWEST_USERS, fit_second_stage
+from kgrec_dpao.auto.second_stage import FEWEST_USERS, Stages, fit_second_stage
 from kgrec_dpao.caller import setting
 from kgrec_dpao.errors import DataError, TrainingError, UsageError
 from kgrec_dpao.evaluation.splits import HeldOut
@@ -49,6 +51,10 @@ _LAST_SHARE = 0.8  # for the second stage, where no graph model is to be refitte
 # What the time must be worth, in epochs, to train a graph model and to start it at random.
 _GRAPH_EPOCHS, _FROM_RANDOM_EPOCHS = 4, 30
 _CLOSING_EPOCHS = 0.25  # what follows the refit's last step
+_EARLIER_FIT_SHARE, _LONGEST_EARLIER_FIT = 0.02, 5  # of the second stage's time; in seconds
+_CLOSE = (
+    0.1  # the share of the score by which a model may trail the best, and still stand in for it
+)
 _LOADING_SECONDS = 1  # of LightGBM or of torch's optimisers, roughly
 
 
@@ -189,7 +195,9 @@ class _Selection:
         share = _SECOND_STAGE_SHARE if GRAPH in self._parts else _LAST_SHARE
         deadline, stage = self._job.deadline.share(share), None
         if len(self._valid.users) >= FEWEST_USERS and deadline.remaining > _LOADING_SECONDS:
-            stage = fit_second_stage(self._stages(), self._contest, deadline)
+            stages = self._stages()
+            earlier = self._at_earlier_dates(stages, _EARLIER_FIT_SHARE * deadline.remaining)
+            stage = fit_second_stage(stages, self._contest, deadline, earlier)
         if stage is None:
             logger.info("There is too little validation data or time for a second stage.")
             return
@@ -226,6 +234,30 @@ class _Selection:
         self._parts[signal] = part
         self._contest.enter(name, part.scores, may_win)
         self._reserve(part.fitted.solving_seconds)
+
+    def _at_earlier_dates(self, stages: RerankingScorer, seconds: float) -> Iterator[Stages] | None:
+        """With the parts that take at most ``seconds`` to fit again, if they are about as good."""
+        contest, seconds = self._contest, min(seconds, _LONGEST_EARLIER_FIT)
+        cheap = {
+            name: part
+            for name, part in self._parts.items()
+            if name in stages.parts and name != GRAPH and part.fitted.solving_seconds <= seconds
+        }
+        gaps = {n: contest.gaps(contest.best, p.plan.backbone).mean() for n, p in cheap.items()}
+        lead = min(gaps, key=gaps.__getitem__, default=None)
+        if not (self._valid.later and lead) or gaps[lead] > _CLOSE * contest.mean(contest.best):
+            return None
+        plans, job = (
+            {n: _with_its_choices(part) for n, part in cheap.items()},
+            Job(self._job.device),
+        )
+
+        def as_of(past: TrainingGraph) -> RerankingScorer:
+            parts = {name: plan.refit(past, Fitted({}), job)[0] for name, plan in plans.items()}
+            first = first_stage(parts, past.histories, lead)
+            return RerankingScorer(first, stages.content, past.repeats)
+
+        return ((as_of(past), task) for past, task in earlier_tasks(self._data, self._valid))
 
     def _offer(self) -> None:
         self._job.offer(*self.result())

@@ -49,6 +49,11 @@ def print_metrics(results: Mapping[str, Any], only: Sequence[str] | None = None)
     if results.get("estimated"):
         print_lines(["Estimates, measured before the run took in its held-out events:"])
     print_table([["", *parts, *titles], *rows, *counts])
+    if sample := results.get("sample"):
+        name = only[-1] if only else next(name for name in results["test"] if "ndcg" in name)
+        margin = f": {name} is within ± {x:.4f} at 95%" if (x := sample["margins"][name]) else ""
+        users = "{users:,} of {of:,} users".format(**sample)
+        print_lines([f"The test scores are of {users}{margin}.", "'kgrec evaluate' scores all."])
 
 
 def print_lines(lines: Iterable[str]) -> None:

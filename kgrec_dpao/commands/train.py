@@ -186,7 +186,7 @@ def _report(run: "Run", folder: Path, verbose: bool) -> None:
     if limit and record["best_epoch"] == record["epochs"] and "parts" not in record:
         lines.append(f"Its last epoch was its best, so a larger {limit} may gain more.")
     if "selection" in record:
-        lines += [*in_words(record["selection"])][: None if verbose else 1]
+        lines += [*in_words(record["selection"])][: None if verbose else 2]
     print_lines([*lines, *dpao_in_words(run.state), ""])
     if verbose:
         _print_depths(record.get("depths", {}))

@@ -58,6 +58,7 @@ class HeldOut:
     values: sparse.csr_array | None = None  # user × item, what was spent in the part
     is_validation: bool = False  # whether a scorer may have been fitted to these pairs
     by_session: bool = False  # then a model knows nothing of a case but its row of ``histories``
+    later: Events | None = None  # the events to be found, if they follow their users' others
 
     @property
     def known(self) -> sparse.csr_array:
@@ -164,6 +165,7 @@ def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:
     # Under a random split the validation events are no later, and would favour some models only.
     is_by_time = events.times is not None and ckg.provenance.get("split") not in _RANDOM_SPLITS
     seen = excluded_items(events, ckg.repeats)
+    own = ckg.events and getattr(ckg.events, part).resized(*shape)
     return HeldOut(
         seen=seen if (seen != known).nnz else known,  # held once where they agree
         relevant=relevant,
@@ -172,7 +174,8 @@ def held_out_part(ckg: CKG, part: Literal["valid", "test"]) -> HeldOut:
         histories=events.positive() if is_test and is_by_time else None,
         repeats=ckg.repeats,
         is_validation=not is_test,
-        values=ckg.events and _spending(getattr(ckg.events, part).resized(*shape)),
+        values=None if own is None else _spending(own),
+        later=own if is_by_time else None,
     )
 
 

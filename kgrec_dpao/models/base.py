@@ -76,6 +76,10 @@ class ClosedFormModel(Model, ABC):
     @abstractmethod
     def fit(self, data: TrainingGraph, device: torch.device) -> Scorer: ...
 
+    def items_in_time(self, data: TrainingGraph, seconds: float, device: torch.device) -> int:
+        """The most items that a fit can take in that time, for a model with ``max_items``."""
+        return data.n_items
+
 
 class CompositeModel(Model):
     """A model that is made of other models."""

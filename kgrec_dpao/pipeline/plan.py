@@ -1,6 +1,7 @@
 """A model with its settings, checked and ready to fit."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,6 +47,7 @@ from kgrec_dpao.pipeline.refit import refit_trained
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import Search, Settings, plain_settings, read_settings
 from kgrec_dpao.storage.renames import current_file_settings
+from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.config import (
     TRAINING_RECIPES,
@@ -63,6 +65,7 @@ from kgrec_dpao.training.trainers import make_trainer
 logger = logging.getLogger(__name__)
 _ROUNDS_PER_EPOCH = 2
 _BEFORE_REFIT_SHARE = 0.5  # of a time budget, at most
+_SOLVING_SHARE = 0.8
 _SCORING_SHARE = 0.1  # of the rest, for the validation scores
 
 
@@ -212,6 +215,25 @@ class Plan:
         sized = self.sized_for(data, valid)
         training = cast(TrainerConfig, sized.training).model_dump()
         return sized.given(job.once("sizes", lambda: {"training": training})["training"])
+
+    def within_budget(self, ckg: CKG, job: Job) -> "Plan":
+        """A solve cannot stop early, so one that would overrun takes only the popular items."""
+        is_open = getattr(self.config, "max_items", 0) is None and math.isfinite(job.deadline.end)
+        if not (is_open and issubclass(self.model, ClosedFormModel)):
+            return self
+        model, data, seconds = self.model(self.config), ckg.training_graph(), job.deadline.remaining
+
+        def count() -> State:
+            found = model.items_in_time(data, _SOLVING_SHARE * seconds, job.device)
+            return {"items": int(distributed.broadcast_value(found))}
+
+        if (items := job.once("items", count)["items"]) == data.n_items:
+            return self
+        logger.warning(
+            "The time budget lets %s solve for the %s most popular of %s items only.",
+            *(self.backbone, f"{items:,}", f"{data.n_items:,}"),
+        )
+        return self.given({"max_items": items})
 
     def trainer(self, data: TrainingGraph, device: torch.device) -> Trainer:
         """A new model on ``data``, with its trainer."""

@@ -261,7 +261,8 @@ def _trained(
         def hold(scorer: Scorer, fitted: Fitted) -> None:
             best_so_far[:] = [state_of(ckg, job, scorer, fitted)]
 
-        scorer, fitted = plan.fit(ckg, replace(job, offer=hold), refit)
+        own = plan.within_budget(ckg, job.share(1 / (1 + refit)))
+        scorer, fitted = own.fit(ckg, replace(job, offer=hold), refit)
         if best_so_far:
             hold(scorer, fitted)
         return state_of(ckg, job, scorer, fitted), fitted

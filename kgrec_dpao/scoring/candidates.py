@@ -12,8 +12,12 @@ from kgrec_dpao.scoring.signals import Features, Pairs, Signals
 
 BLEND = "blend"  # the first stage's own scores
 _FROM_THE_BLEND, _FROM_EACH_MODEL = 60, 25
-# In standard deviations. Rounding varies with the batch, and must not decide a rank.
-TIE = 1e-5
+
+
+class Nomination(NamedTuple):
+    # Scores within so many standard deviations share a rank, since rounding varies with the batch.
+    tie: float = 1e-5
+    new_items: int = 12  # each model's further ones, where a user's past items crowd them out
 
 
 class Candidates(NamedTuple):
@@ -34,7 +38,11 @@ class Candidates(NamedTuple):
 
 
 def nominated(
-    scores: Mapping[str, np.ndarray], histories: Events, signals: Signals, repeats: bool, tie: float
+    scores: Mapping[str, np.ndarray],
+    histories: Events,
+    signals: Signals,
+    repeats: bool,
+    nomination: Nomination,
 ) -> Candidates:
     """``scores`` are each model's and the ``BLEND``'s for ``histories``, and are overwritten."""
     marks, best = is_excluded(histories, repeats), []
@@ -45,14 +53,19 @@ def nominated(
         values[seen] = -np.inf
         count = _FROM_THE_BLEND if name == BLEND else _FROM_EACH_MODEL
         best.append(top_k(values, min(count, histories.n_items))[1])
+        if repeats and nomination.new_items and name != BLEND:
+            had = histories.users, histories.items
+            kept, values[had] = values[had], -np.inf
+            best.append(top_k(values, min(nomination.new_items, histories.n_items))[1])
+            values[had] = kept
     items = np.sort(np.hstack(best), axis=1)
     own = np.stack([np.take_along_axis(values, items, axis=1) for values in scores.values()])
     is_kept = np.isfinite(own[[*scores].index(BLEND)])
     is_kept[:, 1:] &= items[:, 1:] != items[:, :-1]
 
     pairs = Pairs(is_kept.nonzero()[0], items[is_kept])
-    features = dict(signals.features(histories, pairs))
-    features.update(_score_features([*scores], (own - means) / spreads, is_kept, tie))
+    features = {name: x.astype(np.float32) for name, x in signals.features(histories, pairs)}
+    features.update(_score_features([*scores], (own - means) / spreads, is_kept, nomination.tie))
     return Candidates(pairs, features)
 
 

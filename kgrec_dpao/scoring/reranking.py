@@ -18,9 +18,9 @@ from kgrec_dpao.scoring.blend import (
     has_embeddings,
     of_histories,
 )
-from kgrec_dpao.scoring.candidates import BLEND, TIE, Candidates, nominated
+from kgrec_dpao.scoring.candidates import BLEND, Candidates, Nomination, nominated
 from kgrec_dpao.scoring.signals import ItemContent, Signals
-from kgrec_dpao.scoring.trees import Forest
+from kgrec_dpao.scoring.trees import Forest, models_in
 
 
 @runtime_checkable
@@ -63,7 +63,7 @@ class RerankingScorer(HasParts):
     content: ItemContent
     repeats: bool  # whether a user's past items are candidates
     trees: str = ""  # in LightGBM's text format
-    tie: float = TIE  # scores within this tolerance share a rank, as when the trees were fitted
+    nomination: Nomination = Nomination()  # noqa: RUF009  (a tuple; as when the trees were fitted)
 
     @property
     def parts(self) -> Mapping[str, Scorer]:
@@ -74,7 +74,7 @@ class RerankingScorer(HasParts):
     ) -> "RerankingScorer":
         kind = _RerankingWithEmbeddings if has_embeddings(parts) else RerankingScorer
         first_stage = self.first_stage.with_parts(parts, known)
-        return kind(first_stage, self.content, self.repeats, self.trees, self.tie)
+        return kind(first_stage, self.content, self.repeats, self.trees, self.nomination)
 
     def score(self, users: np.ndarray) -> np.ndarray:
         return self._reranked(*self.candidates_of(users))
@@ -95,7 +95,7 @@ class RerankingScorer(HasParts):
         scores[BLEND] = own.copy()
         if first.lead != BLEND:  # ``own`` is that part's, and nominating overwrites it
             own = own.copy()
-        return nominated(scores, histories, self._signals, self.repeats, self.tie), own
+        return nominated(scores, histories, self._signals, self.repeats, self.nomination), own
 
     def signals(self, query: Query, item: int) -> dict[str, float]:
         """From the trees' SHAP values. The blend's also holds the order that they correct."""
@@ -103,7 +103,8 @@ class RerankingScorer(HasParts):
         if item not in candidates.pairs.items:
             return {}
         names, totals = self._forest.names, defaultdict[str, float](float)
-        values = self._booster.predict(candidates.matrix(names), pred_contrib=True)
+        features = candidates.matrix(names)
+        values = sum(booster.predict(features, pred_contrib=True) for booster in self._boosters)
         values[:, -1] = candidates.priors  # in place of the constant
         [own] = values[candidates.pairs.items == item] - values.mean(0)
         for name, value in zip([*names, BLEND], own.tolist(), strict=True):
@@ -139,11 +140,11 @@ class RerankingScorer(HasParts):
         return Forest(self.trees)
 
     @cached_property
-    def _booster(self) -> Any:
+    def _boosters(self) -> list[Any]:
         with needing_packages("Explaining the second stage"):
             import lightgbm
 
-        return lightgbm.Booster(model_str=self.trees)
+        return [lightgbm.Booster(model_str=text) for text in models_in(self.trees)]
 
     @cached_property
     def _signals(self) -> Signals:
@@ -153,7 +154,7 @@ class RerankingScorer(HasParts):
     def to_arrays(self) -> Arrays:
         return {
             "trees": np.frombuffer(self.trees.encode(), dtype=np.uint8),
-            "tie": np.array(self.tie),
+            **{name: np.array(value) for name, value in self.nomination._asdict().items()},
             "repeats": np.array(self.repeats),
             **prefixed("content.", self.content.to_arrays()),
             **self.first_stage.to_arrays(),

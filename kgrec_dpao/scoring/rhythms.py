@@ -4,7 +4,7 @@ Time is counted in a user's visits, which any ordered log has, and in days where
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ Features = Iterator[tuple[str, np.ndarray]]
 _DAY = np.timedelta64(1, "D")
 _HALF_LIVES = {"visits": (1, 4, 16), "days": (7, 30)}
 _ITEM_HALF_LIVES = {"visits": (0.5, 3), "days": (1, 7, 30)}
-_PRIOR_GAPS, _PRIOR_CHANCES = 3, 30  # so that an item with few repeats stays near the average
+_PRIOR_COUNT = 3  # of average repeats or buyers, so that a rare item stays near the average
 
 
 class Clock(NamedTuple):
@@ -44,29 +44,57 @@ def clocks(events: Events, now: np.datetime64 | None) -> list[Clock]:
     return found
 
 
-def pair_rhythms(
-    slots: np.ndarray, n_slots: int, clock: Clock, usual_gaps: np.ndarray | None = None
-) -> Features:
-    """For each slot, such as a user and an item, from the events that ``slots`` assigns to it.
+class Slots(NamedTuple):
+    """Joins (user, item) pairs with those of the user's events that are of the item's group."""
 
-    The events are in order of time. All features of a slot without events are zero.
-    """
-    unit, ages = clock
-    counts, (last, first) = np.bincount(slots, minlength=n_slots), np.zeros((2, n_slots))
-    last[slots], first[slots[::-1]] = ages, ages[::-1]  # of repeated places, the last one stays
-    had, waited = counts > 0, 1 + last
-    yield f"lately_{unit}", had / waited
+    rows: np.ndarray  # of the events that have a pair
+    of_rows: np.ndarray
+    of_pairs: np.ndarray
+
+    @classmethod
+    def of(cls, events: Events, users: np.ndarray, items: np.ndarray, groups: np.ndarray) -> Self:
+        """``groups`` has a number for each item."""
+        table = np.zeros((events.n_users, groups.max() + 1), dtype=np.int32)
+        table[users, groups[items]] = 1 + np.arange(len(items))
+        rows = np.flatnonzero(slots := table[events.users, groups[events.items]])
+        return cls(rows, slots[rows] - 1, table[users, groups[items]] - 1)
+
+    def totals(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """For each pair, its number of events or the sum of their ``weights``."""
+        return np.bincount(self.of_rows, weights, len(self.of_pairs))[self.of_pairs]
+
+    def least(self, values: np.ndarray) -> np.ndarray:
+        """For each pair, the least of its events' ``values``; infinite without any."""
+        least = np.full(len(self.of_pairs), np.inf, dtype=values.dtype)
+        np.minimum.at(least, self.of_rows, values)
+        return least[self.of_pairs]
+
+
+def recent_counts(slots: Slots, clock: Clock) -> Features:
+    """All are zero for a pair without events."""
+    unit, ages = clock.unit, clock.ages[slots.rows]
+    yield f"lately_{unit}", 1 / (1 + slots.least(ages))
     for half_life in _HALF_LIVES[unit]:
-        yield f"{unit}_{half_life}", np.bincount(slots, np.exp2(-ages / half_life), n_slots)
-    if usual_gaps is None:
-        return
-    yield f"rate_{unit}", counts / (2 + first)
-    yield f"due_{unit}", waited * (counts - 1).clip(min=0) / (1 + first - last)
-    yield f"usually_due_{unit}", had * waited / usual_gaps
+        yield f"{unit}_{half_life}", slots.totals(np.exp2(-ages / half_life))
 
 
-def item_rhythms(events: Events, clock: Clock) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Each item's usual time between repeats, and its features. None grows with the log."""
+def repeat_rhythms(slots: Slots, clock: Clock, usual_gaps: np.ndarray) -> Features:
+    """The same, with how due a repeat is by the user's own gaps and by the item's usual one."""
+    yield from recent_counts(slots, clock)
+    counts, ages = slots.totals(), clock.ages[slots.rows]
+    last, first = (np.where(counts > 0, sign * slots.least(sign * ages), 0) for sign in (1, -1))
+    waited = (counts > 0) * (1 + last)
+    yield f"rate_{clock.unit}", counts / (_HALF_LIVES[clock.unit][-1] + first)
+    yield f"due_{clock.unit}", waited * (counts - 1) / (1 + first - last)
+    yield f"usually_due_{clock.unit}", waited / usual_gaps
+
+
+class ItemRhythms(NamedTuple):
+    usual_gaps: np.ndarray  # between an item's repeats
+    features: dict[str, np.ndarray]  # logarithms, which do not grow with the log
+
+
+def item_rhythms(events: Events, clock: Clock) -> ItemRhythms:
     (unit, ages), n_items = clock, events.n_items
     order = np.argsort(keys := packed(events.users, events.items), kind="stable")
     items, ordered, is_first = events.items[order], ages[order], run_starts(keys[order])
@@ -74,13 +102,13 @@ def item_rhythms(events: Events, clock: Clock) -> tuple[np.ndarray, dict[str, np
     repeats = np.bincount(items, gaps > 0, n_items)
     logs = np.bincount(items, np.log1p(gaps), n_items)
     mean_log = logs.sum() / max(repeats.sum(), 1)
-    usual_gaps = np.exp((logs + _PRIOR_GAPS * mean_log) / (repeats + _PRIOR_GAPS))
+    usual_gaps = np.exp((logs + _PRIOR_COUNT * mean_log) / (repeats + _PRIOR_COUNT))
 
     features = {}
     if repeats.any():
         # A buyer could have come back in all the time since their first purchase.
         chances = np.bincount(items, is_first * ordered, n_items)
-        prior = _PRIOR_CHANCES * ages.mean() / 10
+        prior = _PRIOR_COUNT * ages.mean()
         rates = (repeats + prior * repeats.sum() / chances.sum()) / (chances + prior)
         features[f"popularity.repeats_by_{unit}"] = np.log(rates * chances.sum() / repeats.sum())
         features[f"popularity.gap_{unit}"] = np.log(usual_gaps) - mean_log
@@ -90,4 +118,4 @@ def item_rhythms(events: Events, clock: Clock) -> tuple[np.ndarray, dict[str, np
         expected = ever * recent.sum() / max(ever.sum(), 1)
         features[f"trend.sales_{unit}_{half_life}"] = np.log(0.05 + recent / recent.mean())
         features[f"trend.growth_{unit}_{half_life}"] = np.log((2 + recent) / (2 + expected))
-    return usual_gaps, features
+    return ItemRhythms(usual_gaps, features)

@@ -16,12 +16,21 @@ from kgrec_dpao.data.events.types import EVIDENCE, TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.base import Arrays
 from kgrec_dpao.scoring.products import Matrix, plain_product
-from kgrec_dpao.scoring.rhythms import Clock, Features, clocks, item_rhythms, pair_rhythms
+from kgrec_dpao.scoring.rhythms import (
+    Features,
+    ItemRhythms,
+    Slots,
+    clocks,
+    item_rhythms,
+    recent_counts,
+    repeat_rhythms,
+)
 from kgrec_dpao.scoring.trends import trend_ratios
 
 _DAY = np.timedelta64(1, "D")
 _TREND_HALF_LIVES, _REPEAT_HALF_LIVES = (3, 14), (14, 120)  # in days
 _TRANSITION_LAGS, _RECENT_EVENTS, _RECENT_DECAY = 3, 20, 0.75
+_SMALLEST_FAMILY = 3
 _DENSE_SHARE = 0.04  # of entries, above which a dense matrix multiplies faster
 
 
@@ -77,7 +86,6 @@ class Signals:
         for number, name in enumerate(names):
             yield from ((f"{signal}{name}", values[number]) for signal, values in matches.items())
         yield from self._own_events(histories, pairs)
-        yield from self._rhythms(histories.with_role(TARGET), pairs)
 
     def _profiles(self, histories: Events) -> tuple[list[str], sparse.csr_array]:
         """Users as means of their items: of all and, in an ordered log, of the latest ones.
@@ -121,21 +129,16 @@ class Signals:
 
     def _own_events(self, histories: Events, pairs: Pairs) -> Features:
         """The user's events with the candidate itself: earlier purchases, or views."""
-        places = np.zeros((histories.n_users, histories.n_items), dtype=np.int32)
-        places[pairs] = 1 + np.arange(len(pairs.items))
-
-        def total(events: Events, weights: np.ndarray | None = None) -> np.ndarray:
-            return np.bincount(places[events.users, events.items], weights, 1 + len(pairs.items))[
-                1:
-            ]
-
-        targets = histories.with_role(TARGET)
-        yield "own_events.evidence", total(histories, histories.has_role(EVIDENCE))
-        yield "own_events.targets", total(targets)
+        targets, items = histories.with_role(TARGET), np.arange(histories.n_items)
+        every = Slots.of(histories, *pairs, items)
+        bought = every if targets is histories else Slots.of(targets, *pairs, items)
+        yield "own_events.evidence", every.totals(histories.has_role(EVIDENCE)[every.rows])
+        yield "own_events.targets", bought.totals()
+        yield from self._rhythms(targets, pairs, bought)
         repeats = 1 - targets.sizes / np.diff(targets.offsets).clip(min=1)
         yield "activity.repeat_share", repeats[pairs.users]
         if histories.times is not None:
-            yield "own_events.recency", total(histories, 1 / (1 + histories.ages()))
+            yield "own_events.recency", every.totals(1 / (1 + histories.ages()[every.rows]))
         if not (histories.is_dated and self.known.is_dated and len(histories)):
             return
         assert histories.times is not None
@@ -146,54 +149,47 @@ class Signals:
         days = (targets.times - now[targets.users]) / _DAY
         is_order = run_starts(targets.users) | run_starts(targets.times)
         for half_life in _REPEAT_HALF_LIVES:
-            own = total(targets, weights := np.exp2(days / half_life))
+            weights = np.exp2(days / half_life)
+            own = bought.totals(weights[bought.rows])
             orders = np.bincount(targets.users, weights * is_order, histories.n_users)
             yield f"own_events.decayed_{half_life}", own
             yield f"own_events.share_of_orders_{half_life}", own / (0.5 + orders[pairs.users])
 
-    def _rhythms(self, targets: Events, pairs: Pairs) -> Features:
+    def _rhythms(self, targets: Events, pairs: Pairs, slots: Slots) -> Features:
         """How often and how lately the user bought the candidate, and others of its families."""
         own_clocks = clocks(targets, self._now if self.known.is_dated else None)
-        starts = targets.offsets[:-1].clip(max=max(len(targets) - 1, 0))
         for unit, ages in own_clocks if len(targets) else ():
-            yield f"activity.{unit}", np.log1p(ages[starts])[pairs.users]
-        groups = {"own_events.": np.arange(targets.n_items), **self._families}
-        for name, of_items in groups.items():
-            places = np.zeros((targets.n_users, of_items.max() + 1), dtype=np.int32)
-            places[pairs.users, of_items[pairs.items]] = 1 + np.arange(len(pairs.items))
-            slots, own = (
-                places[targets.users, of_items[targets.items]],
-                places[pairs.users, of_items[pairs.items]],
+            firsts = targets.offsets[pairs.users].clip(max=len(targets) - 1)
+            yield (
+                f"activity.{unit}",
+                np.log1p(ages[firsts]) * (targets.users[firsts] == pairs.users),
             )
-            rows, n_slots = np.flatnonzero(slots), 1 + len(pairs.items)
-            if name in self._families:
-                yield f"{name}count", np.bincount(slots, minlength=n_slots)[own]
-            for unit, ages in own_clocks:
-                gaps = (
-                    None
-                    if name in self._families or unit not in self._item_rhythms
-                    else np.append(1, self._item_rhythms[unit][0][pairs.items])
-                )
-                found = pair_rhythms(slots[rows], n_slots, Clock(unit, ages[rows]), gaps)
-                yield from ((name + detail, values[own]) for detail, values in found)
+        for clock in own_clocks:
+            if len(slots.rows) and clock.unit in self._item_rhythms:
+                gaps = self._item_rhythms[clock.unit].usual_gaps[pairs.items]
+                yield from _named("own_events.", repeat_rhythms(slots, clock, gaps))
+        for name, of_items in self._families.items():
+            slots = Slots.of(targets, *pairs, of_items)
+            yield f"attributes.{name}_count", slots.totals()
+            for clock in own_clocks[-1:]:
+                yield from _named(f"attributes.{name}_", recent_counts(slots, clock))
 
     @cached_property
     def _families(self) -> dict[str, np.ndarray]:
         """Each item's narrowest attribute that others share, and its narrowest common one."""
         marks, families = self.content.attributes.sign(), {}
         sizes, (n_items, n_nodes) = marks.sum(axis=0), marks.shape
-        for name, least in (("family", 3), ("wider_family", n_items**0.5)):
+        for name, least in (("family", _SMALLEST_FAMILY), ("wider_family", n_items**0.5)):
             rarity = (marks * ((sizes >= least) / sizes.clip(min=1))).tocsr()
             rarity.eliminate_zeros()
             if rarity.nnz:
-                nodes = np.where(
-                    np.diff(rarity.indptr), rarity.argmax(axis=1), n_nodes + np.arange(n_items)
-                )
-                families[f"attributes.{name}_"] = np.unique(nodes, return_inverse=True)[1]
+                alone = n_nodes + np.arange(n_items)
+                nodes = np.where(np.diff(rarity.indptr), rarity.argmax(axis=1), alone)
+                families[name] = np.unique(nodes, return_inverse=True)[1]
         return families
 
     @cached_property
-    def _item_rhythms(self) -> dict[str, tuple[np.ndarray, dict[str, np.ndarray]]]:
+    def _item_rhythms(self) -> dict[str, ItemRhythms]:
         targets = self.known.with_role(TARGET)
         now = self._now if targets.is_dated else None
         return {clock.unit: item_rhythms(targets, clock) for clock in clocks(targets, now)}
@@ -209,8 +205,8 @@ class Signals:
         if known.is_dated:
             for half_life in _TREND_HALF_LIVES:
                 features[f"trend.{half_life}"] = _coarse(np.log(trend_ratios(known, half_life)))
-        for _, own in self._item_rhythms.values():
-            features |= own
+        for rhythms in self._item_rhythms.values():
+            features |= {name: _coarse(2 * x) for name, x in rhythms.features.items()}
         return features
 
     @cached_property
@@ -236,6 +232,10 @@ class Signals:
     def _now(self) -> np.datetime64:
         assert self.known.times is not None
         return self.known.times.max()
+
+
+def _named(prefix: str, features: Features) -> Features:
+    return ((prefix + name, values) for name, values in features)
 
 
 def _coarse(values: np.ndarray) -> np.ndarray:

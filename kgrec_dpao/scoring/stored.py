@@ -6,6 +6,7 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.attention import AttentionScorer
 from kgrec_dpao.scoring.base import Arrays, ArrayScorer, Scorer, unprefixed
 from kgrec_dpao.scoring.blend import GRAPH, Blend, FirstStage, first_stage
+from kgrec_dpao.scoring.candidates import Nomination
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.least_squares import LeastSquaresScorer
@@ -34,8 +35,9 @@ def load_scorer(
     if kind == FirstStage.kind:
         return first
     content, trees = ItemContent.from_arrays(unprefixed("content.", arrays)), arrays["trees"]
-    repeats, tie = bool(arrays["repeats"]), float(arrays["tie"])
-    stages = RerankingScorer(first, content, repeats, trees.tobytes().decode(), tie)
+    nomination = Nomination(float(arrays["tie"]), int(arrays.get("new_items", 0)))
+    repeats = bool(arrays["repeats"])
+    stages = RerankingScorer(first, content, repeats, trees.tobytes().decode(), nomination)
     return stages.with_parts(parts)
 
 

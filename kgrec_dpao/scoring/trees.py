@@ -12,18 +12,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
+_BETWEEN_MODELS = "\f"
 _ROWS_AT_ONCE = 512  # whose masks stay in the cache
 _BELOW_ZERO = np.nextafter(-float(np.float32(1e-35)), -1)  # LightGBM reads anything nearer as 0
 _NAN_GOES_LEFT, _KNOWS_NAN = 2, 8  # bits of LightGBM's decision_type
 _Test = tuple[float, int, int, int]  # its threshold, tree and left leaves; whether NaN goes left
 
 
+def joined(*texts: str) -> str:
+    """One text for models that read the same features, and whose predictions add up."""
+    return _BETWEEN_MODELS.join(filter(None, texts))
+
+
+def models_in(text: str) -> list[str]:
+    """Undo ``joined``."""
+    return text.split(_BETWEEN_MODELS)
+
+
 class Forest:
     """From LightGBM's text format, for numerical features and at most 64 leaves a tree."""
 
     def __init__(self, text: str) -> None:
-        header, *blocks = re.split(r"\nTree=\d+\n", text.partition("end of trees")[0])
-        self.names, trees = _fields(header)["feature_names"], [*map(_fields, blocks)]
+        trees = []
+        for model in models_in(text):
+            header, *blocks = re.split(r"\nTree=\d+\n", model.partition("end of trees")[0])
+            self.names = _fields(header)["feature_names"]
+            trees += map(_fields, blocks)
         width = max(len(tree["leaf_value"]) for tree in trees)
         self._all = ~np.zeros(len(trees), np.min_scalar_type(2**width - 1))
         values, tests = np.zeros((len(trees), width)), defaultdict[int, list[_Test]](list)
@@ -42,9 +56,10 @@ class Forest:
         self._tables = {feature: self._table(own) for feature, own in tests.items()}
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        """As ``Booster.predict``, for a (rows, names) matrix."""
+        """As ``Booster.predict``, for a (rows, names) matrix of float32."""
+        columns = np.ascontiguousarray(features.T, dtype=np.float32)
         bins = [
-            (masks, thresholds.searchsorted(features[:, feature]))
+            (masks, thresholds.searchsorted(columns[feature]))
             for feature, (thresholds, masks) in self._tables.items()
         ]
         sums, ones = np.empty(len(features)), np.ones(len(self._all))
@@ -64,7 +79,8 @@ class Forest:
         for threshold, tree, bits, nan_goes_left in tests:
             first = thresholds.searchsorted(threshold) + 1
             masks[first : -1 if nan_goes_left else None, tree] &= ~masks.dtype.type(bits)
-        return thresholds, masks
+        rounded = thresholds.astype(np.float32)  # down, so that float32 values compare as before
+        return np.where(rounded > thresholds, np.nextafter(rounded, -np.inf), rounded), masks
 
 
 def _fields(block: str) -> dict[str, list[str]]:

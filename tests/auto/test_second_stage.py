@@ -57,7 +57,7 @@ def trained():
 
 
 def test_the_second_stage_learns_what_the_blend_misses(trained):
-    run, (stages, contest, _) = trained
+    run, (stages, contest, *_) = trained
     first, valid = stages.first_stage, contest.valid
     log = run.record["second_stage"]
     assert log["kept"]
@@ -69,7 +69,7 @@ def test_the_second_stage_learns_what_the_blend_misses(trained):
 
 
 def test_it_is_dropped_where_there_is_nothing_to_learn(trained):
-    stages, contest, _ = trained[1]
+    stages, contest, *_ = trained[1]
     valid, never = contest.valid, Deadline.after(None)
     best = np.column_stack([valid.users, valid.lists(stages.first_stage, 1)])
     unbeatable = replace(valid, relevant=pair_matrix(best, *valid.seen.shape))

@@ -143,3 +143,12 @@ def stored(name, **settings):
     torch.manual_seed(0)
     scorer = MODELS[name](MODELS[name].Config(**settings)).fit(DATA, torch.device("cpu"))
     return load_scorer(scorer.kind, scorer.to_arrays(), DATA.histories)
+
+
+@pytest.mark.parametrize("name", ["ease", "sparse-ease"])
+def test_max_items_solves_for_the_most_popular_items_alone(name):
+    is_popular = np.isin(range(DATA.n_items), np.argsort(-X.sum(0), kind="stable")[:6])
+    sources = DATA.without_items(~is_popular) if name == "ease" else DATA
+    whole = MODELS[name](MODELS[name].Config()).fit(sources, torch.device("cpu"))
+    expected = whole.score(np.arange(DATA.n_users)) * is_popular
+    np.testing.assert_allclose(scores(name, max_items=6), expected, atol=1e-6)

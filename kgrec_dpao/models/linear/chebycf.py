@@ -1,5 +1,7 @@
 """ChebyCF: a Chebyshev polynomial filter on the item graph."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import torch
 from numpy.polynomial.chebyshev import chebinterpolate
@@ -11,6 +13,9 @@ from kgrec_dpao.models.base import ClosedFormModel
 from kgrec_dpao.models.linear.weighting import WeightingConfig
 from kgrec_dpao.ops.device_arrays import sparse_product
 from kgrec_dpao.scoring.graph_filters import ChebyshevScorer, normalised
+
+# The last one of each graph. It is all the cost of a fit, and no other setting changes it.
+_BASES = WeakKeyDictionary[TrainingGraph, dict[int, np.ndarray]]()
 
 
 class ChebyCFConfig(WeightingConfig):
@@ -54,8 +59,10 @@ class ChebyCF(ClosedFormModel):
             lambda x: (1 - np.sign(x) * np.abs(x) ** config.flatness) / 2, config.order
         )
         rank = min(config.rank, min(data.n_users, data.n_items) // 4) if config.low_pass else 0
-        basis = right_singular_vectors(normalised(data.interactions), rank, device)
-        basis *= np.sqrt(config.low_pass)
+        if rank not in (bases := _BASES.get(data, {})):
+            bases = {rank: right_singular_vectors(normalised(data.interactions), rank, device)}
+            _BASES[data] = bases
+        basis = bases[rank] * np.float32(np.sqrt(config.low_pass))
         return ChebyshevScorer(data.histories, coefficients, basis, config.degree_power)
 
 

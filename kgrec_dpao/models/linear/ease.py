@@ -1,6 +1,7 @@
 """EASE, the linear model that graph models have to beat."""
 
 import logging
+import time
 
 import numpy as np
 import torch
@@ -12,12 +13,13 @@ from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.models.linear.weighting import GuestConfig, WeightingConfig
+from kgrec_dpao.models.linear.weighting import GuestConfig, LargeSolveConfig, WeightingConfig
 from kgrec_dpao.ops.inverse import GRAM_ROWS, gram, invert_in_place
 from kgrec_dpao.scoring.linear import (
     DenseItemScorer,
     LinearScorer,
     ScaledUserSideScorer,
+    SparseItemScorer,
     UserSideScorer,
 )
 from kgrec_dpao.settings import LogRange
@@ -25,9 +27,11 @@ from kgrec_dpao.settings import LogRange
 logger = logging.getLogger(__name__)
 _WORTH_A_WORD = 1e8  # bytes
 _SMALL_CATALOGUE = 4096  # its item × item matrix is cheap, and the quicker one to score with
+_KEPT_WEIGHTS = 500  # of each item, under ``max_items``
+_TIMED_SIZE = 1024
 
 
-class EASEConfig(WeightingConfig, GuestConfig):
+class EASEConfig(WeightingConfig, GuestConfig, LargeSolveConfig):
     l2: PositiveFloat = 250.0
     """The L2 penalty (λ)."""
     user_power: float = Field(0.0, ge=0, le=1)
@@ -49,7 +53,8 @@ class EASE(ClosedFormModel):
     :math:`\lambda d_i^{\gamma}`, and :math:`B_{ji}` is multiplied by :math:`(d_j / d_i)^{\alpha}`.
 
     Every step works in place on one float32 matrix. That is item × item or, for a large catalogue
-    with fewer users than items, user × user; that one has no room for guests.
+    with fewer users than items, user × user; that one has no room for guests. Under
+    ``max_items``, only each item's largest weights are kept.
     """
 
     Config = EASEConfig
@@ -62,9 +67,13 @@ class EASE(ClosedFormModel):
     }
 
     def fit(self, data: TrainingGraph, device: torch.device) -> LinearScorer:
-        _check_memory(data)
-        config, is_user_side = self.config, matrix_size(data) < data.n_items
+        config, solved = self.config, self.config.solved_items(data)
+        is_whole = len(solved) == data.n_items
+        size = matrix_size(data) if is_whole else len(solved)
+        _check_memory(size, len(solved))
+        is_user_side = size < len(solved)
         rows = data.item_side(config.takes_guests and not is_user_side)
+        rows = rows if is_whole else rows[:, solved]
         users, items = (_relative(rows.sum(axis=axis)) for axis in (1, 0))
         users, columns = users ** (-config.user_power / 2), items ** (-config.l2_power / 2)
         history = (rows * users[:, None] * columns).tocsr()
@@ -78,7 +87,21 @@ class EASE(ClosedFormModel):
         factors = torch.from_numpy(scales).to(matrix)
         matrix /= -matrix.diagonal() * factors
         matrix *= factors[:, None]
-        return DenseItemScorer(data.histories, matrix.fill_diagonal_(0).numpy(force=True))
+        matrix.fill_diagonal_(0)
+        if is_whole:
+            return DenseItemScorer(data.histories, matrix.numpy(force=True))
+        return SparseItemScorer(data.histories, _largest(matrix, solved, data.n_items))
+
+    def items_in_time(self, data: TrainingGraph, seconds: float, device: torch.device) -> int:
+        """A solve takes about as long as one product of two such matrices."""
+        if matrix_size(data) <= _SMALL_CATALOGUE:
+            return data.n_items
+        square, times = torch.ones(_TIMED_SIZE, _TIMED_SIZE, device=device), []
+        for _ in range(4):
+            (square @ square)[0, 0].item()
+            times.append(time.monotonic())
+        size = _TIMED_SIZE * (max(seconds, 0) / np.diff(times).mean()) ** (1 / 3)
+        return data.n_items if size >= matrix_size(data) else max(int(size), _SMALL_CATALOGUE)
 
     def _inverse_gram(self, rows: sparse.csr_array, device: torch.device) -> torch.Tensor:
         """``(rows rowsᵀ + λI)⁻¹``"""
@@ -97,18 +120,28 @@ def _relative(degrees: np.ndarray) -> np.ndarray:
     return degrees.clip(min=1) / degrees.clip(min=1).mean()
 
 
+def _largest(matrix: torch.Tensor, items: np.ndarray, n_items: int) -> sparse.csr_array:
+    """Each row's entries of the largest size, at the places of ``items`` in the catalogue."""
+    count, blocks = min(_KEPT_WEIGHTS, len(items)), matrix.split(GRAM_ROWS)
+    columns = torch.cat([block.abs().topk(count, sorted=False).indices for block in blocks])
+    values = matrix.gather(1, columns).numpy(force=True).ravel()
+    places = items.astype(np.int32)
+    ends = places.repeat(count), places[columns.numpy(force=True).ravel()]
+    return sparse.csr_array((values, ends), (n_items, n_items))
+
+
 def matrix_size(data: TrainingGraph) -> int:
     return min(data.n_users, data.n_items) if data.n_items > _SMALL_CATALOGUE else data.n_items
 
 
-def bytes_needed(data: TrainingGraph) -> int:
+def bytes_needed(size: int) -> int:
     """For the matrix, and a block of its rows in sparse and in dense form."""
-    return 4 * matrix_size(data) * (matrix_size(data) + 4 * GRAM_ROWS)
+    return 4 * size * (size + 4 * GRAM_ROWS)
 
 
-def _check_memory(data: TrainingGraph) -> None:
-    needed, free = bytes_needed(data), available_memory()
-    estimate = f"EASE needs about {needed / 1e9:.2f} GB for {data.n_items:,} items"
+def _check_memory(size: int, n_items: int) -> None:
+    needed, free = bytes_needed(size), available_memory()
+    estimate = f"EASE needs about {needed / 1e9:.2f} GB for {n_items:,} items"
     if needed > free:
         raise TrainingError(
             f"{estimate} and {free / 1e9:.2f} GB is free; use sparse-ease, gfcf or itemknn, or "

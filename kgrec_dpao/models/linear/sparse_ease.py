@@ -1,5 +1,6 @@
 """EASE with a sparse matrix, for catalogues on which the dense one does not fit."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.base import ClosedFormModel
-from kgrec_dpao.models.linear.weighting import WeightingConfig
+from kgrec_dpao.models.linear.weighting import LargeSolveConfig, WeightingConfig
 from kgrec_dpao.ops.device_arrays import as_tensor
 from kgrec_dpao.ops.inverse import gram
 from kgrec_dpao.progress import progress_bar
@@ -20,9 +21,10 @@ from kgrec_dpao.settings import LogRange
 
 _BLOCK_ENTRIES, _BLOCK_ENTRIES_ON_A_GPU = 1 << 22, 1 << 25
 _MOST_BYTES_ON_A_CPU = 1 << 28  # of a whole XᵀX
+_FEWEST_ITEMS, _TIMED_ITEMS = 2000, 100  # under a time budget
 
 
-class SparseEASEConfig(WeightingConfig):
+class SparseEASEConfig(WeightingConfig, LargeSolveConfig):
     l2: PositiveFloat = 12.0
     """The L2 penalty, on the scaled matrix (λ)."""
     neighbours: PositiveInt = 100
@@ -47,33 +49,42 @@ class SparseEASE(ClosedFormModel):
     def fit(self, data: TrainingGraph, device: torch.device) -> SparseItemScorer:
         covariance, n_items = _Covariance(data.interactions, self.config, device), data.n_items
         count = min(self.config.neighbours, n_items - 1)
-        sources = np.empty((n_items, count), dtype=np.int32)
-        weights = np.empty((n_items, count), dtype=np.float32)
+        sources = np.zeros((n_items, count), dtype=np.int32)
+        weights = np.zeros((n_items, count), dtype=np.float32)
         entries = _BLOCK_ENTRIES if device.type == "cpu" else _BLOCK_ENTRIES_ON_A_GPU
         size = max(1, entries // max(n_items, count**2))
-        with progress_bar("Solving", n_items, unit="item") as bar:
-            for start in range(0, n_items, size):
-                items = slice(start, start + size)
+        solved = self.config.solved_items(data)
+        with progress_bar("Solving", len(solved), unit="item") as bar:
+            for items in np.split(solved, range(size, len(solved), size)):
                 sources[items], weights[items] = self._regress(covariance, items, count)
-                bar.update(len(sources[items]))
+                bar.update(len(items))
         parts = weights.ravel(), sources.ravel(), count * np.arange(n_items + 1)
         matrix = sparse.csc_array(parts, shape=(n_items, n_items)).tocsr()
         matrix.eliminate_zeros()
         return SparseItemScorer(data.histories, matrix)
 
+    def items_in_time(self, data: TrainingGraph, seconds: float, device: torch.device) -> int:
+        if data.n_items <= _FEWEST_ITEMS:
+            return data.n_items
+        covariance = _Covariance(data.interactions, self.config, device)
+        count, began = min(self.config.neighbours, data.n_items - 1), time.monotonic()
+        self._regress(covariance, np.linspace(0, data.n_items - 1, _TIMED_ITEMS, dtype=int), count)
+        size = _TIMED_ITEMS * seconds / (time.monotonic() - began)
+        return int(np.clip(size, _FEWEST_ITEMS, data.n_items))
+
     def _regress(
-        self, covariance: "_Covariance", items: slice, count: int
+        self, covariance: "_Covariance", items: np.ndarray, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each item's sources and their weights by ridge regression, which is EASE's formula."""
         rows = covariance.rows(items)
-        strength = rows.abs()
-        strength.diagonal(items.start).fill_(-1)
+        own, strength = as_tensor(items, rows.device)[:, None], rows.abs()
+        strength.scatter_(1, own, -1)
         sources = strength.topk(count).indices
         among = covariance.among(sources).double()
         among.diagonal(dim1=1, dim2=2).add_(self.config.l2)
         targets = rows.gather(1, sources).double()[:, :, None]
         weights = torch.cholesky_solve(targets, torch.linalg.cholesky(among))[:, :, 0]
-        weights *= covariance.scales[items, None] / covariance.scales[sources]
+        weights *= covariance.scales[own] / covariance.scales[sources]
         return sources.numpy(force=True), weights.numpy(force=True)
 
 
@@ -91,12 +102,13 @@ class _Covariance:
         variances = degrees - self._centres**2
         self.scales = torch.where(variances > 1e-3, variances, 1) ** (config.scaling / 2)
 
-    def rows(self, items: slice) -> Tensor:
+    def rows(self, items: np.ndarray) -> Tensor:
+        own = as_tensor(items, self._device)
         if self._whole is None:
             counts = as_tensor(self._by_item[items] @ self._history, self._device)
         else:
-            counts = self._whole[items].clone()
-        return self._from_counts(counts, (items, None), slice(None))
+            counts = self._whole[own]
+        return self._from_counts(counts, own[:, None], slice(None))
 
     def among(self, sets: Tensor) -> Tensor:
         """(sets, n, n): the block among each row of n items."""

@@ -2,10 +2,12 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
+import numpy as np
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.graph.events import Events
+from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.linear import LinearScorer
 from kgrec_dpao.scoring.weighted import WeightedScorer, Weighting
 from kgrec_dpao.settings import Settings
@@ -30,6 +32,16 @@ class GuestConfig(Settings):
     @property
     def takes_guests(self) -> bool:
         return self.use_guests is not False
+
+
+class LargeSolveConfig(Settings):
+    max_items: PositiveInt | None = None
+    """Solve only for this many of the most popular items, and rank the others last. By default
+    all, or as many as a time budget allows."""
+
+    def solved_items(self, data: TrainingGraph) -> np.ndarray:
+        by_popularity = np.argsort(-data.interactions.sum(axis=0), kind="stable")
+        return np.sort(by_popularity[: self.max_items])
 
 
 class WeightingConfig(Settings):
