@@ -50,7 +50,7 @@ nav:
       - troubleshooting.md
   - Explanations:
       - models.md
-      - How DPAO works: dpao.md
+      - dpao.md
       - verdicts.md
       - benchmarks.md
       - architecture.md
