@@ -10,10 +10,16 @@ import pandas as pd
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
-from kgrec_dpao.data.events.roles import as_times
+from kgrec_dpao.data.events.roles import as_times, has_role
+from kgrec_dpao.data.events.types import TARGET
+from kgrec_dpao.data.events.undoing import after_returns
+from kgrec_dpao.data.later import LaterLog
 from kgrec_dpao.data.options import TableOptions
 from kgrec_dpao.data.related import related_later
+from kgrec_dpao.data.splits.parts import Split
+from kgrec_dpao.data.splits.sessions import BY_SESSION, have_next_events
 from kgrec_dpao.data.tables import TableSources
+from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.evaluation.metrics import (
     cutoff_of,
@@ -23,6 +29,10 @@ from kgrec_dpao.evaluation.metrics import (
     value_recalls,
 )
 from kgrec_dpao.evaluation.significance import FEWEST_USERS, LEVEL, TOLERANCE, Outcome, paired_test
+from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
+from kgrec_dpao.graph.assembly import assemble
+from kgrec_dpao.graph.ckg import CKG
+from kgrec_dpao.graph.events import EventParts
 from kgrec_dpao.graph.later_events import is_known, read_events
 from kgrec_dpao.runs.placement_scores import CASES, before, in_stock, later_placement_scores
 from kgrec_dpao.runs.run import Run
@@ -52,7 +62,8 @@ def evaluate(
     learned are left out. The result has ``counts``, and under ``runs`` each one's metrics as
     ``test``. From the second on, a run also has its paired ``difference`` from the first, and is
     ``refused`` if it is significantly worse and loses more than ``tolerance`` of the first's score.
-    The result's own ``refused`` says whether any is.
+    The result's own ``refused`` says whether any is. If the first run was split by session, each
+    later session is scored as a new visit, on one of its next events.
 
     Args:
         interactions: Tables, which are read as the first run's log was.
@@ -75,7 +86,17 @@ def evaluate(
     if not given or not 0 <= tolerance <= 1:
         raise UsageError("Give at least one run, and a tolerance from 0 to 1.")
     loaded = [run.state if isinstance(run, Run) else load_state(Path(run)) for run in given]
-    task = _Task.of(loaded, interactions, TableOptions.of(**reading), max_users)
+    if any(run.ckg.repeats != loaded[0].ckg.repeats for run in loaded):
+        raise UsageError(
+            "Only some of these runs count repeats, so they answer different questions; build "
+            f"all of their graphs with {option('repeats', True)}, or none."
+        )
+    options, first = TableOptions.of(**reading), loaded[0].ckg
+    later = read_events(
+        first, related_later(interactions, None, options, first.provenance)[0], options
+    )
+    kind = _Sessions if first.provenance.get(BY_SESSION) else _Task
+    task = kind.of(loaded, later, max_users)
     if metric != unweighted(metric) and not task.has_values:
         raise UsageError(
             f"{metric} weighs items by what was spent on them, and these events have no prices; "
@@ -131,27 +152,8 @@ class _Task:
     counts: dict[str, int]
 
     @classmethod
-    def of(
-        cls,
-        runs: list[RunState],
-        source: TableSources,
-        options: TableOptions,
-        max_users: int | None,
-    ) -> "_Task":
-        first = runs[0].ckg
-        if any(run.ckg.repeats != first.repeats for run in runs):
-            raise UsageError(
-                "Only some of these runs count repeats, so they answer different questions; build "
-                f"all of their graphs with {option('repeats', True)}, or none."
-            )
-        log, _ = related_later(source, None, options, first.provenance)
-        rows = read_events(first, log, options).targets
-        is_seen = np.any([is_known(run.ckg, rows) for run in runs], axis=0)
-        notes.dropped(is_seen.sum(), "events that a run has seen")
-        rows = rows[~is_seen]
-        runs = [_blind_to(rows, run) for run in runs]
-        _warn_of_earlier_events(runs, rows)
-
+    def of(cls, runs: list[RunState], later: LaterLog, max_users: int | None) -> "_Task":
+        first, (runs, rows, n_seen) = runs[0].ckg, _unseen(runs, later.targets)
         spent = np.nan_to_num(rows["value"], posinf=0) if "value" in rows else 0.0
         pairs = rows.assign(spent=spent).groupby(["user", "item"], as_index=False)[["spent"]].sum()
         pasts = [_past(run, pairs) for run in runs]
@@ -171,7 +173,7 @@ class _Task:
             "evaluated_users": pairs["user"].nunique(),
             "pairs": len(pairs),
             "skipped_users_without_history": strangers.nunique(),
-            "skipped_seen_events": int(is_seen.sum()),
+            "skipped_seen_events": n_seen,
             "skipped_repeats": int(is_repeat.sum()),
         }
         return cls(runs, rows, pairs, counts)
@@ -197,6 +199,66 @@ class _Task:
         scores = {n: x for k in ks for n, x in user_metrics(hits, sizes.to_numpy(), k).items()}
         totals = self.pairs.groupby("user")["spent"].sum().to_numpy()
         return scores | (value_recalls(worth, totals, scores, ks) if self.has_values else {})
+
+
+@dataclass(frozen=True, eq=False)
+class _Sessions:
+    """For runs that were split by session: each later one is cut as those of a test part are."""
+
+    runs: list[RunState]
+    rows: pd.DataFrame  # the target events
+    graph: CKG  # of the later events alone
+    users: np.ndarray
+    counts: dict[str, int]
+    has_values: bool
+
+    @classmethod
+    def of(cls, runs: list[RunState], later: LaterLog, max_users: int | None) -> "_Sessions":
+        runs, rows, n_seen = _unseen(runs, after_returns(later.rows)[0])
+        targets = rows[has_role(rows, TARGET)]
+        if targets.empty or "time" not in rows or not have_next_events(rows):
+            raise DataError(
+                "No session among these events is new to the runs and has a next event to find; "
+                "give later sessions, with their times."
+            )
+        graph = assemble(Split(rows, rows[:0], rows[:0]), repeats=runs[0].ckg.repeats)
+        whole = cls._task(graph, graph.items)
+        task = whole.sample(cutoffs(max_users or max(len(whole.users), 1), "max_users")[0])
+        counts = {
+            "evaluated_users": len(task.users),
+            "pairs": task.relevant[task.users].nnz,
+            "skipped_users_without_history": len(graph.users) - len(whole.users),
+            "skipped_seen_events": n_seen,
+            "skipped_repeats": 0,
+        }
+        if not len(task.users):
+            raise DataError("These sessions only repeat their items, which no list may hold.")
+        return cls(runs, targets, graph, task.users, counts, task.values is not None)
+
+    def per_user(self, run: RunState, ks: list[int]) -> dict[str, np.ndarray]:
+        run.recommender.check_takes("users")
+        task = self._task(self.graph, run.ckg.items).of_users(self.users)
+        return task.per_user(run.recommender.inductive_scorer, ks)
+
+    @staticmethod
+    def _task(graph: CKG, known: Vocabulary) -> HeldOut:
+        """With the items numbered as ``known`` has them, and the others after those."""
+        assert graph.events
+        items = Vocabulary(known.index.append(graph.items.index.difference(known.index)))
+        events, nothing, _ = graph.events.with_items(items.positions(graph.items.index), len(items))
+        parts, marks = EventParts(nothing, nothing, events), {BY_SESSION: True}
+        held = replace(graph, items=items, train=graph.test, events=parts, provenance=marks)
+        return held_out_part(held, "test")
+
+
+def _unseen(runs: list[RunState], rows: pd.DataFrame) -> tuple[list[RunState], pd.DataFrame, int]:
+    """The runs without those rows, the rows that no run has learned, and how many others."""
+    is_seen = np.any([is_known(run.ckg, rows) for run in runs], axis=0)
+    notes.dropped(is_seen.sum(), "events that a run has seen")
+    rows = rows[~is_seen]
+    runs = [_blind_to(rows, run) for run in runs]
+    _warn_of_earlier_events(runs, rows)
+    return runs, rows, int(is_seen.sum())
 
 
 def _blind_to(rows: pd.DataFrame, run: RunState) -> RunState:

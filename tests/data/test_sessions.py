@@ -117,3 +117,15 @@ def test_models_choose_for_unseen_sessions_or_refuse_them():
     for name, dpao in (("bpr", False), ("lightgcn", True)):
         with pytest.raises(kg.KgrecError, match="unseen sessions"):
             kg.train(ckg, name, dpao)
+
+
+def test_later_sessions_tell_two_runs_apart():
+    log = clicks(300)
+    log.loc[1499, "item"] = "a novelty"
+    ckg = kg.build_ckg(log[:1000])
+    runs = [kg.train(ckg, "ease"), kg.train(ckg, "pop")]
+    result = kg.evaluate(runs, log[500:], k=2)
+    assert (result["counts"]["evaluated_users"], result["refused"]) == (120, True)
+    assert result["runs"][0]["test"]["recall@2"] > 0.8
+    with pytest.raises(kg.KgrecError, match="No session"):
+        kg.evaluate(runs, log[:500])
