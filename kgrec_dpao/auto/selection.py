@@ -47,6 +47,7 @@ _CLOSED_FORM_SHARE = 0.2  # for one fit, and again for all trials
 _SHORT_FIT_SECONDS, _SHORT_FIT_SHARE = 20, 0.4
 _FIRST_TRIAL_SHARE = 0.7  # how it weighs histories gains more than any later trial
 _GRAPH_SHARE, _BLEND_SHARE, _SECOND_STAGE_SHARE = 0.48, 0.1, 0.3  # the graph's refit has the rest
+_ATTENTION_SHARE = 0.6  # its refit goes on from the trained weights, and needs less
 _LAST_SHARE = 0.8  # for the second stage, where no graph model is to be refitted
 # What the time must be worth, in epochs, to train a graph model and to start it at random.
 _GRAPH_EPOCHS, _FROM_RANDOM_EPOCHS = 4, 30
@@ -168,8 +169,9 @@ class _Selection:
         if plan is None:
             logger.info("There is too little time for a graph model.")
             return
-        own = self._job.share(_GRAPH_SHARE)
+        own = self._job.share(_ATTENTION_SHARE if _attends(plan) else _GRAPH_SHARE)
         is_fixed = "temperature" in self._graph.asked or plan.settings().get("loss") == "bpr"
+        is_fixed |= _attends(plan)  # which gains more from epochs than from another temperature
         space = self._graph.space()  # without what the user has set
         part = self._tuner.tune(plan, space, 1 if is_fixed else _GRAPH_TRIALS, own, own.deadline)
         # The blend and the trees are fitted to the same pairs as DPAO's heads.
@@ -296,6 +298,7 @@ class _Selection:
             self._reserve(_CLOSING_EPOCHS * epoch["takes"])
         self._parts.setdefault(CLOSED_FORM, self._parts[self._lead])  # a rule, for want of time
         is_open = issubclass(plan.model, LayeredBackbone) and "pretrain" not in self._graph.asked
+        is_open &= not _attends(plan)  # which takes many steps in an epoch
         is_short = min(epochs, plan.settings()["epochs"]) < _FROM_RANDOM_EPOCHS
         return plan.given({"pretrain": "als"}) if is_open and is_short and not plan.dpao else plan
 
@@ -314,6 +317,10 @@ class _Selection:
         first = self._first_stage(self._lead, *self._parts.keys() - {"pop"})
         content, repeats = item_content(self._data), self._data.repeats
         return RerankingScorer(first, content, repeats, self._trees or "").with_parts(first.parts)
+
+
+def _attends(plan: Fittable) -> bool:
+    return plan.settings().get("history_pooling") == "attention"
 
 
 def _signal(name: str) -> str:

@@ -42,11 +42,12 @@ from kgrec_dpao.models.lookup import (
 )
 from kgrec_dpao.models.own_code import PortableModel
 from kgrec_dpao.pipeline.closed_form import fit_closed_form, refit_closed_form
-from kgrec_dpao.pipeline.order import for_attention, with_order_decided
+from kgrec_dpao.pipeline.order import with_order_decided
 from kgrec_dpao.pipeline.refit import refit_trained
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import Search, Settings, plain_settings, read_settings
 from kgrec_dpao.storage.renames import current_file_settings
+from kgrec_dpao.training.attention_sizes import for_attention
 from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.config import (

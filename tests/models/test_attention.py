@@ -13,8 +13,8 @@ from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.prefixes import Prefixes
 from kgrec_dpao.models.history_attention import HistoryAttention, _Dropout
-from kgrec_dpao.pipeline import order
 from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.training import attention_sizes
 from tests.models.test_sequential import ITEMS, N_ITEMS, walks
 from tests.support import assert_same, features, two_tastes
 
@@ -175,8 +175,8 @@ def test_an_update_follows_new_users_and_items(run):
 
 
 def test_long_histories_get_attention_by_default(monkeypatch):
-    monkeypatch.setattr(order, "_ENOUGH_PREFIXES", 100)
-    monkeypatch.setattr(order, "_LONG_HISTORY", 5)
+    monkeypatch.setattr(attention_sizes, "_ENOUGH_PREFIXES", 100)
+    monkeypatch.setattr(attention_sizes, "_LONG_HISTORY", 5)
 
     def pooling(ckg, name="kgin", dpao=False, is_stored=False):
         valid = None if is_stored else held_out_part(ckg, "valid")
