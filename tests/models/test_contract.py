@@ -42,10 +42,15 @@ class NeighbourMean(LayeredBackbone):
 
 
 class TestModels(ModelContract):
-    @pytest.fixture(scope="class", params=sorted(set(MODELS) - {*BACKBONES, "auto"}))
+    @pytest.fixture(scope="class", params=sorted(set(MODELS) - {*BACKBONES, "auto", "cgkr"}))
     @classmethod
     def model(cls, request):
         return MODELS[request.param]
+
+
+class TestCGKR(ModelContract):
+    model_class = MODELS["cgkr"]
+    settings = {"neighbours": 4, "edited_pairs": 32}  # noqa: RUF012
 
 
 class TestBackbones(BackboneContract):

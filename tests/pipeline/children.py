@@ -26,5 +26,6 @@ def _call(environment, target, arguments):
 def run_command(arguments, is_ready):
     for module in ("kgrec_dpao.runs.train", "kgrec_dpao.graph.build"):
         import_module(module)  # so that a kill meets the work, and not its imports
+    import_module("kgrec_dpao.training.checkpoints")._WORK_PER_WRITE = 0
     is_ready.set()
     main([str(argument) for argument in arguments])

@@ -83,22 +83,24 @@ def test_every_model_resumes_exactly_after_ctrl_c(name, kgrec, answer, monkeypat
 @pytest.mark.parametrize(
     ("flags", "writes"),
     [
-        ([], [1, 4, 6, 9, 12]),
+        ([], [1, 4, 3, 4, 4]),
         (["--set=execution=sampled", "--backbone=kgat"], [9]),
         (["--set=reward=paper", "--set=walk_length=8", "--set=agents=shared"], [4]),
         (["--backbone=auto"], [15]),
     ],
 )
 def test_a_full_disk_loses_nothing(flags, writes, kgrec, answer, monkeypatch):
+    """Each of ``writes`` fails, counted from where the training last began or was resumed."""
     answer(*LONG_WAY, *flags, "--out", "whole")
-    for write in writes:
-        broken, error = f"broken-{write}", OSError(errno.ENOSPC, "Disk full")
+    command, resume = [*LONG_WAY, *flags, "--out", "broken"], ["train", "--resume", "broken"]
+    for attempt, write in enumerate(writes):
+        error = OSError(errno.ENOSPC, "Disk full")
         failing_at(monkeypatch, checkpoints, "write_arrays", write, error)
-        assert "Disk full" in kgrec(*LONG_WAY, *flags, "--out", broken).stderr
-        assert f"--resume {broken}" in kgrec("evaluate", broken).stderr
-        assert f"--resume {broken}" in kgrec(*LONG_WAY, *flags, "--seed=1", "--out", broken).stderr
-        answer("train", "--resume", broken)
-        assert_same_run(broken, "whole")
+        assert "Disk full" in kgrec(*(resume if attempt else command)).stderr
+        assert "--resume broken" in kgrec("evaluate", "broken").stderr
+        assert "--resume broken" in kgrec(*command, "--seed=1").stderr
+    answer(*resume)
+    assert_same_run("broken", "whole")
 
 
 def killed_after(seconds, *command):
@@ -114,20 +116,22 @@ def killed_after(seconds, *command):
 
 
 def test_forty_kills_of_training(answer):
+    # With a small model, more of the kills meet a write, and fewer meet arithmetic.
+    train = [*TRAIN, *DPAO, "--refit", "--backbone=lightgcn", "--set=dim=8"]
     rng, kills, count = np.random.default_rng(0), 0, 0
-    _, duration = killed_after(None, *LONG_WAY, "--out", "whole")
+    _, duration = killed_after(None, *train, "--out", "whole", "--json")
     while kills < 40:
         folder, count = Path(f"run-{count}"), count + 1
-        for _ in range(3):  # a resumed run is killed too
+        for _ in range(5):  # a resumed run is killed too
             command = (
                 ["train", "--resume", folder]
                 if is_unfinished(folder)
-                else [*LONG_WAY, "--out", folder]
+                else [*train, "--out", folder]
             )
             if not (folder / "run.json").exists():
-                kills += killed_after(duration * rng.random() * 0.8, *command)[0]
+                kills += killed_after(duration * rng.random() * 0.6, *command, "--json")[0]
         has_begun = is_unfinished(folder) or (folder / "run.json").exists()
-        answer(*(["train", "--resume", folder] if has_begun else [*LONG_WAY, "--out", folder]))
+        answer(*(["train", "--resume", folder] if has_begun else [*train, "--out", folder]))
         assert_same_run(folder, "whole")
 
 
@@ -145,9 +149,15 @@ def test_a_kill_before_a_drafts_first_byte_leaves_nothing_behind():
 def test_ten_kills_of_building(data_dir):
     rng, kills = np.random.default_rng(0), 0
     whole = {demo_ckg(seed=seed).fingerprint for seed in (0, 1)}
-    _, duration = killed_after(None, "build-ckg", "--dataset", "demo")
+    build = (
+        "build-ckg",
+        "--dataset",
+        "demo",
+        "--no-titles-as-text",
+    )  # trying them is most of a build
+    _, duration = killed_after(None, *build)
     while kills < 10:
-        command = "build-ckg", "--dataset", "demo", "--force", "--seed", rng.integers(2)
+        command = *build, "--force", "--seed", rng.integers(2)
         kills += killed_after(duration * rng.uniform(0.3, 1), *command)[0]
         assert kg.load_ckg(data_dir / "demo.ckg").fingerprint in whole
 
