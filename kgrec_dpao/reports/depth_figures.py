@@ -18,6 +18,7 @@ from kgrec_dpao.reports.tables import number
 
 Row = Mapping[str, Any]
 PairScores = Mapping[tuple[int, int], float]  # by the users' depth and the items'
+_LEAST_SPAN = 0.1  # of a heat map's highest score, so that alike scores get alike shades
 _READOUTS = {
     "plain": "The model's layers alone",
     "shared": "Weighted hops, with one set of weights for everyone",
@@ -143,8 +144,9 @@ def _heat_map(
     form: str,
     size: float,
 ) -> None:
-    panel.imshow(scores.T, origin="lower", cmap="Blues", aspect="auto")
-    dark_from = 0.35 * scores.min() + 0.65 * scores.max() + 1e-9
+    lowest = min(scores.min(), scores.max() - _LEAST_SPAN * abs(scores.max()))
+    panel.imshow(scores.T, origin="lower", cmap="Blues", aspect="auto", vmin=lowest)
+    dark_from = 0.35 * lowest + 0.65 * scores.max() + 1e-9
     for (user, item), score in np.ndenumerate(scores):
         colour = "white" if score > dark_from else "black"
         panel.text(user, item, format(score, form), ha="center", va="center", c=colour, size=size)

@@ -68,11 +68,11 @@ class Experiment:
             answer, decision = None, "Keep the experiment running."
         else:
             answer, decision = control["name"], f"Keep {control['name']}."
-        findings = "; ".join(f"{name}: {_finding(gap)}" for name, gap in gaps.items())
+        findings = " ".join(f"For {name}: {_finding(gap)}." for name, gap in gaps.items())
         details = [f"The split is as set: {shares}."] * bool(total)
         if min(arm["users"] for arm in self.arms) < FEWEST_USERS:
             details.append(f"A verdict needs at least {FEWEST_USERS} users in each arm.")
-        confidence = f"In {self.metric} per user against {control['name']}, {findings}."
+        confidence = f"This goes by {self.metric} per user, against {control['name']}. {findings}"
         return Verdict(decision, confidence, tuple(details), answer)
 
     def record(self) -> Row:
@@ -84,7 +84,7 @@ class Experiment:
     def means(self) -> list[list[str]]:
         """A header, and a line for each arm."""
         total = max(sum(arm["users"] for arm in self.arms), 1)
-        return [["Arm", "Users", "Share", "As set", *map(str.title, METRICS)]] + [
+        return [["Arm", "Users", "Share", "As set", *(f"{x.title()} each" for x in METRICS)]] + [
             [arm["name"], f"{arm['users']:,}", f"{arm['users'] / total:.1%}", f"{arm['share']:.1%}"]
             + [f"{arm[metric]:,.3f}" for metric in METRICS]
             for arm in self.arms
@@ -108,7 +108,10 @@ class Experiment:
         from kgrec_dpao.reports.page import Page, Table
 
         (header, *means), title = self.means(), f"Against {self.arms[0]['name']}"
-        counting = "From a user's first answer on, less returns. Users who did nothing count too."
+        counting = (
+            "Means over all of an arm's users, from the first list that each was shown, and with "
+            "returns taken off. “As set” is the share of the users that the arm should have."
+        )
         parts: list[Any] = [Table("Per user", header, means, counting)]
         if self.is_split_as_set and self.gaps():
             looking = "The intervals hold together, however often you look."
