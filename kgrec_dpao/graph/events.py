@@ -16,6 +16,7 @@ from kgrec_dpao.data.events.types import INTERACTION, NEGATIVE, TARGET, EventRol
 DETAILS = {"time": "times", "weight": "weights", "basket": "baskets", "value": "values"}
 COLUMNS = ("users", "items", "types", *DETAILS.values())
 GAPS = {"weights": np.float32(1), "baskets": np.int64(NO_BASKET), "values": np.float32("nan")}
+_FEW_EVENTS = 2048  # such as a request's, which a plain sort orders sooner
 
 
 class EventEdges(NamedTuple):
@@ -254,7 +255,10 @@ class Events:
     def edges(self) -> EventEdges:
         """The events aggregated to one edge per user, item and type."""
         keys = packed(self.users, self.items)
-        order = sort_order(keys, lambda rows: self.types[rows], lambda rows: rows)
+        if len(self) <= _FEW_EVENTS:
+            order = np.lexsort([self.types, keys])
+        else:
+            order = sort_order(keys, lambda rows: self.types[rows], lambda rows: rows)
         starts = np.flatnonzero(run_starts(keys[order]) | run_starts(self.types[order]))
         counts = np.diff(starts, append=len(self))
         last = order[starts + counts - 1]

@@ -20,7 +20,7 @@ from kgrec_dpao.scoring.base import Scorer, ScoresHistories
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.scoring.histories import GivenHistories, excluded_items
 from kgrec_dpao.scoring.neighbours import CaughtUp
-from kgrec_dpao.scoring.reranking import with_seen_items
+from kgrec_dpao.scoring.reranking import PartlyFitted, RerankingScorer, with_seen_items
 from kgrec_dpao.scoring.trends import trend_ratios
 
 POPULAR, MODEL, AHEAD = range(3)  # who scores a row
@@ -145,11 +145,16 @@ class Audiences:
         scored_by = np.where(positions >= 0, self.scored_by[positions], POPULAR)
         if is_changed.any() and (reader := reader or self.reader()):
             usable = events().positive().limited_to(self._fitted.n_items)
-            by_history = np.where(np.diff(usable.offsets) > 0, len(scorers), POPULAR)
-            scored_by = np.where(is_changed, by_history, scored_by)
-            subjects = np.where(is_changed, np.arange(len(positions)), positions)
             inner: Any = with_seen_items(reader) if include_seen else reader
-            scorers = [*scorers, GivenHistories(inner, usable)]
+            scorer: Scorer = GivenHistories(inner, usable)
+            is_read = is_changed
+            if isinstance(inner, RerankingScorer) and not is_changed.all():
+                scorer = PartlyFitted(inner, usable, ~is_changed & (scored_by == MODEL))
+                is_read = is_changed | (scored_by != POPULAR) & (np.diff(usable.offsets) > 0)
+            by_history = np.where(np.diff(usable.offsets) > 0, len(scorers), POPULAR)
+            scored_by = np.where(is_read, by_history, scored_by)
+            subjects = np.where(is_read, np.arange(len(positions)), positions)
+            scorers = [*scorers, scorer]
         excluded = self.excluded(customers, include_seen)
         return Audience(scorers, scored_by, excluded, customers.ids.take, subjects)
 
@@ -163,7 +168,7 @@ class Audiences:
         rows = np.setdiff1d(np.flatnonzero(positions >= 0), [*live])
         parts = [self.events.of_users(positions[rows]), *live.values()]
         columns = {
-            name: np.concatenate([x.columns()[name] for x in parts]) for name in parts[0].columns()
+            name: np.concatenate([getattr(x, name) for x in parts]) for name in parts[0].columns()
         }
         owners = [rows[parts[0].users], *(np.full(len(own), row) for row, own in live.items())]
         columns["users"] = np.concatenate(owners).astype(np.int32)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -19,8 +19,14 @@ from kgrec_dpao.scoring.blend import (
     of_histories,
 )
 from kgrec_dpao.scoring.candidates import BLEND, Candidates, Nomination, nominated
+from kgrec_dpao.scoring.constant import ConstantScorer
+from kgrec_dpao.scoring.linear import LinearScorer
 from kgrec_dpao.scoring.signals import ItemContent, Signals
 from kgrec_dpao.scoring.trees import Forest, models_in
+from kgrec_dpao.scoring.trends import BuyAgainScorer
+
+_WITHOUT_USER_VECTORS = LinearScorer | BuyAgainScorer | ConstantScorer
+_Reranking = TypeVar("_Reranking", bound="RerankingScorer")
 
 
 @runtime_checkable
@@ -74,13 +80,36 @@ class RerankingScorer(HasParts):
     ) -> "RerankingScorer":
         kind = _RerankingWithEmbeddings if has_embeddings(parts) else RerankingScorer
         first_stage = self.first_stage.with_parts(parts, known)
-        return kind(first_stage, self.content, self.repeats, self.trees, self.nomination)
+        other = kind(first_stage, self.content, self.repeats, self.trees, self.nomination)
+        is_alike = known is None and first_stage.n_items == self.first_stage.n_items
+        return self._with_my_signals(other) if is_alike else other
 
     def score(self, users: np.ndarray) -> np.ndarray:
         return self._reranked(*self.candidates_of(users))
 
     def score_histories(self, histories: Events) -> np.ndarray:
         return self._reranked(*self.candidates(histories, of_histories(histories)))
+
+    def score_some_anew(self, histories: Events, is_fitted: np.ndarray) -> np.ndarray:
+        """One pass for ``score`` of the marked ``known_users`` and ``score_histories`` of the rest.
+
+        A pass costs several times as much as one more user in it, and a server's batches have both.
+        """
+        known, anew = histories.known_users, np.flatnonzero(~is_fitted)
+        assert known is not None
+
+        def scoring(part: Scorer) -> np.ndarray:
+            if isinstance(part, _WITHOUT_USER_VECTORS) or not is_fitted.any():
+                return of_histories(histories)(part)
+            fitted = part.score(known[is_fitted])
+            scores = np.empty((len(known), fitted.shape[1]), dtype=fitted.dtype)
+            scores[is_fitted] = fitted
+            if len(anew):
+                others = replace(histories.of_users(anew), known_users=known[anew])
+                scores[anew] = of_histories(others)(part)
+            return scores
+
+        return self._reranked(*self.candidates(histories, scoring))
 
     def candidates_of(self, users: np.ndarray) -> tuple[Candidates, np.ndarray]:
         histories = self.first_stage.known.of_users(users)
@@ -122,7 +151,12 @@ class RerankingScorer(HasParts):
 
     @cached_property
     def with_seen_items(self) -> Self:
-        return self if self.repeats else replace(self, repeats=True)
+        return self if self.repeats else self._with_my_signals(replace(self, repeats=True))
+
+    def _with_my_signals(self, other: _Reranking) -> _Reranking:
+        """Their tables take seconds to work out, and may be as large as a model."""
+        vars(other)["_signals"] = self._signals
+        return other
 
     def _reranked(self, candidates: Candidates, scores: np.ndarray) -> np.ndarray:
         if len(candidates.pairs.items) == 0:
@@ -159,6 +193,20 @@ class RerankingScorer(HasParts):
             **prefixed("content.", self.content.to_arrays()),
             **self.first_stage.to_arrays(),
         }
+
+
+@dataclass(frozen=True, eq=False)
+class PartlyFitted(Scorer):
+    """As ``GivenHistories``, but the marked users, who have nothing new, keep their own scores."""
+
+    scorer: RerankingScorer
+    histories: Events
+    is_fitted: np.ndarray
+
+    def score(self, users: np.ndarray) -> np.ndarray:
+        assert self.histories.known_users is not None
+        own = replace(self.histories.of_users(users), known_users=self.histories.known_users[users])
+        return self.scorer.score_some_anew(own, self.is_fitted[users])
 
 
 class _RerankingWithEmbeddings(RerankingScorer, GraphEmbeddings):

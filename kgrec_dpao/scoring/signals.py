@@ -32,6 +32,7 @@ _TREND_HALF_LIVES, _REPEAT_HALF_LIVES = (3, 14), (14, 120)  # in days
 _TRANSITION_LAGS, _RECENT_EVENTS, _RECENT_DECAY = 3, 20, 0.75
 _SMALLEST_FAMILY = 3
 _DENSE_SHARE = 0.04  # of entries, above which a dense matrix multiplies faster
+_CELLS_PER_SEARCH = 64  # of a dense matrix, which are filled in the time of one sparse look-up
 
 
 class Pairs(NamedTuple):
@@ -44,6 +45,8 @@ class Pairs(NamedTuple):
         """The pairs' entries in a user × item matrix."""
         if len(self.users) == 0:
             return np.zeros(0, dtype=matrix.dtype)
+        if matrix.shape[0] * matrix.shape[1] < _CELLS_PER_SEARCH * len(self.users):
+            return matrix.toarray()[self.users, self.items]
         matrix.sum_duplicates()  # so that each look-up is a binary search
         return matrix[self.users, self.items]
 
@@ -119,13 +122,24 @@ class Signals:
                 "attributes.",
                 np.array([np.bincount(places, x, len(pairs.items)) for x in shared]),
             )
+        n_users = profiles.shape[0] // len(rows)
+        ends = pairs.users.searchsorted(np.arange(n_users + 1)).tolist()
+        each = [*enumerate(pairs.items[start:end] for start, end in pairwise(ends))]
         if features.size:
             means = (profiles @ features).reshape(len(rows), -1, features.shape[1])
-            ends = pairs.users.searchsorted(np.arange(means.shape[1] + 1)).tolist()
-            each = enumerate(pairs.items[start:end] for start, end in pairwise(ends))
             yield "text.", np.hstack([means[:, user] @ features[items].T for user, items in each])
-        if self.known.times is not None:
-            yield "transitions.from_", plain_product(profiles, self._transitions)[rows, pairs.items]
+        if self.known.times is None:
+            return
+        if sparse.issparse(table := self._transitions):
+            yield "transitions.from_", plain_product(profiles, table)[rows, pairs.items]
+            return
+        # Whole rows would be read from memory for the sake of a few candidates.
+        shares, found = profiles.toarray().reshape(len(rows), n_users, -1), []
+        for user, items in each:
+            past = profiles.indices[profiles.indptr[user] : profiles.indptr[user + 1]]
+            cells = past[:, None] * np.intp(table.shape[1]) + items
+            found.append(shares[:, user, past] @ table.take(cells))
+        yield "transitions.from_", np.hstack(found)
 
     def _own_events(self, histories: Events, pairs: Pairs) -> Features:
         """The user's events with the candidate itself: earlier purchases, or views."""

@@ -11,7 +11,9 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.training_graph import pair_matrix
 from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.pipeline.plan import Plan
+from kgrec_dpao.scoring import signals
 from kgrec_dpao.scoring.blend import of_histories
+from kgrec_dpao.scoring.reranking import RerankingScorer
 from kgrec_dpao.scoring.signals import Pairs, Signals
 from kgrec_dpao.training.clock import Deadline
 
@@ -154,3 +156,38 @@ def test_the_features_follow_their_definitions():
     }
     for name, values in expected.items():
         np.testing.assert_allclose(features[name], values, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("is_updated", [False, True])
+def test_users_with_and_without_live_events_share_a_pass_and_keep_their_lists(
+    trained, is_updated, monkeypatch
+):
+    later = pd.DataFrame({"user": ["u9"], "item": "i3", "time": "2024-02-01"})
+    run = trained[0].update(later) if is_updated else kg.Run(replace(trained[0].state))
+    own, users = run.state.recommender, ["u1", "u2", "nobody", "u3", "newcomer", "u4"]
+    both = own.audiences.with_history({"u2": ["i8"], "newcomer": ["i40"]}, None)
+    live = {user: both.events().of_users(np.array([row])) for row, user in enumerate(both.ids)}
+    own.recent = lambda ids: {user: live[user] for user in ids if user in live}
+    alone = pd.concat([run.recommend(user, 5, allow_unknown=True) for user in users])
+
+    def counted(*arguments):
+        passes.append(arguments)
+        return candidates(*arguments)
+
+    passes, candidates = [], RerankingScorer.candidates
+    monkeypatch.setattr(RerankingScorer, "candidates", counted)
+    together = run.recommend(users, 5, allow_unknown=True)
+    assert (together["item"].tolist(), len(passes)) == (alone["item"].tolist(), 1)
+    np.testing.assert_allclose(together["score"], alone["score"], rtol=1e-4)
+
+
+def test_dense_and_sparse_tables_give_the_same_features(trained, monkeypatch):
+    def features(dense_share, cells_per_search):
+        monkeypatch.setattr(signals, "_DENSE_SHARE", dense_share)
+        monkeypatch.setattr(signals, "_CELLS_PER_SEARCH", cells_per_search)
+        return replace(trained[0].scorer).candidates_of(np.arange(9))[0].features
+
+    dense, sparse = features(0, 10**9), features(1, 0)
+    assert all(dense[name].any() for name in ("transitions.from_recent", "attributes.last"))
+    for name, values in dense.items():
+        np.testing.assert_allclose(values, sparse[name], atol=1e-6, err_msg=name)

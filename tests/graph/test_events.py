@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import kgrec_dpao as kg
 from kgrec_dpao.data.events.ordering import sort_order
 from kgrec_dpao.data.events.types import EventType
+from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.graph.events import Events
 from tests.support import drifting_log
 
@@ -115,3 +116,17 @@ def test_an_unsplit_graph_is_the_one_built_without_a_split():
     log = drifting_log(8, n_items=10)
     split, whole = (kg.build_ckg(log, split=how, repeats=True) for how in ("temporal", "none"))
     assert split.unsplit().fingerprint == whole.fingerprint
+
+
+def test_a_few_events_have_the_edges_that_the_sort_for_many_gives(monkeypatch):
+    users, items, types, times = np.random.default_rng(0).integers(4, size=(4, 300))
+    events = Events.of(users, items, 4, 4, types=types, times=times)
+    few = events.edges()
+    monkeypatch.setattr("kgrec_dpao.graph.events._FEW_EVENTS", 0)
+    np.testing.assert_equal(few, events.edges())
+
+
+def test_a_few_ids_have_the_positions_that_an_index_of_them_gives():
+    known, ids = Vocabulary(["7", "NA", "é", ""]), ["é", "nan", "", "7", "07", "NA", "7"]
+    assert known.positions(ids).tolist() == known.positions(iter(ids)).tolist()
+    assert known.positions(ids).tolist() == [2, -1, 3, 0, -1, 1, 0]
