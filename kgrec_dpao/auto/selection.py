@@ -25,11 +25,13 @@ from kgrec_dpao.inference.content import item_content
 from kgrec_dpao.models.auto import AutoConfig
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import ClosedFormModel, TrainedModel
+from kgrec_dpao.models.cf.sasrec import SASRec
 from kgrec_dpao.scoring.base import HasParts, Scorer
 from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, Blend, FirstStage, first_stage
 from kgrec_dpao.scoring.candidates import BLEND
 from kgrec_dpao.scoring.embeddings import out_of_fold
 from kgrec_dpao.scoring.reranking import RerankingScorer
+from kgrec_dpao.training.attention_sizes import attention_pays
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.timed_scores import means
@@ -56,6 +58,7 @@ _EARLIER_FIT_SHARE, _LONGEST_EARLIER_FIT = 0.02, 5  # of the second stage's time
 _CLOSE = (
     0.1  # the share of the score by which a model may trail the best, and still stand in for it
 )
+_OF_HOPS = {"depth", "execution", "fanout", "sequential", "history_pooling"}  # settings
 _LOADING_SECONDS = 1  # of LightGBM or of torch's optimisers, roughly
 
 
@@ -171,7 +174,7 @@ class _Selection:
             return
         own = self._job.share(_ATTENTION_SHARE if _attends(plan) else _GRAPH_SHARE)
         is_fixed = "temperature" in self._graph.asked or plan.settings().get("loss") == "bpr"
-        is_fixed |= _attends(plan)  # which gains more from epochs than from another temperature
+        is_fixed |= _attends(plan)  # which gains little from another temperature
         space = self._graph.space()  # without what the user has set
         part = self._tuner.tune(plan, space, 1 if is_fixed else _GRAPH_TRIALS, own, own.deadline)
         # The blend and the trees are fitted to the same pairs as DPAO's heads.
@@ -288,6 +291,9 @@ class _Selection:
             if not has_time:
                 return None
         plan, epochs = self._graph.sized_once(self._data, self._valid, job), math.inf
+        if self._prefers_sasrec(plan):
+            self._graph = _graph_plan(self._plan, "sasrec")
+            plan = self._graph.sized_once(self._data, self._valid, job.part("sasrec"))
         if math.isfinite(job.deadline.end):
             epoch = job.once(
                 "epoch", lambda: {"takes": epoch_seconds(plan, self._data, job.device)}
@@ -301,6 +307,13 @@ class _Selection:
         is_open &= not _attends(plan)  # which takes many steps in an epoch
         is_short = min(epochs, plan.settings()["epochs"]) < _FROM_RANDOM_EPOCHS
         return plan.given({"pretrain": "als"}) if is_open and is_short and not plan.dpao else plan
+
+    def _prefers_sasrec(self, sized: Fittable) -> bool:
+        """On long histories, to LightGCN, which is too slow to attend."""
+        if self.is_graph_model_asked or self._graph.asked.keys() & _OF_HOPS:
+            return False
+        is_open = sized.backbone == "lightgcn" and sized.settings()["sequential"] is True
+        return is_open and attention_pays(SASRec, self._data)
 
     @property
     def _lead(self) -> str:

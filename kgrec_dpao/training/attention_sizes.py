@@ -14,7 +14,10 @@ from kgrec_dpao.training.config import TrainerConfig
 _LONG_HISTORY, _ENOUGH_PREFIXES = 20, 20_000
 _ATTENTION_BATCH, _GRAPH_PER_PREFIX = 4096, 32  # as many nodes and edges cost what a prefix does
 _MANY_NODES = 50_000
-_SHORT_WINDOW, _MANY_EVENTS, _EVENTS_PER_ITEM = 32, 500_000, 100
+_MANY_EVENTS, _MANY_ITEMS = 500_000, 16_000
+# The kernels are faster on windows that are multiples of 32.
+_SHORT = {"history_window": 32, "history_blocks": 1, "history_dropout": 0.3}
+_LONG = {"history_window": 64}
 AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
@@ -49,16 +52,19 @@ def for_attention(
         "ema_decay": 0.9999,
         "optimiser": "row-adam" if not passed and data.n_nodes > _MANY_NODES else "auto",
     }
+    if data.n_items > _MANY_ITEMS:
+        values["negatives"] = getattr(training, "max_negatives", None)
+    if len(data.histories) >= _MANY_EVENTS:
+        values["patience"] = 2  # an epoch has hundreds of steps, and the average is steady
     return _with_open(training, values)
 
 
 def with_attention_sizes(config: SequentialConfig, data: TrainingGraph) -> SequentialConfig:
-    """The kernels are faster on multiples of 32. Wide vectors need many events for each item."""
+    """Short histories leave little for a second block to find, and are sooner learned by heart."""
     events = data.histories
-    is_short = np.quantile(np.diff(events.offsets)[events.users], 0.9) <= _SHORT_WINDOW
-    sizes = {"history_window": _SHORT_WINDOW if is_short else 2 * _SHORT_WINDOW}
-    is_dense = len(events) >= max(_MANY_EVENTS, _EVENTS_PER_ITEM * data.n_items)
-    return _with_open(config, sizes | ({"dim": 128} if is_dense else {}))
+    is_short = np.quantile(np.diff(events.offsets)[events.users], 0.9) <= _SHORT["history_window"]
+    wide = {"dim": 128} if len(events) >= _MANY_EVENTS else {}
+    return _with_open(config, (_SHORT if is_short else _LONG) | wide)
 
 
 def _with_open(settings: AnySettings, values: dict[str, Any]) -> AnySettings:

@@ -120,7 +120,7 @@ def _options(data: TrainingGraph, meets_cold_items: bool) -> Iterator[tuple[str,
     if data.histories.has_role(EVIDENCE).any():
         yield "viewed_prior", (-40, -2, 2, 5)
     if data.repeats:
-        yield "repeat_prior", (0.5, 1, 2, 4)
+        yield "repeat_prior", (0.5, 1, 2, 4, 7)
     if meets_cold_items:
         yield "cold_item_prior", _COLD_ITEM_PRIORS
     yield "popularity_prior", (0.15, 0.3, 0.5, 0.75, 1.0)

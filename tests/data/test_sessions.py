@@ -129,3 +129,13 @@ def test_later_sessions_tell_two_runs_apart():
     assert result["runs"][0]["test"]["recall@2"] > 0.8
     with pytest.raises(kg.KgrecError, match="No session"):
         kg.evaluate(runs, log[:500])
+
+
+@pytest.mark.slow
+def test_auto_blends_and_ranks_for_unseen_sessions():
+    run = kg.train(
+        kg.build_ckg(clicks(1500), repeats=True), "auto", epochs=3, dim=16, temperature=0.1
+    )
+    assert run.record["second_stage"]["users"] == 150
+    assert run.evaluate(k=1)["test"]["recall@1"] > 0.7
+    assert run.recommend(history=["i3", "i4"], k=1)["item"].tolist() == ["i5"]
