@@ -27,12 +27,30 @@ _SCORED_USERS = 128
 _GROWTH = 2, 8  # of the seconds when a sample doubles: from linear to cubic
 _TELLING_SHARE = 0.02  # of the limit: a shorter timing is too noisy to refuse a model by
 
+_FEW_ITEMS, _MOST_PAIRS, _NEARLY_ALL_PAIRS = 5000, 2 / 3, 0.95
+_MATRICES_HELD = 2.5  # the best so far, and a trial or the refit
+
 
 class Cost(NamedTuple):
     """In seconds."""
 
     fit: float
     scoring: float  # of all users
+
+
+def popular_items(data: TrainingGraph, seconds: float, device: torch.device) -> int | None:
+    """For how many items EASE is worth solving, if a few of them have most of the pairs.
+
+    There EASE on those alone is as good as on all, at a fraction of the cost.
+    """
+    shares = np.sort(data.interactions.sum(axis=0))[::-1].cumsum() / len(data.pairs)
+    if ease.matrix_size(data) <= _FEW_ITEMS or shares[_FEW_ITEMS - 1] < _MOST_PAIRS:
+        return None
+    in_time = ease.EASE(ease.EASEConfig()).items_in_time(data, min(seconds, _LONGEST_FIT), device)
+    in_memory = math.isqrt(int(available_memory() / _MATRICES_HELD / 8))
+    items = min(max(shares.searchsorted(_NEARLY_ALL_PAIRS), _FEW_ITEMS), in_time, in_memory)
+    items = int(distributed.broadcast_value(items))
+    return items if 0 < items < ease.matrix_size(data) else None
 
 
 def is_affordable(
@@ -44,7 +62,9 @@ def is_affordable(
     """
     is_ease = issubclass(plan.model, ease.EASE)
     free = distributed.broadcast_value(available_memory())
-    if seconds <= 0 or (is_ease and 2.5 * ease.bytes_needed(ease.matrix_size(data)) > free):
+    if seconds <= 0 or (
+        is_ease and _MATRICES_HELD * ease.bytes_needed(ease.matrix_size(data)) > free
+    ):
         return False
     # With few users, EASE's matrix is theirs only as long as the catalogue stays large.
     keeps_items = is_ease and ease.matrix_size(data) < data.n_items

@@ -24,6 +24,7 @@ from kgrec_dpao.scoring.candidates import BLEND, deviations
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 
 CLOSED_FORM, GRAPH = "closed_form", "graph"  # the parts that are blended
+WALKS = "random_walks"
 Scoring = Callable[[Scorer], np.ndarray]  # gives any part's scores for some users
 # At this power, similar items are on average as popular as the item that they resemble.
 _DAMPING = 0.25

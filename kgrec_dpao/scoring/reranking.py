@@ -21,12 +21,14 @@ from kgrec_dpao.scoring.blend import (
 from kgrec_dpao.scoring.candidates import BLEND, Candidates, Nomination, nominated
 from kgrec_dpao.scoring.constant import ConstantScorer
 from kgrec_dpao.scoring.linear import LinearScorer
+from kgrec_dpao.scoring.second_opinions import MARKS, second_opinions
 from kgrec_dpao.scoring.signals import ItemContent, Signals
 from kgrec_dpao.scoring.trees import Forest, models_in
 from kgrec_dpao.scoring.trends import BuyAgainScorer
 
 _WITHOUT_USER_VECTORS = LinearScorer | BuyAgainScorer | ConstantScorer
 _Reranking = TypeVar("_Reranking", bound="RerankingScorer")
+_LONG_HISTORY = 20  # items
 
 
 @runtime_checkable
@@ -124,7 +126,11 @@ class RerankingScorer(HasParts):
         scores[BLEND] = own.copy()
         if first.lead != BLEND:  # ``own`` is that part's, and nominating overwrites it
             own = own.copy()
-        return nominated(scores, histories, self._signals, self.repeats, self.nomination), own
+        found = nominated(scores, histories, self._signals, self.repeats, self.nomination)
+        if self._asks_second_opinions:
+            opinions = second_opinions(self.parts, histories, found)
+            found.features.update({name: x.astype(np.float32) for name, x in opinions})
+        return found, own
 
     def signals(self, query: Query, item: int) -> dict[str, float]:
         """From the trees' SHAP values. The blend's also holds the order that they correct."""
@@ -168,6 +174,13 @@ class RerankingScorer(HasParts):
         scores += (lowest - 1 - scores.max(1))[:, None]
         scores[candidates.pairs] = predicted
         return scores
+
+    @cached_property
+    def _asks_second_opinions(self) -> bool:
+        """Where people repeat long histories, those cost much, and their own counts say more."""
+        if self.trees:
+            return any(name in self._forest.names for name in MARKS)
+        return not self.repeats or self.first_stage.known.sizes.mean() < _LONG_HISTORY
 
     @cached_property
     def _forest(self) -> Forest:

@@ -54,15 +54,15 @@ def test_a_long_budget_scores_everyone():
 
 @pytest.mark.parametrize("backbone", ["ease", "sparse-ease"])
 def test_a_solve_takes_as_many_items_as_the_budget_allows(backbone, monkeypatch, caplog):
-    monkeypatch.setattr(ease, "_SMALL_CATALOGUE", 30)
+    monkeypatch.setattr(ease, "_SMALL_CATALOGUE", 38)
     monkeypatch.setattr(ease, "_TIMED_SIZE", 1)
-    monkeypatch.setattr(sparse_ease, "_FEWEST_ITEMS", 30)
+    monkeypatch.setattr(sparse_ease, "_FEWEST_ITEMS", 19)
     monkeypatch.setattr(sparse_ease, "_TIMED_ITEMS", 1)
     monkeypatch.setattr(time, "monotonic", iter(range(10**9)).__next__)
     ckg = two_tastes()
     assert kg.train(ckg, backbone, time_budget=10**6).record["settings"]["max_items"] is None
     assert "most popular" not in caplog.text
     run = kg.train(ckg, backbone, time_budget=20, final=True, out="run")
-    assert "the 30 most popular of 40 items" in caplog.text
-    assert np.count_nonzero(abs(run.scorer.score(np.arange(80))).sum(axis=0)) == 30
+    assert "the 19 most popular of 40 items" in caplog.text
+    assert np.count_nonzero(abs(run.scorer.score(np.arange(80))).sum(axis=0)) == 19
     assert kg.load_run("run").recommend(k=3).equals(run.recommend(k=3))

@@ -101,7 +101,7 @@ class EASE(ClosedFormModel):
             (square @ square)[0, 0].item()
             times.append(time.monotonic())
         size = _TIMED_SIZE * (max(seconds, 0) / np.diff(times).mean()) ** (1 / 3)
-        return data.n_items if size >= matrix_size(data) else max(int(size), _SMALL_CATALOGUE)
+        return data.n_items if size >= matrix_size(data) else max(int(size), _SMALL_CATALOGUE // 2)
 
     def _inverse_gram(self, rows: sparse.csr_array, device: torch.device) -> torch.Tensor:
         """``(rows rowsᵀ + λI)⁻¹``"""
