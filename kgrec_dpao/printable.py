@@ -1,4 +1,4 @@
-"""Users' text made safe to show on a terminal, on a page or in a picture."""
+"""Text to show on a terminal, on a page or in a picture. Users' own is made safe first."""
 
 import re
 from unicodedata import combining, east_asian_width
@@ -27,3 +27,12 @@ def display_width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def counted(count: int, one: str, several: str = "") -> str:
+    """A number with its noun.
+
+    >>> counted(1, "user"), counted(2000, "user"), counted(2, "person", "people")
+    ('1 user', '2,000 users', '2 people')
+    """
+    return f"{count:,} {one if count == 1 else several or one + 's'}"

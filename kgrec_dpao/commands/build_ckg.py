@@ -10,6 +10,7 @@ from kgrec_dpao.commands.info import print_report
 from kgrec_dpao.commands.options import device_option, force_option, json_option, seed_option
 from kgrec_dpao.commands.tables import (
     column_options,
+    date_order_option,
     encoding_option,
     join_options,
     kinds_option,
@@ -62,11 +63,7 @@ def event_types_option(role: str, text: str) -> Any:
 @click.option(
     "--item-sep", metavar="SEP", help="The separator in a cell that lists several items, or none."
 )
-@click.option(
-    "--date-order",
-    type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
-    help="How to read 01/02/24.",
-)
+@date_order_option
 @encoding_option
 @click.option(
     "--skip-bad-rows",

@@ -18,6 +18,7 @@ from kgrec_dpao.commands.options import (
 )
 from kgrec_dpao.commands.printing import print_lines, print_metrics, print_table
 from kgrec_dpao.commands.tables import later_log_options, sources_option
+from kgrec_dpao.printable import counted
 
 logger = logging.getLogger(__name__)
 REFUSED = 3  # the exit status where a run is worse than the first
@@ -93,12 +94,13 @@ def evaluate(
         if later["interactions"]:
             later["placements"] = placements
             return _on_later_events([*map(str, folder)], runs, cutoffs, max_users, as_json, later)
-        results = runs[str(folder[0])].evaluate(cutoffs, max_users)
+        run = runs[str(folder[0])]
+        results = run.evaluate(cutoffs, max_users)
         if placements:
-            table = runs[str(folder[0])].evaluate_placements(cutoffs, max_users or CASES)
+            table = run.evaluate_placements(cutoffs, max_users or CASES)
             results["placements"] = table.to_dict("records")
         if lists:
-            write_tables([runs[str(folder[0])].scored_lists(max(cutoffs), max_users)], lists, force)
+            write_tables([run.scored_lists(max(cutoffs), max_users)], lists, force)
             click.echo(f"Wrote {lists}", err=True)
     if max_users and results.get("estimated"):
         logger.warning("This run keeps its scores as estimates, so --max-users has no effect.")
@@ -155,9 +157,10 @@ def _print_comparison(results: dict[str, Any]) -> None:
     rows = ([name, *(f"{run['test'][name]:.4f}" for run in runs)] for name in first["test"])
     print_table([["", *(run["run"] for run in runs)], *rows])
     counts = results["counts"]
-    lines = ["", "Scored {pairs:,} new pairs of {evaluated_users:,} users.".format(**counts)]
+    pairs, users = counted(counts["pairs"], "new pair"), counted(counts["evaluated_users"], "user")
+    lines = ["", f"Scored {pairs} of {users}."]
     if skipped := counts["skipped_users_without_history"]:
-        lines[-1] += f" Skipped {skipped:,} users of whom no run has a history."
+        lines[-1] += f" Skipped {counted(skipped, 'user')} of whom no run has a history."
     for run in others:
         gap = run["difference"]
         margin = "" if gap["margin"] is None else f" ± {gap['margin']:.4f}"

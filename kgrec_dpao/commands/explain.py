@@ -9,6 +9,7 @@ from kgrec_dpao.commands.help import command, heading
 from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
+    history_option,
     json_option,
     open_run,
     own_backbone_option,
@@ -28,12 +29,7 @@ _PICTURES = ("svg", "png", "pdf")
 @run_argument
 @heading("For whom, and which item")
 @click.option("--user", metavar="ID", help="A known user.")
-@click.option(
-    "--history",
-    multiple=True,
-    metavar="ID",
-    help="A new user's item, or with --user one of the current visit. Repeat it, oldest first.",
-)
+@history_option
 @click.option("--item", required=True, metavar="ID", help="The item whose score to explain.")
 @heading("Output")
 @click.option(

@@ -18,6 +18,7 @@ from kgrec_dpao.commands.options import (
 from kgrec_dpao.commands.printing import print_lines
 from kgrec_dpao.commands.tables import sources_option
 from kgrec_dpao.errors import DataError
+from kgrec_dpao.printable import counted
 
 if TYPE_CHECKING:
     from kgrec_dpao.erasure import Erasure
@@ -117,10 +118,10 @@ def _report(done: "Erasure", start: dict[str, str], count: int, lift: bool, as_j
 
     changed, left = [*map(shown, done.changed)], [*map(shown, done.left)]
     failed = {shown(path): reason for path, reason in done.failed.items()}
-    users = f"{count:,} user{'s' * (count != 1)}"
+    users = counted(count, "user")
     if as_json:
-        counted = {"lifted_users" if lift else "forgotten_users": count}
-        print_json(start | counted | {"changed": changed, "left": left, "failed": failed})
+        total = {"lifted_users" if lift else "forgotten_users": count}
+        print_json(start | total | {"changed": changed, "left": left, "failed": failed})
     elif lift:
         print_lines([f"The next build or update takes in the events of {users} again."])
     else:

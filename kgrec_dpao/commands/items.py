@@ -10,13 +10,19 @@ from kgrec_dpao.commands.help import command, heading
 from kgrec_dpao.commands.options import (
     force_option,
     json_option,
+    new_run_option,
     open_run,
     own_backbone_option,
     print_json,
     run_argument,
 )
 from kgrec_dpao.commands.printing import print_table
-from kgrec_dpao.commands.tables import encoding_option, kinds_option, sources_option
+from kgrec_dpao.commands.tables import (
+    encoding_option,
+    new_item_options,
+    sources_option,
+)
+from kgrec_dpao.printable import counted
 
 logger = logging.getLogger(__name__)
 
@@ -81,14 +87,9 @@ def export(folder: Path, out: Path, of: str | None, force: bool, as_json: bool) 
 @command("kgrec add-items runs/shop --items new-products.csv --out runs/more", name="add-items")
 @run_argument
 @sources_option("--items", "Further rows of the items table.")
-@sources_option("--triples", "Triples about new items.")
-@sources_option("--links", "New item ids, and their names among the triples.")
-@click.option("--item-vectors", metavar="FILE", help="Their vectors, if the graph has such.")
-@kinds_option("item", "Say which column of --items is the id or the label, or one to ignore.")
+@new_item_options
 @encoding_option
-@click.option(
-    "--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="The new run."
-)
+@new_run_option
 @heading("General")
 @own_backbone_option
 @force_option
@@ -105,4 +106,4 @@ def add_items(folder: Path, out: Path, force: bool, as_json: bool, **tables: Any
     if as_json:
         print_json({"run": str(out), "added_items": count})
     else:
-        click.echo(f"Added {count:,} items, and saved the run in {out}")
+        click.echo(f"Added {counted(count, 'item')}, and saved the run in {out}")

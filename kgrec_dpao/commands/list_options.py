@@ -118,15 +118,17 @@ page_options = stacked(
     json_option,
 )
 list_options = stacked(_CONTROLS, page_options)
-_PASSED_ON = "where include_seen max_per diversity placement boost pin reserve rules rest_after"
-_PASSED_ON += " allow_unknown offset reasons"
+_PASSED_ON = (
+    *("where", "include_seen", "placement", "rest_after", "allow_unknown", "offset", "reasons"),
+    *("max_per", "diversity", "boost", "pin", "reserve", "rules"),
+)
 
 
 def list_controls(ckg: "CKG", options: Mapping[str, Any]) -> dict[str, Any]:
     """The flags as the controls of ``Run.recommend``."""
     from kgrec_dpao.inference.given_tables import read_impressions
 
-    controls = {name: options[name] for name in _PASSED_ON.split()}
+    controls = {name: options[name] for name in _PASSED_ON}
     if options["shown"] and not (options["rest_after"] or options["rules"]):
         raise click.UsageError(
             "--shown rests items only with --rest-after N, or a rule that has it."

@@ -56,6 +56,15 @@ set_option = click.option(
 dataset_option = click.option(
     "--dataset", metavar="NAME", help="A built graph.  [default: the one built last]"
 )
+new_run_option = click.option(
+    "--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="The new run."
+)
+history_option = click.option(
+    "--history",
+    multiple=True,
+    metavar="ID",
+    help="A new user's item, or with --user one of the current visit. Repeat it, oldest first.",
+)
 own_backbone_option = click.option(
     "--backbone",
     metavar="MODULE:CLASS",

@@ -14,7 +14,7 @@ from kgrec_dpao.commands.list_options import (
     page_options,
     selections,
 )
-from kgrec_dpao.commands.options import run_argument
+from kgrec_dpao.commands.options import history_option, run_argument
 from kgrec_dpao.commands.tables import sources_option
 
 
@@ -26,12 +26,7 @@ from kgrec_dpao.commands.tables import sources_option
 @run_argument
 @heading("For whom")
 @click.option("--user", "users", multiple=True, metavar="ID", help="A user; may be repeated.")
-@click.option(
-    "--history",
-    multiple=True,
-    metavar="ID",
-    help="A new user's item, or with --user one of the current visit. Repeat it, oldest first.",
-)
+@history_option
 @click.option(
     "--histories", type=FILE, metavar="FILE", help="A table of new users and their items."
 )

@@ -118,15 +118,22 @@ column_options = stacked(
         for role, holds in _COLUMNS.items()
     )
 )
+date_order_option = click.option(
+    "--date-order",
+    type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
+    help="How to read 01/02/24.",
+)
+new_item_options = stacked(
+    sources_option("--triples", "Triples about the items."),
+    sources_option("--links", "New item ids, and their names among the triples."),
+    click.option("--item-vectors", metavar="FILE", help="Their vectors, if the graph has such."),
+    kinds_option("item", "Say which column of --items is the id or the label, or one to ignore."),
+)
 later_log_options = stacked(
     heading("Columns, if they differ from those of the graph's log"),
     column_options,
     heading("Reading the tables"),
-    click.option(
-        "--date-order",
-        type=click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
-        help="How to read 01/02/24.  [default: as in the graph's log]",
-    ),
+    date_order_option,
     click.option("--guest-id", metavar="ID", help="The user id that stands for guests."),
     join_options,
     encoding_option,

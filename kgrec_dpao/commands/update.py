@@ -11,12 +11,18 @@ from kgrec_dpao.commands.options import (
     compute_options,
     force_option,
     json_option,
+    new_run_option,
     open_run,
     own_backbone_option,
     print_json,
     run_argument,
 )
-from kgrec_dpao.commands.tables import kinds_option, later_log_options, sources_option
+from kgrec_dpao.commands.tables import (
+    later_log_options,
+    new_item_options,
+    sources_option,
+)
+from kgrec_dpao.printable import counted
 
 
 @command("kgrec update runs/shop --interactions today.csv --out runs/today")
@@ -24,10 +30,7 @@ from kgrec_dpao.commands.tables import kinds_option, later_log_options, sources_
 @heading("What is new")
 @sources_option("--interactions", "New events: files, or a database as URL#TABLE.")
 @sources_option("--items", "Tables of items: new ones, and the latest values for filters.")
-@sources_option("--triples", "Triples about items, likewise.")
-@sources_option("--links", "New item ids, and their names among the triples.")
-@click.option("--item-vectors", metavar="FILE", help="Their vectors, if the graph has such.")
-@kinds_option("item", "Say which column of --items is the id or the label, or one to ignore.")
+@new_item_options
 @click.option(
     "--store",
     metavar="PATH_OR_URL",
@@ -35,9 +38,7 @@ from kgrec_dpao.commands.tables import kinds_option, later_log_options, sources_
 )
 @heading("The new run")
 @budget_option("Also train on from the old weights, for at most this long.")
-@click.option(
-    "--out", required=True, type=click.Path(path_type=Path), metavar="RUN", help="The new run."
-)
+@new_run_option
 @later_log_options
 @heading("General")
 @own_backbone_option
@@ -58,10 +59,11 @@ def update(folder: Path, out: Path, force: bool, as_json: bool, **options: Any) 
     if as_json:
         print_json({"run": str(out), **added, "warnings": noted.warnings})
         return
-    click.echo("Added {events:,} events, {users:,} users and {items:,} items.".format(**added))
+    events, users, items = (counted(added[f"{noun}s"], noun) for noun in ("event", "user", "item"))
+    click.echo(f"Added {events}, {users} and {items}.")
     if added["trained"]:
         click.echo(
-            f"Trained on for {added['epochs']} epochs."
+            f"Trained on for {counted(added['epochs'], 'epoch')}."
             if added["epochs"]
             else "Solved the model again."
         )

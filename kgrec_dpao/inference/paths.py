@@ -13,7 +13,8 @@ from kgrec_dpao.graph.schema import INTERACTED_BY, INTERACTS, Schema
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.explanation import Path
 from kgrec_dpao.inference.ids import IdResolver
-from kgrec_dpao.inference.wording import Verbs, counted, event_with, relation_words, spoken_title
+from kgrec_dpao.inference.wording import Verbs, event_with, relation_words, spoken_title
+from kgrec_dpao.printable import counted
 
 OTHER_USERS = "(other users)"  # in place of their ids
 _LIKENESS = {SIMILAR_TEXT: "reads like", SIMILAR_VECTOR: "resembles"}  # in either direction

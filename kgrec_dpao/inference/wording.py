@@ -154,7 +154,3 @@ def percent(share: float) -> str:
     ['under 1%', '26%', '99%', '100%']
     """
     return "under 1%" if share < 0.01 else f"{share if share == 1 else min(share, 0.99):.0%}"
-
-
-def counted(count: int, one: str, several: str) -> str:
-    return f"{count:,} {one if count == 1 else several}"

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kgrec_dpao.evaluation.significance import FEWEST_USERS
+from kgrec_dpao.printable import counted
 from kgrec_dpao.reports.page import Table
 from kgrec_dpao.reports.summaries import which_seeds
-from kgrec_dpao.reports.verdicts import counted, telling_margin
+from kgrec_dpao.reports.verdicts import telling_margin
 
 Row = Mapping[str, Any]
 GAP_COLUMNS = ("Difference", "Relative", "p")

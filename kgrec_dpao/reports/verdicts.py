@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from kgrec_dpao.caller import option
 from kgrec_dpao.evaluation.significance import FEWEST_USERS, Difference
+from kgrec_dpao.printable import counted
 
 VERDICT_VERSION = 3  # of the rules by which a study is judged
 BEFORE_COMMAND = "To use it: "
@@ -45,10 +46,6 @@ class Verdict:
 
     def __str__(self) -> str:
         return "\n".join(self.lines)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def listed(names: Iterable[str]) -> str:

@@ -14,12 +14,13 @@ from kgrec_dpao.evaluation.splits import affordable_users, held_out_part
 from kgrec_dpao.inference.ids import item_name
 from kgrec_dpao.models.readout import NodesAtDepth, Readout
 from kgrec_dpao.pipeline.plan import stored_plan
+from kgrec_dpao.printable import counted
 from kgrec_dpao.reports import depth_figures, figures
 from kgrec_dpao.reports.page import Page, Part, Picture, Table
 from kgrec_dpao.reports.samples import sample_lists, users_by_activity
 from kgrec_dpao.reports.summaries import Row, scored, summarise
 from kgrec_dpao.reports.tables import breakdown_tables, number, sample_table, with_margin
-from kgrec_dpao.reports.verdicts import Verdict, counted, interval, listed
+from kgrec_dpao.reports.verdicts import Verdict, interval, listed
 from kgrec_dpao.runs import parts_page
 from kgrec_dpao.runs.baselines import baselines, standing
 from kgrec_dpao.runs.habits import dpao_in_words, learned_habits

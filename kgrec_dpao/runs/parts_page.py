@@ -1,9 +1,10 @@
 """What a run's page says about its parts, if it has any."""
 
 from kgrec_dpao.auto.logs import SECOND_STAGE, in_words
+from kgrec_dpao.printable import counted
 from kgrec_dpao.reports.page import Table
 from kgrec_dpao.reports.tables import number, with_margin
-from kgrec_dpao.reports.verdicts import counted, listed, settings_text
+from kgrec_dpao.reports.verdicts import listed, settings_text
 from kgrec_dpao.runs.record import RunRecord
 from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH
 from kgrec_dpao.scoring.candidates import BLEND

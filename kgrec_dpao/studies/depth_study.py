@@ -11,13 +11,14 @@ from kgrec_dpao.dpao.wording import describe_pair, hops
 from kgrec_dpao.errors import UsageError, unknown_name
 from kgrec_dpao.evaluation.significance import Difference, paired_test
 from kgrec_dpao.pipeline.plan import Plan
+from kgrec_dpao.printable import counted
 from kgrec_dpao.reports.summaries import (
     JobResult,
     Row,
     score_table,
     summarise,
 )
-from kgrec_dpao.reports.verdicts import Verdict, counted, finding, listed, remedy
+from kgrec_dpao.reports.verdicts import Verdict, finding, listed, remedy
 from kgrec_dpao.studies.comparing import BASELINES, tuned_results
 from kgrec_dpao.studies.depth_arms import ARMS, HOP_COSTS, hop_cost_arm, run_arm, run_fixed
 from kgrec_dpao.studies.jobs import study_plan

@@ -20,7 +20,8 @@ from kgrec_dpao.evaluation.sequential import split_p, unpaired_test
 from kgrec_dpao.evaluation.significance import FEWEST_USERS, Outcome
 from kgrec_dpao.live.places import latest_store
 from kgrec_dpao.live.store import ENTRANTS, EVENTS, EXPERIMENTS, Store
-from kgrec_dpao.reports.verdicts import Verdict, counted, listed
+from kgrec_dpao.printable import counted
+from kgrec_dpao.reports.verdicts import Verdict, listed
 from kgrec_dpao.storage import PathLike
 
 if TYPE_CHECKING:

@@ -11,8 +11,9 @@ from typing import Any, cast
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.pipeline.plan import Plan
+from kgrec_dpao.printable import counted
 from kgrec_dpao.reports.summaries import JobResult
-from kgrec_dpao.reports.verdicts import Verdict, counted, settings_text
+from kgrec_dpao.reports.verdicts import Verdict, settings_text
 from kgrec_dpao.settings import LogRange
 from kgrec_dpao.studies.jobs import working
 from kgrec_dpao.studies.search import (
