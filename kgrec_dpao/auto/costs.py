@@ -14,7 +14,7 @@ from kgrec_dpao.auto.parts import Fittable
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.linear import ease
-from kgrec_dpao.ops.ranking import ranked_lists
+from kgrec_dpao.ops.ranking import ranked_lists, sparse_times_dense
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.timed_scores import USERS_AT_ONCE
@@ -28,6 +28,7 @@ _GROWTH = 2, 8  # of the seconds when a sample doubles: from linear to cubic
 _TELLING_SHARE = 0.02  # of the limit: a shorter timing is too noisy to refuse a model by
 
 _FEW_ITEMS, _MOST_PAIRS, _NEARLY_ALL_PAIRS = 5000, 2 / 3, 0.95
+_WIDTH, _FEWEST_PASSES = 64, 1000  # an epoch takes about 200
 _MATRICES_HELD = 2.5  # the best so far, and a trial or the refit
 
 
@@ -103,6 +104,17 @@ def _timed(plan: Fittable, data: TrainingGraph, device: torch.device) -> Cost:
     fit, users = watch.elapsed, np.arange(min(_SCORED_USERS, data.n_users))
     list(ranked_lists(scorer, users, data.interactions, 1))
     return Cost(fit, (watch.elapsed - fit) * data.n_users / len(users))
+
+
+def least_graph_seconds(data: TrainingGraph) -> float:
+    """To build a graph model and train it briefly, from one pass of its width over the pairs."""
+    rows, vectors = data.interactions, np.ones((data.n_items, _WIDTH), dtype=np.float32)
+    times = []
+    for _ in range(3):
+        watch = Deadline.after(None)
+        sparse_times_dense(rows, vectors)
+        times.append(watch.elapsed)
+    return _FEWEST_PASSES * min(times)
 
 
 def epoch_seconds(plan: Fittable, data: TrainingGraph, device: torch.device) -> float:

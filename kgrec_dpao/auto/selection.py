@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from kgrec_dpao.auto.blending import choose_blend
 from kgrec_dpao.auto.contest import Contest
-from kgrec_dpao.auto.costs import epoch_seconds, is_affordable
+from kgrec_dpao.auto.costs import epoch_seconds, is_affordable, least_graph_seconds, popular_items
 from kgrec_dpao.auto.earlier import earlier_tasks
 from kgrec_dpao.auto.logs import SECOND_STAGE, PartsLog
 from kgrec_dpao.auto.parts import Fittable, Part, Tuner
@@ -27,12 +27,14 @@ from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import ClosedFormModel, TrainedModel
 from kgrec_dpao.models.cf.sasrec import SASRec
 from kgrec_dpao.scoring.base import HasParts, Scorer
-from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, Blend, FirstStage, first_stage
+from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, WALKS, Blend, FirstStage, first_stage
 from kgrec_dpao.scoring.candidates import BLEND
 from kgrec_dpao.scoring.embeddings import out_of_fold
 from kgrec_dpao.scoring.reranking import RerankingScorer
 from kgrec_dpao.training.attention_sizes import attention_pays
+from kgrec_dpao.training.checkpoints import State
 from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.coordinate_search import Values
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.timed_scores import means
 from kgrec_dpao.training.trained import Fitted
@@ -40,13 +42,14 @@ from kgrec_dpao.training.trained import Fitted
 logger = logging.getLogger(__name__)
 _WALKS = "rp3beta"
 _STRONGEST_FIRST = ["ease", "chebycf", "sparse-ease", _WALKS]
-_SIGNALS = {_WALKS: "random_walks"}  # any other model's is its own name
+_SIGNALS = {_WALKS: WALKS}  # any other model's is its own name
 _CLOSED_FORM_TRIALS, _GRAPH_TRIALS = 5, 3
 _SCORE_SHARE = 0.01  # of the whole budget, for each validation score
 _CHEAP_SHARE = 0.05  # for each further generator
 _CLOSED_FORM_SHARE = 0.2  # for one fit, and again for all trials
 # A short fit may take more, since a budget that is so tight has no room for a graph model anyway.
 _SHORT_FIT_SECONDS, _SHORT_FIT_SHARE = 20, 0.4
+_POPULAR_SHARE, _POPULAR_SECONDS = 0.08, 1.5  # for EASE on the popular items, which gains less
 _FIRST_TRIAL_SHARE = 0.7  # how it weighs histories gains more than any later trial
 _GRAPH_SHARE, _BLEND_SHARE, _SECOND_STAGE_SHARE = 0.48, 0.1, 0.3  # the graph's refit has the rest
 _ATTENTION_SHARE = 0.6  # its refit goes on from the trained weights, and needs less
@@ -55,9 +58,7 @@ _LAST_SHARE = 0.8  # for the second stage, where no graph model is to be refitte
 _GRAPH_EPOCHS, _FROM_RANDOM_EPOCHS = 4, 30
 _CLOSING_EPOCHS = 0.25  # what follows the refit's last step
 _EARLIER_FIT_SHARE, _LONGEST_EARLIER_FIT = 0.02, 5  # of the second stage's time; in seconds
-_CLOSE = (
-    0.1  # the share of the score by which a model may trail the best, and still stand in for it
-)
+_CLOSE = 0.1  # of the score: a model that trails the best by less can stand in for it
 _OF_HOPS = {"depth", "execution", "fanout", "sequential", "history_pooling"}  # settings
 _LOADING_SECONDS = 1  # of LightGBM or of torch's optimisers, roughly
 
@@ -151,19 +152,21 @@ class _Selection:
     def add_closed_forms(self) -> None:
         """Random walks if they are cheap, then the strongest model that is affordable, tuned."""
         left = self._job.deadline.remaining
-        limit = max(_CLOSED_FORM_SHARE * left, min(_SHORT_FIT_SHARE * left, _SHORT_FIT_SECONDS))
         walks = self._affordable("walks", [_WALKS], _CHEAP_SHARE * left)
-        name = self._config.closed_form or self._affordable("closed-form", _STRONGEST_FIRST, limit)
+        name, settings = self._strongest_closed_form(left)
         for other in dict.fromkeys(filter(None, [walks, *self._config.generators])):
             if other != name and other not in self._leads:
                 own = self._job.part(_signal(other), _CHEAP_SHARE)
                 self._add(self._tuner.fit(self._plan.part(other, {}), own))
                 self._offer()
         if name:
-            plan, until = self._plan.part(name, {}), self._job.deadline.share(_CLOSED_FORM_SHARE)
+            plan, until = (
+                self._plan.part(name, settings),
+                self._job.deadline.share(_CLOSED_FORM_SHARE),
+            )
             own = self._job.share(_FIRST_TRIAL_SHARE)
             part = self._tuner.tune(plan, plan.space(), _CLOSED_FORM_TRIALS, own, until)
-            self._add(part, CLOSED_FORM)
+            self._add(part, CLOSED_FORM, errors=1)  # in a tie, it is the likelier to be better
             self._offer()
 
     def add_graph_model(self) -> None:
@@ -233,11 +236,13 @@ class _Selection:
             frame=scorer.with_parts({}),
         )
 
-    def _add(self, part: Part, signal: str | None = None, may_win: bool = True) -> None:
+    def _add(
+        self, part: Part, signal: str | None = None, may_win: bool = True, errors: float = 0
+    ) -> None:
         name = part.plan.backbone
         signal = self._leads[name] = signal or _signal(name)
         self._parts[signal] = part
-        self._contest.enter(name, part.scores, may_win)
+        self._contest.enter(name, part.scores, may_win, errors)
         self._reserve(part.fitted.solving_seconds)
 
     def _at_earlier_dates(self, stages: RerankingScorer, seconds: float) -> Iterator[Stages] | None:
@@ -270,6 +275,16 @@ class _Selection:
     def _reserve(self, seconds: float) -> None:
         self._job = replace(self._job, deadline=self._job.deadline.leaving(seconds))
 
+    def _strongest_closed_form(self, left: float) -> tuple[str | None, Values]:
+        if self._config.closed_form:
+            return self._config.closed_form, {}
+        limit = max(_CLOSED_FORM_SHARE * left, min(_SHORT_FIT_SHARE * left, _SHORT_FIT_SECONDS))
+        seconds = min(limit, max(_POPULAR_SHARE * left, _POPULAR_SECONDS))
+        problem = self._data, seconds, self._job.device
+        if items := self._job.once("popular", lambda: {"items": popular_items(*problem)})["items"]:
+            return "ease", {"max_items": items}
+        return self._affordable("closed-form", _STRONGEST_FIRST, limit), {}
+
     def _affordable(self, step: str, names: list[str], seconds: float) -> str | None:
         watch = Deadline.after(seconds / 3 if seconds < _SHORT_FIT_SECONDS else None)
 
@@ -282,14 +297,14 @@ class _Selection:
 
     def _affordable_graph_model(self) -> Fittable | None:
         """Sized for the data. One that is named, or that DPAO needs, is trained at any budget."""
-        job, linear = self._job, self._parts.get(CLOSED_FORM)
-        is_asked = self.is_graph_model_asked
-        # Building the model takes a few passes over the pairs, as the closed-form fit did.
-        building = 2 * (linear.fitted.solving_seconds + _LOADING_SECONDS) if linear else math.inf
-        if not is_asked:
-            has_time = job.once("graph", lambda: {"may": job.deadline.remaining > building})["may"]
-            if not has_time:
-                return None
+        job, is_asked = self._job, self.is_graph_model_asked
+
+        def has_time() -> State:
+            least = 2 * _LOADING_SECONDS + least_graph_seconds(self._data)
+            return {"may": CLOSED_FORM in self._parts and job.deadline.remaining > least}
+
+        if not (is_asked or job.once("graph", has_time)["may"]):
+            return None
         plan, epochs = self._graph.sized_once(self._data, self._valid, job), math.inf
         if self._prefers_sasrec(plan):
             self._graph = _graph_plan(self._plan, "sasrec")

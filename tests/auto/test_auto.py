@@ -115,6 +115,15 @@ def test_without_a_graph_or_room_for_ease_auto_takes_other_parts(monkeypatch):
     assert (settings["closed_form"], settings["graph_model"]) == ("chebycf", "lightgcn")
 
 
+@pytest.mark.parametrize(("few", "is_cut"), [(50, False), (250, True)])
+def test_ease_takes_only_the_popular_items_where_a_few_have_most_pairs(few, is_cut, monkeypatch):
+    monkeypatch.setattr(costs, "_FEW_ITEMS", few)
+    run = kg.train(demo_ckg(), "auto", second_stage=False, **BRIEF)
+    items = run.record["parts"]["closed_form"]["settings"]["max_items"]
+    assert (250 <= items < 400) if is_cut else (items is None)
+    assert len(run.update(TODAY).recommend(k=1)) > 1
+
+
 def test_a_graph_model_that_fails_costs_no_result_unless_it_was_named(monkeypatch):
     def fail(*_):
         raise TrainingError("There is no room.")
