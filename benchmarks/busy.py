@@ -42,7 +42,7 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("spins", nargs="*", default=["300000", "default", "0"])
     parser.add_argument("--repeats", type=int, default=3)
-    parser.epilog = "Other flags go to train."
+    parser.epilog = "Other flags go to train; write them as --epochs=3."
     args, flags = parser.parse_known_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
 

@@ -34,7 +34,7 @@ from kgrec_dpao.live.places import own_store
 from kgrec_dpao.live.store import EVENTS, Store
 
 REQUIREMENTS = HERE.parent / "requirements-serve.txt"
-CLIENTS, SWAPS, STARTS, SAMPLE = 16, 10, 3, 20_000
+CLIENTS, STARTS, SAMPLE = 16, 3, 20_000
 EVENTS_A_SECOND, WRITERS = 200, 64
 
 
@@ -224,7 +224,8 @@ def requests_for(ckg: kg.CKG) -> dict[str, list[str]]:
     }
 
 
-def measure(python: Path, folder: Path, workers: int, seconds: float, kills: int) -> None:
+def measure(python: Path, folder: Path, args: argparse.Namespace) -> None:
+    workers, seconds = args.workers, args.seconds
     ckg, starts, waits = kg.load_run(folder).ckg, [], {CLIENTS // 4: {}, CLIENTS: {}}
     requests, events = (
         requests_for(ckg),
@@ -239,7 +240,7 @@ def measure(python: Path, folder: Path, workers: int, seconds: float, kills: int
                 starts.append(server.seconds_to_start)
 
         async def swaps() -> None:
-            for target in copies * (SWAPS // 2):
+            for target in copies * (args.swaps // 2):
                 point(link, target)
                 while (about := await ask(server.port, "/health"))["run"] != target.name:
                     if about["swap_error"]:
@@ -249,7 +250,6 @@ def measure(python: Path, folder: Path, workers: int, seconds: float, kills: int
         def stages() -> Iterator[list[object]]:
             lists = requests.pop("Lists")
             yield ["Lists", *under_load(server, lists, CLIENTS, lambda: asyncio.sleep(seconds))]
-            yield [f"Lists, across {SWAPS} swaps", *under_load(server, lists, CLIENTS, swaps)]
             for name, paths in requests.items():
                 asyncio.run(ask(server.port, paths[-1]))  # the first may build an index
                 yield [name, *under_load(server, paths, 1, lambda: asyncio.sleep(seconds / 3))]
@@ -258,6 +258,9 @@ def measure(python: Path, folder: Path, workers: int, seconds: float, kills: int
                 own = events[half * len(events) // 2 :][: len(events) // 2]
                 writing = partial(send_events, server.port, own, waits[clients])
                 yield [name, *under_load(server, lists, clients, writing)]
+            if args.swaps:
+                name = f"Lists, across {args.swaps} swaps"
+                yield [name, *under_load(server, lists, CLIENTS, swaps)]
 
         with serving(python, link, workers) as server:
             start = statistics.median([*starts, server.seconds_to_start])
@@ -269,7 +272,7 @@ def measure(python: Path, folder: Path, workers: int, seconds: float, kills: int
             median, slow = 1000 * np.quantile([*own.values()], [0.5, 0.99])
             print(f"At {clients} clients, {len(own):,} of {len(events) // 2:,} events", end=" ")
             print(f"were acknowledged, half within {median:.1f} ms and 99% within {slow:.1f} ms.")
-        across_kills(python, link, ckg, workers, kills)
+        across_kills(python, link, ckg, workers, args.kills)
 
 
 def main() -> None:
@@ -277,13 +280,14 @@ def main() -> None:
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=5, help="of the first stage")
+    parser.add_argument("--swaps", type=int, default=10, help="an even number")
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--python", type=Path, help="of an environment that is built already")
     parser.add_argument("--environment", type=Path, default=HERE / ".envs" / "serve")
     args = parser.parse_args()
     python = args.python or environment(args.environment)
     for folder in args.runs:
-        measure(python, folder, args.workers, args.seconds, args.kills)
+        measure(python, folder, args)
 
 
 if __name__ == "__main__":
