@@ -165,7 +165,9 @@ class Audiences:
 
     def _pasts(self, positions: np.ndarray, live: Mapping[int, Events]) -> Events:
         """A history for each position: the one that ``live`` has for its row, or the graph's."""
-        rows = np.setdiff1d(np.flatnonzero(positions >= 0), [*live])
+        is_stored = positions >= 0
+        is_stored[[*live]] = False
+        rows = np.flatnonzero(is_stored)
         parts = [self.events.of_users(positions[rows]), *live.values()]
         columns = {
             name: np.concatenate([getattr(x, name) for x in parts]) for name in parts[0].columns()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -65,11 +65,7 @@ class Blend(NamedTuple):
 
 
 def of_histories(histories: Events) -> Scoring:
-    def scoring(part: Scorer) -> np.ndarray:
-        assert isinstance(part, ScoresHistories)
-        return part.score_histories(histories)
-
-    return scoring
+    return lambda part: cast("ScoresHistories", part).score_histories(histories)
 
 
 @dataclass(frozen=True, eq=False)

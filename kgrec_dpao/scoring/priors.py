@@ -59,8 +59,10 @@ class Priors:
             scores = self.hops.weigh(scores, histories)
         scores += self.items
         if histories is not None and (self.viewed or self.repeat):
-            terms = self.personal_terms(histories).tocoo()
-            scores[terms.row, terms.col] += terms.data
+            terms = self.personal_terms(histories)
+            scores[np.arange(terms.shape[0]).repeat(np.diff(terms.indptr)), terms.indices] += (
+                terms.data
+            )
         return scores
 
     def personal_terms(self, histories: Events) -> sparse.csr_array:

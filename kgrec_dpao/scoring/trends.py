@@ -47,9 +47,11 @@ class BuyAgainScorer(ArrayScorer):
 
     def score_histories(self, histories: Events) -> np.ndarray:
         own = histories.limited_to(len(self.popularity)).with_role(TARGET)
-        counts = own.matrix(self._weights(own)).tocoo()
+        counts = own.matrix(self._weights(own))
         scores = np.tile(self.popularity, (own.n_users, 1))
-        scores[counts.row, counts.col] = 1 + counts.data
+        scores[np.arange(own.n_users).repeat(np.diff(counts.indptr)), counts.indices] = (
+            1 + counts.data
+        )
         return scores
 
     def attribute(self, query: Query, item: int) -> list[Attribution]:

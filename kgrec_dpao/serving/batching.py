@@ -30,9 +30,10 @@ _QUERY = re.compile(rb"user=(?P<user>[^&]*)(?:&k=(?P<k>[1-9]\d?|100))?")
 _K_FIRST = re.compile(rb"k=(?P<k>[1-9]\d?|100)&user=(?P<user>[^&]*)")
 _BODY_HEADERS = (b"content-length", b"transfer-encoding")
 MOST_AT_ONCE = 128  # this work holds up the event loop, so any more requests join the queue
-# In seconds. Those whom a slow pass has just answered are back within moments. Starting the next
-# without them would split the callers into two groups for good, and double the passes.
-_SLOW_PASS, _PAUSE = 0.003, 0.001
+# Those whom a pass has answered are soon back. To start the next without them would split the
+# callers into two groups for good, and double the passes. So each is followed by a pause, which is
+# this share of its time and at most so many seconds.
+_PAUSE_SHARE, _LONGEST_PAUSE = 0.25, 0.004
 
 
 class PlainLists:
@@ -68,7 +69,7 @@ class Batcher:
         self._controls = controls
         self._open: dict[tuple[Recommender, int], tuple[list[str], asyncio.Task[dict[str, Rows]]]]
         self._open = {}
-        self._is_busy_until, self._last_size = 0.0, 0
+        self._pause_end, self._last_size = 0.0, 0
 
     async def list_for(self, recommender: Recommender, user: str, k: int) -> Rows | None:
         """A known user's unfiltered list, or None if it must be asked for alone."""
@@ -84,13 +85,13 @@ class Batcher:
     async def _lists(self, recommender: Recommender, k: int) -> dict[str, Rows]:
         users = self._open[recommender, k][0]
         is_alone = len(users) == self._last_size == 1
-        if time.monotonic() < self._is_busy_until and not is_alone:
-            await asyncio.sleep(_PAUSE)
+        if (pause := self._pause_end - time.monotonic()) > 0 and not is_alone:
+            await asyncio.sleep(pause)
         del self._open[recommender, k]
         start = time.monotonic()
         lists = self._scored(recommender, [*dict.fromkeys(users)], k)
         end, self._last_size = time.monotonic(), len(users)
-        self._is_busy_until = end + _SLOW_PASS if end - start > _SLOW_PASS else 0
+        self._pause_end = end + min(_PAUSE_SHARE * (end - start), _LONGEST_PAUSE)
         return lists
 
     def _scored(self, recommender: Recommender, users: list[str], k: int) -> dict[str, Rows]:

@@ -68,7 +68,7 @@ def test_after_a_slow_pass_the_next_waits_for_those_who_come_back(run, monkeypat
 
     clock, sizes = Mock(**{"monotonic.return_value": 0}), []
     monkeypatch.setattr(batching, "time", clock)
-    monkeypatch.setattr(batching, "_PAUSE", 0.2)
+    monkeypatch.setattr(batching, "_LONGEST_PAUSE", 0.2)
     batcher, recommender = Batcher(), Mock(recommend=slow, ckg=run.ckg)
     asyncio.run(crowd())
     assert sizes == [2, 3]
