@@ -115,6 +115,8 @@ def _scores(tasks: "_Tasks", ks: Sequence[int]) -> pd.DataFrame:
             margin = _margin(ours - theirs, [case.owner for case in cases])
             scores = ours.mean(), rule, theirs.mean(), margin, len(cases)
             rows.append((placement, f"{metric}@{k}", *scores))
+    if not rows:
+        raise UsageError("Placements are scored for users with a past, and these events have none.")
     names = ["placement", "metric", "score", "rule", "rule_score", "margin", "cases"]
     return pd.DataFrame(rows, columns=names)
 
@@ -215,7 +217,10 @@ class _Tasks:
             yield _Case(user, wanted, lists(self._ckg.items[item]), self._best(rule(item), [item]))
 
     def _prospects(self, with_buyers: bool) -> Iterator[_Case]:
-        wanted = (self._later if with_buyers else self._new).T.tocsr()
+        """Of users with a past, since nothing could point to the others."""
+        wanted = (
+            (self._later if with_buyers else self._new) * self._has_past[:, None] > 0
+        ).T.tocsr()
         items, excluded = self._sample(np.diff(wanted.indptr) > 0), self._excluded(with_buyers)
         controls, excluded = ListControls(include_seen=with_buyers), excluded.T.tocsr()
         tables = self._own.audience(self._ckg.items.ids(items), self._k, controls)

@@ -200,6 +200,9 @@ def test_evaluate_scores_each_placement_on_held_out_events_alone(answer):
     )
     with pytest.raises(UsageError, match="holds no events out"):
         kg.train(run.ckg.unsplit(), "pop").evaluate_placements()
+    strangers = log.assign(user=log["user"].where(log["date"] < "2024-02", "new-" + log["user"]))
+    with pytest.raises(UsageError, match="users with a past"):
+        kg.train(kg.build_ckg(strangers, test_from="2024-02-01"), "pop").evaluate_placements()
 
 
 def test_a_final_run_is_scored_on_later_baskets(answer, kgrec):
