@@ -272,7 +272,7 @@ def file_settings(path: Path, backbone: Backbone) -> dict[str, Any]:
 
     name, model = find_model(named_by_user(backbone))
     values = read_settings(path)
-    values = current_file_settings(path, values, name) if is_built_in(name) else values
+    values = current_file_settings(path, values) if is_built_in(name) else values
     return _with_parts_named(model, values, built_in)
 
 

@@ -42,7 +42,7 @@ def migrated_request(request: dict[str, Any], has_rounds: bool) -> dict[str, Any
         | {key: x for key, x in request.items() if key != "code" or x}
         | {
             "dpao": has_rounds if backbone == "auto" else request["dpao"],
-            "settings": settings if is_own else current_settings(settings, backbone),
+            "settings": settings if is_own else current_settings(settings),
         }
     )
 
@@ -53,9 +53,7 @@ def _rename_settings(run: StoredRun) -> None:
         values = spec["settings"]
         copies = {old: new for old, new in SETTINGS.items() if values.get(old) == values.get(new)}
         is_older = values.keys().isdisjoint(SETTINGS.values())
-        spec["settings"] = current_settings(
-            values, spec["backbone"], SETTINGS if is_older else copies
-        )
+        spec["settings"] = current_settings(values, SETTINGS if is_older else copies)
 
 
 def _rename_weights(run: StoredRun) -> None:

@@ -16,22 +16,19 @@ SETTINGS = {
     "side_rate": "auxiliary_lr_scale",
     "check_users": "selection_users",
 }
-# Settings that are gone, with the models that had them.
-_DROPPED = {"align_weight": ["ktup"], "edit_steps": ["cgkr"], "norm_weight": ["cgkr"]}
 _KGIN_WEIGHTS = ("relational.relations", "intent.keys", "intent.logits")  # since moved into "conv"
 
 
 def current_settings(
-    values: Mapping[str, Any], backbone: str = "", names: Mapping[str, str] = SETTINGS
+    values: Mapping[str, Any], names: Mapping[str, str] = SETTINGS
 ) -> dict[str, Any]:
     """Stored ``values`` under today's names. Given both names, today's counts."""
-    kept = {key: x for key, x in values.items() if backbone not in _DROPPED.get(key, ())}
-    return {names.get(key, key): kept.get(names.get(key, key), x) for key, x in kept.items()}
+    return {names.get(key, key): values.get(names.get(key, key), x) for key, x in values.items()}
 
 
-def current_file_settings(path: Path, values: dict[str, Any], backbone: str) -> dict[str, Any]:
+def current_file_settings(path: Path, values: dict[str, Any]) -> dict[str, Any]:
     """Of the files of settings, a release wrote only a study's ``best.json``."""
-    return current_settings(values, backbone) if path.name == "best.json" else values
+    return current_settings(values) if path.name == "best.json" else values
 
 
 def current_weights(weights: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

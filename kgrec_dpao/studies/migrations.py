@@ -18,9 +18,7 @@ _EARLIER_RELEASE = (
 def with_current_names(fields: dict[str, Any]) -> dict[str, Any]:
     """A hook for JSON. Some settings of questions and trials were stored under other names."""
     names = () if "code" in fields else fields.keys() & {"settings", "values"}
-    return fields | {
-        name: current_settings(fields[name], fields.get("backbone", "")) for name in names
-    }
+    return fields | {name: current_settings(fields[name]) for name in names}
 
 
 def migrated_results(results: dict[str, Any]) -> dict[str, Any]:

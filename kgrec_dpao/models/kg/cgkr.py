@@ -21,7 +21,6 @@ from kgrec_dpao.nn import LightConv
 from kgrec_dpao.ops.sparse import weighted_sum
 
 _OFFERED, _SHORTLISTED = 64, 16  # replacements for a slot
-_EDIT_STEPS = 2  # the paper's T
 
 
 class CGKRConfig(BackboneConfig):
@@ -33,6 +32,8 @@ class CGKRConfig(BackboneConfig):
     """The triples that are sampled for each entity (K)."""
     pretrain_epochs: NonNegativeInt = 15
     """Epochs before the edits begin. Pretraining by ALS takes their place."""
+    edit_steps: int = Field(2, ge=1, le=8)
+    """The edits that make one counterfactual (T)."""
     edit_slots: PositiveInt = 4
     """The triples of an item that an edit may replace (m)."""
     edited_pairs: PositiveInt = 256
@@ -41,6 +42,8 @@ class CGKRConfig(BackboneConfig):
     """The weight of the loss on counterfactual positives."""
     negative_weight: NonNegativeFloat = 0.05
     """The weight of the loss on counterfactual negatives."""
+    norm_weight: NonNegativeFloat = 1.0
+    """How much an edit is rewarded for shortening the item's vector (β)."""
 
 
 class Encoding(NamedTuple):
@@ -208,7 +211,7 @@ class CGKR(VectorModel):
         liking = (users @ offered.T).unflatten(1, offers.shape)
         offered_keys = F.normalize(replacement_map(offered))
         steps = []
-        for _ in range(_EDIT_STEPS):
+        for _ in range(self.config.edit_steps):
             item = self.with_neighbours(encoding, items, lists)
             query = F.normalize(query_map(torch.cat([users, item], 1)))[:, None]
             matches = query * F.normalize(slot_map(rows_of(encoding.entities, lists)), dim=2)
@@ -235,7 +238,7 @@ class CGKR(VectorModel):
         for edit in self.edits(side, encoding, own, items):
             emptied, replaced = (self.with_neighbours(encoding, items, lists) for lists in edit[:2])
             for_slots = F.logsigmoid(sign * ((own * emptied).sum(1) - scores[1 - side]))
-            for_slots -= emptied.norm(dim=1)
+            for_slots -= self.config.norm_weight * emptied.norm(dim=1)
             for_both = F.logsigmoid(sign * (scores[side] - (own * replaced).sum(1)))
             slots, replacements = edit.slot_chance.log(), edit.replacement_chance.log()
             losses.append(-(for_slots * slots + for_both * (slots + replacements)).mean())

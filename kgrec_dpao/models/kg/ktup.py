@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from kgrec_dpao.graph.training_graph import TrainingGraph
@@ -22,6 +22,8 @@ class KTUPConfig(EmbeddingConfig):
     """The distance of a translation. l2 is squared."""
     margin: PositiveFloat = 1.0
     """The margin of the ranking loss."""
+    align_weight: NonNegativeFloat = 1.0
+    """The weight of the loss that keeps an item's vector near its entity's."""
     kg_interval: PositiveInt = 5
     """Epochs between turns of the triples."""
     kg_epochs: NonNegativeInt = 1
@@ -139,7 +141,7 @@ class KTUP(PairModel):
 
     def _misalignment(self) -> Tensor:
         entities = self.embeddings[self.data.n_users : self.data.item_nodes.stop]
-        return (self.offsets - entities).square().sum(1).mean()
+        return self.config.align_weight * (self.offsets - entities).square().sum(1).mean()
 
 
 def _slant(translations: nn.Parameter, normals: nn.Parameter) -> Tensor:
