@@ -191,8 +191,10 @@ def _report(run: "Run", folder: Path, verbose: bool) -> None:
     if verbose:
         _print_depths(record.get("depths", {}))
     print_metrics(results, None if verbose else _METRICS)
-    print_lines([*filter(None, [standing(run.state, _METRICS[-1])]), ""])
-    print_lines([f"Saved the run in {folder}. Next:", f"  {_next_command(run, folder)}"])
+    is_out_of_time = record.get("time_budget") and "sample" in results
+    if not is_out_of_time and (sentence := standing(run.state, _METRICS[-1])):
+        print_lines([sentence])
+    print_lines(["", f"Saved the run in {folder}. Next:", f"  {_next_command(run, folder)}"])
 
 
 def _print_depths(depths: Mapping[str, Mapping[str, int]]) -> None:

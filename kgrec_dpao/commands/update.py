@@ -59,8 +59,8 @@ def update(folder: Path, out: Path, force: bool, as_json: bool, **options: Any) 
     if as_json:
         print_json({"run": str(out), **added, "warnings": noted.warnings})
         return
-    events, users, items = (counted(added[f"{noun}s"], noun) for noun in ("event", "user", "item"))
-    click.echo(f"Added {events}, {users} and {items}.")
+    events, users = counted(added["events"], "event"), counted(added["users"], "user")
+    click.echo(f"Added {events}, {users} and {counted(added['items'], 'item')}.")
     if added["trained"]:
         click.echo(
             f"Trained on for {counted(added['epochs'], 'epoch')}."

@@ -67,7 +67,7 @@ def test_the_other_examples_run(kgrec):
         if command.name == "evaluate":
             kg.train("shop", "ease", out="runs/new")
         for example in command.examples:
-            brief = quick if "--dpao" in example else ["--epochs=2"] * (command.name == "train")
+            brief = quick if "--dpao" in example else ["--time-budget=1"] * ("auto" in example)
             result = kgrec(*shlex.split(example)[1:], *brief)
             assert result.exit_code == 0, (example, result.stderr)
 
