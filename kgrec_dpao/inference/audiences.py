@@ -147,11 +147,11 @@ class Audiences:
             usable = events().positive().limited_to(self._fitted.n_items)
             inner: Any = with_seen_items(reader) if include_seen else reader
             scorer: Scorer = GivenHistories(inner, usable)
-            is_read = is_changed
+            is_read, has_history = is_changed, np.diff(usable.offsets) > 0
             if isinstance(inner, RerankingScorer) and not is_changed.all():
                 scorer = PartlyFitted(inner, usable, ~is_changed & (scored_by == MODEL))
-                is_read = is_changed | (scored_by != POPULAR) & (np.diff(usable.offsets) > 0)
-            by_history = np.where(np.diff(usable.offsets) > 0, len(scorers), POPULAR)
+                is_read = is_changed | (has_history & (scored_by != POPULAR))
+            by_history = np.where(has_history, len(scorers), POPULAR)
             scored_by = np.where(is_read, by_history, scored_by)
             subjects = np.where(is_read, np.arange(len(positions)), positions)
             scorers = [*scorers, scorer]

@@ -32,8 +32,8 @@ _BODY_HEADERS = (b"content-length", b"transfer-encoding")
 MOST_AT_ONCE = 128  # this work holds up the event loop, so any more requests join the queue
 # Those whom a pass has answered are soon back. To start the next without them would split the
 # callers into two groups for good, and double the passes. So each is followed by a pause, which is
-# this share of its time and at most so many seconds.
-_PAUSE_SHARE, _LONGEST_PAUSE = 0.25, 0.004
+# this share of its time, within these seconds; no timer can give a shorter one.
+_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 0.001, 0.004
 
 
 class PlainLists:
@@ -85,7 +85,7 @@ class Batcher:
     async def _lists(self, recommender: Recommender, k: int) -> dict[str, Rows]:
         users = self._open[recommender, k][0]
         is_alone = len(users) == self._last_size == 1
-        if (pause := self._pause_end - time.monotonic()) > 0 and not is_alone:
+        if (pause := self._pause_end - time.monotonic()) > _SHORTEST_PAUSE and not is_alone:
             await asyncio.sleep(pause)
         del self._open[recommender, k]
         start = time.monotonic()

@@ -12,7 +12,13 @@ from fastapi import APIRouter, HTTPException
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 from starlette.concurrency import run_in_threadpool
 
-from kgrec_dpao.data.attributes.catalogue import NO_VALUE, SOLD_OUT, readable, sold_out_by
+from kgrec_dpao.data.attributes.catalogue import (
+    NO_VALUE,
+    SOLD_OUT,
+    readable,
+    sold_out_by,
+    ticks_sold_out,
+)
 from kgrec_dpao.data.events.types import GUEST, IGNORED, TARGET
 from kgrec_dpao.data.io.columns import name_key
 from kgrec_dpao.graph.ckg import CKG
@@ -159,7 +165,8 @@ def _item_rows(ckg: CKG, changes: list[ItemChange]) -> list[Row]:
                 raise HTTPException(422, f"{where}: Give a number, or a date such as 2024-01-31.")
             values[relations.get(key, name.lower())][item] = texts
     for name, own_values in [*values.items()]:
-        cells = pd.Series({item: x[0] for item, x in own_values.items() if x}, dtype="str")
+        said = {item: x for item, x in own_values.items() if x or ticks_sold_out(name)}
+        cells = pd.Series({item: x[0] if x else NO_VALUE for item, x in said.items()}, dtype="str")
         if (implied := sold_out_by({name: cells})) is not None:
             stated = implied.to_dict() | stated
     values[SOLD_OUT], now = {item: [mark] for item, mark in stated.items()}, time.time()

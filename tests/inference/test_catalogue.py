@@ -111,6 +111,15 @@ def test_what_is_sold_out_is_in_no_list_until_it_is_back(column, gone, there):
     assert passing(later) == EVERY - {"item-3", "item-9"}
 
 
+def test_an_item_is_back_once_its_tick_is_gone(run):
+    def ticked(*cells):
+        return pd.DataFrame({"sku": ["item-0", "item-1"], "Sold out": cells, "aisle": "Fruit"})
+
+    assert passing(later := run.update(items=ticked("x", "x"))) == EVERY - {"item-0", "item-1"}
+    assert passing(later.update(items=ticked("x", None))) == EVERY - {"item-0"}
+    assert passing(later.update(items=ticked(None, None))) == EVERY
+
+
 def test_a_condition_may_ask_for_what_is_sold_out_and_a_count_withholds_nothing(run):
     def with_column(**column):
         return run.update(items=pd.DataFrame({"sku": [*ITEMS["sku"]], **column}))

@@ -18,11 +18,12 @@ _SAYS_NO = (
     r"[+-]?0+([.,]0+)?|-\d.*|f|false|no?|off|(temporarily.?)?(out.?of.?stock|unavailable)"
     r"|sold.?out|not.?(in.?stock|available)|discontinued"
 )
+_TICKS = "(is)?(soldout|outofstock)"
 # The columns that say whether an item can be ordered, and their words for no. The first that a
 # table has decides. A count such as ``stock`` is none of them: at 0 a shop may take back orders.
 _STOCK_COLUMNS = {
     "(is)?available(forsale)?": _SAYS_NO,
-    "(is)?(soldout|outofstock)": r"1(\.0)?|t|true|y|yes|x",
+    _TICKS: r"1(\.0)?|t|true|y|yes|x",
     "availability(status)?|(stock|inventory)status|(is)?instock": _SAYS_NO,
 }
 
@@ -114,10 +115,19 @@ def sold_out_by(columns: Mapping[str, pd.Series]) -> pd.Series | None:
     """
     for names, words in _STOCK_COLUMNS.items():
         for name, cells in columns.items():
-            if re.fullmatch(names, re.sub(r"[\W_]", "", name.casefold())):
+            if len(cells) and re.fullmatch(names, _letters(name)):
                 is_out = cells.str.strip().str.lower().str.fullmatch(f"(.*schema.org/)?(?:{words})")
                 return is_out.map({True: "1", False: NO_VALUE}).astype("str")
     return None
+
+
+def ticks_sold_out(column: str) -> bool:
+    """Whether an empty cell of it means that the item is back. In others it says nothing."""
+    return bool(re.fullmatch(_TICKS, _letters(column)))
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def quantity_text(quantity: float | pd.Timestamp) -> str:

@@ -16,6 +16,7 @@ from kgrec_dpao.data.attributes.catalogue import (
     Catalogue,
     quantity_texts,
     sold_out_by,
+    ticks_sold_out,
 )
 from kgrec_dpao.data.attributes.relations import as_quantities, titles_among
 from kgrec_dpao.data.guess.attributes import guess_attributes
@@ -124,9 +125,13 @@ def nearest_known(values: pd.Series, known: pd.Series) -> pd.Series:
 
 
 def _stock(sheet: Sheet, today: Today) -> Iterator[tuple[str, pd.Series]]:
-    """What a table of items says is sold out. An empty cell says nothing."""
+    """What a table of items says is sold out."""
     ignored = {name_key(name) for name, spec in today.columns.items() if spec["role"] == "ignore"}
-    columns = {name: x for name, x in sheet.columns.items() if name_key(name) not in ignored}
+    columns = {
+        name: cells.reindex(sheet.ids.index, fill_value=NO_VALUE) if ticks_sold_out(name) else cells
+        for name, cells in sheet.columns.items()
+        if name_key(name) not in ignored
+    }
     if sheet.is_log or (marks := sold_out_by(columns)) is None:
         return
     if count := (marks != NO_VALUE).sum():
