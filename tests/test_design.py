@@ -11,7 +11,8 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.sampling import DepthSampler
 from kgrec_dpao.graph.views import message_graph
 from kgrec_dpao.models.kg.kgin import KGIN
-from tests.support import QUICK_DPAO, build, two_tastes
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import build, two_tastes
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 
 import kgrec_dpao as kg
 from kgrec_dpao import contention, machine
-from tests.support import two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
 
 FREE = 10**12
 

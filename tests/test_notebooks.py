@@ -10,7 +10,7 @@ import pytest
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 
-from tests.support import two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
 
 pytestmark = pytest.mark.slow(first=True)
 NOTEBOOKS = Path(__file__).resolve().parents[1] / "docs" / "notebooks"

@@ -19,11 +19,12 @@ from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.runs import final
 from kgrec_dpao.scoring.blend import Blend, first_stage
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
+from kgrec_dpao.testing.graphs import two_tastes
 from kgrec_dpao.training import clock
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
-from tests.support import clear_tastes, two_tastes
+from tests.support import clear_tastes
 
 pytestmark = pytest.mark.slow
 BRIEF = {"epochs": 2, "temperature": 0.2}

@@ -8,7 +8,8 @@ import torch
 
 import kgrec_dpao as kg
 from kgrec_dpao.callbacks import Callback, MLflow, TensorBoard
-from tests.support import QUICK_DPAO, two_tastes
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import two_tastes
 
 DPAO = {"backbone": "lightgcn", "dpao": True, "epochs": 2, "depth": 2, **QUICK_DPAO}
 

@@ -12,7 +12,8 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.models.registry import MODELS
-from tests.support import QUICK_DPAO, build, two_tastes
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import build, two_tastes
 
 CLI = Path(__file__).resolve().parents[2] / "cli.py"
 QUICK = [

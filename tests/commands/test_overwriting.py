@@ -12,7 +12,7 @@ import kgrec_dpao as kg
 from kgrec_dpao.commands.main import main
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.studies import workers
-from tests.support import two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
 
 pytestmark = pytest.mark.slow
 STORED = Path(__file__).parents[1] / "runs" / "stored"

@@ -19,10 +19,10 @@ from kgrec_dpao.runs.habits import Habit, describe_groups, user_groups
 from kgrec_dpao.scoring.embeddings import hop_weights_of, out_of_fold
 from kgrec_dpao.scoring.hop_weights import folds_of
 from kgrec_dpao.scoring.paths import TERMS
+from kgrec_dpao.testing.graphs import two_tastes
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.trained import Trained
 from tests.reports.checks import assert_legible
-from tests.support import two_tastes
 
 pytestmark = pytest.mark.slow
 ORDERS, PRODUCTS = shop_tables(300)

@@ -6,7 +6,7 @@ import pytest
 
 from kgrec_dpao.dpao.next_state import NextState, reach_matrix
 from kgrec_dpao.graph.views import message_graph
-from tests.support import random_training_graph
+from kgrec_dpao.testing.graphs import random_training_graph
 
 DATA = random_training_graph()
 GRAPH = message_graph(DATA, users_to_items=False)

@@ -15,10 +15,10 @@ from kgrec_dpao.graph.builders import assemble, split_interactions
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models import BackboneConfig, LayeredBackbone, message_graph
 from kgrec_dpao.models.kg.kgat import KGAT
+from kgrec_dpao.testing.graphs import two_tastes
 from kgrec_dpao.training.config import BackboneTrainerConfig
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.steps import BackboneTrainer
-from tests.support import two_tastes
 
 N_NODES, N_TASTES, DEPTHS = 400, 5, 4
 RNG = np.random.default_rng(0)

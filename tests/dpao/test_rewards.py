@@ -13,7 +13,7 @@ from kgrec_dpao.dpao.snapshot import Snapshot
 from kgrec_dpao.dpao.walks import Walks
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.readout import VectorReadout
-from tests.support import two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
 
 # Users 0 and 1; items 0 to 3, which are nodes 2 to 5.
 DATA = TrainingGraph(2, 4, 0, 0, np.array([[0, 0], [1, 1]]), np.empty((0, 3), dtype=int))

@@ -8,8 +8,8 @@ from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.training_graph import TrainingGraph, pair_matrix
 from kgrec_dpao.models.cf.lightgcn import LightGCN
 from kgrec_dpao.models.readout import VectorReadout
+from kgrec_dpao.testing.graphs import random_training_graph
 from kgrec_dpao.training.clock import Deadline
-from tests.support import random_training_graph
 
 MODEL = LightGCN(random_training_graph(), LightGCN.Config(depth=4))
 PAIR = MODEL.paired_depths(3, 2)

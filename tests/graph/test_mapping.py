@@ -9,7 +9,7 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.storage import arrays, read_arrays, write_arrays
-from tests.support import two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="nothing is mapped there")
 ARRAYS = {

@@ -5,7 +5,8 @@ import torch
 
 import kgrec_dpao as kg
 from kgrec_dpao._dgl import fn
-from tests.support import build, drifting_log
+from kgrec_dpao.testing.graphs import build
+from tests.support import drifting_log
 
 pyg = pytest.importorskip("torch_geometric")
 

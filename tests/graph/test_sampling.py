@@ -10,7 +10,7 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.graph.negatives import NegativeSampler
 from kgrec_dpao.graph.neighbours import spread_sample
 from kgrec_dpao.graph.sampling import DepthSampler
-from tests.support import random_training_graph
+from kgrec_dpao.testing.graphs import random_training_graph
 
 EDGES = st.lists(st.tuples(st.integers(0, 7), st.integers(0, 7)), min_size=1, max_size=30)
 

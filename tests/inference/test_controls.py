@@ -11,7 +11,8 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.data.attributes.catalogue import Catalogue
 from kgrec_dpao.errors import DataError, UnknownId, UsageError
-from tests.support import build, drifting_log
+from kgrec_dpao.testing.graphs import build
+from tests.support import drifting_log
 
 N = 150  # more than the diversifier's pool
 RNG = np.random.default_rng(0)

@@ -8,8 +8,10 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.graph.builders import demo_ckg
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import build
 from tests.inference.support import blended
-from tests.support import QUICK_DPAO, build, tastes_run, with_markup
+from tests.support import tastes_run, with_markup
 
 pytestmark = pytest.mark.slow
 

@@ -14,7 +14,8 @@ from kgrec_dpao.dpao.states import States
 from kgrec_dpao.inference.histories import read_histories
 from kgrec_dpao.models.readout import VectorReadout
 from kgrec_dpao.scoring.fold_in import FoldInScorer
-from tests.support import QUICK_DPAO, two_tastes
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import two_tastes
 
 pytestmark = pytest.mark.slow
 CKG = two_tastes()

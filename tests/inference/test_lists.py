@@ -13,8 +13,9 @@ import torch
 import kgrec_dpao as kg
 from kgrec_dpao.data.datasets.demo import demo_tables
 from kgrec_dpao.graph.builders import demo_ckg
+from kgrec_dpao.testing.graphs import build, two_tastes
 from tests.inference.support import blended
-from tests.support import build, tastes_run, two_tastes
+from tests.support import tastes_run
 
 pytestmark = pytest.mark.slow
 FILMS = demo_tables()[1].set_index("item")

@@ -9,7 +9,7 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.errors import UsageError
-from tests.support import build, two_tastes
+from kgrec_dpao.testing.graphs import build, two_tastes
 
 
 @pytest.fixture(scope="module")

@@ -15,8 +15,9 @@ from kgrec_dpao.errors import UsageError
 from kgrec_dpao.inference.explain import NO_REASON, Explainer, Reader
 from kgrec_dpao.inference.stored_model import from_layers
 from kgrec_dpao.inference.wording import in_common
+from kgrec_dpao.testing.graphs import build, two_tastes
 from tests.inference.support import blended
-from tests.support import build, tastes_run, two_tastes
+from tests.support import tastes_run
 
 
 def explained(run, count=8, **options):

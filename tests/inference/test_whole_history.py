@@ -8,7 +8,8 @@ import pytest
 
 import kgrec_dpao as kg
 from kgrec_dpao.errors import UsageError
-from tests.support import drifting_log, tastes_run, two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
+from tests.support import drifting_log, tastes_run
 
 
 def pairs_of(ckg, rows):

@@ -123,7 +123,8 @@ def largest_difference(name, settings):
     """Between the scores of a run on the CPU and of one on the GPU, from the same seed."""
     import kgrec_dpao as kg
     from kgrec_dpao.runs import train
-    from tests.support import TRAINED, drifting_log, two_tastes
+    from kgrec_dpao.testing.graphs import two_tastes
+    from tests.support import TRAINED, drifting_log
 
     ckg = two_tastes()
     if settings.get("sequential") or name == "sasrec":

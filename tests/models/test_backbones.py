@@ -9,7 +9,9 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.dpao.blocks import round_blocks
 from kgrec_dpao.graph import blocks
 from kgrec_dpao.models.registry import MODELS
-from tests.support import SAMPLED, assert_same, random_training_graph
+from kgrec_dpao.testing.contracts import assert_same
+from kgrec_dpao.testing.graphs import random_training_graph
+from tests.support import SAMPLED
 
 DATA = random_training_graph()
 EVERYONE = torch.arange(DATA.n_users + DATA.n_items)

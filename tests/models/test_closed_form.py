@@ -6,7 +6,7 @@ from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.models.linear import ease, itemknn
 from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.scoring.stored import load_scorer
-from tests.support import random_training_graph
+from kgrec_dpao.testing.graphs import random_training_graph
 
 DATA = random_training_graph()
 X = DATA.interactions.toarray().astype(float)

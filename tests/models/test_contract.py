@@ -11,15 +11,9 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.models import LayeredBackbone, message_graph, pairwise, sum_pool
 from kgrec_dpao.models.registry import MODELS
 from kgrec_dpao.testing import BackboneContract, ModelContract
-from tests.support import (
-    BACKBONES,
-    QUICK_DPAO,
-    SAMPLED,
-    TRAINED,
-    clear_tastes,
-    two_tastes,
-    with_times,
-)
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import two_tastes, with_times
+from tests.support import BACKBONES, SAMPLED, TRAINED, clear_tastes
 
 pytestmark = pytest.mark.slow
 TASTES = two_tastes()

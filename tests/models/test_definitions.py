@@ -13,7 +13,9 @@ from kgrec_dpao.models.kg.triples import by_relation, draw_triples
 from kgrec_dpao.models.pairwise import Batch, PairModel
 from kgrec_dpao.models.readout import NodesAtDepth
 from kgrec_dpao.models.registry import MODELS
-from tests.support import assert_same, features, random_training_graph
+from kgrec_dpao.testing.contracts import assert_same
+from kgrec_dpao.testing.graphs import random_training_graph
+from tests.support import features
 
 DATA = random_training_graph()
 USERS, ITEMS = torch.arange(DATA.n_users), torch.tensor(DATA.item_nodes)

@@ -13,7 +13,8 @@ import kgrec_dpao as kg
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.prefixes import Prefixes
 from kgrec_dpao.pipeline.plan import make_plan
-from tests.support import QUICK_DPAO, assert_same, two_tastes
+from kgrec_dpao.testing.contracts import QUICK_DPAO, assert_same
+from kgrec_dpao.testing.graphs import two_tastes
 
 pytestmark = pytest.mark.slow
 MODELS = ["kgin", "kgat", "lightgcn"]

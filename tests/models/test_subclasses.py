@@ -6,7 +6,7 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.models import KGIN, LightGCN
 from kgrec_dpao.models.registry import MODELS
-from tests.support import two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
 
 CKG = two_tastes()
 

@@ -9,7 +9,9 @@ import torch.nn.functional as F
 
 from kgrec_dpao import nn
 from kgrec_dpao._dgl import dgl
-from tests.support import assert_same, features, random_training_graph
+from kgrec_dpao.testing.contracts import assert_same
+from kgrec_dpao.testing.graphs import random_training_graph
+from tests.support import features
 
 DIM = 5
 GRAPH = random_training_graph(user_triples=True).graph

@@ -11,7 +11,9 @@ from hypothesis import given
 from kgrec_dpao import nn
 from kgrec_dpao._dgl import dgl
 from kgrec_dpao.ops.dense import unit_rows
-from tests.support import N_ETYPES, assert_same, features, two_tastes, typed_graphs
+from kgrec_dpao.testing.contracts import assert_same
+from kgrec_dpao.testing.graphs import two_tastes
+from tests.support import N_ETYPES, features, typed_graphs
 
 DIM = 5
 ON_BOTH_KERNELS = pytest.mark.usefixtures("kernels")

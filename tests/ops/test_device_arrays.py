@@ -17,7 +17,8 @@ from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, FirstStage
 from kgrec_dpao.scoring.products import using_product
 from kgrec_dpao.scoring.ranking import ranked_lists, top_k
 from kgrec_dpao.scoring.reranking import RerankingScorer
-from tests.support import drifting_log, two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
+from tests.support import drifting_log
 
 PRODUCT = partial(product_on, torch.device("cpu"))
 

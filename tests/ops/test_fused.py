@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from kgrec_dpao.ops import bi_interaction, softmax
-from tests.support import assert_same, features
+from kgrec_dpao.testing.contracts import assert_same
+from tests.support import features
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 11])

@@ -6,7 +6,8 @@ from hypothesis import given
 
 from kgrec_dpao import nn
 from kgrec_dpao.ops import edgewise, groups, sparse
-from tests.support import N_ETYPES, assert_same, features, typed_graphs
+from kgrec_dpao.testing.contracts import assert_same
+from tests.support import N_ETYPES, features, typed_graphs
 
 
 @given(typed_graphs())

@@ -10,9 +10,9 @@ import torch
 from kgrec_dpao import distributed
 from kgrec_dpao.commands.main import main
 from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.testing.graphs import two_tastes
 from kgrec_dpao.training import checkpoints
 from kgrec_dpao.training.trainer import Trainer
-from tests.support import two_tastes
 
 
 def gradients():

@@ -17,10 +17,12 @@ import kgrec_dpao as kg
 from kgrec_dpao.graph.builders import demo_ckg
 from kgrec_dpao.runs.folders import is_unfinished
 from kgrec_dpao.storage.locks import occupied
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import two_tastes, with_times
 from kgrec_dpao.training import checkpoints
 from kgrec_dpao.training.trainer import Trainer
 from tests.pipeline.children import CONTEXT, run_command, started
-from tests.support import QUICK_DPAO, TRAINED, elsewhere, two_tastes, with_times
+from tests.support import TRAINED, elsewhere
 
 pytestmark = pytest.mark.slow(first=True)
 ROOT = Path(__file__).resolve().parents[2]

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import kgrec_dpao as kg
-from tests.support import clear_tastes, two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
+from tests.support import clear_tastes
 
 pytestmark = pytest.mark.slow(first=True)
 ROOT, BIN = Path(__file__).resolve().parents[2], Path(sys.executable).parent

@@ -17,8 +17,10 @@ from kgrec_dpao.reports.verdicts import finding
 from kgrec_dpao.studies.depth_frontier import frontier_parts, undominated
 from kgrec_dpao.studies.migrations import migrated_results
 from kgrec_dpao.studies.pages import study_page
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import two_tastes
 from tests.reports.checks import assert_legible, assert_readable_in
-from tests.support import QUICK_DPAO, drifting_log, two_tastes, with_markup
+from tests.support import drifting_log, with_markup
 
 pytestmark = pytest.mark.slow
 STORED = Path(__file__).parents[1] / "runs" / "stored"

@@ -4,7 +4,8 @@ import pandas as pd
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.reports.samples import sample_lists
-from tests.support import build, drifting_log
+from kgrec_dpao.testing.graphs import build
+from tests.support import drifting_log
 
 
 def samples_of(ckg):

@@ -12,7 +12,7 @@ from matplotlib import font_manager
 import kgrec_dpao as kg
 from kgrec_dpao.commands.printing import print_table
 from kgrec_dpao.reports.figures import paths_picture
-from tests.support import build
+from kgrec_dpao.testing.graphs import build
 
 NOISE = "\a\x1b]0;title\x9b"
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -9,8 +9,8 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.models.linear import ease, sparse_ease
+from kgrec_dpao.testing.graphs import two_tastes
 from kgrec_dpao.training import clock, timed_scores
-from tests.support import two_tastes
 
 
 @pytest.fixture

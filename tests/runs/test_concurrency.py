@@ -15,8 +15,8 @@ import kgrec_dpao as kg
 from kgrec_dpao.commands.main import main
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.runs.run import Run
+from kgrec_dpao.testing.graphs import two_tastes
 from kgrec_dpao.training.trainer import Trainer
-from tests.support import two_tastes
 
 pytestmark = [
     pytest.mark.slow,

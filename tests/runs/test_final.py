@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import two_tastes
 from kgrec_dpao.training import checkpoints
 from kgrec_dpao.training.trainer import Trainer
-from tests.support import QUICK_DPAO, drifting_log, two_tastes
+from tests.support import drifting_log
 
 pytestmark = pytest.mark.slow
 LOG = drifting_log(n_users=30, per_user=12)

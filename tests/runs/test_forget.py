@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
-from tests.support import QUICK_DPAO, drifting_log
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from tests.support import drifting_log
 
 GONE = "user-11@example.org"  # sorts among the others
 LOG = drifting_log(n_users=30, per_user=12).replace({"user": {"user-11": GONE}})

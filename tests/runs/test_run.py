@@ -9,7 +9,8 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.errors import DataError, UsageError
 from kgrec_dpao.runs.state import RunState
-from tests.support import QUICK_DPAO, build, two_tastes
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import build, two_tastes
 
 STORED = Path(__file__).parent / "stored"
 

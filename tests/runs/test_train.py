@@ -11,10 +11,10 @@ import kgrec_dpao as kg
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.runs.migrations import migrated_request
 from kgrec_dpao.storage import json_array, write_arrays
+from kgrec_dpao.testing.graphs import two_tastes
 from kgrec_dpao.training.checkpoints import Checkpoints
 from kgrec_dpao.training.trainer import Trainer
 from tests.pipeline.test_resume import assert_same_run, failing_at
-from tests.support import two_tastes
 
 pytestmark = pytest.mark.slow
 STORED = Path(__file__).with_name("stored")

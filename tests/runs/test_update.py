@@ -10,7 +10,8 @@ import kgrec_dpao as kg
 from kgrec_dpao.errors import DataError
 from kgrec_dpao.models.linear import ease
 from kgrec_dpao.runs import carrying
-from tests.support import QUICK_DPAO, drifting_log
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from tests.support import drifting_log
 
 pytestmark = pytest.mark.slow
 STORED = Path(__file__).parents[1] / "runs" / "stored"

@@ -7,7 +7,8 @@ import kgrec_dpao as kg
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.scoring.approximate import ItemIndex
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
-from tests.support import drifting_log, tastes_run, two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
+from tests.support import drifting_log, tastes_run
 
 pytest.importorskip("faiss")
 

@@ -11,7 +11,7 @@ import kgrec_dpao as kg
 from kgrec_dpao.scoring.candidates import ranks
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.ranking import ranked_lists, top_k
-from tests.support import build
+from kgrec_dpao.testing.graphs import build
 
 
 @pytest.mark.parametrize("few", [0, 10**6], ids=["by blocks", "whole"])

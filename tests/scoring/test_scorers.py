@@ -12,7 +12,7 @@ from kgrec_dpao.scoring.base import Query
 from kgrec_dpao.scoring.blend import CLOSED_FORM, GRAPH, Blend, FirstStage
 from kgrec_dpao.scoring.candidates import deviations
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
-from tests.support import two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
 
 ROOT = Path(__file__).resolve().parents[2]
 WITHOUT_TORCH = """

@@ -15,8 +15,8 @@ import kgrec_dpao as kg
 from kgrec_dpao.inference.recommender import Recommender
 from kgrec_dpao.serving import queues
 from kgrec_dpao.serving.app import make_app
+from kgrec_dpao.testing.graphs import two_tastes
 from tests.serving.test_swapping import until
-from tests.support import two_tastes
 
 CKG = two_tastes()
 BULK = {"users": list(CKG.users)[:20], "k": 1000, "diversity": 1}

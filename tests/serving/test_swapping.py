@@ -17,7 +17,7 @@ import pytest
 import kgrec_dpao as kg
 from kgrec_dpao.serving import served
 from kgrec_dpao.serving.served import WatchingService
-from tests.support import two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
 
 STORED = Path(__file__).parents[1] / "runs" / "stored"
 CKG = two_tastes()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from kgrec_dpao.models import LayeredBackbone
 from kgrec_dpao.models.kg.kgcn import KGCN
 from kgrec_dpao.models.lookup import named_by_user
 from kgrec_dpao.models.own_code import PortableModel
-from tests.support import QUICK_DPAO
+from kgrec_dpao.testing.contracts import QUICK_DPAO
 
 pytestmark = pytest.mark.slow
 MINE = "--dataset", "tastes", "--threads", 1, "--backbone", "mine:Damped"

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import two_tastes
+from kgrec_dpao.testing.graphs import two_tastes
 
 pytestmark = pytest.mark.slow
 CLI = Path(__file__).resolve().parents[2] / "cli.py"

@@ -13,9 +13,11 @@ from kgrec_dpao.studies.comparing import usual_models
 from kgrec_dpao.studies.depth_arms import ARMS, HOP_COSTS, run_arm
 from kgrec_dpao.studies.pages import study_page
 from kgrec_dpao.studies.study import STUDY_FORMAT, Study
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import build, random_training_graph, two_tastes
 from kgrec_dpao.training.checkpoints import Checkpoints
 from tests.reports.checks import assert_legible
-from tests.support import QUICK_DPAO, build, die, drifting_log, random_training_graph, two_tastes
+from tests.support import die, drifting_log
 
 pytestmark = pytest.mark.slow
 DATA = "--dataset", "tastes", "--threads", 1

@@ -1,8 +1,10 @@
 import torch
 import torch.nn.functional as F
 
+from kgrec_dpao.testing.contracts import assert_same
+from kgrec_dpao.testing.graphs import random_training_graph
 from kgrec_dpao.training.losses import BPR, SampledSoftmax, bpr_loss, softmax_loss
-from tests.support import assert_same, features, random_training_graph
+from tests.support import features
 
 DATA = random_training_graph()
 USERS, ITEMS = (torch.from_numpy(DATA.pairs) + torch.tensor([0, DATA.n_users])).T.contiguous()

@@ -9,7 +9,9 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.graph.views import message_graph
 from kgrec_dpao.models.kg.kgin import KGIN
 from kgrec_dpao.pipeline import plan
-from tests.support import QUICK_DPAO, clear_tastes, two_tastes
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import two_tastes
+from tests.support import clear_tastes
 
 
 def graph(n_pairs):

@@ -3,8 +3,9 @@ import torch
 
 import kgrec_dpao as kg
 from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.testing.graphs import two_tastes
 from kgrec_dpao.training import row_adam
-from tests.support import clear_tastes, two_tastes
+from tests.support import clear_tastes
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])

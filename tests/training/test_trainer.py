@@ -10,10 +10,11 @@ import kgrec_dpao as kg
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.models.cf.lightgcn import LightGCN
 from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import build, two_tastes
 from kgrec_dpao.training import clock
 from kgrec_dpao.training.config import BackboneTrainerConfig
 from kgrec_dpao.training.steps import BackboneTrainer
-from tests.support import QUICK_DPAO, build, two_tastes
 
 TASTES = two_tastes()
 
