@@ -68,7 +68,7 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
     """
 
     Config: ClassVar[type[BackboneConfig]] = BackboneConfig
-    depth_sides = SIDES
+    depth_sides: ClassVar[tuple[str, ...]] = SIDES
     search = SOFTMAX_SEARCH
     prefers_fused = True
     # True promises that the graph is a ``message_graph``, and that ``propagate`` reads only the

@@ -99,5 +99,5 @@ class HistoryAttention(nn.Module):
             x = block(x, logits)
         return self.output(x).to(items.dtype)
 
-    def matrices(self) -> list[nn.Parameter]:
+    def matrices(self) -> list[Tensor]:
         return [layer.weight for layer in self.modules() if isinstance(layer, nn.Linear)]

@@ -1,7 +1,7 @@
 """The scorer of a model that attends over a history: ``models.history_attention`` in NumPy."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -108,7 +108,7 @@ class AttentionScorer(EmbeddingScorer):
     @classmethod
     def from_arrays(cls, arrays: Arrays, histories: Events) -> Self:
         stored = unprefixed("encoder.", arrays)
-        sizes = {name: x if x.ndim else x.item() for name, x in stored.items()}
+        sizes: dict[str, Any] = {name: x if x.ndim else x.item() for name, x in stored.items()}
         encoder = AttentionEncoder(unprefixed("weights.", arrays), **sizes)
         return cls(**vars(EmbeddingScorer.from_arrays(arrays, histories)), encoder=encoder)
 

@@ -1,5 +1,6 @@
 """Training attention over histories: one pass over a row of events serves all of its prefixes."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -75,7 +76,8 @@ class AttentionTrainer(BackboneTrainer):
             items = unit_rows(pooled)
             inputs = items.index_select(0, history_rows).unflatten(0, batch.shape)
             details = map(self._tensor, (events.types[rows], model.prefixes.places(rows)))
-            with torch.autocast(batch.device.type, torch.bfloat16, self.loss.in_bfloat16):
+            is_rounded = self.loss.in_bfloat16
+            with torch.autocast(batch.device.type, torch.bfloat16) if is_rounded else nullcontext():
                 outputs = model.history_attention(inputs, *details)
             table = torch.cat([items, unit_rows(outputs.flatten(0, 1))])
             return table, [len(items) + prefixes, *item_rows]
@@ -126,7 +128,7 @@ class AttentionTrainer(BackboneTrainer):
             return AttentionReadout(lambda at: table[at.nodes], n_users, model.attention_encoder())
 
     def _matrices(self) -> list[Tensor]:
-        return [*self.model.history_attention.matrices()]
+        return self.model.history_attention.matrices()
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, dtype=torch.long, device=self.model.embeddings.device)

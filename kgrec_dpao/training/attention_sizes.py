@@ -44,7 +44,7 @@ def for_attention(
     edges = 2 * len(data.triples) + 2 * len(data.pairs) * getattr(model, "_reads_all_users", True)
     passed = data.n_nodes + edges if model.depth_sides else 0
     usual = training.sized_for(data, sequential=True).batch_size or _ATTENTION_BATCH
-    values = {
+    values: dict[str, Any] = {
         "batch_size": min(usual, max(_ATTENTION_BATCH, passed // _GRAPH_PER_PREFIX)),
         "temperature": 0.08,
         # An average over the last tenth of the steps does what a falling rate would, and needs

@@ -116,10 +116,13 @@ def test_the_loss_is_a_softmax_over_the_items_that_a_list_could_hold(repeats):
     assert_same(found, torch.stack(losses).mean(), list(model.parameters()))
 
 
-@pytest.mark.parametrize("name", ["kgin", "kgat", "lightgcn", "sasrec"])
-def test_numpy_encodes_a_history_as_torch_does(name):
+@pytest.mark.parametrize(
+    ("name", "execution"),
+    [("kgin", "full"), ("kgat", "full"), ("lightgcn", "sampled"), ("sasrec", "full")],
+)
+def test_numpy_encodes_a_history_as_torch_does(name, execution):
     data = mixed_log().training_graph()
-    trainer, depths = trained(name, data)
+    trainer, depths = trained(name, data, execution=execution, history_blocks=2)
     scorer, users = trainer.scorer(depths), np.arange(data.n_users)
     expected = scorer.score(users)
     np.testing.assert_allclose(scorer.score_histories(data.histories), expected, atol=1e-5)

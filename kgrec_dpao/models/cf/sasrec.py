@@ -51,7 +51,13 @@ class SASRec(SequentialBackbone):
         "dim": [64, 128],
     }
     recipes = {
-        "paper": {"loss": "softmax", "dim": 50, "history_window": 200, "history_dropout": 0.2}
+        "paper": {
+            "loss": "softmax",
+            "dim": 50,
+            "history_window": 200,
+            "history_blocks": 2,
+            "history_dropout": 0.2,
+        }
     }
 
     def __init__(self, data: TrainingGraph, config: SASRecConfig) -> None:
