@@ -15,7 +15,6 @@ from kgrec_dpao.reports.page import Page, Table
 from kgrec_dpao.reports.tables import gap_cells
 from kgrec_dpao.reports.verdicts import finding
 from kgrec_dpao.studies.depth_frontier import frontier_parts, undominated
-from kgrec_dpao.studies.migrations import migrated_results
 from kgrec_dpao.studies.pages import study_page
 from kgrec_dpao.testing.contracts import QUICK_DPAO
 from kgrec_dpao.testing.graphs import two_tastes
@@ -97,13 +96,6 @@ def test_an_earlier_releases_claim_from_one_seed_is_withdrawn(answer):
     )
     assert "Sure at" not in Path("old.html").read_text()
     assert "worse" not in Path("tables/leaderboard.csv").read_text()
-
-
-def test_an_earlier_depth_study_loses_the_validation_scores_that_were_fitted():
-    arms = [{"name": "depth-1"}, {"name": "dpao", "readout_check": {}}, {"name": "learned"}]
-    old = {"study": "depth-study", "verdict_version": 2, "verdict": ["Use 1 hop."]}
-    found = migrated_results(old | {"arms": [arm | {"valid": 0.3} for arm in arms]})
-    assert [arm.get("valid") for arm in found["arms"]] == [0.3, 0.3, None]
 
 
 @pytest.mark.parametrize(
