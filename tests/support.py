@@ -17,8 +17,8 @@ from kgrec_dpao._dgl import dgl
 from kgrec_dpao.models import LayeredBackbone
 from kgrec_dpao.models.base import TrainedModel
 from kgrec_dpao.models.registry import MODELS
-from kgrec_dpao.testing.contracts import QUICK_DPAO, assert_same  # noqa: F401
-from kgrec_dpao.testing.graphs import build, random_training_graph, two_tastes, with_times  # noqa: F401
+from kgrec_dpao.testing.contracts import QUICK_DPAO
+from kgrec_dpao.testing.graphs import build, two_tastes
 
 BACKBONES = sorted(name for name, model in MODELS.items() if issubclass(model, LayeredBackbone))
 SAMPLED = [name for name in BACKBONES if not MODELS[name].why_not_sampled]

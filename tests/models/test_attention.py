@@ -14,9 +14,11 @@ from kgrec_dpao.graph.events import Events
 from kgrec_dpao.graph.prefixes import Prefixes
 from kgrec_dpao.models.history_attention import HistoryAttention, _Dropout
 from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.testing.contracts import assert_same
+from kgrec_dpao.testing.graphs import two_tastes
 from kgrec_dpao.training import attention_sizes
 from tests.models.test_sequential import ITEMS, N_ITEMS, walks
-from tests.support import assert_same, features, two_tastes
+from tests.support import features
 
 ATTENDING = {"history_pooling": "attention", "dim": 8, "history_window": 4, "history_dropout": 0}
 

@@ -15,7 +15,8 @@ from kgrec_dpao._dgl import dgl, fn
 from kgrec_dpao.errors import UsageError
 from kgrec_dpao.graph.host import HostGraph
 from kgrec_dpao.graph.row_sums import RowSums
-from tests.support import QUICK_DPAO, TRAINED, assert_same, features, typed_graphs
+from kgrec_dpao.testing.contracts import QUICK_DPAO, assert_same
+from tests.support import TRAINED, features, typed_graphs
 
 MESSAGES = [
     fn.copy_u("x", "m"),
