@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
@@ -51,6 +52,7 @@ from kgrec_dpao.training.trained import Fitted
 from kgrec_dpao.version import __version__
 
 logger = logging.getLogger(__name__)
+_version = cache(version)  # each call parses the package's metadata
 _CLOSING_SHARE = 0.06  # of a time budget, for the last scores and for saving
 _SCORING_SHARE = 0.75  # of what is left by then
 
@@ -242,7 +244,7 @@ def _trained(
     own_classes = {name: own.model for name, own in plan.own.items()}
 
     versions = {"kgrec-dpao": __version__, "python": platform.python_version()}
-    versions |= {name: version(name) for name in ("torch", "dgl", "numpy")}
+    versions |= {name: _version(name) for name in ("torch", "dgl", "numpy")}
     best_so_far: list[RunState] = []
 
     def state_of(ckg: CKG, job: Job, scorer: Scorer, fitted: Fitted) -> RunState:

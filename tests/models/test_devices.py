@@ -76,8 +76,9 @@ def test_every_model_trains_on_a_simulated_gpu_as_on_the_cpu():
     dpao = QUICK_DPAO | {"dpao": True, "rounds": 2}
     # The simulation has no sparse tensors.
     sampled = {"execution": "sampled", "fanout": -1, "sparse_updates": False}
+    brief = {"kgpolicy": {"pretrain_epochs": 0}, "cgkr": {"neighbours": 4}}
     cases = [
-        *((name, {"pretrain_epochs": 0} if name == "kgpolicy" else {}) for name in TRAINED),
+        *((name, brief.get(name, {})) for name in TRAINED),
         *((name, {"sequential": True}) for name in ("kgin", "kgat")),
         ("lightgcn", dpao | {"sequential": True}),
         ("kgat", dpao | sampled),
