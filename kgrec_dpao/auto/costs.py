@@ -47,7 +47,8 @@ def popular_items(data: TrainingGraph, seconds: float, device: torch.device) -> 
     shares = np.sort(data.interactions.sum(axis=0))[::-1].cumsum() / len(data.pairs)
     if ease.matrix_size(data) <= _FEW_ITEMS or shares[_FEW_ITEMS - 1] < _MOST_PAIRS:
         return None
-    in_time = ease.EASE(ease.EASEConfig()).items_in_time(data, min(seconds, _LONGEST_FIT), device)
+    model = ease.EASE(ease.EASEConfig.pick({}))
+    in_time = model.items_in_time(data, min(seconds, _LONGEST_FIT), device)
     in_memory = math.isqrt(int(available_memory() / _MATRICES_HELD / 8))
     items = min(max(shares.searchsorted(_NEARLY_ALL_PAIRS), _FEW_ITEMS), in_time, in_memory)
     items = int(distributed.broadcast_value(items))

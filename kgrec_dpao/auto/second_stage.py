@@ -53,7 +53,7 @@ class SecondStage(NamedTuple):
 
 class _Trees(NamedTuple):
     text: str
-    count: int
+    size: int
     predictions: np.ndarray  # for validation's examples, from trees that did not learn from them
 
 
@@ -85,8 +85,8 @@ def fit_second_stage(
         "margin": estimate(reranked - blend).margin,
         "users": len(examples.users),
         "held_back_users": len(blend),
-        "trees": first.count + second.count,
-        "earlier_dates": len(dates) if first.count else 0,
+        "trees": first.size + second.size,
+        "earlier_dates": len(dates) if first.size else 0,
     }
     return SecondStage(joined(first.text, second.text) if log["kept"] else None, log, scores)
 

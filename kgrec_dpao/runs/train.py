@@ -160,7 +160,7 @@ def stored_scores(state: RunState, deadline: Deadline | None = None) -> dict[str
 
 def _with_scores(state: RunState, deadline: Deadline) -> RunState:
     results = stored_scores(state, deadline)
-    rest = {key: results[key] for key in ("counts", "groups", "sample") if key in results}
+    rest = {key: x for key, x in results.items() if key in ("counts", "groups", "sample")}
     return replace(state, record={**with_metrics(state.record, results), "evaluation": rest})
 
 

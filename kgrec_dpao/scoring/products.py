@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +17,7 @@ _TERMS_AT_ONCE = 1 << 17  # which stay in the cache
 def plain_product(left: Matrix, right: Matrix) -> np.ndarray:
     if not (sparse.issparse(left) and sparse.issparse(right)):
         return left @ right
-    return _sparse_product(left.tocsr(), right.tocsr())
+    return _sparse_product(*(cast(Any, matrix).tocsr() for matrix in (left, right)))
 
 
 def _sparse_product(left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:

@@ -139,7 +139,7 @@ class RerankingScorer(HasParts):
             return {}
         names, totals = self._forest.names, defaultdict[str, float](float)
         features = candidates.matrix(names)
-        values = sum(booster.predict(features, pred_contrib=True) for booster in self._boosters)
+        values = np.sum([x.predict(features, pred_contrib=True) for x in self._boosters], axis=0)
         values[:, -1] = candidates.priors  # in place of the constant
         [own] = values[candidates.pairs.items == item] - values.mean(0)
         for name, value in zip([*names, BLEND], own.tolist(), strict=True):

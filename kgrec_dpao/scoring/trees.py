@@ -30,17 +30,15 @@ class Forest:
     """From LightGBM's text format, for numerical features and at most 64 leaves a tree."""
 
     def __init__(self, text: str) -> None:
-        trees = []
+        trees: list[dict[str, list[str]]] = []
         for model in models_in(text):
             header, *blocks = re.split(r"\nTree=\d+\n", model.partition("end of trees")[0])
             self.names = _fields(header)["feature_names"]
             trees += map(_fields, blocks)
         width = max(len(tree["leaf_value"]) for tree in trees)
         shape = width - 1, len(trees), 1  # a spare test of a smaller tree rules out nothing
-        self._features, self._bits = (
-            np.zeros(shape[:2], np.intp),
-            np.zeros(shape, np.min_scalar_type(2**width - 1)),
-        )
+        self._features = np.zeros(shape[:2], np.intp)
+        self._bits: np.ndarray = np.zeros(shape, np.min_scalar_type(2**width - 1))
         thresholds, self._nan_goes_right = np.zeros(shape), np.zeros(shape, bool)
         values = np.zeros((len(trees), width))
         for number, tree in enumerate(trees):
@@ -54,9 +52,8 @@ class Forest:
                 self._nan_goes_right[node, number] = not nan_goes_left
             values[number, : len(leaves)] = [float(tree["leaf_value"][leaf]) for leaf in leaves]
         with np.errstate(over="ignore"):
-            near = thresholds.astype(
-                np.float32
-            )  # and then down, so that float32 compares as before
+            near = thresholds.astype(np.float32)
+        # Rounded down, so that a float32 compares as it would with the exact threshold.
         self._thresholds = np.where(near > thresholds, np.nextafter(near, -np.inf), near)
         self._values = values.ravel()
         self._before = np.arange(len(trees))[:, None] * width - 1  # each tree's values
