@@ -19,13 +19,13 @@ COLUMNS = ["household_id", "product_id", "basket_id", "transaction_timestamp"]
 CASES = 2000
 
 
-def trained(journey: Path, products: pd.DataFrame, model: str) -> kg.Run:
-    folder = WORK / f"journey-{model}"
+def trained(journey: Path, products: pd.DataFrame, model: str, budget: float | None) -> kg.Run:
+    folder = WORK / f"journey-{model}-{budget}"
     if not folder.exists():
         lines = pd.read_parquet(journey / "transactions.parquet", columns=COLUMNS)
         lines = lines[lines.groupby("product_id")["household_id"].transform("nunique") >= 10]
         sold = products[products["product_id"].isin(lines["product_id"])]
-        kg.train(kg.build_ckg(lines, sold, repeats=True), model).save(folder)
+        kg.train(kg.build_ckg(lines, sold, repeats=True), model, time_budget=budget).save(folder)
     return kg.load_run(folder)
 
 
@@ -33,10 +33,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("journey", type=Path, help="the folder with the Parquet files")
     parser.add_argument("--model", default="ease")
+    parser.add_argument("--time-budget", type=float)
     parser.add_argument("--part", choices=["valid", "test"], default="test")
     args = parser.parse_args()
     products = pd.read_parquet(args.journey / "products.parquet")
-    run = trained(args.journey, products, args.model)
+    run = trained(args.journey, products, args.model, args.time_budget)
     scores = placement_scores(run.state, [5], CASES, args.part)
     print_table(list(scores), scores.round(4).itertuples(index=False))
 
