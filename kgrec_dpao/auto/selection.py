@@ -328,7 +328,7 @@ class _Selection:
         if self.is_graph_model_asked or self._graph.asked.keys() & _OF_HOPS:
             return False
         is_open = sized.backbone == "lightgcn" and sized.settings()["sequential"] is True
-        return is_open and attention_pays(SASRec, self._data)
+        return is_open and attention_pays(SASRec, self._data, self._valid)
 
     @property
     def _lead(self) -> str:

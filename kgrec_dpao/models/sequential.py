@@ -38,7 +38,7 @@ class SequentialConfig(BackboneConfig):
     history_window: int = Field(50, ge=1, le=4096)
     """How many of a history's latest events count."""
     history_pooling: Literal["auto", "mean", "attention"] = "auto"
-    """How those events make a user's vector. auto attends where histories are long."""
+    """How those events make a user's vector. auto attends for the next item of long histories."""
     history_blocks: int = Field(2, ge=1, le=16)
     """The blocks of self-attention over a history."""
     history_heads: int = Field(2, ge=1, le=64)

@@ -43,8 +43,9 @@ def with_order_decided(
     config = _with_sequential_decided(model, config, training, data, valid)
     if config.history_pooling == "auto":
         # A stored run is sized without validation, and one that names no pooling has the mean.
-        is_open = config.sequential and valid is not None and not dpao
-        pooling = "attention" if is_open and attention_pays(model, data) else "mean"
+        is_open = config.sequential and not dpao
+        pays = is_open and valid is not None and attention_pays(model, data, valid)
+        pooling = "attention" if pays else "mean"
         config = config.model_copy(update={"history_pooling": pooling})
     return with_attention_sizes(config, data) if config.attends else config
 

@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.graph.prefixes import Prefixes
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import Model
@@ -11,7 +12,8 @@ from kgrec_dpao.models.sequential import SequentialConfig
 from kgrec_dpao.settings import Settings
 from kgrec_dpao.training.config import TrainerConfig
 
-_LONG_HISTORY, _ENOUGH_PREFIXES = 20, 20_000
+# On MovieLens sets of 100,000 ratings, with a tenth of each user's to find, the mean did better.
+_LONG_HISTORY, _ENOUGH_PREFIXES, _FEW_NEXT_ITEMS = 20, 200_000, 3
 _ATTENTION_BATCH, _GRAPH_PER_PREFIX = 4096, 32  # as many nodes and edges cost what a prefix does
 _MANY_NODES = 50_000
 _MANY_EVENTS, _MANY_ITEMS = 500_000, 16_000
@@ -21,13 +23,15 @@ _LONG = {"history_window": 64}
 AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
-def attention_pays(model: type[Model], data: TrainingGraph) -> bool:
-    """Whether histories are long enough for attention, and go one item at a time.
+def attention_pays(model: type[Model], data: TrainingGraph, valid: HeldOut) -> bool:
+    """Whether there are many long histories that go item by item, and the next few are wanted.
 
     Attention needs many small steps, which a model whose items aggregate their users cannot afford.
     """
     events = data.histories
     if events.times is None or getattr(model, "_reads_all_users", True):
+        return False
+    if not 0 < valid.relevant[valid.users].nnz <= _FEW_NEXT_ITEMS * len(valid.users):
         return False
     ends = Prefixes(events, 1).next_items(data.repeats)[:, 0]
     if len(np.unique(ends)) < max(len(ends) / 2, _ENOUGH_PREFIXES):

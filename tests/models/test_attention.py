@@ -192,6 +192,9 @@ def test_long_histories_get_attention_by_default(monkeypatch):
     assert pooling(long) == "attention"
     assert pooling(walks(length=8)) == pooling(long, "lightgcn") == "mean"
     assert pooling(long, dpao=True) == pooling(long, is_stored=True) == "mean"
+    assert pooling(walks("user-temporal", length=30)) == "attention"  # three items to find
+    monkeypatch.setattr(attention_sizes, "_FEW_NEXT_ITEMS", 2)
+    assert pooling(walks("user-temporal", length=30)) == "mean"
     bare = replace(long, triples=long.triples[:0])
     run = kg.train(bare, "auto", epochs=1, second_stage=False)
     assert run.record["parts"]["graph"]["backbone"] == "sasrec"
