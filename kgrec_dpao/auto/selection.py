@@ -53,6 +53,7 @@ _POPULAR_SHARE, _POPULAR_SECONDS = 0.08, 1.5  # for EASE on the popular items, w
 _FIRST_TRIAL_SHARE = 0.7  # how it weighs histories gains more than any later trial
 _GRAPH_SHARE, _BLEND_SHARE, _SECOND_STAGE_SHARE = 0.48, 0.1, 0.3  # the graph's refit has the rest
 _ATTENTION_SHARE = 0.6  # its refit goes on from the trained weights, and needs less
+_LONGER_SHARE, _SLIGHT = 0.6, 0.03  # for the second stage, if the graph model adds less than that
 _LAST_SHARE = 0.8  # for the second stage, where no graph model is to be refitted
 # What the time must be worth, in epochs, to train a graph model and to start it at random.
 _GRAPH_EPOCHS, _FROM_RANDOM_EPOCHS = 4, 30
@@ -200,8 +201,7 @@ class _Selection:
     def add_second_stage(self) -> None:
         if not self._config.second_stage:
             return
-        share = _SECOND_STAGE_SHARE if GRAPH in self._parts else _LAST_SHARE
-        deadline, stage = self._job.deadline.share(share), None
+        deadline, stage = self._job.deadline.share(self._second_stage_share()), None
         if len(self._valid.users) >= FEWEST_USERS and deadline.remaining > _LOADING_SECONDS:
             stages = self._stages()
             earlier = self._at_earlier_dates(stages, _EARLIER_FIT_SHARE * deadline.remaining)
@@ -244,6 +244,14 @@ class _Selection:
         self._parts[signal] = part
         self._contest.enter(name, part.scores, may_win, errors)
         self._reserve(part.fitted.solving_seconds)
+
+    def _second_stage_share(self) -> float:
+        """The graph model's refit has the rest, so that depends on what it adds to the blend."""
+        if GRAPH not in self._parts:
+            return _LAST_SHARE
+        gain = self._contest.gaps(BLEND, self._parts[CLOSED_FORM].plan.backbone).mean()
+        is_slight = gain < _SLIGHT * self._contest.mean(BLEND)
+        return _LONGER_SHARE if is_slight or self._lead != BLEND else _SECOND_STAGE_SHARE
 
     def _at_earlier_dates(self, stages: RerankingScorer, seconds: float) -> Iterator[Stages] | None:
         """With the parts that take at most ``seconds`` to fit again, if they are about as good."""
