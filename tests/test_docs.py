@@ -13,7 +13,7 @@ from kgrec_dpao.commands.main import main
 PAGES = {path.stem: path.read_text(encoding="utf-8") for path in DOCS.glob("*.md")}
 PAGES["README"] = (DOCS.parent / "README.md").read_text(encoding="utf-8")
 QUICKER = {
-    "--time-budget 30": "--time-budget 2",
+    "--time-budget 60": "--time-budget 2",
     "--trials 4 --seeds 3": "--time-budget 0.5 --seeds 1",
     "--seeds 3": "--set epochs=1 --seeds 1",
     "--out runs/kgin-demo": "--out runs/kgin-demo --epochs 1",
