@@ -26,12 +26,12 @@ FEWEST_USERS = 100  # with a held-out item among their candidates
 _MOST_USERS, _ENOUGH_HELD_BACK, _FOLDS = 40_000, 4000, 4
 _EARLIER_USERS, _USERS_PER_DATE = 15_000, 5000
 _TREE_COUNTS = (15, 50, 100, 150)
+_RATE, _EARLIER_RATE = 0.1, 0.2  # several dates bear larger steps, which take half the trees
 # Each is of the time that is then left.
 _GATHERING_SHARE, _EARLIER_SHARE, _CHECKING_SHARE = 0.5, 0.7, 0.55
 _PARAMETERS = {
     "objective": "lambdarank",
     "lambdarank_truncation_level": 20,
-    "learning_rate": 0.1,
     "num_leaves": 16,  # a bit for each, in two bytes
     "min_data_in_leaf": 100,
     "lambda_l2": 10.0,
@@ -129,7 +129,8 @@ def _of_earlier_dates(dates: Sequence[Examples], judge: _Judge, deadline: Deadli
     examples = judge.examples
     if not dates:
         return _Trees("", 0, examples.priors)
-    booster = _fit([(date, np.ones(len(date.users), bool)) for date in dates], deadline)
+    everyone = [(date, np.ones(len(date.users), bool)) for date in dates]
+    booster = _fit(everyone, deadline, rate=_EARLIER_RATE)
     by_count = _predictions(booster, examples, slice(None))
     if count := judge.best_count(by_count, examples.priors):
         return _first_trees(booster, count, by_count[count])
@@ -169,7 +170,10 @@ def _predictions(
 
 
 def _fit(
-    parts: Sequence[tuple[Examples, np.ndarray]], deadline: Deadline, n_trees: int | None = None
+    parts: Sequence[tuple[Examples, np.ndarray]],
+    deadline: Deadline,
+    n_trees: int | None = None,
+    rate: float = _RATE,
 ) -> Any:
     """LightGBM's LambdaRank on the marked users, for as many trees as there is time for.
 
@@ -186,7 +190,7 @@ def _fit(
             sizes = np.unique(owners[rows], return_counts=True)[1]
             tables.append([*(column[rows] for column in columns), sizes])
     features, labels, priors, sizes = map(np.concatenate, zip(*tables, strict=True))
-    parameters = _PARAMETERS | {"num_threads": torch.get_num_threads()}
+    parameters = _PARAMETERS | {"learning_rate": rate, "num_threads": torch.get_num_threads()}
     names = parts[0][0].names
     data = lightgbm.Dataset(
         features, labels, group=sizes, init_score=priors, feature_name=names, params=parameters
