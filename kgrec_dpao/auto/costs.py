@@ -25,7 +25,7 @@ _LONGEST_FIT, _LONGEST_SCORING = 600, 300  # seconds, even without a budget; the
 _FIRST_SIZE, _FIRST_PAIRS = 1000, 50_000  # at most, in a sample that any model fits at once
 _SCORED_USERS = 128
 _GROWTH = 2, 8  # of the seconds when a sample doubles: from linear to cubic
-_TELLING_SHARE = 0.02  # of the limit: a shorter timing is too noisy to refuse a model by
+_SAMPLE_SHARE = 0.15  # of the limit
 
 _FEW_ITEMS, _MOST_PAIRS, _NEARLY_ALL_PAIRS = 5000, 2 / 3, 0.95
 _WIDTH, _FEWEST_PASSES = 64, 1000  # an epoch takes about 200
@@ -47,8 +47,7 @@ def popular_items(data: TrainingGraph, seconds: float, device: torch.device) -> 
     shares = np.sort(data.interactions.sum(axis=0))[::-1].cumsum() / len(data.pairs)
     if ease.matrix_size(data) <= _FEW_ITEMS or shares[_FEW_ITEMS - 1] < _MOST_PAIRS:
         return None
-    model = ease.EASE(ease.EASEConfig.pick({}))
-    in_time = model.items_in_time(data, min(seconds, _LONGEST_FIT), device)
+    in_time = _ease_items(data, seconds, device)
     in_memory = math.isqrt(int(available_memory() / _MATRICES_HELD / 8))
     items = min(max(shares.searchsorted(_NEARLY_ALL_PAIRS), _FEW_ITEMS), in_time, in_memory)
     items = int(distributed.broadcast_value(items))
@@ -60,13 +59,15 @@ def is_affordable(
 ) -> bool:
     """Whether a closed-form model can be fitted and validated in that time.
 
-    The samples stop growing once the answer is clear, and at half of the graph.
+    The samples double until the answer is clear or the next would be dear, up to half the graph.
     """
     is_ease = issubclass(plan.model, ease.EASE)
     free = distributed.broadcast_value(available_memory())
     if seconds <= 0 or (
         is_ease and _MATRICES_HELD * ease.bytes_needed(ease.matrix_size(data)) > free
     ):
+        return False
+    if is_ease and _ease_items(data, 2 * seconds, device) < data.n_items:
         return False
     # With few users, EASE's matrix is theirs only as long as the catalogue stays large.
     keeps_items = is_ease and ease.matrix_size(data) < data.n_items
@@ -81,14 +82,21 @@ def is_affordable(
         timed = np.array(_timed(plan, sample, device))
         growth = _GROWTH[1] if before is None else np.clip(timed / before.clip(min=1e-9), *_GROWTH)
         whole, worst = timed * growth**halvings, timed * _GROWTH[1] ** halvings
-        likely = timed * _GROWTH[0] ** halvings if before is None else whole
-        is_too_slow = (likely > limits) & (timed > _TELLING_SHARE * limits)
-        if is_too_slow.any() or (worst <= limits / 2).all():
+        # Costs often grow faster at first than later, so a forecast from small samples decides
+        # only if the answer is the same at any growth.
+        is_dear = timed * (_GROWTH[0] if before is None else growth) > _SAMPLE_SHARE * limits
+        is_too_slow = timed * _GROWTH[0] ** halvings > 2 * limits
+        if (is_dear | is_too_slow).any() or (worst <= limits / 2).all():
             break
         before = timed
     cost = Cost(*whole.tolist())
     total = cost.fit + cost.scoring * min(USERS_AT_ONCE / data.n_users, 1) / 2
     return total <= seconds and bool((whole <= limits).all())
+
+
+def _ease_items(data: TrainingGraph, seconds: float, device: torch.device) -> int:
+    model, seconds = ease.EASE(ease.EASEConfig.pick({})), min(seconds, _LONGEST_FIT)
+    return int(distributed.broadcast_value(model.items_in_time(data, seconds, device)))
 
 
 def _sample(data: TrainingGraph, step: int, keeps_items: bool) -> TrainingGraph:

@@ -230,7 +230,7 @@ class _Selection:
         return scorer, FittedParts(
             record,
             own.arrays,
-            valid_metrics=means(scores),
+            valid_metrics=means(self._valid, scores),
             valid_scores=dict(by_user),
             plans=plans,
             frame=scorer.with_parts({}),

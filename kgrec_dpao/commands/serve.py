@@ -2,6 +2,7 @@
 
 import gc
 import os
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -124,4 +125,5 @@ def serve(folder: Path, seed: int, **options: Any) -> None:
     finally:
         gc.enable()
 
-    serve_path(folder, backbone=named_backbone(), **options)
+    with suppress(KeyboardInterrupt):  # which is how a server is meant to end
+        serve_path(folder, backbone=named_backbone(), **options)

@@ -370,7 +370,7 @@ def _single_plan(
 
 def _means_in_time(valid: HeldOut, scorer: Scorer, deadline: Deadline) -> dict[str, float]:
     most, until = affordable_users(scorer, valid.seen.shape[1]), deadline.share(_SCORING_SHARE)
-    return means(scores_in_time(valid, scorer, REPORTED_CUTOFFS, most, until))
+    return means(valid, scores_in_time(valid, scorer, REPORTED_CUTOFFS, most, until))
 
 
 def _free_memory() -> float:

@@ -7,7 +7,6 @@ from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.base import Scorer
-from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.job import Job
 
 _TITLES = {"pop": "popular items", "trending": "trending items", "buy-again": "buying again"}
@@ -20,13 +19,13 @@ def simple_rules(ckg: CKG) -> list[str]:
     return ["pop", *["trending"] * is_dated, *["buy-again"] * ckg.repeats]
 
 
-def baselines(ckg: CKG, refit: bool, deadline: Deadline | None = None) -> dict[str, Scorer]:
+def baselines(ckg: CKG, refit: bool) -> dict[str, Scorer]:
     """Those rules by their titles, fitted as a run with this ``refit`` is."""
-    return {_TITLES[name]: baseline(name, ckg, refit, deadline) for name in simple_rules(ckg)}
+    return {_TITLES[name]: baseline(name, ckg, refit) for name in simple_rules(ckg)}
 
 
-def baseline(name: str, ckg: CKG, refit: bool, deadline: Deadline | None = None) -> Scorer:
-    job = Job(torch.device("cpu"), deadline or Deadline.after(None))
+def baseline(name: str, ckg: CKG, refit: bool) -> Scorer:
+    job = Job(torch.device("cpu"))  # without a deadline: a rule that is tuned less flatters a model
     return make_plan(name, False, {}).fit(ckg, job, refit)[0]
 
 

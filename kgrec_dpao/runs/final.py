@@ -21,7 +21,7 @@ from kgrec_dpao.training.trained import Fitted
 logger = logging.getLogger(__name__)
 # The shares of a time budget for choosing, without and with a refit before the test.
 _CHOOSING_SHARE, _CHOOSING_AND_REFIT_SHARE = 0.45, 0.65
-_SCORING_SHARE, _RULES_SHARE = 0.1, 0.05  # of the rest
+_SCORING_SHARE = 0.1  # of the rest
 
 
 def train_final(
@@ -45,7 +45,7 @@ def train_final(
     most = results.get("sample", {}).get("users", most)
     task = (run.test if results["test"] else held_out_part(own, "valid")).sample(most)
     refit_rules = run.record["refit"] and bool(results["test"])  # validation was scored before
-    rules = baselines(own, refit_rules, job.deadline.share(_RULES_SHARE))
+    rules = baselines(own, refit_rules)
     floors = {title: task.evaluate(rule, ESTIMATED_CUTOFFS) for title, rule in rules.items()}
     record, own_classes, whole = (
         with_estimates({**run.record, "baselines": floors}, ckg, results),

@@ -50,7 +50,7 @@ def evaluated(
     until = (deadline or Deadline.after(None)).share(1 / passes)
     scores = scores_in_time(test, state.scorer, ks, most, until)
     counts = {"valid": valid.counts(), "test": test.counts()}
-    results: dict[str, Any] = {"valid": {}, "test": means(scores), "counts": counts}
+    results: dict[str, Any] = {"valid": {}, "test": means(test, scores), "counts": counts}
     if (size := len(scores[f"ndcg@{ks[0]}"])) < len(test.users):
         margins = {name: estimate(row).margin for name, row in scores.items()}
         results["sample"], most = {"users": size, "of": len(test.users), "margins": margins}, size

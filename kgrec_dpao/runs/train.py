@@ -45,7 +45,7 @@ from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.settings import plain_settings
 from kgrec_dpao.storage import PathLike
 from kgrec_dpao.training.checkpoints import Checkpoints
-from kgrec_dpao.training.clock import Deadline, check_budget
+from kgrec_dpao.training.clock import Deadline, agreeing_by, check_budget
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.reporter import Reporter
 from kgrec_dpao.training.trained import Fitted
@@ -270,7 +270,7 @@ def _trained(
         return state_of(ckg, job, scorer, fitted), fitted
 
     about = {"backbone": plan.backbone, "dpao": bool(plan.dpao), "dataset": ckg.name, "seed": seed}
-    with distributed.process_group(device) as own_device:
+    with distributed.process_group(device) as own_device, agreeing_by(distributed.broadcast_value):
         place, summary = find_device(own_device), Summary(plan.name, about | plan.settings(), {})
         with listeners.running(summary), computing(seed, threads, place):
             reporter = Reporter(listeners.step if callbacks else None)

@@ -1,12 +1,26 @@
 """Time budgets."""
 
 import math
-import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import monotonic as now
 from typing import Self
 
 from kgrec_dpao.errors import UsageError
+
+_agreed = ContextVar[Callable[[float], float]]("agreed", default=float)
+
+
+@contextmanager
+def agreeing_by(broadcast: Callable[[float], float]) -> Iterator[None]:
+    """Within the block all processes read one clock, so that they stop at the same step."""
+    token = _agreed.set(broadcast)
+    try:
+        yield
+    finally:
+        _agreed.reset(token)
 
 
 def check_budget(seconds: float | None) -> None:
@@ -19,11 +33,7 @@ class _Clock:
     skipped: float = 0.0  # the seconds that a resumed run had spent before
 
     def read(self) -> float:
-        if "WORLD_SIZE" not in os.environ:
-            return now() + self.skipped
-        from kgrec_dpao import distributed  # it needs torch, which a server lacks
-
-        return distributed.broadcast_value(now()) + self.skipped  # ranks stop at the same step
+        return _agreed.get()(now()) + self.skipped
 
 
 @dataclass(frozen=True)

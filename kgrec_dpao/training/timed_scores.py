@@ -29,6 +29,7 @@ def scores_in_time(
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-def means(scores: Scores) -> dict[str, float]:
-    """Empty if no user was scored."""
-    return {name: float(row.mean()) for name, row in scores.items() if len(row)}
+def means(task: HeldOut, scores: Scores) -> dict[str, float]:
+    """As ``HeldOut.evaluate`` gives them for those users, to the last bit."""
+    order = shuffled_users(task)[: len(next(iter(scores.values())))].argsort()
+    return {name: float(row[order].mean()) for name, row in scores.items() if len(row)}

@@ -161,7 +161,8 @@ def test_what_ships_is_never_below_a_simple_rule(flags, kgrec):
     }
     assert list(rules) == ["pop", "trending", "buy-again"]
     assert min(rules.values()) >= 0
-    assert f"{rules['pop']:.4f} ± " in shown
+    best_rule = min(rules.keys() - {run.record["selection"]["chosen"]}, key=rules.get)
+    assert f"That is {rules[best_rule]:.4f} ± " in shown
     assert run.explain("0", run.recommend("0")["item"][0])["sentence"]
     assert run.report().html()
 
@@ -214,6 +215,15 @@ def test_similar_items_do_not_follow_the_blends_taste_for_popular_ones():
         return np.log(blend.popularity[nearest]).mean()
 
     assert popularity_of_neighbours(blend) < popularity_of_neighbours(linear)
+
+
+def test_a_cost_that_grows_fast_only_at_first_refuses_no_model(monkeypatch):
+    """As ChebyCF's does, until the samples reach its rank. The whole would take 16 seconds."""
+    seconds = {1000: 0.1, 2000: 0.8, 4000: 2, 8000: 4, 16_000: 8}
+    monkeypatch.setattr(costs, "_timed", lambda _, data, __: costs.Cost(seconds[data.n_items], 0))
+    pairs = np.arange(32_000).repeat(2).reshape(-1, 2)
+    data = TrainingGraph(32_000, 32_000, 0, 0, pairs, np.empty((0, 3), int))
+    assert costs.is_affordable(make_plan("chebycf", False, {}), data, 40, torch.device("cpu"))
 
 
 @pytest.mark.parametrize(
