@@ -82,9 +82,9 @@ def is_affordable(
         timed = np.array(_timed(plan, sample, device))
         growth = _GROWTH[1] if before is None else np.clip(timed / before.clip(min=1e-9), *_GROWTH)
         whole, worst = timed * growth**halvings, timed * _GROWTH[1] ** halvings
-        # Costs often grow faster at first than later, so a forecast from small samples decides
-        # only if the answer is the same at any growth.
-        is_dear = timed * (_GROWTH[0] if before is None else growth) > _SAMPLE_SHARE * limits
+        # Only EASE stays cubic. Other costs may start so, and small samples must not refuse them.
+        onward = _GROWTH[0] if before is None else np.minimum(growth, _GROWTH[1] if is_ease else 4)
+        is_dear = timed * onward > _SAMPLE_SHARE * limits
         is_too_slow = timed * _GROWTH[0] ** halvings > 2 * limits
         if (is_dear | is_too_slow).any() or (worst <= limits / 2).all():
             break

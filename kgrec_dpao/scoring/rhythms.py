@@ -116,6 +116,6 @@ def item_rhythms(events: Events, clock: Clock) -> ItemRhythms:
     for half_life in _ITEM_HALF_LIVES[unit]:
         recent = np.bincount(events.items, np.exp2(-ages / half_life), n_items)
         expected = ever * recent.sum() / max(ever.sum(), 1)
-        features[f"trend.sales_{unit}_{half_life}"] = np.log(0.05 + recent / recent.mean())
+        features[f"trend.sales_{unit}_{half_life}"] = np.log(0.05 + recent / (recent.mean() or 1))
         features[f"trend.growth_{unit}_{half_life}"] = np.log((2 + recent) / (2 + expected))
     return ItemRhythms(usual_gaps, features)

@@ -152,3 +152,9 @@ def test_max_items_solves_for_the_most_popular_items_alone(name):
     whole = MODELS[name](MODELS[name].Config()).fit(sources, torch.device("cpu"))
     expected = whole.score(np.arange(DATA.n_users)) * is_popular
     np.testing.assert_allclose(scores(name, max_items=6), expected, atol=1e-6)
+
+
+def test_a_history_of_unsolved_items_gets_the_best_sellers():
+    scorer = MODELS["ease"](ease.EASEConfig(max_items=6)).fit(DATA, torch.device("cpu"))
+    *best, rarest = np.argsort(-X.sum(0), kind="stable")[[0, 1, 2, -1]]
+    assert np.argsort(-scorer.similarities(rarest), kind="stable")[:3].tolist() == best

@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 _WORTH_A_WORD = 1e8  # bytes
 _SMALL_CATALOGUE = 4096  # its item × item matrix is cheap, and the quicker one to score with
 _KEPT_WEIGHTS = 500  # of each item, under ``max_items``
+_BEST_SELLERS, _FAINT = 30, 1e-8
 _TIMED_SIZE = 1024
 
 
@@ -90,7 +91,8 @@ class EASE(ClosedFormModel):
         matrix.fill_diagonal_(0)
         if is_whole:
             return DenseItemScorer(data.histories, matrix.numpy(force=True))
-        return SparseItemScorer(data.histories, _largest(matrix, solved, data.n_items))
+        weights = _largest(matrix, solved, data.n_items) + _to_best_sellers(data, solved)
+        return SparseItemScorer(data.histories, weights)
 
     def items_in_time(self, data: TrainingGraph, seconds: float, device: torch.device) -> int:
         """A solve takes about as long as one product of two such matrices."""
@@ -128,6 +130,18 @@ def _largest(matrix: torch.Tensor, items: np.ndarray, n_items: int) -> sparse.cs
     places = items.astype(np.int32)
     ends = places.repeat(count), places[columns.numpy(force=True).ravel()]
     return sparse.csr_array((values, ends), (n_items, n_items))
+
+
+def _to_best_sellers(data: TrainingGraph, solved: np.ndarray) -> sparse.csr_array:
+    """Faint weights from the other items, or a history of only those would rank all items alike."""
+    degrees = data.interactions.sum(axis=0)
+    best = solved[np.argsort(-degrees[solved], kind="stable")[:_BEST_SELLERS]]
+    sources, targets = (
+        np.ones((data.n_items, 1), np.float32),
+        np.zeros((1, data.n_items), np.float32),
+    )
+    sources[solved], targets[0, best] = 0, _FAINT * degrees[best] / degrees.max()
+    return sparse.csr_array(sources) @ sparse.csr_array(targets)
 
 
 def matrix_size(data: TrainingGraph) -> int:
