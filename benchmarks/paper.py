@@ -59,7 +59,7 @@ def stored(args: Namespace, seed: int, dpao: bool) -> Result:
 def trained(args: Namespace, seed: int, dpao: bool) -> Result:
     ckg = without_rare_entities(kg.load_ckg(built_graph(args.dataset, args.data)))
     settings = dict(args.set)
-    given = MODELS[args.backbone].recipes["paper"] | settings
+    given = {**MODELS[args.backbone].recipes["paper"], **settings}
     steps_per_epoch = math.ceil(len(ckg.train) / int(given["batch_size"]))
     rounds = dpao * args.rounds  # each is one step of the backbone
     epochs = args.epochs - round(rounds / steps_per_epoch)
