@@ -59,7 +59,7 @@ def is_affordable(
 ) -> bool:
     """Whether a closed-form model can be fitted and validated in that time.
 
-    The samples double until the answer is clear or the next would be dear, up to half the graph.
+    The samples double until the answer is clear or the next would be slow, up to half the graph.
     """
     is_ease = issubclass(plan.model, ease.EASE)
     free = distributed.broadcast_value(available_memory())
@@ -83,10 +83,11 @@ def is_affordable(
         growth = _GROWTH[1] if before is None else np.clip(timed / before.clip(min=1e-9), *_GROWTH)
         whole, worst = timed * growth**halvings, timed * _GROWTH[1] ** halvings
         # Only EASE stays cubic. Other costs may start so, and small samples must not refuse them.
-        onward = _GROWTH[0] if before is None else np.minimum(growth, _GROWTH[1] if is_ease else 4)
-        is_dear = timed * onward > _SAMPLE_SHARE * limits
+        steepest = _GROWTH[1] if is_ease else 4
+        next_growth = _GROWTH[0] if before is None else np.minimum(growth, steepest)
+        is_next_slow = timed * next_growth > _SAMPLE_SHARE * limits
         is_too_slow = timed * _GROWTH[0] ** halvings > 2 * limits
-        if (is_dear | is_too_slow).any() or (worst <= limits / 2).all():
+        if (is_next_slow | is_too_slow).any() or (worst <= limits / 2).all():
             break
         before = timed
     cost = Cost(*whole.tolist())

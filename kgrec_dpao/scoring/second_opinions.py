@@ -19,6 +19,7 @@ from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.scoring.linear import SparseItemScorer
 from kgrec_dpao.scoring.rhythms import Features
 from kgrec_dpao.scoring.signals import Pairs
+from kgrec_dpao.scoring.user_layers import unit
 from kgrec_dpao.scoring.weighted import WeightedScorer
 
 MARKS = (f"{WALKS}.strongest", f"{GRAPH}.nearest")  # a ranker that reads any of these has one
@@ -75,7 +76,7 @@ def _cosines(
     vectors: np.ndarray, had: sparse.csr_array, pairs: Pairs, favours: np.ndarray
 ) -> np.ndarray:
     """With the nearest past item, with the nearest three, and with the other favourites."""
-    candidates, past = (_units(vectors[items]) for items in (pairs.items, had.indices))
+    candidates, past = (unit(vectors[items]) for items in (pairs.items, had.indices))
     found = np.zeros((3, len(candidates)), dtype=np.float32)
     ends = pairs.users.searchsorted(np.arange(had.shape[0] + 1)).tolist()
     for own, theirs in zip(pairwise(ends), pairwise(had.indptr.tolist()), strict=True):
@@ -85,7 +86,3 @@ def _cosines(
             nearest = np.sort(candidates[rows] @ past[slice(*theirs)].T)[:, -3:]
             found[:2, rows] = nearest[:, -1], nearest.mean(axis=1)
     return found
-
-
-def _units(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.sqrt(np.vecdot(vectors, vectors)).clip(min=1e-12)[:, None]
