@@ -15,6 +15,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models.base import SIDES, SOFTMAX_SEARCH, BackboneConfig, Layers, TrainedModel
 from kgrec_dpao.models.cold_start import ColdStartConfig, EmbeddingMask
 from kgrec_dpao.ops.cache import per_graph
+from kgrec_dpao.ops.dense import rows_and_tail, take_rows
 
 _block_plan = per_graph(BlockPlan)
 _FEATURE_SCALE = 0.5  # Adam's steps suit the embeddings, and are too large for a dense matrix
@@ -225,16 +226,14 @@ class LayeredBackbone(BackboneHooks, TrainedModel):
 
         h = self.layer_zero()
         if not plan.users_send:
-            y, h = h.split([first, len(h) - first])
-            y = y.index_select(0, users)
+            y, h = rows_and_tail(h, users, first)
         layers = []
         for hop in range(hops):
             is_last = hop == hops - 1
             if plan.users_send and not is_last:
-                layer = h.index_select(0, rows)
+                h, layer = take_rows(h, rows)
             else:
-                both = h.index_select(0, torch.cat([rows, neighbours]))
-                layer, x = both.split([len(rows), len(neighbours)])
+                h, layer, x = take_rows(h, rows, neighbours)
                 y, layer = (
                     (layer[: len(users)], layer) if plan.users_send else (y, torch.cat([y, layer]))
                 )

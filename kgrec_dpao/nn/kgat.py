@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrec_dpao._dgl import dgl, fn
+from kgrec_dpao.graph.views import fan_in
 from kgrec_dpao.nn.inputs import (
     EdgeTypes,
     Features,
@@ -19,7 +20,7 @@ from kgrec_dpao.nn.inputs import (
 from kgrec_dpao.ops.bi_interaction import bi_interaction
 from kgrec_dpao.ops.groups import head_groups
 from kgrec_dpao.ops.kernels import is_fused
-from kgrec_dpao.ops.sparse import edge_softmax, fused_weighted_sum
+from kgrec_dpao.ops.sparse import edge_softmax, fused_weighted_sum, weighted_sum
 
 Aggregator = Literal["gcn", "graphsage", "bi"]
 _SLOPE = 0.2
@@ -89,14 +90,19 @@ class KGATAttention(nn.Module):
         """
         places, is_used, tile_types = _tiles_by_type(etypes.long())
         triples = torch.stack([heads, tails, corrupt_tails], dim=1)[places]
-        # One product per tile: a matrix per triple would take D times the memory.
-        rows = feat.index_select(0, triples.mT.flatten()).view(len(places), -1, feat.shape[1])
-        h, t, corrupt = (rows @ self.projections.index_select(0, tile_types)).chunk(3, dim=1)
         r = self.relations.index_select(0, tile_types)[:, None]
+        projections = self.projections.index_select(0, tile_types)
+
+        def projected(*factors: float) -> Tensor:
+            # One product per tile: a matrix per triple would take D times the memory.
+            rows = _linear_combinations(feat, triples.flatten(0, 1), factors)
+            return rows.unflatten(0, places.shape) @ projections
+
         # With a = h + r, |a - t|² - |a - t'|² = (t' - t) · (2a - t - t')
-        losses = F.softplus(((corrupt - t) * (2 * (h + r) - t - corrupt)).sum(2))
+        losses = F.softplus((projected(0, -1, 1) * (projected(2, -1, -1) + 2 * r)).sum(2))
         if l2:
-            losses = losses + l2 / 2 * sum(x.square().sum(2) for x in (h, t, corrupt, r))
+            vectors = projected(1, 0, 0), projected(0, 1, 0), projected(0, 0, 1), r
+            losses = losses + l2 / 2 * sum(x.square().sum(2) for x in vectors)
         return (losses * is_used).sum() / len(heads)
 
 
@@ -198,6 +204,13 @@ class KGATLayer(nn.Module):
             numbers = {name: number for number, name in enumerate(self.etypes)}
             return on_heterograph(self.forward, graph, feat, numbers)
         return self.conv(graph, feat, self.attention(graph, feat, etypes))
+
+
+def _linear_combinations(feat: Tensor, nodes: Tensor, factors: tuple[float, ...]) -> Tensor:
+    """``Σ_j factors[j] · feat[nodes[:, j]]``, as one sum over edges."""
+    used = [column for column, factor in enumerate(factors) if factor]
+    graph = fan_in(nodes[:, used], len(feat))
+    return weighted_sum(graph, feat, feat.new_tensor(factors)[used].repeat(len(nodes)))
 
 
 def _tiles_by_type(types: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -21,7 +21,7 @@ from kgrec_dpao.nn.inputs import (
     on_heterograph,
 )
 from kgrec_dpao.ops.cache import per_graph
-from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.dense import scale_by_type, unit_rows
 from kgrec_dpao.ops.edgewise import edgewise_sum, suits_edgewise
 from kgrec_dpao.ops.groups import RelationGroups, relation_groups
 from kgrec_dpao.ops.kernels import is_fused
@@ -80,7 +80,7 @@ class RelationalConv(nn.Module):
         into, out_of = groups.into_groups.local_var(), groups.out_of_groups.local_var()
         into.srcdata["x"] = x
         into.update_all(fn.copy_u("x", "m"), fn.sum("m", "sum"))
-        out_of.srcdata["x"] = into.dstdata["sum"] * F.embedding(groups.etypes, relations)
+        out_of.srcdata["x"] = scale_by_type(into.dstdata["sum"], relations, groups.etypes)
         out_of.update_all(fn.copy_u("x", "m"), fn.sum("m", "sum"))
         return out_of.dstdata["sum"]
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from kgrec_dpao._dgl import dgl, fn
 from kgrec_dpao.graph.host import HostGraph
 from kgrec_dpao.ops.cache import per_graph
+from kgrec_dpao.ops.dense import scale_by_type
 from kgrec_dpao.ops.groups import RelationGroups
 from kgrec_dpao.ops.kernels import is_fused
 
@@ -50,7 +51,7 @@ def fused_relational_sum(groups: RelationGroups, feat: Tensor, relations: Tensor
     """``RelationalConv``'s two steps as sparse products."""
     into, out_of = groups.into_groups, groups.out_of_groups
     sums = fused_weighted_sum(into, feat, feat.new_ones(into.num_edges()))
-    related = sums * F.embedding(groups.etypes, relations)
+    related = scale_by_type(sums, relations, groups.etypes)
     return fused_weighted_sum(out_of, related, feat.new_ones(out_of.num_edges()))
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 
 from kgrec_dpao import nn
 from kgrec_dpao._dgl import dgl
-from kgrec_dpao.ops.dense import unit_rows
+from kgrec_dpao.ops.dense import take_rows, unit_rows
 from kgrec_dpao.testing.contracts import assert_same
 from kgrec_dpao.testing.graphs import two_tastes
 from tests.support import N_ETYPES, features, typed_graphs
@@ -194,3 +194,10 @@ def test_layers_run_in_inference_mode():
 
     layer(graph, torch.ones(2, 2), torch.zeros(2).long()).sum().backward()  # and train afterwards
     assert layer.relations.grad.tolist() == [[2, 2]]
+
+
+def test_taken_rows_leave_a_gradient_that_is_shared_alone():
+    x, y, rows = features(4, 3), features(4, 3), torch.tensor([2, 0, 2])
+    table, taken, _ = take_rows(x * 1, rows, rows)
+    assert_same(torch.cat([table + y * 1, taken]), torch.cat([x + y, x[rows]]), [x, y])
+    assert_same(take_rows(x, rows)[1], x[rows], [x])

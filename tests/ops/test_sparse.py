@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 
 from kgrec_dpao import nn
-from kgrec_dpao.ops import edgewise, groups, sparse
+from kgrec_dpao.ops import dense, edgewise, groups, sparse
 from kgrec_dpao.testing.contracts import assert_same
 from tests.support import N_ETYPES, features, typed_graphs
 
@@ -65,3 +65,14 @@ def test_a_relational_mean_edge_by_edge_equals_dgls(case):
         nn.use_kernels("fused"),
     ):
         assert_same(layer(graph, x, etypes), expected, [x, layer.relations])
+
+
+def test_scaling_by_type_equals_a_vector_per_row():
+    x, vectors = features(9000, 3), features(4, 3)
+    types = torch.tensor([0, 1, 3]).repeat_interleave(torch.tensor([8000, 1, 999]))
+    assert_same(dense.scale_by_type(x, vectors, types), x * vectors[types], [x, vectors])
+
+
+def test_rows_and_tail_equal_plain_indexing():
+    x, rows = features(7, 3), torch.tensor([2, 0, 2])
+    assert_same(torch.cat(dense.rows_and_tail(x, rows, 4)), torch.cat([x[rows], x[4:]]), [x])
