@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from kgrec_dpao.data.events.ordering import packed, run_starts
+from kgrec_dpao.data.events.ordering import packed
 from kgrec_dpao.data.events.types import TARGET
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.scoring.products import times_dense
+from kgrec_dpao.scoring.rhythms import clocks
 
-_DAY = np.timedelta64(1, "D")
 # Half-lives. Weights of either sign on several of them can also say "not yet" and "overdue".
 _VISITS = {"last_visit": 1, "recent_visits": 6}
 _DAYS = {"last_days": 3, "last_weeks": 20, "last_months": 120}
@@ -71,13 +71,10 @@ def own_edges(histories: Events, now: np.datetime64 | None = None) -> OwnEdges:
 
 def _ages(events: Events, now: np.datetime64 | None) -> tuple[np.ndarray, np.ndarray]:
     """How many visits and how many days ago each event was."""
-    zeros, times = np.zeros(len(events), np.float32), events.times
-    if times is None:
-        return zeros, zeros
-    last = events.offsets[events.users + 1] - 1
-    visits = np.cumsum(run_starts(events.users) | run_starts(times))
-    days = ((times[last] if now is None else now) - times) / _DAY if events.is_dated else zeros
-    return (visits[last] - visits).astype(np.float32), days.astype(np.float32)
+    if now is None and events.times is not None and len(events):
+        now = events.times.min()  # a user's own latest event is then the later one
+    ages, zeros = dict(clocks(events, now)), np.zeros(len(events), np.float32)
+    return ages.get("visits", zeros), ages.get("days", zeros)
 
 
 def habits(nodes: np.ndarray, edges: OwnEdges, n_nodes: int) -> np.ndarray:
