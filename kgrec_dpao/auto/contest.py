@@ -13,7 +13,7 @@ from kgrec_dpao.evaluation.splits import HeldOut
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.clock import Deadline
 from kgrec_dpao.training.coordinate_search import gains
-from kgrec_dpao.training.timed_scores import Scores, scores_in_time, shuffled_users
+from kgrec_dpao.training.timed_scores import Scores, scores_in_time
 
 _MOST_USERS = 10_000  # for one score
 
@@ -33,7 +33,7 @@ class Contest:
 
     @cached_property
     def users(self) -> np.ndarray:
-        return shuffled_users(self.valid)
+        return self.valid.shuffled_users()
 
     @property
     def cutoffs(self) -> list[int]:

@@ -13,10 +13,14 @@ from kgrec_dpao import distributed
 from kgrec_dpao.auto.parts import Fittable
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.machine import available_memory
+from kgrec_dpao.models.backbone import LayeredBackbone
+from kgrec_dpao.models.base import BackboneConfig, is_sequential
 from kgrec_dpao.models.linear import ease
 from kgrec_dpao.ops.ranking import ranked_lists, sparse_times_dense
 from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.config import BackboneTrainerConfig
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.memory import Footprint, free_memory
 from kgrec_dpao.training.timed_scores import USERS_AT_ONCE
 from kgrec_dpao.training.trained import Fitted
 from kgrec_dpao.training.trainers import make_trainer
@@ -30,6 +34,9 @@ _SAMPLE_SHARE = 0.15  # of the limit
 _FEW_ITEMS, _MOST_PAIRS, _NEARLY_ALL_PAIRS = 5000, 2 / 3, 0.95
 _WIDTH, _FEWEST_PASSES = 64, 1000  # an epoch takes about 200
 _MATRICES_HELD = 2.5  # the best so far, and a trial or the refit
+_WIDTHS, _WIDE_EPOCHS, _PAIRS_WORTH_WIDTH = (128, 192, 256), 20, 200_000
+_TIMED_STEPS, _TIMING_SHARE = 12, 0.005
+_WIDE_MEMORY_SHARE = 0.5  # the best trial and the refit are held too
 
 
 class Cost(NamedTuple):
@@ -127,13 +134,37 @@ def least_graph_seconds(data: TrainingGraph) -> float:
     return _FEWEST_PASSES * min(times)
 
 
-def epoch_seconds(plan: Fittable, data: TrainingGraph, device: torch.device) -> float:
-    """From the second step of a new model, since the first also builds what later ones reuse."""
+def affordable_width(plan: Fittable, data: TrainingGraph, epochs: float) -> int:
+    """For a backbone that has time for so many epochs at its own width.
+
+    On a large log, wider embeddings gain more than further trials do.
+    """
+    model, config, training = plan.model, plan.config, plan.training
+    assert issubclass(model, LayeredBackbone)
+    assert isinstance(config, BackboneConfig)
+    assert isinstance(training, BackboneTrainerConfig)
+    if is_sequential(config) or len(data.pairs) < _PAIRS_WORTH_WIDTH:
+        return config.dim
+    free = free_memory()
+
+    def fits(dim: int) -> bool:
+        footprint = Footprint(data, model, config.model_copy(update={"dim": dim}), False)
+        in_time = epochs * config.dim / dim >= _WIDE_EPOCHS
+        return in_time and footprint.bytes_for(training) <= _WIDE_MEMORY_SHARE * free
+
+    return max(filter(fits, _WIDTHS), default=config.dim)
+
+
+def epoch_seconds(plan: Fittable, data: TrainingGraph, job: Job) -> float:
+    """From a new model's fastest step, since the first ones also build and allocate."""
     assert plan.training is not None
     with torch.random.fork_rng([]):
-        trainer = make_trainer(plan.build(data, device), plan.training)
+        trainer = make_trainer(plan.build(data, job.device), plan.training)
         batch, depths = next(iter(trainer.batches())), trainer.model.constant_depths()
         trainer.step(batch, depths)
-        watch = Deadline.after(None)
-        trainer.step(batch, depths)
-        return max(watch.elapsed, 1e-6) * trainer.steps_per_epoch
+        until, times = job.deadline.share(_TIMING_SHARE), list[float]()
+        while not times or (len(times) < _TIMED_STEPS and until.remaining > 0):
+            watch = Deadline.after(None)
+            trainer.step(batch, depths)
+            times.append(watch.elapsed)
+        return max(min(times), 1e-6) * trainer.steps_per_epoch

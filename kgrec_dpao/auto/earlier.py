@@ -12,7 +12,7 @@ from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.scoring.histories import excluded_items
 from kgrec_dpao.scoring.rhythms import clocks
 
-_MOST_DATES = 6
+_MOST_DATES = 16
 _LEAST_PAST = 0.4  # of the log; with less, the counts are on another scale than today's
 
 

@@ -14,7 +14,6 @@ from kgrec_dpao.scoring.ranking import NO_ITEM, chunk_size
 from kgrec_dpao.scoring.reranking import RerankingScorer
 from kgrec_dpao.scoring.signals import Pairs
 from kgrec_dpao.training.clock import Deadline
-from kgrec_dpao.training.timed_scores import shuffled_users
 
 _USERS_AT_ONCE = 256
 
@@ -41,7 +40,7 @@ class Examples:
         names: list[str] | None = None,
     ) -> Self:
         """Of as many users as there is time for; by default with every feature that they have."""
-        users, found, done = shuffled_users(task)[:most], list[Candidates](), 0
+        users, found, done = task.shuffled_users()[:most], list[Candidates](), 0
         size, columns = min(chunk_size(task.seen.shape[1]), _USERS_AT_ONCE), []
         while done == 0 or (done < len(users) and deadline.remaining > 0):
             some = users[done : done + size]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -78,13 +78,14 @@ class Tuner:
         closed-form model, so a resumed run recalls each trial's scores and fits the best again.
         """
         metric, jobs, held = self.contest.metric, dict[str, Job](), list[Part]()
-        found: list[Scores] = []
+        found, solves = list[Scores](), list[float]()
 
         def score(values: Values) -> np.ndarray:
             own = jobs[str(values)] = job.part(f"{plan.backbone}-{len(jobs)}")
 
             def trial() -> State:
                 part = self.fit(plan.given(values), own, found[0] if found else None)
+                solves.append(part.fitted.solving_seconds)
                 if all(part.scores[metric].mean() > rival[metric].mean() for rival in found):
                     held[:] = [part]
                 return {"scores": torch.tensor(part.scores[metric])}
@@ -96,8 +97,8 @@ class Tuner:
         start = {name: plan.settings()[name] for name in space}
         search = CoordinateSearch(score, until, errors=0, chosen=start)
         search.climb(space, trials)
-        if held:
-            return held[0]
+        if held:  # a later trial may have reused the first one's work, which a refit cannot
+            return held[0]._replace(fitted=replace(held[0].fitted, solving_seconds=max(solves)))
         with torch.random.fork_rng([]):  # so that resuming does not change the later phases
             return self.fit(plan.given(search.chosen), jobs[str(search.chosen)], found[0])
 

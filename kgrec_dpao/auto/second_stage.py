@@ -24,11 +24,14 @@ from kgrec_dpao.training.timed_scores import Scores
 
 FEWEST_USERS = 100  # with a held-out item among their candidates
 _MOST_USERS, _ENOUGH_HELD_BACK, _FOLDS = 40_000, 4000, 4
-_EARLIER_USERS, _USERS_PER_DATE = 15_000, 5000
+# With less time than this, each of several folds would get hardly any trees.
+_SHORT_SECONDS, _FEW_HELD_BACK = 20, 1000
+_EARLIER_USERS, _USERS_PER_DATE = 25_000, 5000
 _TREE_COUNTS = (15, 50, 100, 150)
 _RATE, _EARLIER_RATE = 0.1, 0.2  # several dates bear larger steps, which take half the trees
 # Each is of the time that is then left.
 _GATHERING_SHARE, _EARLIER_SHARE, _CHECKING_SHARE = 0.5, 0.7, 0.55
+_DATES_SHARE = 0.6  # more dates gain more than more trees
 _PARAMETERS = {
     "objective": "lambdarank",
     "lambdarank_truncation_level": 20,
@@ -71,9 +74,9 @@ def fit_second_stage(
     examples = Examples.gathered(stages, contest.valid, _MOST_USERS, gathering)
     if len(np.unique(examples.pairs.users[examples.labels])) < FEWEST_USERS:
         return None
-    judge = _Judge(examples, contest)
+    judge = _Judge(examples, contest, deadline)
     until = deadline.share(_EARLIER_SHARE)
-    dates = _gather_dates(earlier or (), examples.names, until.share(_GATHERING_SHARE))
+    dates = _gather_dates(earlier or (), examples.names, until.share(_DATES_SHARE))
     first = _of_earlier_dates(dates, judge, until)
     second = _of_validation(replace(examples, priors=first.predictions), judge, deadline)
     scores = judge.scores(second.predictions)
@@ -94,10 +97,11 @@ def fit_second_stage(
 class _Judge:
     """A cross-validation over users, which ends once enough of them have been held back."""
 
-    def __init__(self, examples: Examples, contest: Contest) -> None:
+    def __init__(self, examples: Examples, contest: Contest, deadline: Deadline) -> None:
         self.examples, self._contest, n_users = examples, contest, len(examples.users)
         self.folds = np.arange(n_users) * _FOLDS // n_users  # in the contest's order
-        self.n_folds = min(_FOLDS, -(-_ENOUGH_HELD_BACK * _FOLDS // n_users))
+        enough = _ENOUGH_HELD_BACK if deadline.remaining > _SHORT_SECONDS else _FEW_HELD_BACK
+        self.n_folds = min(_FOLDS, -(-enough * _FOLDS // n_users))
 
     def scores(self, predictions: np.ndarray) -> Scores:
         ks, held_back = self._contest.cutoffs, self.folds < self.n_folds

@@ -12,7 +12,13 @@ from typing import Any, cast
 
 from kgrec_dpao.auto.blending import choose_blend
 from kgrec_dpao.auto.contest import Contest
-from kgrec_dpao.auto.costs import epoch_seconds, is_affordable, least_graph_seconds, popular_items
+from kgrec_dpao.auto.costs import (
+    affordable_width,
+    epoch_seconds,
+    is_affordable,
+    least_graph_seconds,
+    popular_items,
+)
 from kgrec_dpao.auto.earlier import earlier_tasks
 from kgrec_dpao.auto.logs import SECOND_STAGE, PartsLog
 from kgrec_dpao.auto.parts import Fittable, Part, Tuner
@@ -53,6 +59,7 @@ _POPULAR_SHARE, _POPULAR_SECONDS = 0.08, 1.5  # for EASE on the popular items, w
 _FIRST_TRIAL_SHARE = 0.7  # how it weighs histories gains more than any later trial
 _GRAPH_SHARE, _BLEND_SHARE, _SECOND_STAGE_SHARE = 0.48, 0.1, 0.3  # the graph's refit has the rest
 _ATTENTION_SHARE = 0.6  # its refit goes on from the trained weights, and needs less
+_BESIDE_A_RULE_SHARE = 0.25  # the graph model's, where no model clearly beats a simple rule
 _LONGER_SHARE, _SLIGHT = 0.6, 0.03  # for the second stage, if the graph model adds less than that
 _LAST_SHARE = 0.8  # for the second stage, where no graph model is to be refitted
 # What the time must be worth, in epochs, to train a graph model and to start it at random.
@@ -176,7 +183,7 @@ class _Selection:
         if plan is None:
             logger.info("There is too little time for a graph model.")
             return
-        own = self._job.share(_ATTENTION_SHARE if _attends(plan) else _GRAPH_SHARE)
+        own = self._job.share(self._graph_share(plan))
         is_fixed = "temperature" in self._graph.asked or plan.settings().get("loss") == "bpr"
         is_fixed |= _attends(plan)  # which gains little from another temperature
         space = self._graph.space()  # without what the user has set
@@ -244,6 +251,16 @@ class _Selection:
         self._parts[signal] = part
         self._contest.enter(name, part.scores, may_win, errors)
         self._reserve(part.fitted.solving_seconds)
+
+    def _graph_share(self, plan: Fittable) -> float:
+        """Where counting is as good as a model, time is better spent on the ranker's past dates."""
+        if _attends(plan):
+            return _ATTENTION_SHARE
+        contest = self._contest
+        lead = min(contest.gaps(contest.best, rule).mean() for rule in contest.rules)
+        has_dates = self._config.second_stage and self._valid.later
+        is_level = has_dates and lead < _SLIGHT * contest.mean(contest.best)
+        return _BESIDE_A_RULE_SHARE if is_level and not self.is_graph_model_asked else _GRAPH_SHARE
 
     def _second_stage_share(self) -> float:
         """The graph model's refit has the rest, so that depends on what it adds to the blend."""
@@ -318,13 +335,16 @@ class _Selection:
             self._graph = _graph_plan(self._plan, "sasrec")
             plan = self._graph.sized_once(self._data, self._valid, job.part("sasrec"))
         if math.isfinite(job.deadline.end):
-            epoch = job.once(
-                "epoch", lambda: {"takes": epoch_seconds(plan, self._data, job.device)}
-            )
+            epoch = job.once("epoch", lambda: {"takes": epoch_seconds(plan, self._data, job)})
             epochs = (job.deadline.end - job.deadline.start - epoch["seconds"]) / epoch["takes"]
             if epochs < _GRAPH_EPOCHS and not is_asked:
                 return None
             self._reserve(_CLOSING_EPOCHS * epoch["takes"])
+            if not (is_asked or "dim" in self._graph.asked):
+                problem = plan, self._data, self._graph_share(plan) * epochs
+                dim = job.once("width", lambda: {"dim": affordable_width(*problem)})["dim"]
+                logger.debug("There is time for %.0f epochs, and dim is %d.", epochs, dim)
+                plan = plan.given({"dim": dim})
         self._parts.setdefault(CLOSED_FORM, self._parts[self._lead])  # a rule, for want of time
         is_open = issubclass(plan.model, LayeredBackbone) and "pretrain" not in self._graph.asked
         is_open &= not _attends(plan)  # which takes many steps in an epoch

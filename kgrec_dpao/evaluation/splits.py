@@ -76,9 +76,13 @@ class HeldOut:
         """The task of ranking only the marked ``items``, for the users who hold one out."""
         return replace(self.finding(self.relevant * items), allowed=items)
 
+    def shuffled_users(self) -> np.ndarray:
+        """In one order, whatever the run's seed."""
+        return np.random.default_rng(0).permutation(self.users)
+
     def sample(self, size: int) -> Self:
-        """At most ``size`` of the users, the same ones whatever the run's seed."""
-        return self.of_users(np.sort(np.random.default_rng(0).permutation(self.users)[:size]))
+        """At most ``size`` of the ``shuffled_users``."""
+        return self.of_users(np.sort(self.shuffled_users()[:size]))
 
     def of_users(self, users: np.ndarray) -> Self:
         return replace(self, users=users)

@@ -20,7 +20,6 @@ from kgrec_dpao.evaluation.splits import HeldOut, affordable_users, check_metric
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.inference.model_spec import ModelSpec
-from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import (
     BackboneConfig,
@@ -57,7 +56,7 @@ from kgrec_dpao.training.config import (
     TrainerConfig,
 )
 from kgrec_dpao.training.job import Job
-from kgrec_dpao.training.memory import Footprint, check_room
+from kgrec_dpao.training.memory import Footprint, check_room, free_memory
 from kgrec_dpao.training.timed_scores import means, scores_in_time
 from kgrec_dpao.training.trained import Fitted, fit_at_depths
 from kgrec_dpao.training.trainer import Trainer
@@ -201,7 +200,7 @@ class Plan:
         if isinstance(training, BackboneTrainerConfig) and isinstance(config, BackboneConfig):
             assert issubclass(self.model, LayeredBackbone)
             footprint = Footprint(data, self.model, config, bool(self.dpao))
-            training = footprint.fitted(training, _free_memory())
+            training = footprint.fitted(training, free_memory())
         if training.kernels == "auto":
             kernels = self.model.default_kernels(data, config)
             training = training.model_copy(update={"kernels": kernels})
@@ -245,7 +244,7 @@ class Plan:
         kind: Any = self.model  # each subclass takes its own type of config
         model: TrainedModel = kind(kind.learns_from(data, self.config), self.config).to(device)
         if isinstance(self.training, PairTrainerConfig):
-            check_room(model, _free_memory())
+            check_room(model, free_memory())
         return model
 
 
@@ -371,10 +370,6 @@ def _single_plan(
 def _means_in_time(valid: HeldOut, scorer: Scorer, deadline: Deadline) -> dict[str, float]:
     most, until = affordable_users(scorer, valid.seen.shape[1]), deadline.share(_SCORING_SHARE)
     return means(valid, scores_in_time(valid, scorer, REPORTED_CUTOFFS, most, until))
-
-
-def _free_memory() -> float:
-    return distributed.broadcast_value(available_memory()) / distributed.local_world_size()
 
 
 def _schedule_of(model: type[Model]) -> type[TrainerConfig] | None:

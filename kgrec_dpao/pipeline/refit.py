@@ -19,6 +19,8 @@ from kgrec_dpao.training.trained import Fitted, Trained
 from kgrec_dpao.training.trainers import make_trainer
 
 logger = logging.getLogger(__name__)
+_TOP_UP_SHARE = 0.25  # of its epochs, in which a converged model learns the new pairs
+_STEEP = 1.04  # the second half's gain on validation; after less, twice the epochs would overfit
 
 
 def refit_trained(
@@ -26,19 +28,20 @@ def refit_trained(
 ) -> tuple[Scorer, Fitted]:
     """Fit afresh on ``data``, at the depths and for as many epochs as were ``chosen``.
 
-    With ``may_continue``, which needs the same nodes, a refit that would not end in time goes on
-    from the chosen weights instead.
+    With ``may_continue``, which needs the same nodes, it goes on from the chosen weights instead if
+    the budget stopped them while they still rose steeply, or if a fresh fit would be too slow.
     """
     assert plan.training is not None
     trainer = make_trainer(plan.build(data, job.device), plan.training)
     # The final fit of a DPAO run starts from weights that the policy's rounds have trained.
     head_start = chosen.record.get("policy_steps", 0) / trainer.steps_per_epoch
     epochs = max(chosen.record["best_epoch"] + math.floor(head_start), 1)
-    if continues := may_continue and _lacks_time(epochs, chosen.record, job):
+    if continues := may_continue and _goes_on(epochs, chosen.record, job):
         weights = unprefixed("backbone.", chosen.arrays)
         trainer.continue_from({name: torch.tensor(x) for name, x in weights.items()}, epochs)
-        epochs = epochs if chosen.record["stopped_by"] == "time budget" else 1
-        logger.info("There is no time to refit from the start, so the trained model goes on.")
+        if chosen.record["stopped_by"] != "time budget":
+            epochs = math.ceil(_TOP_UP_SHARE * epochs)
+        logger.info("Time is short, so the refit goes on from the trained weights.")
     depths = torch.as_tensor(chosen.arrays["depths"], device=job.device)
     exploration = plan.dpao.final_exploration if plan.dpao else 0.0
     result = fit(trainer, depths, None, epochs, job, exploration)
@@ -52,9 +55,14 @@ def refit_trained(
     return scorer, replace(fitted, arrays=chosen.arrays | fitted.arrays)
 
 
-def _lacks_time(epochs: int, record: TrainingLog, job: Job) -> bool:
+def _goes_on(epochs: int, record: TrainingLog, job: Job) -> bool:
     def decide() -> State:
-        seconds = epochs * record["seconds_per_epoch"]
-        return {"continues": "history" in record and job.deadline.remaining < seconds}
+        if "history" not in record:
+            return {"continues": False}
+        scores = [row.get("valid", 0) for row in record["history"]]
+        was_rising = len(scores) == 1 or scores[-1] > _STEEP * scores[(len(scores) - 1) // 2]
+        was_cut_short = was_rising and record["stopped_by"] == "time budget"
+        lacks_time = job.deadline.remaining < epochs * record["seconds_per_epoch"]
+        return {"continues": was_cut_short or lacks_time}
 
     return bool(distributed.broadcast_value(job.once("start", decide)["continues"]))

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import starmap
 
+from kgrec_dpao import distributed
 from kgrec_dpao.caller import option, setting, spelled
 from kgrec_dpao.errors import TrainingError
 from kgrec_dpao.graph.sampling import ALL_NEIGHBOURS
 from kgrec_dpao.graph.training_graph import TrainingGraph
+from kgrec_dpao.machine import available_memory
 from kgrec_dpao.models.backbone import LayeredBackbone
 from kgrec_dpao.models.base import LARGE_GRAPH_EDGES, BackboneConfig, TrainedModel, is_sequential
 from kgrec_dpao.training.config import SMALLEST_BATCH, BackboneTrainerConfig
@@ -116,6 +118,11 @@ class Footprint:
                 return f"it would fit with {between.join(starmap(setting, changes.items()))}"
             dim //= 2
         return f"{_keep_fewer()}, or use {option('backbone', 'itemknn')}"
+
+
+def free_memory() -> float:
+    """This process's share, in bytes. All processes agree on it."""
+    return distributed.broadcast_value(available_memory()) / distributed.local_world_size()
 
 
 def check_room(model: TrainedModel, free: float) -> None:

@@ -12,16 +12,11 @@ Scores = dict[str, np.ndarray]  # by metric, with an entry for each user
 USERS_AT_ONCE = 1000
 
 
-def shuffled_users(task: HeldOut) -> np.ndarray:
-    """In the order of which ``HeldOut.sample`` takes the first."""
-    return np.random.default_rng(0).permutation(task.users)
-
-
 def scores_in_time(
     task: HeldOut, scorer: Scorer, ks: Sequence[int], most: int, deadline: Deadline
 ) -> Scores:
     """Of the first ``shuffled_users``. A piece starts only if it should end by the deadline."""
-    users, began, pieces = shuffled_users(task)[:most], deadline.elapsed, list[Scores]()
+    users, began, pieces = task.shuffled_users()[:most], deadline.elapsed, list[Scores]()
     for some in np.split(users, range(USERS_AT_ONCE, len(users), USERS_AT_ONCE)):
         if pieces and deadline.remaining < (deadline.elapsed - began) / len(pieces):
             break
@@ -31,5 +26,5 @@ def scores_in_time(
 
 def means(task: HeldOut, scores: Scores) -> dict[str, float]:
     """As ``HeldOut.evaluate`` gives them for those users, to the last bit."""
-    order = shuffled_users(task)[: len(next(iter(scores.values())))].argsort()
+    order = task.shuffled_users()[: len(next(iter(scores.values())))].argsort()
     return {name: float(row[order].mean()) for name, row in scores.items() if len(row)}

@@ -10,11 +10,13 @@ import kgrec_dpao as kg
 from kgrec_dpao.auto import costs, selection
 from kgrec_dpao.auto.blending import choose_blend
 from kgrec_dpao.auto.contest import Contest
+from kgrec_dpao.auto.parts import Tuner
 from kgrec_dpao.errors import TrainingError, UsageError
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.builders import demo_ckg
 from kgrec_dpao.graph.training_graph import TrainingGraph
 from kgrec_dpao.models import EASE, LightGCN, Pop
+from kgrec_dpao.models.linear import chebycf
 from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.runs import final
 from kgrec_dpao.scoring.blend import Blend, first_stage
@@ -248,6 +250,19 @@ def test_a_fit_is_forecast_from_cheap_samples(limit, expected, monkeypatch):
     assert spent[0] <= max(limit / 6, 1)
 
 
+def test_a_trial_that_reuses_a_solve_still_leaves_the_time_to_refit(monkeypatch):
+    """ChebyCF's basis takes a minute here, once. A later trial wins."""
+    solves, real = [], chebycf.right_singular_vectors
+    monkeypatch.setattr(chebycf, "right_singular_vectors", lambda *x: solves.append(1) or real(*x))
+    monkeypatch.setattr(clock, "now", lambda: 60.0 * len(solves))
+    ckg, job = demo_ckg(), Job(torch.device("cpu"))
+    tuner = Tuner(ckg.training_graph(), Contest(held_out_part(ckg, "valid"), "ndcg@20"), 1)
+    plan = make_plan("chebycf", False, {"degree_power": 1.0})
+    part = tuner.tune(plan, {"degree_power": [0.2]}, 2, job, job.deadline)
+    assert (part.plan.settings()["degree_power"], len(solves)) == (0.2, 1)
+    assert part.fitted.solving_seconds == 60
+
+
 @pytest.fixture
 def slow_steps(monkeypatch):
     """A clock that only steps move, on which an epoch on the tastes takes three seconds."""
@@ -271,6 +286,28 @@ def test_auto_takes_the_parts_that_fit_its_budget(seconds, pretrain, answer):
     assert len(run.recommend(history=["item-2"], k=3)) == 3
 
 
+@pytest.mark.parametrize(
+    ("seconds", "settings", "dim"),
+    [(200, {}, 64), (320, {}, 128), (9000, {}, 256), (9000, {"dim": 64}, 64), (None, {}, 64)],
+)
+@pytest.mark.usefixtures("slow_steps")
+def test_a_long_budget_buys_wider_embeddings_on_a_large_log(seconds, settings, dim, monkeypatch):
+    monkeypatch.setattr(costs, "_PAIRS_WORTH_WIDTH", 0)
+    run = kg.train(clear_tastes(), "auto", time_budget=seconds, **BRIEF, **settings)
+    assert run.record["parts"]["graph"]["settings"]["dim"] == dim
+    assert len(run.update(TODAY).recommend(["newcomer"], k=3)) == 3
+
+
+def test_embeddings_stay_narrow_on_a_small_log_or_without_the_memory(monkeypatch):
+    data = clear_tastes().training_graph()
+    plan = make_plan("lightgcn", False, {}).sized_for(data)
+    assert costs.affordable_width(plan, data, 1000) == 64
+    monkeypatch.setattr(costs, "_PAIRS_WORTH_WIDTH", 0)
+    assert costs.affordable_width(plan, data, 1000) == 256
+    monkeypatch.setattr(costs, "free_memory", lambda: 1000)
+    assert costs.affordable_width(plan, data, 1000) == 64
+
+
 @pytest.mark.parametrize("seconds", [15, 45])
 @pytest.mark.usefixtures("slow_steps")
 def test_a_short_budget_also_gives_a_final_run(seconds):
@@ -280,21 +317,24 @@ def test_a_short_budget_also_gives_a_final_run(seconds):
 
 
 @pytest.mark.usefixtures("slow_steps")
-def test_a_refit_without_the_time_goes_on_from_the_trained_weights():
+def test_a_refit_that_is_short_of_time_goes_on_from_the_trained_weights():
     ckg, plan = two_tastes(), make_plan("lightgcn", False, {"epochs": 20, "patience": 20})
     data, valid = ckg.training_graph(), held_out_part(ckg, "valid")
     plan, cpu = plan.sized_for(data, valid), torch.device("cpu")
     fitted = plan.fit_on(data, valid, Job(cpu))[1]
     fitted.record["best_epoch"] = 20
 
-    def likeness(seconds):
-        job = Job(cpu, Deadline.after(seconds))
+    def likeness(seconds, stopped_by="epochs"):
+        job, fitted.record["stopped_by"] = Job(cpu, Deadline.after(seconds)), stopped_by
         refit = plan.refit(ckg.training_graph(True), fitted, job, may_continue=True)[1]
         tables = (own.arrays["backbone.embeddings"].ravel() for own in (fitted, refit))
         return np.corrcoef(*tables)[0, 1]
 
     assert likeness(2) > 0.9
     assert likeness(100) < 0.5
+    for last_score, goes_on in ((0.22, True), (0.204, False)):
+        fitted.record["history"] = [{"valid": score} for score in (0.1, 0.2, last_score)]
+        assert (likeness(100, "time budget") > 0.5) == goes_on
 
 
 def interrupt(*_, **__):

@@ -12,6 +12,7 @@ from kgrec_dpao.auto.earlier import earlier_tasks
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.inference.content import item_content
+from kgrec_dpao.pipeline.plan import Plan
 from kgrec_dpao.scoring.blend import of_histories
 from kgrec_dpao.scoring.signals import Pairs, Signals
 
@@ -38,7 +39,7 @@ def by_date():
 def test_each_earlier_task_is_the_validation_task_a_period_before(ckg):
     ckg = ckg()
     tasks = list(earlier_tasks(ckg.training_graph(), held_out_part(ckg, "valid")))
-    assert len(tasks) == 6
+    assert len(tasks) == 7  # down to five of the twelve weeks
     for weeks, (past, task) in zip(range(11, 0, -1), tasks, strict=False):
         assert (np.diff(past.histories.offsets) == 4 * weeks).all()
         assert (task.relevant.sum(axis=1) == 4).all()
@@ -64,11 +65,11 @@ def features_by_date(ckg, monkeypatch):
     monkeypatch.setattr(selection._Selection, "add_graph_model", lambda _: None)
     monkeypatch.setattr(selection, "_CLOSED_FORM_TRIALS", 1)
     # Validation follows the changed events, so it must have no settings to choose.
-    part = kg.pipeline.plan.Plan.part
+    part = Plan.part
     fixed = {"trending": {"half_life": 7}, "buy-again": {"half_life": 60}}
     fixed |= {name: {"weigh_history": False} for name in ("ease", "rp3beta")}
     monkeypatch.setattr(
-        kg.pipeline.plan.Plan,
+        Plan,
         "part",
         lambda plan, name, settings, dpao=False: part(
             plan, name, {**settings, **fixed.get(name, {})}, dpao
@@ -88,7 +89,7 @@ def test_no_feature_sees_its_own_future(monkeypatch):
     train = replace(train, items=items.astype(np.int32))
     other = replace(ckg, train=train.pairs(), events=ckg.events._replace(train=train))
     dates = list(zip(*(features_by_date(x, monkeypatch) for x in (ckg, other)), strict=True))
-    assert len(dates) == 6
+    assert len(dates) == 7
     for number, (one, two) in enumerate(dates):
         assert len(one.features) > 50
         is_same = all(np.array_equal(x, two.features[name]) for name, x in one.features.items())
@@ -98,7 +99,7 @@ def test_no_feature_sees_its_own_future(monkeypatch):
 def test_the_ranker_learns_from_earlier_dates_what_is_due():
     run = kg.train(by_date(), "auto", graph_model="bpr", epochs=1, out="run")
     stage = run.record["second_stage"]
-    assert stage["earlier_dates"] == 6
+    assert stage["earlier_dates"] == 7
     assert stage["blend_score"] < 0.9
     assert kg.load_run("run").evaluate(4)["test"]["recall@4"] > 0.97
     assert run.explain("0", run.recommend("0")["item"][0])["signals"][0]["signal"] == "own_events"

@@ -20,7 +20,7 @@ def graph(n_pairs):
 
 
 def sized(monkeypatch, free, n_pairs=10**7, **settings):
-    monkeypatch.setattr(plan, "available_memory", lambda: free)
+    monkeypatch.setattr("kgrec_dpao.training.memory.available_memory", lambda: free)
     return plan.make_plan("kgat", False, settings).sized_for(graph(n_pairs)).training
 
 
@@ -55,12 +55,13 @@ def test_a_refusal_names_flags_that_fit(monkeypatch, settings):
 
 
 def test_kgin_with_dpao_is_given_full_passes_for_fifty_million_interactions(monkeypatch):
-    monkeypatch.setattr(plan, "available_memory", lambda: 14e9)  # it was measured to add 12.4e9
+    # It was measured to add 12.4e9.
+    monkeypatch.setattr("kgrec_dpao.training.memory.available_memory", lambda: 14e9)
     pairs, triples = np.broadcast_to(0, (4 * 10**7, 2)), np.broadcast_to(0, (10**7, 3))
     data = TrainingGraph(2_500_000, 500_000, 510_000, 20, pairs, triples)
     kgin = plan.make_plan("kgin", True, {"sequential": False})
     assert kgin.sized_for(data).training.execution == "full"
-    monkeypatch.setattr(plan, "available_memory", lambda: 11e9)
+    monkeypatch.setattr("kgrec_dpao.training.memory.available_memory", lambda: 11e9)
     with pytest.raises(TrainingError, match="needs about"):
         kgin.sized_for(data)
 
@@ -72,7 +73,7 @@ def test_blocks_with_sparse_updates_learn():
 
 
 def test_kgats_matrices_for_many_relations_are_counted(monkeypatch):
-    monkeypatch.setattr("kgrec_dpao.pipeline.plan.available_memory", lambda: 4e9)
+    monkeypatch.setattr("kgrec_dpao.training.memory.available_memory", lambda: 4e9)
     triples = np.column_stack([np.full(20_000, 2), np.arange(20_000), np.full(20_000, 4)])
     data = TrainingGraph(2, 2, 1, 20_000, np.array([[0, 0], [1, 1]]), triples)
     with pytest.raises(TrainingError, match="it would fit with dim="):
@@ -101,7 +102,7 @@ def test_a_large_graph_is_read_on_demand_and_held_once_with_the_same_result(monk
 
 @pytest.mark.parametrize("name", ["cke", "ripplenet"])
 def test_a_pairwise_models_relations_are_counted(name, monkeypatch):
-    monkeypatch.setattr("kgrec_dpao.pipeline.plan.available_memory", lambda: 5e7)
+    monkeypatch.setattr("kgrec_dpao.training.memory.available_memory", lambda: 5e7)
 
     def trainer(n_relations):
         triples = np.array([[2, relation, 4] for relation in range(n_relations)])
