@@ -3,7 +3,8 @@
     git worktree add ../earlier COMMIT
     python benchmarks/beside_release.py --data FOLDER ../earlier [CASE ...]
 
-A case is the flags of ``kgrec train``, in quotes. The earlier checkout builds the graph.
+A case is the flags of ``kgrec train``, in quotes. The earlier checkout builds the graph. The
+two take turns, since a shared machine's speed can halve from one minute to the next.
 """
 
 import os
@@ -26,22 +27,26 @@ def main() -> None:
     parser.add_argument("earlier", type=Path)
     parser.add_argument("cases", nargs="*", metavar="CASE", default=CASES)
     parser.add_argument("--dataset", default="alibaba-fashion")
+    parser.add_argument("--turns", type=int, default=3)
     args = parser.parse_args()
     name = f"{args.dataset}-earlier"
     source = ["--source", args.data / args.dataset] if args.data else []
     kgrec_of(args.earlier, "build-ckg", "--dataset", name if source else args.dataset, *source)
     graph = WORK / f"{name if source else args.dataset}.ckg"
 
+    def trained(checkout: Path, case: str) -> Result:
+        with TemporaryDirectory() as out:
+            flags = "--dataset", graph, "--out", out, "--threads", args.threads
+            return kgrec_of(checkout, "train", *flags, *case.split())
+
     def rows() -> Iterator[list[object]]:
+        checkouts = {"earlier": args.earlier, "this": HERE.parent}
         for case in args.cases:
-            for label, checkout in (("earlier", args.earlier), ("this", HERE.parent)):
-                with TemporaryDirectory() as out:
-                    flags = "--dataset", graph, "--out", out, "--threads", args.threads
-                    result = kgrec_of(checkout, "train", *flags, *case.split())
-                yield [
-                    *(f"`{case}`", label, recall_and_ndcg(result["test"])),
-                    *(f"{result['seconds_per_epoch']:.2f}", f"{result['peak_mb']:,.0f}"),
-                ]
+            turns = [[trained(x, case) for x in checkouts.values()] for _ in range(args.turns)]
+            for label, results in zip(checkouts, zip(*turns, strict=True), strict=True):
+                seconds = ", ".join(f"{result['seconds_per_epoch']:.2f}" for result in results)
+                test, peak = recall_and_ndcg(results[0]["test"]), results[0]["peak_mb"]
+                yield [f"`{case}`", label, test, seconds, f"{peak:,.0f}"]
 
     print_table(["Flags", "Checkout", "Test", "Seconds per epoch", "Peak MB"], rows())
 
