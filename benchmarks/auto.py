@@ -133,6 +133,7 @@ def main() -> None:
     if not args.cold and (args.data is None or set(args.cases) - set(CASES)):
         parser.error(f"give --data, and cases among {', '.join(CASES)}")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    logging.getLogger("kgrec_dpao.auto").setLevel(logging.DEBUG)
     with using_threads(args.threads), reusing_memory():
         if args.cold:
             ckg = with_cold_items(kg.load_ckg(built_graph("ml-1m-dbpedia", args.data)))

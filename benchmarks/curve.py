@@ -25,7 +25,7 @@ from kgrec_dpao.evaluation.splits import HeldOut, held_out_part
 from kgrec_dpao.machine import reusing_memory, using_threads
 
 DATASETS = ["alibaba-fashion", "gowalla", "amazon-beauty"]
-BUDGETS = {"auto": [2, 5, 10, 25, 60], "kgin": [12, 40], "lightgcn": [12, 40]}
+BUDGETS = {"auto": [3, 6, 12, 25, 60], "kgin": [12, 30], "lightgcn": [12, 30]}
 PEERS = ["ALS", "RP3beta", "SANSA", "LightFM"]
 METRIC, TEST_USERS, VALIDATION_USERS = "ndcg@20", 10_000, 3000
 
