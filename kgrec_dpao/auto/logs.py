@@ -49,6 +49,7 @@ class SecondStageLog(TypedDict):
 
 class PartsLog(TypedDict, total=False):
     parts: dict[str, ModelSpec]  # by the name of their signal
+    rule_settings: dict[str, dict[str, Any]]  # what validation chose for each simple rule
     selection: SelectionLog
     blend: BlendLog
     second_stage: SecondStageLog

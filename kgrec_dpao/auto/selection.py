@@ -153,8 +153,10 @@ class _Selection:
         for name in ["pop", *["trending"] * data.histories.is_dated, *["buy-again"] * data.repeats]:
             like = self._contest.scores.get("pop")
             own = replace(self._job.part(name), deadline=Deadline.after(None))
-            self._add(self._tuner.fit(self._plan.part(name, {}), own, like))
+            part = self._tuner.fit(self._plan.part(name, {}), own, like)
+            self._add(part)
             self._contest.rules.append(name)
+            self._log.setdefault("rule_settings", {})[name] = part.fitted.record["chosen_settings"]
         self._offer()
 
     def add_closed_forms(self) -> None:

@@ -1,13 +1,18 @@
 """The simple rules that a model has to beat to be worth its keep."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 
 from kgrec_dpao.evaluation.significance import paired_test
 from kgrec_dpao.graph.ckg import CKG
 from kgrec_dpao.pipeline.plan import make_plan
+from kgrec_dpao.runs.record import RunRecord
 from kgrec_dpao.runs.state import RunState
 from kgrec_dpao.scoring.base import Scorer
 from kgrec_dpao.training.job import Job
+from kgrec_dpao.training.trained import Fitted
 
 _TITLES = {"pop": "popular items", "trending": "trending items", "buy-again": "buying again"}
 _COMPARED_USERS = 2000  # so that a large training is not kept waiting
@@ -19,14 +24,18 @@ def simple_rules(ckg: CKG) -> list[str]:
     return ["pop", *["trending"] * is_dated, *["buy-again"] * ckg.repeats]
 
 
-def baselines(ckg: CKG, refit: bool) -> dict[str, Scorer]:
+def baselines(ckg: CKG, refit: bool, record: RunRecord) -> dict[str, Scorer]:
     """Those rules by their titles, fitted as a run with this ``refit`` is."""
-    return {_TITLES[name]: baseline(name, ckg, refit) for name in simple_rules(ckg)}
+    tuned = record.get("rule_settings", {})
+    return {_TITLES[x]: baseline(x, ckg, refit, tuned.get(x)) for x in simple_rules(ckg)}
 
 
-def baseline(name: str, ckg: CKG, refit: bool) -> Scorer:
+def baseline(name: str, ckg: CKG, refit: bool, tuned: Mapping[str, Any] | None = None) -> Scorer:
+    """Tuned on validation, unless ``auto`` has done that."""
     job = Job(torch.device("cpu"))  # without a deadline: a rule that is tuned less flatters a model
-    return make_plan(name, False, {}).fit(ckg, job, refit)[0]
+    if tuned is None:
+        return make_plan(name, False, {}).fit(ckg, job, refit)[0]
+    return make_plan(name, False, tuned).refit(ckg.training_graph(refit), Fitted({}), job)[0]
 
 
 def standing(run: RunState, metric: str) -> str:
@@ -44,7 +53,7 @@ def standing(run: RunState, metric: str) -> str:
     test = run.test.sample(_COMPARED_USERS)
     if len(test.users) == 0:
         return ""
-    own, rules = test.scores(run.scorer, metric), baselines(run.ckg, record["refit"])
+    own, rules = test.scores(run.scorer, metric), baselines(run.ckg, record["refit"], record)
     gaps = {x: paired_test(own, test.scores(rules[x], metric), len(rules)) for x in rules}
     title = max(gaps, key=lambda title: gaps[title].base)
     gap, rule = gaps[title], f"the best simple rule, {title}"

@@ -45,7 +45,7 @@ def train_final(
     most = results.get("sample", {}).get("users", most)
     task = (run.test if results["test"] else held_out_part(own, "valid")).sample(most)
     refit_rules = run.record["refit"] and bool(results["test"])  # validation was scored before
-    rules = baselines(own, refit_rules)
+    rules = baselines(own, refit_rules, run.record)
     floors = {title: task.evaluate(rule, ESTIMATED_CUTOFFS) for title, rule in rules.items()}
     record, own_classes, whole = (
         with_estimates({**run.record, "baselines": floors}, ckg, results),

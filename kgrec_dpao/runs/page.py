@@ -70,7 +70,7 @@ def run_page(run: RunState) -> Page:
 def _tested(run: RunState, name: str, metric: str) -> tuple[Verdict, list[Part], list[Part]]:
     """The verdict, the parts that back it, and the breakdowns."""
     most = affordable_users(run.scorer, len(run.ckg.items))
-    scorers = {name: run.scorer} | baselines(run.ckg, run.record["refit"])
+    scorers = {name: run.scorer} | baselines(run.ckg, run.record["refit"], run.record)
     own, *floors = (scored(run.ckg, one, run.record, metric, most) for one in scorers.values())
     rows = [summarise(title, [one]) for title, one in zip(scorers, [own, *floors], strict=True)]
     gaps = [paired_test(own.arrays["scores"], one.arrays["scores"], len(floors)) for one in floors]

@@ -19,11 +19,13 @@ from kgrec_dpao.models import EASE, LightGCN, Pop
 from kgrec_dpao.models.linear import chebycf
 from kgrec_dpao.pipeline.plan import make_plan
 from kgrec_dpao.runs import final
+from kgrec_dpao.runs.baselines import baselines
 from kgrec_dpao.scoring.blend import Blend, first_stage
 from kgrec_dpao.scoring.embeddings import EmbeddingScorer
 from kgrec_dpao.testing.graphs import two_tastes
 from kgrec_dpao.training import clock
 from kgrec_dpao.training.clock import Deadline
+from kgrec_dpao.training.coordinate_search import CoordinateSearch
 from kgrec_dpao.training.job import Job
 from kgrec_dpao.training.trainer import Trainer
 from tests.support import clear_tastes
@@ -167,6 +169,16 @@ def test_what_ships_is_never_below_a_simple_rule(flags, kgrec):
     assert f"That is {rules[best_rule]:.4f} ± " in shown
     assert run.explain("0", run.recommend("0")["item"][0])["sentence"]
     assert run.report().html()
+
+
+def test_the_rules_that_auto_has_tuned_are_not_tuned_again(monkeypatch):
+    ckg, users = grocer(), np.arange(20)
+    kg.train(ckg, "auto", time_budget=1e-3, out="run")
+    record, afresh = kg.load_run("run").record, baselines(ckg, True, {})
+    assert record["rule_settings"]["buy-again"].keys() == {"half_life"}
+    monkeypatch.delattr(CoordinateSearch, "on")
+    for title, rule in baselines(ckg, True, record).items():
+        assert np.array_equal(rule.score(users), afresh[title].score(users))
 
 
 def test_a_choice_that_beats_the_best_must_still_reach_every_rule():
