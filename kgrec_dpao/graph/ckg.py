@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from kgrec_dpao.data import notes
 from kgrec_dpao.data.attributes.catalogue import Catalogue
 from kgrec_dpao.data.attributes.triples import NODE_TYPES
 from kgrec_dpao.data.events.ordering import packed, run_starts
+from kgrec_dpao.data.splits.sessions import GIVEN_CASES, continued_cases
 from kgrec_dpao.data.vocabulary import Vocabulary
 from kgrec_dpao.errors import UnknownId
 from kgrec_dpao.features.encoder import ItemEncoder
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
     from kgrec_dpao._dgl import dgl
+
+_Part = TypeVar("_Part", np.ndarray, Events)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,7 +141,7 @@ class CKG:
         """
         if not with_validation:
             return self.train
-        pairs = np.concatenate([self.train, self.valid])
+        pairs = np.concatenate([self.train, self._once(self.valid)])
         return _distinct(pairs) if self.repeats else pairs
 
     def known_events(self, with_validation: bool = False) -> Events:
@@ -180,16 +183,18 @@ class CKG:
         >>> len(ckg.unsplit().test)
         0
         """
+        pairs = np.concatenate([self.train, self._once(self.valid), self._once(self.test)])
+        provenance = {key: x for key, x in self.provenance.items() if key != GIVEN_CASES}
         return replace(
             self,
-            train=_distinct(np.concatenate([self.train, self.valid, self.test])),
+            train=_distinct(pairs),
             valid=self.valid[:0],
             test=self.test[:0],
-            events=self.events and EventParts.unsplit(*self.events),
+            events=self.events and EventParts.unsplit(*map(self._once, self.events)),
             guests=self.guests and EventParts.unsplit(*self.guests),
             test_only_users=0,
             test_only_items=0,
-            provenance=self.provenance | {"split": "none"},
+            provenance=provenance | {"split": "none"},
         )
 
     def forget(self, users: str | Iterable[str]) -> CKG:
@@ -222,11 +227,22 @@ class CKG:
         changes = fields_without(self, places) if len(places) else {}
         return replace(self, forgotten=forgotten, **changes)
 
-    @staticmethod
-    def _events_before_test(parts: EventParts, with_validation: bool) -> Events:
+    def _once(self, part: _Part) -> _Part:
+        """Without the given cases that a longer one continues, so that a click is learned once."""
+        if not self.provenance.get(GIVEN_CASES):
+            return part
+        logs = [getattr(self.events, name) for name in self.provenance[GIVEN_CASES]]
+        continued = np.concatenate([continued_cases(log.users, log.items) for log in logs])
+        if isinstance(part, Events):
+            return part.where(~np.isin(part.users, continued))
+        return part[~np.isin(part[:, 0], continued)]
+
+    def _events_before_test(self, parts: EventParts, with_validation: bool) -> Events:
         # Like ids, the types that only the test part has stand last, and are hidden.
         n_types = 1 + int(max(parts.train.types.max(initial=0), parts.valid.types.max(initial=0)))
-        events = parts.train.followed_by(parts.valid) if with_validation else parts.train
+        events = (
+            parts.train.followed_by(self._once(parts.valid)) if with_validation else parts.train
+        )
         return replace(events, event_types=events.event_types[:n_types])
 
     def training_graph(self, with_validation: bool = False) -> TrainingGraph:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
+from kgrec_dpao.data.splits.sessions import continued_cases
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.windows import with_validation_part
 
@@ -117,6 +118,24 @@ def test_models_choose_for_unseen_sessions_or_refuse_them():
     for name, dpao in (("bpr", False), ("lightgcn", True)):
         with pytest.raises(kg.KgrecError, match="unseen sessions"):
             kg.train(ckg, name, dpao)
+
+
+def test_the_cases_of_one_session_are_learned_as_that_session():
+    cases = pd.DataFrame(
+        {
+            "history": ["i1 i2 i3", "i1 i2", "i1", "i1", "i2"],
+            "target": ["i4", "i3", "i2", "i2", "i1"],
+        }
+    ).rename_axis("case_id")
+    ckg = kg.build_ckg(clicks(), valid=cases.reset_index(), test=cases.reset_index(), repeats=True)
+    assert len(cases_of(ckg, "valid")) == len(cases_of(ckg, "test")) == 5
+    for data, n_parts in ((ckg.training_graph(True), 1), (ckg.unsplit().training_graph(), 2)):
+        sizes = data.histories.sizes[data.histories.sizes < 5]
+        assert sorted(sizes[sizes > 0]) == sorted([2, 2, 4] * n_parts)
+        assert len(data.histories) == len(data.pairs) == 1000 + 8 * n_parts
+    kg.train(ckg, "ease", final=True, out="run")
+    assert len(kg.load_run("run").ckg.known_events()) == 1016
+    assert len(continued_cases(*np.zeros((2, 0), np.int32))) == 0
 
 
 def test_later_sessions_tell_two_runs_apart():

@@ -9,6 +9,7 @@ import pandas as pd
 from kgrec_dpao.caller import option
 from kgrec_dpao.data import notes
 from kgrec_dpao.data.events.identity import NO_BASKET, STEP, basket_times, row_hashes
+from kgrec_dpao.data.events.ordering import packed, run_starts
 from kgrec_dpao.data.events.roles import is_guest
 from kgrec_dpao.data.events.times import has_dates
 from kgrec_dpao.data.ids import as_ids, as_text
@@ -87,6 +88,23 @@ def cases_as_sessions(cases: pd.DataFrame, log: pd.DataFrame, part: str) -> pd.D
     return pd.DataFrame(
         {"user": as_ids(users), "item": cases["item"], "time": log["time"].max() + later}
     )
+
+
+def continued_cases(cases: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Those that are the history of another, from events that are sorted by case and time.
+
+    A table often has a case for each click of a session. One case continues at most one other.
+
+    >>> continued_cases(np.array([0, 0, 1, 1, 2, 2, 2]), np.array([7, 8, 7, 8, 7, 8, 9])).tolist()
+    [0]
+    """
+    starts = np.flatnonzero(run_starts(cases))
+    sizes = np.diff(starts, append=len(cases))
+    terms = mixed(packed(1 + np.arange(len(cases)) - starts.repeat(sizes), items).view(np.uint64))
+    wholes = pd.Series(np.add.reduceat(terms, starts))
+    histories = (wholes - terms[starts + sizes - 1]).value_counts()
+    continuations = histories.reindex(wholes, fill_value=0).to_numpy()
+    return cases[starts[wholes.groupby(wholes).cumcount().to_numpy() < continuations]]
 
 
 def _session_keys(rows: pd.DataFrame) -> np.ndarray:
