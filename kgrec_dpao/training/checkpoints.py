@@ -73,8 +73,10 @@ class Checkpoints:
 def _pack(state: State) -> dict[str, np.ndarray]:
     arrays: dict[str, np.ndarray] = {}
 
-    def set_aside(tensor: Tensor) -> dict[str, str]:
-        arrays[name := str(len(arrays))] = tensor.numpy(force=True)
+    def set_aside(value: Tensor | np.generic) -> object:
+        if isinstance(value, np.generic):
+            return value.item()
+        arrays[name := str(len(arrays))] = value.numpy(force=True)
         return {"$tensor": name}
 
     return {"json": json_array(state | {"format": _FORMAT}, set_aside)} | arrays
