@@ -257,8 +257,13 @@ class Recommender:
         if not self.own_class and self.spec["backbone"] not in MODELS:
             raise UsageError(f"{self.name} cannot take new {new} as it is. {needs_code(self.name)}")
         able = [name for name, model in MODELS.items() if getattr(model, f"takes_new_{new}")]
+        if self.name in able:
+            raise UsageError(
+                f"No part of this run of {self.name} takes new {new}; train it again with "
+                f"{setting('graph_model', 'kgin')}."
+            )
         raise UsageError(
-            f"{self.name} cannot take new {new} without retraining; {', '.join(able)} and auto can."
+            f"{self.name} cannot take new {new} without retraining; these can: {', '.join(able)}."
         )
 
     @cached_property

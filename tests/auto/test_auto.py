@@ -296,6 +296,9 @@ def test_auto_takes_the_parts_that_fit_its_budget(seconds, pretrain, answer):
     assert trained["valid"]
     assert answer("report", trained["run"])["verdict"]
     assert len(run.recommend(history=["item-2"], k=3)) == 3
+    if not pretrain:
+        with pytest.raises(UsageError, match="train it again with graph_model='kgin'"):
+            run.with_items(pd.DataFrame({"item": ["novel"]}))
 
 
 @pytest.mark.parametrize(
