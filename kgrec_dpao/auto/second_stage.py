@@ -6,6 +6,7 @@ each. Another corrects it on the validation part, where the costly models have t
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,11 +28,13 @@ _MOST_USERS, _ENOUGH_HELD_BACK, _FOLDS = 40_000, 4000, 4
 # With less time than this, each of several folds would get hardly any trees.
 _SHORT_SECONDS, _FEW_HELD_BACK = 20, 1000
 _EARLIER_USERS, _USERS_PER_DATE = 25_000, 5000
+_LEAST_SECONDS, _SECONDS_PER_USER = 5, 0.004  # for both forests on two cores, roughly
 _TREE_COUNTS = (15, 50, 100, 150)
 _RATE, _EARLIER_RATE = 0.1, 0.2  # several dates bear larger steps, which take half the trees
 # Each is of the time that is then left.
-_GATHERING_SHARE, _EARLIER_SHARE, _CHECKING_SHARE = 0.5, 0.7, 0.55
-_DATES_SHARE = 0.6  # more dates gain more than more trees
+_GATHERING_SHARE, _CHECKING_SHARE = 0.5, 0.55
+# For the first forest, and of that for its dates. They gain more than trees, once there are some.
+_EARLIER_SHARES, _RUSHED_SHARES = (0.7, 0.6), (0.95, 0.3)
 _PARAMETERS = {
     "objective": "lambdarank",
     "lambdarank_truncation_level": 20,
@@ -60,25 +63,39 @@ class _Trees(NamedTuple):
     predictions: np.ndarray  # for validation's examples, from trees that did not learn from them
 
 
+def ranker_seconds(dates: int, valid: HeldOut) -> float:
+    """The time for all of the trees, with that many earlier dates."""
+    users = min(_EARLIER_USERS, dates * min(len(valid.users), _USERS_PER_DATE))
+    return _LEAST_SECONDS + _SECONDS_PER_USER * users
+
+
 def fit_second_stage(
     stages: RerankingScorer,
     contest: Contest,
     deadline: Deadline,
     earlier: Iterable[Stages] | None = None,
+    is_rushed: bool = False,
 ) -> SecondStage | None:
     """Fit the trees and test them against the first stage. None with too little data or time.
 
-    They are kept only if they gain more than a standard error.
+    They are kept only if they gain more than a standard error. In a rush the earlier dates get all
+    the time, since one forest gains more than the beginnings of two.
     """
+    import_module("lightgbm")  # now, or its seconds would come out of the first forest's share
     gathering = deadline.share(_GATHERING_SHARE / (1 if earlier is None else 2))
-    examples = Examples.gathered(stages, contest.valid, _MOST_USERS, gathering)
+    most = _ENOUGH_HELD_BACK if is_rushed else _MOST_USERS
+    examples = Examples.gathered(stages, contest.valid, most, gathering)
     if len(np.unique(examples.pairs.users[examples.labels])) < FEWEST_USERS:
         return None
-    judge = _Judge(examples, contest, deadline)
-    until = deadline.share(_EARLIER_SHARE)
-    dates = _gather_dates(earlier or (), examples.names, until.share(_DATES_SHARE))
+    has_short_folds = deadline.remaining <= _SHORT_SECONDS and not is_rushed
+    judge = _Judge(examples, contest, _FEW_HELD_BACK if has_short_folds else _ENOUGH_HELD_BACK)
+    of_the_rest, for_dates = _RUSHED_SHARES if is_rushed else _EARLIER_SHARES
+    until = deadline.share(of_the_rest)
+    dates = _gather_dates(earlier or (), examples.names, until.share(for_dates))
     first = _of_earlier_dates(dates, judge, until)
-    second = _of_validation(replace(examples, priors=first.predictions), judge, deadline)
+    second = _Trees("", 0, first.predictions)
+    if not (is_rushed and dates):
+        second = _of_validation(replace(examples, priors=first.predictions), judge, deadline)
     scores = judge.scores(second.predictions)
     blend, reranked = judge.scores(examples.priors)[contest.metric], scores[contest.metric]
     log: SecondStageLog = {
@@ -97,10 +114,9 @@ def fit_second_stage(
 class _Judge:
     """A cross-validation over users, which ends once enough of them have been held back."""
 
-    def __init__(self, examples: Examples, contest: Contest, deadline: Deadline) -> None:
+    def __init__(self, examples: Examples, contest: Contest, enough: int) -> None:
         self.examples, self._contest, n_users = examples, contest, len(examples.users)
         self.folds = np.arange(n_users) * _FOLDS // n_users  # in the contest's order
-        enough = _ENOUGH_HELD_BACK if deadline.remaining > _SHORT_SECONDS else _FEW_HELD_BACK
         self.n_folds = min(_FOLDS, -(-enough * _FOLDS // n_users))
 
     def scores(self, predictions: np.ndarray) -> Scores:

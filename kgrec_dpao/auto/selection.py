@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, cast
 
 from kgrec_dpao.auto.blending import choose_blend
@@ -19,10 +20,10 @@ from kgrec_dpao.auto.costs import (
     least_graph_seconds,
     popular_items,
 )
-from kgrec_dpao.auto.earlier import earlier_tasks
+from kgrec_dpao.auto.earlier import count_earlier_dates, earlier_tasks
 from kgrec_dpao.auto.logs import SECOND_STAGE, PartsLog
 from kgrec_dpao.auto.parts import Fittable, Part, Tuner
-from kgrec_dpao.auto.second_stage import FEWEST_USERS, Stages, fit_second_stage
+from kgrec_dpao.auto.second_stage import FEWEST_USERS, Stages, fit_second_stage, ranker_seconds
 from kgrec_dpao.caller import setting
 from kgrec_dpao.errors import DataError, TrainingError, UsageError
 from kgrec_dpao.evaluation.splits import HeldOut
@@ -59,7 +60,7 @@ _POPULAR_SHARE, _POPULAR_SECONDS = 0.08, 1.5  # for EASE on the popular items, w
 _FIRST_TRIAL_SHARE = 0.7  # how it weighs histories gains more than any later trial
 _GRAPH_SHARE, _BLEND_SHARE, _SECOND_STAGE_SHARE = 0.48, 0.1, 0.3  # the graph's refit has the rest
 _ATTENTION_SHARE = 0.6  # its refit goes on from the trained weights, and needs less
-_BESIDE_A_RULE_SHARE = 0.25  # the graph model's, where no model clearly beats a simple rule
+_NEAR_A_RULE, _BESIDE_A_RULE_SHARE = 0.2, 0.25  # of the score; the graph model's share then
 _LONGER_SHARE, _SLIGHT = 0.6, 0.03  # for the second stage, if the graph model adds less than that
 _LAST_SHARE = 0.8  # for the second stage, where no graph model is to be refitted
 # What the time must be worth, in epochs, to train a graph model and to start it at random.
@@ -214,7 +215,8 @@ class _Selection:
         if len(self._valid.users) >= FEWEST_USERS and deadline.remaining > _LOADING_SECONDS:
             stages = self._stages()
             earlier = self._at_earlier_dates(stages, _EARLIER_FIT_SHARE * deadline.remaining)
-            stage = fit_second_stage(stages, self._contest, deadline, earlier)
+            is_rushed = earlier is not None and deadline.remaining < self._ranker_seconds
+            stage = fit_second_stage(stages, self._contest, deadline, earlier, is_rushed)
         if stage is None:
             logger.info("There is too little validation data or time for a second stage.")
             return
@@ -255,14 +257,24 @@ class _Selection:
         self._reserve(part.fitted.solving_seconds)
 
     def _graph_share(self, plan: Fittable) -> float:
-        """Where counting is as good as a model, time is better spent on the ranker's past dates."""
         if _attends(plan):
             return _ATTENTION_SHARE
+        return _BESIDE_A_RULE_SHARE if self._favours_the_ranker() else _GRAPH_SHARE
+
+    def _favours_the_ranker(self) -> bool:
+        """Where counting is nearly as good as a model, past dates gain more than a graph does."""
+        if self.is_graph_model_asked or not self._ranker_seconds:
+            return False
         contest = self._contest
         lead = min(contest.gaps(contest.best, rule).mean() for rule in contest.rules)
-        has_dates = self._config.second_stage and self._valid.later
-        is_level = has_dates and lead < _SLIGHT * contest.mean(contest.best)
-        return _BESIDE_A_RULE_SHARE if is_level and not self.is_graph_model_asked else _GRAPH_SHARE
+        return lead < _NEAR_A_RULE * contest.mean(contest.best)
+
+    @cached_property
+    def _ranker_seconds(self) -> float:
+        """What a ranker with earlier dates needs, or 0 where there will be none."""
+        has_ranker = self._config.second_stage and len(self._valid.users) >= FEWEST_USERS
+        dates = count_earlier_dates(self._data, self._valid) if has_ranker else 0
+        return ranker_seconds(dates, self._valid) if dates else 0
 
     def _second_stage_share(self) -> float:
         """The graph model's refit has the rest, so that depends on what it adds to the blend."""
@@ -328,6 +340,7 @@ class _Selection:
 
         def has_time() -> State:
             least = 2 * _LOADING_SECONDS + least_graph_seconds(self._data)
+            least += self._ranker_seconds * self._favours_the_ranker()
             return {"may": CLOSED_FORM in self._parts and job.deadline.remaining > least}
 
         if not (is_asked or job.once("graph", has_time)["may"]):

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import kgrec_dpao as kg
-from kgrec_dpao.auto import selection
-from kgrec_dpao.auto.earlier import earlier_tasks
+from kgrec_dpao.auto import second_stage, selection
+from kgrec_dpao.auto.earlier import count_earlier_dates, earlier_tasks
 from kgrec_dpao.evaluation.splits import held_out_part
 from kgrec_dpao.graph.events import Events
 from kgrec_dpao.inference.content import item_content
@@ -40,6 +40,7 @@ def test_each_earlier_task_is_the_validation_task_a_period_before(ckg):
     ckg = ckg()
     tasks = list(earlier_tasks(ckg.training_graph(), held_out_part(ckg, "valid")))
     assert len(tasks) == 7  # down to five of the twelve weeks
+    assert count_earlier_dates(ckg.training_graph(), held_out_part(ckg, "valid")) == 7
     for weeks, (past, task) in zip(range(11, 0, -1), tasks, strict=False):
         assert (np.diff(past.histories.offsets) == 4 * weeks).all()
         assert (task.relevant.sum(axis=1) == 4).all()
@@ -50,12 +51,13 @@ def test_each_earlier_task_is_the_validation_task_a_period_before(ckg):
 def test_a_random_split_has_no_earlier_dates():
     ckg = grocer(split="random")
     assert not list(earlier_tasks(ckg.training_graph(), held_out_part(ckg, "valid")))
+    assert count_earlier_dates(ckg.training_graph(), held_out_part(ckg, "valid")) == 0
 
 
 def features_by_date(ckg, monkeypatch):
     found = []
 
-    def gather(stages, contest, deadline, earlier):
+    def gather(stages, contest, deadline, earlier, is_rushed):
         for own, _ in earlier:
             histories = own.first_stage.known
             found.append(own.candidates(histories, of_histories(histories))[0])
@@ -103,6 +105,18 @@ def test_the_ranker_learns_from_earlier_dates_what_is_due():
     assert stage["blend_score"] < 0.9
     assert kg.load_run("run").evaluate(4)["test"]["recall@4"] > 0.97
     assert run.explain("0", run.recommend("0")["item"][0])["signals"][0]["signal"] == "own_events"
+
+
+@pytest.mark.parametrize(("needed", "has_both"), [(1, True), (10**5, False)])
+def test_a_short_budget_goes_to_the_earlier_dates(needed, has_both, monkeypatch):
+    """It has no graph model and no second forest, and still learns what is due."""
+    monkeypatch.setattr(selection, "ranker_seconds", lambda dates, valid: needed)
+    monkeypatch.setattr(selection, "_NEAR_A_RULE", 1)
+    fit, seen = second_stage._of_validation, []
+    monkeypatch.setattr(second_stage, "_of_validation", lambda *x: seen.append(x) or fit(*x))
+    run = kg.train(by_date(), "auto", time_budget=10**4, epochs=1, out="run")
+    assert ("graph" in run.record["parts"], bool(seen)) == (has_both, has_both)
+    assert run.evaluate(4)["test"]["recall@4"] > 0.97
 
 
 def test_the_rhythms_follow_their_definitions():
