@@ -56,6 +56,7 @@ _CHEAP_SHARE = 0.05  # for each further generator
 _CLOSED_FORM_SHARE = 0.2  # for one fit, and again for all trials
 # A short fit may take more, since a budget that is so tight has no room for a graph model anyway.
 _SHORT_FIT_SECONDS, _SHORT_FIT_SHARE = 20, 0.4
+_LAST_RESORT_SECONDS = 3  # for the walks, since ending a little late beats shipping best sellers
 _POPULAR_SHARE, _POPULAR_SECONDS = 0.08, 1.5  # for EASE on the popular items, which gains less
 _FIRST_TRIAL_SHARE = 0.7  # how it weighs histories gains more than any later trial
 _GRAPH_SHARE, _BLEND_SHARE, _SECOND_STAGE_SHARE = 0.48, 0.1, 0.3  # the graph's refit has the rest
@@ -322,7 +323,10 @@ class _Selection:
         problem = self._data, seconds, self._job.device
         if items := self._job.once("popular", lambda: {"items": popular_items(*problem)})["items"]:
             return "ease", {"max_items": items}
-        return self._affordable("closed-form", _STRONGEST_FIRST, limit), {}
+        name = self._affordable("closed-form", _STRONGEST_FIRST, limit)
+        if name is None and (more := min(left, _LAST_RESORT_SECONDS)) > limit:
+            name = self._affordable("last-resort", [_WALKS], more)
+        return name, {}
 
     def _affordable(self, step: str, names: list[str], seconds: float) -> str | None:
         watch = Deadline.after(seconds / 3 if seconds < _SHORT_FIT_SECONDS else None)

@@ -301,6 +301,14 @@ def test_auto_takes_the_parts_that_fit_its_budget(seconds, pretrain, answer):
             run.with_items(pd.DataFrame({"item": ["novel"]}))
 
 
+@pytest.mark.parametrize(("takes", "is_fitted"), [(2, True), (4, False)])
+@pytest.mark.usefixtures("slow_steps")
+def test_a_tiny_budget_stretches_for_the_cheapest_model(takes, is_fitted, monkeypatch):
+    monkeypatch.setattr(selection, "is_affordable", lambda _, data, limit, device: takes <= limit)
+    run = kg.train(clear_tastes(), "auto", time_budget=3)
+    assert run.record["selection"]["chosen"] == ("rp3beta" if is_fitted else "pop")
+
+
 @pytest.mark.parametrize(
     ("seconds", "settings", "dim"),
     [(200, {}, 64), (320, {}, 128), (9000, {}, 256), (9000, {"dim": 64}, 64), (None, {}, 64)],
