@@ -21,8 +21,9 @@ def earlier_tasks(data: TrainingGraph, valid: HeldOut) -> Iterator[tuple[Trainin
     (periods, of_guests), events = _periods(data, valid), data.events
     for back in _cut_offs(periods):
         assert events is not None
-        past = events.where(periods > back)
-        guests = None if of_guests is None else data.guests and data.guests.where(of_guests > back)
+        past, guests = events.where(periods > back), None
+        if data.guests and of_guests is not None:
+            guests = data.guests.where(of_guests > back)
         pairs = past.with_role(TARGET).pairs().astype(np.int64)
         yield (
             replace(data, pairs=pairs, events=past, guests=guests),
